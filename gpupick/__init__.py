@@ -1,0 +1,1 @@
+"""Particle picking for cryo-EM with a boosted cascade of Haar features."""

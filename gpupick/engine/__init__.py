@@ -1,0 +1,1 @@
+"""Features, boosting and cascades. Knows no microscopy."""

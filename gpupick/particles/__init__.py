@@ -1,0 +1,1 @@
+"""Particle picking in cryo-EM micrographs."""
