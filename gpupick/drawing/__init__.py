@@ -1,0 +1,5 @@
+"""Pictures of micrographs and their picks."""
+
+from .overlay import BLUE, GREEN, RED, YELLOW, Circles, overlay_bytes, save_overlay
+
+__all__ = ["BLUE", "GREEN", "RED", "YELLOW", "Circles", "overlay_bytes", "save_overlay"]

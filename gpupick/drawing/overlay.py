@@ -1,0 +1,131 @@
+"""A micrograph made easy to see, with circles on it. Row 0 is at the top."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpupick.formats.output import atomic_output
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+GREEN, RED, YELLOW, BLUE = "#009e73", "#d55e00", "#f0e442", "#56b4e9"
+
+_SMOOTHING_DIAMETERS = 0.04
+_OVERSAMPLING = 3  # Pillow draws jagged outlines, so they are drawn large and reduced
+_LINE_PX = 2
+_TEXT_ROW_PX = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Circles:
+    """A named group of (n, 2) x, y centres. Each finite `angle_deg` (n,) is drawn as a tick."""
+
+    name: str
+    xy: ArrayLike
+    colour: str = GREEN
+    angle_deg: ArrayLike = np.nan
+
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        return np.asarray(self.xy, np.float64).reshape(-1, 2)
+
+
+def save_overlay(
+    path: str | Path,
+    image: NDArray[Any],
+    groups: Sequence[Circles],
+    diameter_px: float,
+    *,
+    title: str = "",
+    max_side_px: int = 1200,
+) -> None:
+    """Write the overlay as a PNG, whole or not at all."""
+    png = overlay_bytes(image, groups, diameter_px, title=title, max_side_px=max_side_px)
+    with atomic_output(path) as file:
+        file.write(png)
+
+
+def overlay_bytes(
+    image: NDArray[Any],
+    groups: Sequence[Circles],
+    diameter_px: float,
+    *,
+    title: str = "",
+    max_side_px: int = 1200,
+    file_format: Literal["png", "jpeg"] = "png",
+) -> bytes:
+    """Return the encoded picture of an (h, w) image, at most `max_side_px` long, above a legend."""
+    picture = _grey_picture(image, diameter_px, max_side_px).convert("RGB")
+    for group in groups:
+        picture.paste(group.colour, mask=_outlines(group, diameter_px, image.shape, picture.size))
+    encoded = BytesIO()
+    _with_legend(picture, groups, title).save(encoded, file_format, quality=85, subsampling=0)
+    return encoded.getvalue()
+
+
+def _grey_picture(image: NDArray[Any], diameter_px: float, max_side_px: int) -> "Image":
+    from PIL import Image
+    from scipy.ndimage import gaussian_filter
+
+    zoom = min(1, max_side_px / max(image.shape))
+    height, width = (max(1, round(side * zoom)) for side in image.shape)
+    full = Image.fromarray(np.asarray(image, np.float32))
+    reduced = np.asarray(full.resize((width, height), Image.Resampling.BOX))
+    smooth = gaussian_filter(reduced, _SMOOTHING_DIAMETERS * diameter_px * zoom)
+    # Quartiles, so that a large ice blob or a black border does not wash the particles out.
+    lower, median, upper = np.percentile(smooth, [25, 50, 75])
+    black, white = median + np.array([-3, 3]) * ((upper - lower) or smooth.std())
+    return Image.fromarray(np.interp(smooth, [black, white], [0, 255]).astype(np.uint8))
+
+
+def _outlines(
+    group: Circles, diameter_px: float, shape_yx: tuple[int, ...], size_xy: tuple[int, int]
+) -> "Image":
+    """Return the mask of a group's circles and ticks."""
+    from PIL import Image, ImageDraw
+
+    mask = Image.new("L", (size_xy[0] * _OVERSAMPLING, size_xy[1] * _OVERSAMPLING))
+    draw = ImageDraw.Draw(mask)
+    zoom_xy = np.divide(mask.size, shape_yx[::-1])
+    radius = diameter_px / 2 * zoom_xy[0]
+    # Thin lines keep small circles from hiding their particles.
+    line_px = int(np.clip(radius / 8, _OVERSAMPLING, _LINE_PX * _OVERSAMPLING))
+    centres = (group.centres + 0.5) * zoom_xy - 0.5
+    angles = np.broadcast_to(np.radians(group.angle_deg), len(centres))
+    for centre, angle in zip(centres, angles, strict=True):
+        box = np.rint([*(centre - radius), *(centre + radius)]).tolist()
+        draw.ellipse(box, outline=255, width=line_px)
+        if np.isfinite(angle):
+            rim = radius * np.array([np.cos(angle), np.sin(angle)])
+            draw.line([*(centre + 0.55 * rim), *(centre + rim)], fill=255, width=line_px)
+    return mask.reduce(_OVERSAMPLING)
+
+
+def _with_legend(picture: "Image", groups: Sequence[Circles], title: str) -> "Image":
+    """Put the title and each group's name and count below the picture, wrapping between them."""
+    from matplotlib import get_data_path
+    from PIL import Image, ImageDraw, ImageFont
+
+    # Pillow's own font has no Å, µ or accents.
+    font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
+    entries = [(title, "white")] if title else []
+    entries += [(f"{group.name} ({len(group.centres)})", group.colour) for group in groups]
+    gap_px, x, n_rows, placed = 16, float(picture.width), 0, []
+    for text, colour in entries:
+        line = " ".join(text.split())
+        if x + font.getlength(line) > picture.width:
+            x, n_rows = gap_px / 2, n_rows + 1
+        placed.append(((x, picture.height + (n_rows - 0.5) * _TEXT_ROW_PX), line, colour))
+        x += font.getlength(line) + gap_px
+    page = Image.new("RGB", (picture.width, picture.height + n_rows * _TEXT_ROW_PX))
+    page.paste(picture)
+    for position, line, colour in placed:
+        ImageDraw.Draw(page).text(position, line, colour, font, anchor="lm")
+    return page
