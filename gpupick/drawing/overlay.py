@@ -14,8 +14,8 @@ from gpupick.formats.output import atomic_output
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-GREEN, RED, YELLOW, BLUE = "#009e73", "#d55e00", "#f0e442", "#56b4e9"
+# Bright, because the picture is mid-grey.
+GREEN, RED, YELLOW, BLUE = "#00ffb0", "#ff4020", "#ffe000", "#40c0ff"
 
 _SMOOTHING_DIAMETERS = 0.04
 _OVERSAMPLING = 3  # Pillow draws jagged outlines, so they are drawn large and reduced
