@@ -1,0 +1,1 @@
+"""Tools for developing gpupick. They are not part of the installed package."""
