@@ -1,0 +1,31 @@
+"""Images and coordinates on disk. Each format converts to gpupick's frame at its own boundary."""
+
+from gpupick.formats.finding import FoundMicrographs, find_micrographs
+from gpupick.formats.image_file import ImageFile
+from gpupick.formats.images import open_image
+from gpupick.formats.labels import Labels, read_labels
+from gpupick.formats.micrograph import Micrograph
+from gpupick.formats.output import atomic_output
+from gpupick.formats.picks import Picks
+from gpupick.formats.relion import write_coordinate_list
+from gpupick.formats.star import read_star, write_star
+from gpupick.formats.writing import PICK_FORMATS, picks_path, write_combined_picks, write_picks
+
+__all__ = [
+    "PICK_FORMATS",
+    "FoundMicrographs",
+    "ImageFile",
+    "Labels",
+    "Micrograph",
+    "Picks",
+    "atomic_output",
+    "find_micrographs",
+    "open_image",
+    "picks_path",
+    "read_labels",
+    "read_star",
+    "write_combined_picks",
+    "write_coordinate_list",
+    "write_picks",
+    "write_star",
+]

@@ -1,0 +1,123 @@
+"""cryoSPARC .cs files: NumPy structured arrays of exposures or of particles."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError
+from gpupick.formats.label_set import NO_SCORE, LabelSet, check_label_count
+from gpupick.formats.micrograph import Micrograph, project_root, relion_name
+from gpupick.formats.picks import Picks
+from gpupick.formats.reading import reading
+from gpupick.formats.rows import NotCoordinatesError
+
+EXPOSURE_PATH = "micrograph_blob/path"
+PATH, UID, SHAPE = (f"location/micrograph_{field}" for field in ("path", "uid", "shape"))
+X, Y = "location/center_x_frac", "location/center_y_frac"
+SCORE, ANGLE = "pick_stats/ncc_score", "pick_stats/angle_rad"
+Fields = dict[str, NDArray[Any]]
+
+
+def _load(path: Path) -> Fields:
+    with reading(path, "cryoSPARC .cs", ValueError, MemoryError), path.open("rb") as file:
+        table = np.lib.format.read_array(file)
+    if table.ndim != 1 or "uid" not in (table.dtype.names or ()):
+        raise NotCoordinatesError(f"{path}: has no field uid, so it is no cryoSPARC data set")
+    return {field: table[field] for field in table.dtype.names or ()}
+
+
+def _load_with(path: Path, needed: str, remedy: str) -> Fields:
+    """Return a file's fields; if `needed` is missing, add those of the job's passthrough file."""
+    fields = _load(path)
+    if needed in fields:
+        return fields
+    for passthrough in sorted(path.parent.glob("*passthrough*.cs")):
+        inherited = _load(passthrough)
+        if needed in inherited and np.isin(fields["uid"], inherited["uid"]).all():
+            order = np.argsort(inherited["uid"])
+            rows = order[np.searchsorted(inherited["uid"], fields["uid"], sorter=order)]
+            return {field: values[rows] for field, values in inherited.items()} | fields
+    raise NotCoordinatesError(
+        f"{path}: has no field {needed}, nor has a passthrough file beside it; {remedy}"
+    )
+
+
+def _path_text(stored: bytes | str) -> str:
+    return os.fsdecode(stored).removeprefix(">")  # marks a path in an exported data set
+
+
+def read_micrograph_list(path: Path) -> list[Micrograph]:
+    fields = _load_with(path, EXPOSURE_PATH, "give motion-corrected exposures")
+    names = [_path_text(stored) for stored in fields[EXPOSURE_PATH].tolist()]
+    zeros = np.zeros(len(names), int)
+    sizes = fields.get("micrograph_blob/psize_A", zeros).tolist()
+    groups = fields.get("mscope_params/exp_group_id", fields.get("ctf/exp_group_id", zeros))
+    root = project_root(path, names)
+    return [
+        Micrograph(root / name, name, relion_name(name), _known(size), uid, group)
+        for name, size, uid, group in zip(
+            names, sizes, fields["uid"].tolist(), groups.tolist(), strict=True
+        )
+    ]
+
+
+def _known(pixel_size_angstrom: float) -> float | None:
+    """Return a float32 size as it was typed, or None if it is not set."""
+    return float(f"{pixel_size_angstrom:.6g}") if 0 < pixel_size_angstrom < np.inf else None
+
+
+def read_labels(path: Path) -> Iterator[LabelSet]:
+    fields = _load_with(path, X, "export the particles with their locations")
+    if missing := [field for field in (Y, PATH, SHAPE) if field not in fields]:
+        raise InputError(f"{path}: has no field {missing[0]}; export the whole location group")
+    n_picks = len(fields["uid"])
+    check_label_count(path, n_picks)
+    if n_picks == 0:
+        yield LabelSet(path, None, Picks.at([]))
+        return
+    picks = Picks(
+        np.column_stack((fields[X], fields[Y])).astype(np.float64),
+        fields.get(SCORE, np.full(n_picks, NO_SCORE)).astype(np.float64),
+        np.degrees(fields.get(ANGLE, np.full(n_picks, np.nan)), dtype=np.float64) % 360,
+    )
+    if len(bad := np.flatnonzero(~np.isfinite(picks.xy).all(axis=1))):
+        raise InputError(
+            f"{path}, row {bad[0] + 1}: the location is {picks.xy[bad[0]]}, not finite numbers; "
+            "remove the particle"
+        )
+    keys = fields[UID] if UID in fields and fields[UID].all() else fields[PATH]
+    order = np.argsort(keys, kind="stable")
+    for rows in np.split(order, np.flatnonzero(keys[order][1:] != keys[order][:-1]) + 1):
+        ny, nx = fields[SHAPE][rows[0]].tolist()
+        uid = int(fields[UID][rows[0]]) if UID in fields else 0
+        name = _path_text(fields[PATH][rows[0]])
+        yield LabelSet(path, name, picks[rows], fraction_of_yx=(ny, nx), micrograph_uid=uid or None)
+
+
+def picks_table(picks: Picks, micrograph: Micrograph, shape_yx: tuple[int, int]) -> NDArray[Any]:
+    """Return the records of a particles file. Their uids depend on the micrograph alone."""
+    listed_name = os.fsencode(micrograph.listed_name)
+    seed = hashlib.shake_128(b"%d %s" % (micrograph.uid or 0, listed_name))
+    uids = np.frombuffer(seed.digest(8 * (len(picks) + 1)), "<u8")
+    fields = [
+        ("uid", "<u8", uids[1:]),
+        (UID, "<u8", uids[0] if micrograph.uid is None else micrograph.uid),
+        ("location/exp_group_id", "<u4", micrograph.exposure_group_id or 0),
+        (PATH, f"S{len(listed_name) + 1}", listed_name),
+        (SHAPE, "(2,)<u4", shape_yx),
+        (X, "<f4", picks.xy[:, 0] / shape_yx[1]),
+        (Y, "<f4", picks.xy[:, 1] / shape_yx[0]),
+        (SCORE, "<f4", picks.score),
+        ("pick_stats/power", "<f4", 0),
+        ("pick_stats/template_idx", "<u4", 0),
+        (ANGLE, "<f4", np.radians(np.nan_to_num(picks.angle_deg))),
+    ]
+    table = np.empty(len(picks), [(field, dtype) for field, dtype, _ in fields])
+    for field, _, values in fields:
+        table[field] = values
+    return table

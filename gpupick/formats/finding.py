@@ -1,0 +1,173 @@
+"""Turns files, folders, globs and lists into the micrographs of a data set."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpupick.errors import InputError
+from gpupick.formats import cryosparc, relion
+from gpupick.formats.folders import absolute, files_under
+from gpupick.formats.images import READERS, image_extension
+from gpupick.formats.limits import MAX_MICROGRAPHS
+from gpupick.formats.micrograph import Micrograph, inside_folder, without_extension
+
+LIST_READERS = {".star": relion.read_micrograph_list, ".cs": cryosparc.read_micrograph_list}
+COMPANION = re.compile(
+    r"_(PS|noDW|EVN|ODD|DWS|Stk|ctf_diag_2D|patch_aligned_background|thumb_@\dx)$"
+)
+WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
+GLOB_CHARACTER = re.compile(r"[*?[]")
+PREFERENCE = {extension: rank for rank, extension in enumerate(READERS)}
+
+
+@dataclass(frozen=True)
+class FoundMicrographs:
+    """`skipped` counts companion files by kind, such as `_PS`."""
+
+    micrographs: list[Micrograph]
+    skipped: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    listed_name: str
+    absolute: str
+    was_named: bool  # given by itself, not met in a search
+
+
+def find_micrographs(
+    inputs: str | Path | Iterable[str | Path],
+    include: Sequence[str] = (),
+    *,
+    exclude_dirs: Iterable[str | Path] = (),
+    allow_empty: bool = False,
+) -> FoundMicrographs:
+    """Return the micrographs of files, folders, globs, STAR lists and exposures .cs files.
+
+    A companion file is kept if it matches a glob of `include`. Searches do not enter
+    `exclude_dirs`. No image is opened, so a missing or bad one shows only in `open_image`.
+    """
+    given = [os.fspath(item) for item in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    excluded = [absolute(folder) for folder in exclude_dirs]
+    listed: list[Micrograph] = []
+    files: list[_File] = []
+    roots = set()
+    for item in given:
+        path = Path(item)
+        if path.is_dir():
+            roots.add(absolute(item))
+            found = _images(files_under(item, excluded))
+        elif GLOB_CHARACTER.search(item) and not path.exists():
+            roots.add(absolute(GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or path.anchor))
+            found = _images(_glob(item, excluded))
+        elif reader := LIST_READERS.get(path.suffix.lower()):
+            listed += reader(path)
+            _check_count(item, len(listed) + len(files))
+            continue
+        elif image_extension(item) or path.exists():
+            roots.add(absolute(path.parent))
+            found = iter([_File(item, absolute(item), was_named=True)])
+        else:
+            raise InputError(f"{item}: no such file or folder; check the path")
+        for file in found:
+            files.append(file)
+            _check_count(item, len(listed) + len(files))
+    kept, skipped = _without_companions(files, include)
+    micrographs = _with_unique_names([*listed, *_named_below(roots, kept)])
+    if not micrographs and not allow_empty:
+        remedy = (
+            f"only {skipped.total()} companion files ({', '.join(skipped)}); --include keeps them"
+            if skipped
+            else "give MRC, TIFF, PNG or JPEG files"
+        )
+        raise InputError(f"{', '.join(given)}: no micrographs found; {remedy}")
+    return FoundMicrographs(micrographs, dict(skipped))
+
+
+def _check_count(item: str, n_micrographs: int) -> None:
+    if n_micrographs > MAX_MICROGRAPHS:
+        raise InputError(
+            f"{item}: gives more than the limit of {MAX_MICROGRAPHS:,} micrographs; split the run"
+        )
+
+
+def _glob(pattern: str, excluded: list[str]) -> Iterator[str]:
+    inside_excluded = tuple(folder + "/" for folder in excluded)
+    for match in sorted(glob.glob(pattern, recursive=True)):  # noqa: PTH207 (may be absolute)
+        if not (absolute(match) + "/").startswith(inside_excluded):
+            is_folder = not image_extension(match) and "**" not in pattern and Path(match).is_dir()
+            yield from files_under(match, excluded) if is_folder else [match]
+
+
+def _images(paths: Iterable[str]) -> Iterator[_File]:
+    return (_File(path, absolute(path), False) for path in paths if image_extension(path))
+
+
+def _without_companions(
+    files: list[_File], include: Sequence[str]
+) -> tuple[list[_File], Counter[str]]:
+    best_rank: dict[str, int] = {}
+    for file in files:
+        stem = without_extension(file.absolute)
+        rank = PREFERENCE.get(image_extension(file.absolute), len(PREFERENCE))
+        best_rank[stem] = min(rank, best_rank.get(stem, rank))
+    kept, skipped = [], Counter[str]()
+    for file in {file.absolute: file for file in files}.values():
+        kind = _companion_kind(file, best_rank)
+        if kind and not any(_matches(file, pattern) for pattern in include):
+            skipped[kind] += 1
+        else:
+            kept.append(file)
+    return kept, skipped
+
+
+def _companion_kind(file: _File, best_rank: dict[str, int]) -> str | None:
+    stem, extension = without_extension(file.absolute), image_extension(file.absolute)
+    # A shell expands *.mrc to named files, so those are skipped too, but only beside their sum.
+    if (match := COMPANION.search(stem)) and (
+        not file.was_named or stem[: match.start()] in best_rank
+    ):
+        return match[0]
+    if any(stem + suffix in best_rank for suffix in WEIGHTED_SUFFIXES):
+        return "unweighted copy"
+    if file.was_named:
+        return None
+    if extension.startswith(".mrcs"):
+        return "stack"
+    return "copy in another format" if PREFERENCE[extension] > best_rank[stem] else None
+
+
+def _matches(file: _File, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(file.absolute, pattern) or any(
+        fnmatch.fnmatchcase(f"/{name}", f"*/{pattern}")
+        for name in (file.absolute, file.listed_name)
+    )
+
+
+def _named_below(roots: set[str], files: list[_File]) -> Iterator[Micrograph]:
+    """Names start below what the user typed, not below what was found, so they never change."""
+    n_dropped = len(os.path.commonpath(list(roots))) if roots else 0
+    for file in files:
+        name = inside_folder(without_extension(file.absolute[n_dropped:]))
+        yield Micrograph(Path(file.listed_name), file.listed_name, name)
+
+
+def _with_unique_names(micrographs: list[Micrograph]) -> list[Micrograph]:
+    """Drop repeats of a file. Of two that share a name, the later takes its whole listed path."""
+    by_name: dict[str, Micrograph] = {}
+    seen = set()
+    for micrograph in micrographs:
+        if (location := absolute(micrograph.path)) in seen:
+            continue
+        seen.add(location)
+        names = (micrograph.name, micrograph.listed_name, location)
+        name = next((name for name in map(inside_folder, names) if name not in by_name), None)
+        if name is None:
+            raise InputError(f"{location}: its outputs would replace another's; rename it")
+        by_name[name] = micrograph if name == micrograph.name else replace(micrograph, name=name)
+    return list(by_name.values())

@@ -1,0 +1,65 @@
+"""What every label reader returns: one micrograph's labels, still in the file's own frame."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError
+from gpupick.formats.image_file import ImageFile
+from gpupick.formats.limits import MAX_LABELS
+from gpupick.formats.picks import Picks
+
+NO_SCORE = 1.0  # as in Picks.at
+
+
+@dataclass(frozen=True, slots=True)
+class LabelSet:
+    source: Path
+    micrograph_name: str | None  # None where only the file's own name tells
+    picks: Picks
+    flipped_for: type[ImageFile] | None = None  # of such images, y counts from the last row
+    shift_angstrom: NDArray[np.float64] | None = None  # (n, 2), to subtract
+    pixel_size_angstrom: float | None = None
+    fraction_of_yx: tuple[int, int] | None = None  # set if xy are fractions of the image's sides
+    micrograph_uid: int | None = None
+
+
+def picks_from(values: NDArray[np.float64]) -> Picks:
+    """Return the picks in (n, 4 or more) rows that start x, y, score, angle."""
+    return Picks(values[:, :2].copy(), values[:, 2].copy(), values[:, 3].copy())
+
+
+def by_micrograph(
+    path: Path, pieces: Iterable[tuple[Sequence[str] | None, Sequence[NDArray[np.float64]]]]
+) -> Iterator[tuple[str | None, NDArray[np.float64]]]:
+    """Gather pieces of (micrograph names, k columns) into (n, k) rows for each name.
+
+    A file without rows gives one empty group without a name.
+    """
+    codes: dict[str | None, int] = {}
+    code_pieces, value_pieces, n_rows = [], [], 0
+    for names, columns in pieces:
+        n_rows += len(columns[0])
+        check_label_count(path, n_rows)
+        value_pieces.append(np.stack(columns, axis=1))
+        if names is None:
+            code_pieces.append(np.full(len(columns[0]), codes.setdefault(None, len(codes))))
+        else:
+            code_pieces.append(np.array([codes.setdefault(n, len(codes)) for n in names], int))
+    if n_rows == 0:
+        yield None, np.empty((0, 4))
+        return
+    values, row_codes = np.concatenate(value_pieces), np.concatenate(code_pieces)
+    del value_pieces
+    ends = np.cumsum(np.bincount(row_codes, minlength=len(codes)))
+    groups = np.split(np.argsort(row_codes, kind="stable"), ends[:-1])
+    for name, rows in zip(codes, groups, strict=True):
+        yield name, values[rows]
+
+
+def check_label_count(path: Path, n_labels: int) -> None:
+    if n_labels > MAX_LABELS:
+        raise InputError(f"{path}: holds more than the limit of {MAX_LABELS:,} labels; use a part")

@@ -1,0 +1,216 @@
+"""Reads labels in any format and brings them into the frame of their micrographs."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import box, cbox, cryosparc, csv_table, relion
+from gpupick.formats.folders import files_under
+from gpupick.formats.images import image_extension, open_image, reader_of
+from gpupick.formats.label_set import LabelSet, check_label_count
+from gpupick.formats.matching import describe, label_name, match
+from gpupick.formats.micrograph import Micrograph
+from gpupick.formats.picks import Picks
+from gpupick.formats.row_order import flipped
+from gpupick.formats.rows import NotCoordinatesError
+
+READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
+    ".star": relion.read_labels,
+    ".box": box.read_labels,
+    ".cbox": cbox.read_labels,
+    ".cs": cryosparc.read_labels,
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), csv_table.read_labels),
+}
+RELION_3_POINTER = "coords_suffix"
+RELION_PICKER_SUFFIX = re.compile(r"_(autopick|manualpick)$")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`picks` holds every micrograph that has a label file or row, even if that is empty.
+
+    `unmatched` describes labels that fit no micrograph. `notes` are sentences for the user.
+    """
+
+    picks: dict[Micrograph, Picks]
+    unmatched: list[str]
+    notes: list[str]
+
+
+def read_labels(
+    path: str | Path,
+    micrographs: Sequence[Micrograph] | None,
+    *,
+    flip_y: bool = False,
+    binning: float = 1.0,
+    pixel_size_angstrom: float | None = None,
+    cbox_threshold: float = cbox.THRESHOLD,
+) -> Labels:
+    """Read a file or folder of labels, in the order of `micrographs`.
+
+    Labels were made on images `binning` times smaller. `flip_y` flips on top of the format's own
+    convention. `pixel_size_angstrom` is the micrographs', for refined shifts. Without
+    `micrographs`, they are named after the labels and taken to be MRC unless a name says otherwise.
+    """
+    if not 0 < binning < math.inf:
+        raise UsageError(f"the labels' binning factor is {binning}; it must be above 0")
+    path = Path(path)
+    root = path if path.is_dir() else path.parent
+    label_sets, refusals = _read_sets(path)
+    unmatched: list[LabelSet] = []
+    notes = []
+    if micrographs is None:
+        matched = _with_implied_micrographs(label_sets, root)
+    else:
+        matched, unmatched = match(label_sets, micrographs, root)
+        _raise_for_label_files(refusals, micrographs, matched, root)
+        if len(micrographs) == 1 and path.is_file() and _is_one_unnamed(unmatched):
+            matched = {micrographs[0]: unmatched.pop()}
+            notes.append(
+                f"{path} is taken as the labels of {micrographs[0].path}; the names differ"
+            )
+    picks, n_below_threshold = {}, 0
+    for micrograph, labels in matched.items():
+        picks[micrograph] = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
+        if labels.source.suffix.lower() == ".cbox":
+            picks[micrograph] = picks[micrograph][labels.picks.score >= cbox_threshold]
+            n_below_threshold += len(labels.picks) - len(picks[micrograph])
+    if n_below_threshold:
+        notes.append(f"{n_below_threshold} cbox picks below {cbox_threshold} were left out")
+    if refusals:
+        notes.append(f"{len(refusals)} files hold no labels, such as {next(iter(refusals))}")
+    return Labels(picks, [describe(labels) for labels in unmatched], notes)
+
+
+def _is_one_unnamed(label_sets: list[LabelSet]) -> bool:
+    return len(label_sets) == 1 and label_sets[0].micrograph_name is None
+
+
+def _read_file(path: Path) -> Iterator[LabelSet]:
+    if (reader := READERS.get(path.suffix.lower())) is None:
+        found = f"the extension '{path.suffix}' is not that of labels"
+        raise InputError(
+            f"{path}: {found if path.exists() else 'no such file or folder'}; "
+            f"give a folder or one of {', '.join(READERS)}"
+        )
+    return reader(path)
+
+
+def _read_sets(path: Path) -> tuple[list[LabelSet], dict[Path, InputError]]:
+    """Return the labels, and why each other file of a folder was refused."""
+    if path.is_dir():
+        return _read_folder(path, "")
+    if path.name.startswith(RELION_3_POINTER) and path.exists():
+        return _read_folder(path.parent, path.name.removeprefix(RELION_3_POINTER))
+    try:
+        return list(_read_file(path)), {}
+    except relion.CoordinateListError:
+        return _read_list(path), {}
+
+
+def _read_list(path: Path) -> list[LabelSet]:
+    return [
+        replace(labels, micrograph_name=name)
+        for name, file in relion.read_coordinate_list(path)
+        for labels in _read_file(file)
+    ]
+
+
+def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, InputError]]:
+    label_sets: list[LabelSet] = []
+    refusals: dict[Path, InputError] = {}
+    lists, n_labels = [], 0
+    for file in map(Path, files_under(str(folder))):
+        if file.suffix.lower() not in READERS or not file.name.endswith(ending):
+            continue
+        try:
+            for labels in _read_file(file):
+                label_sets.append(labels)
+                n_labels += len(labels.picks)
+        except relion.CoordinateListError:
+            lists.append(file)
+        except NotCoordinatesError as refusal:
+            refusals[file] = refusal
+        check_label_count(folder, n_labels)
+    if not label_sets:  # a job may list files that lie elsewhere
+        label_sets = [labels for file in lists for labels in _read_list(file)]
+    if not label_sets:
+        reason = next(iter(refusals.values()), f"give files that end in {', '.join(READERS)}")
+        raise InputError(f"{folder}: holds no labels; {reason}")
+    return label_sets, refusals
+
+
+def _raise_for_label_files(
+    refusals: dict[Path, InputError],
+    micrographs: Sequence[Micrograph],
+    matched: dict[Micrograph, LabelSet],
+    root: Path,
+) -> None:
+    """A refused file that is named after a micrograph without labels was meant to hold them."""
+    unlabelled = [m for m in micrographs if m not in matched] if refusals else []
+    meant, _ = match([LabelSet(file, None, Picks.at([])) for file in refusals], unlabelled, root)
+    for labels in meant.values():
+        raise refusals[labels.source]
+
+
+def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Micrograph, LabelSet]:
+    by_name: dict[str, tuple[Micrograph, LabelSet]] = {}
+    for labels in label_sets:
+        name = label_name(labels, root)
+        if labels.micrograph_name is None:
+            name = RELION_PICKER_SUFFIX.sub("", name)
+        listed_name = labels.micrograph_name or name
+        listed_name += "" if image_extension(listed_name) else ".mrc"
+        if name in by_name:
+            raise InputError(
+                f"{describe(by_name[name][1])} and {describe(labels)} both go by the name {name}; "
+                "give the micrographs too, or only one of them"
+            )
+        micrograph = Micrograph(Path(listed_name), listed_name, name, uid=labels.micrograph_uid)
+        by_name[name] = micrograph, labels
+    return dict(by_name.values())
+
+
+def _in_frame(
+    labels: LabelSet,
+    micrograph: Micrograph,
+    flip_y: bool,
+    binning: float,
+    pixel_size_angstrom: float | None,
+) -> Picks:
+    if len(labels.picks) == 0:
+        return labels.picks
+    if labels.fraction_of_yx is None:
+        xy = labels.picks.xy * binning
+    else:
+        has_image = micrograph.path.exists()
+        shape_yx = open_image(micrograph.path).shape_yx if has_image else labels.fraction_of_yx
+        xy = labels.picks.xy * np.array(shape_yx[::-1])
+    if labels.shift_angstrom is not None:
+        xy -= labels.shift_angstrom / (
+            pixel_size_angstrom or _pixel_size(labels, micrograph, binning)
+        )
+    picks = replace(labels.picks, xy=xy)
+    format_flips = labels.flipped_for is not None and labels.flipped_for is reader_of(
+        micrograph.path
+    )
+    if format_flips != flip_y:
+        picks = flipped(picks, open_image(micrograph.path).shape_yx[0])
+    return picks
+
+
+def _pixel_size(labels: LabelSet, micrograph: Micrograph, binning: float) -> float:
+    size = micrograph.pixel_size_angstrom or (labels.pixel_size_angstrom or 0) / binning
+    if not size and micrograph.path.exists():
+        size = open_image(micrograph.path).pixel_size_angstrom or 0
+    if not size:
+        raise InputError(
+            f"{labels.source}: its refined shifts need the pixel size of {micrograph.path}, "
+            "which is not known; give --pixel-size"
+        )
+    return size

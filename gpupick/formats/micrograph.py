@@ -1,0 +1,50 @@
+"""One micrograph of a data set, and the rule that names its outputs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpupick.formats.images import image_extension
+
+THROUGH_JOB = re.compile(r"^.*?/job\d{3,}/")
+
+
+@dataclass(frozen=True, slots=True)
+class Micrograph:
+    """Where a micrograph is and what its list says of it. Making one opens no file.
+
+    `listed_name` is the exact string of the input. `name` is the stem of its outputs: relative,
+    with `/` between folders, and unique in its data set. `uid` and `exposure_group_id` come from
+    a cryoSPARC exposures file.
+    """
+
+    path: Path
+    listed_name: str
+    name: str
+    pixel_size_angstrom: float | None = None
+    uid: int | None = None
+    exposure_group_id: int | None = None
+
+
+def relion_name(listed_name: str) -> str:
+    """Drop everything through the first `/jobNNN/`, and the extension."""
+    return inside_folder(without_extension(THROUGH_JOB.sub("", listed_name)))
+
+
+def without_extension(name: str) -> str:
+    return name[: len(name) - len(image_extension(name))]
+
+
+def inside_folder(name: str) -> str:
+    """Return `name` as a relative path that cannot leave the folder to which it is joined."""
+    parts = (part for part in name.split("/") if part not in ("", "."))
+    return "/".join("__" if part == ".." else part for part in parts)
+
+
+def project_root(list_path: Path, listed_names: list[str]) -> Path:
+    """Return the folder that a list's paths start from: the current one, or one above the list."""
+    sample = listed_names[:: len(listed_names) // 16 + 1]
+    for root in (Path(), *list_path.absolute().parents):
+        if any((root / name).exists() for name in sample):
+            return root
+    return Path()

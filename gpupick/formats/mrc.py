@@ -1,0 +1,114 @@
+"""MRC micrographs, plain or gzipped.
+
+Only the header words that locate the pixels are trusted. Real files often lack the MAP tag or
+have a wrong machine stamp, so the byte order comes from the mode and the width.
+"""
+
+import gzip
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError
+from gpupick.formats.image_file import ImageFile, not_one_image, truncated
+from gpupick.formats.reading import reading
+
+HEADER_BYTES = 1024
+PAGE_BYTES = 4096
+# nx, ny, nz, mode; mx; the cell's x length; the extended header's length; IMOD's stamp and flags
+HEADER_WORDS = "4i 12x i 8x f 48x i 56x 2i"
+IMOD_STAMP = 1146047817
+PACKED_4_BIT = 101
+MODE_DTYPES = {0: "i1", 1: "i2", 2: "f4", 3: "c8", 4: "c8", 6: "u2", 12: "f2", PACKED_4_BIT: "u1"}
+
+
+class MrcFile(ImageFile):
+    def __init__(self, path: Path, file_bytes: int) -> None:
+        self._gzipped = path.suffix.lower() == ".gz"
+        with _reading(path), self._open(path) as file:
+            header = file.read(HEADER_BYTES)
+        if len(header) < HEADER_BYTES:
+            raise truncated(path, len(header), HEADER_BYTES)
+        order, words = _header_words(path, header)
+        nx, ny, nz, mode, mx, cell_angstrom, extended_bytes, stamp, imod_flags = words
+        if nz > 1:
+            raise not_one_image(path, nz)
+        unsigned_bytes = mode == 0 and stamp == IMOD_STAMP and not imod_flags & 1
+        stored = np.dtype(order + ("u1" if unsigned_bytes else MODE_DTYPES[mode]))
+        # float32 keeps about seven digits; the rest would tell 1.06 from 1.06.
+        pixel_size = float(f"{cell_angstrom / (mx if mx > 0 else max(nx, 1)):.6g}")
+        super().__init__(path, (ny, nx), stored, pixel_size)
+        self._swapped = not stored.isnative
+        self._packed = mode == PACKED_4_BIT
+        self._row_bytes = (nx + 1) // 2 if self._packed else nx * stored.itemsize
+        self._start = HEADER_BYTES + extended_bytes
+        self._end = self._start + ny * self._row_bytes
+        if not self._gzipped and file_bytes < self._end:
+            raise truncated(path, file_bytes, self._end)
+
+    def read(self) -> NDArray[Any]:
+        (pixels,) = self._blocks(self.shape_yx[0])
+        return pixels
+
+    def row_blocks(self, multiple_of: int = 1) -> Iterator[NDArray[Any]]:
+        return self._blocks(self.rows_per_block(multiple_of))
+
+    def _blocks(self, n_rows: int) -> Iterator[NDArray[Any]]:
+        ny, nx = self.shape_yx
+        n_rows = min(n_rows, ny)
+        buffer = _page_aligned(n_rows * self._row_bytes)
+        block, window = buffer.view(self.dtype).reshape(n_rows, -1), buffer.data
+        with _reading(self.path), self._open(self.path) as file:
+            file.seek(self._start)
+            for rows_left in range(ny, 0, -n_rows):
+                if rows_left < n_rows:
+                    block, window = block[:rows_left], window[: rows_left * self._row_bytes]
+                filled = file.readinto(window)
+                while filled < len(window):  # network file systems return short reads
+                    if not (more := file.readinto(window[filled:])):
+                        raise truncated(self.path, file.tell(), self._end)
+                    filled += more
+                if self._swapped:
+                    block.byteswap(inplace=True)
+                yield _unpack_4_bit(block, nx) if self._packed else block
+            if self._gzipped:
+                file.read(1)  # reaching the end is what verifies the checksum
+
+    def _open(self, path: Path) -> io.FileIO | gzip.GzipFile:
+        return gzip.GzipFile(path) if self._gzipped else io.FileIO(path)
+
+
+def _reading(path: Path) -> Any:
+    return reading(path, "gzipped MRC", EOFError, zlib.error)
+
+
+def _header_words(path: Path, header: bytes) -> tuple[str, tuple[Any, ...]]:
+    """Return the byte order and the HEADER_WORDS in it."""
+    both = [(order, struct.unpack_from(order + HEADER_WORDS, header)) for order in "<>"]
+    # Swapping the bytes of a small number makes it huge.
+    order, words = min(both, key=lambda pair: sum(map(abs, pair[1][:4])))
+    if words[3] not in MODE_DTYPES or words[2] < 0 or words[6] < 0:
+        raise InputError(
+            f"{path}: is damaged or no MRC micrograph (mode {words[3]}, {words[2]} sections, "
+            f"extended header of {words[6]} bytes); modes 0, 1, 2, 6, 12 and 101 are read"
+        )
+    return order, words
+
+
+def _page_aligned(n_bytes: int) -> NDArray[np.uint8]:
+    spare = np.empty(n_bytes + PAGE_BYTES, np.uint8)
+    start = -spare.ctypes.data % PAGE_BYTES
+    return spare[start : start + n_bytes]
+
+
+def _unpack_4_bit(packed: NDArray[np.uint8], nx: int) -> NDArray[np.uint8]:
+    pixels = np.empty((len(packed), nx), np.uint8)
+    pixels[:, 0::2] = packed & 15
+    pixels[:, 1::2] = packed[:, : nx // 2] >> 4
+    return pixels

@@ -1,0 +1,31 @@
+"""Files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from gpupick.errors import GpupickError
+
+
+@contextmanager
+def atomic_output(path: str | Path) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` once the block ends without an error."""
+    path = Path(path)
+    # Hidden, so that no folder search meets it; random, since hosts of a cluster share process ids.
+    temporary = path.parent / f".gpupick-{os.urandom(8).hex()}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("xb") as file:
+            yield file
+        temporary.replace(path)
+    except BaseException as error:
+        with suppress(OSError):
+            temporary.unlink()
+        if isinstance(error, OSError):
+            raise GpupickError(
+                f"{path}: cannot be written ({error.strerror or error}); "
+                "choose a folder that you may write to and that has free space"
+            ) from error
+        raise

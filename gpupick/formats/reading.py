@@ -1,0 +1,24 @@
+"""Turns the failures of reading a file into messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpupick.errors import InputError
+
+
+@contextmanager
+def reading(path: Path, kind: str, *damage: type[Exception]) -> Iterator[None]:
+    """Report a system error, or any of `damage` from the decoder of `kind`, as an InputError."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file; check the path") from error
+    except (OSError, *damage) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+        raise InputError(
+            f"{path}: is damaged, truncated or no {kind} file ({error}); copy it again"
+        ) from error

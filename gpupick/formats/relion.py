@@ -1,0 +1,156 @@
+"""RELION's STAR files, versions 3.0 to 5: coordinates, particles and lists of micrographs."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError
+from gpupick.formats.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
+from gpupick.formats.micrograph import Micrograph, project_root, relion_name
+from gpupick.formats.picks import Picks
+from gpupick.formats.rows import NotCoordinatesError, Rows
+from gpupick.formats.star import loop_header, star_rows, write_star
+from gpupick.formats.tiff import TiffFile
+
+NOT_SET = -999.0
+NAME = "rlnMicrographName"
+COORDINATE_FILE = "rlnMicrographCoordinates"
+X, Y, SCORE, PSI = "rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit", "rlnAnglePsi"
+PICKS_HEADER = loop_header("", (X, Y, SCORE, "rlnClassNumber", PSI))  # JoinStar needs all five
+
+
+class CoordinateListError(NotCoordinatesError):
+    """The file lists coordinate files, like autopick.star, and holds no coordinates itself."""
+
+
+def _with_pixel_sizes(path: Path) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
+    """Yield every table but the optics, with each row's micrograph pixel size in Å, or 0."""
+    of_group: dict[float, float] = {}
+    for rows in star_rows(path):
+        sizes = rows.numbers("rlnMicrographPixelSize", 0.0)
+        if rows.block.lower() == "optics":
+            of_group.update(zip(rows.numbers("rlnOpticsGroup", 1.0), sizes, strict=True))
+            continue
+        if of_group and not sizes.any():
+            groups = rows.numbers("rlnOpticsGroup", 1.0).tolist()
+            sizes = np.array([of_group.get(group, 0.0) for group in groups])
+        yield rows, sizes
+
+
+def _pixel_size_before_3_1(rows: Rows) -> NDArray[np.float64]:
+    """Return the size in Å, or 0. In a particles file it is that of the particle images."""
+    detector_um = rows.numbers("rlnDetectorPixelSize", 0.0)
+    magnification = rows.numbers("rlnMagnification", 0.0)
+    return detector_um * 1e4 / np.where(magnification > 0, magnification, np.inf)
+
+
+def read_micrograph_list(path: Path) -> list[Micrograph]:
+    size_of: dict[str, float] = {}
+    has_names = False
+    for rows, sizes in _with_pixel_sizes(path):
+        if NAME in rows:
+            has_names = True
+            if not sizes.any() and "rlnImageName" not in rows:
+                sizes = _pixel_size_before_3_1(rows)
+            size_of.update(zip(rows.texts(NAME), sizes.tolist(), strict=True))
+        elif "rlnMicrographMovieName" in rows:
+            raise InputError(f"{path}: lists movies; give the motion-corrected micrographs")
+    if not has_names:
+        raise InputError(f"{path}: has no column {NAME}; give a STAR file that lists micrographs")
+    root = project_root(path, list(size_of))
+    return [
+        Micrograph(root / name, name, relion_name(name), size if size > 0 else None)
+        for name, size in size_of.items()
+    ]
+
+
+def read_coordinate_list(path: Path) -> list[tuple[str, Path]]:
+    """Return each micrograph's name and coordinate file."""
+    tables = [rows for rows in star_rows(path) if COORDINATE_FILE in rows]
+    names = [name for rows in tables for name in rows.texts(NAME)]
+    files = [file for rows in tables for file in rows.texts(COORDINATE_FILE)]
+    # A job folder that was moved or renamed still holds its own files.
+    beside = [
+        path.parent / f"{relion_name(name)}{file[file.rfind('_') :]}"
+        for name, file in zip(names, files, strict=True)
+    ]
+    root = project_root(path, files)
+    return [
+        (name, moved if not (root / file).exists() and moved.exists() else root / file)
+        for name, file, moved in zip(names, files, beside, strict=True)
+    ]
+
+
+def read_labels(path: Path) -> Iterator[LabelSet]:
+    for name, values in by_micrograph(path, _coordinate_pieces(path)):
+        shift = values[:, 4:6]
+        yield LabelSet(
+            path,
+            name,
+            picks_from(values),
+            flipped_for=TiffFile,
+            shift_angstrom=shift.copy() if shift.any() else None,
+            pixel_size_angstrom=float(values[0, 6]) if len(values) and values[0, 6] > 0 else None,
+        )
+
+
+def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDArray[np.float64]]]]:
+    has_coordinates = has_other_rows = False
+    for rows, pixel_sizes in _with_pixel_sizes(path):
+        if COORDINATE_FILE in rows:
+            raise CoordinateListError(f"{path}: lists coordinate files; give the file itself")
+        if X not in rows or not rows.cells:
+            has_other_rows |= bool(rows.cells)
+            has_coordinates |= X in rows
+            continue
+        has_coordinates = True
+        if rows.numbers("rlnCoordinateZ", 0.0).any():
+            raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
+        score, psi = rows.numbers(SCORE, NOT_SET), rows.numbers(PSI, NOT_SET)
+        columns = [
+            rows.numbers(X),
+            rows.numbers(Y),
+            np.where(score == NOT_SET, NO_SCORE, score),
+            np.where(psi == NOT_SET, np.nan, -psi % 360),
+            _shift_angstrom(rows, "X"),
+            _shift_angstrom(rows, "Y"),
+            pixel_sizes,
+        ]
+        yield rows.texts(NAME) if NAME in rows else None, columns
+    if has_other_rows and not has_coordinates:
+        raise NotCoordinatesError(f"{path}: has no column {X}; give a file of picks or particles")
+
+
+def _shift_angstrom(rows: Rows, axis: str) -> NDArray[np.float64]:
+    if f"rlnOrigin{axis}Angst" in rows:
+        return rows.numbers(f"rlnOrigin{axis}Angst")
+    shift_px = rows.numbers(f"rlnOrigin{axis}", 0.0)
+    if not shift_px.any():
+        return shift_px
+    particle_pixel_angstrom = _pixel_size_before_3_1(rows)
+    if not particle_pixel_angstrom.all():
+        raise InputError(
+            f"{rows.path}: has shifts in particle pixels (rlnOrigin{axis}) but not their size; "
+            "add rlnDetectorPixelSize and rlnMagnification, or remove the shifts"
+        )
+    return shift_px * particle_pixel_angstrom
+
+
+def picks_text(picks: Picks) -> str:
+    """Return a coordinate file for picks at whole pixels."""
+    psi = np.where(np.isnan(picks.angle_deg), NOT_SET, np.round(-picks.angle_deg, 2) % 360)
+    values = np.column_stack((picks.xy, picks.score, psi))
+    return PICKS_HEADER + "%d %d %.9f 0 %.2f\n" * len(picks) % tuple(values.ravel().tolist())
+
+
+def write_coordinate_list(
+    path: str | Path, entries: Iterable[tuple[Micrograph, str | Path]]
+) -> None:
+    """Write autopick.star from micrographs and the paths of their coordinate files, as given."""
+    table: dict[str, list[str]] = {NAME: [], COORDINATE_FILE: []}
+    for micrograph, coordinate_path in entries:
+        table[NAME].append(micrograph.listed_name)
+        table[COORDINATE_FILE].append(str(coordinate_path))
+    write_star(path, {"coordinate_files": table})

@@ -1,0 +1,104 @@
+"""Writes picks in any format, each in its own frame."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import UsageError
+from gpupick.formats import box, cbox, cryosparc, relion, topaz
+from gpupick.formats.images import open_image, reader_of
+from gpupick.formats.micrograph import Micrograph
+from gpupick.formats.output import atomic_output
+from gpupick.formats.picks import Picks
+from gpupick.formats.row_order import flipped
+from gpupick.formats.tiff import TiffFile
+
+SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
+PICK_FORMATS = tuple(SUFFIXES)
+
+
+def picks_path(out_dir: str | Path, micrograph: Micrograph, format: str = "star") -> Path:
+    _check_format(format, PICK_FORMATS)
+    return Path(out_dir, micrograph.name + SUFFIXES[format])
+
+
+def write_picks(
+    path: str | Path,
+    picks: Picks,
+    micrograph: Micrograph,
+    format: str = "star",
+    *,
+    shape_yx: tuple[int, int] | None = None,
+    box_px: int | None = None,
+) -> None:
+    """Write one micrograph's picks. box and cbox need `box_px`.
+
+    Without `shape_yx`, the image's header is read if the format needs it.
+    """
+    _check_format(format, PICK_FORMATS)
+    if format == "cs":
+        data = _npy(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
+    elif format == "topaz":
+        data = topaz.HEADER.encode() + _topaz_rows(picks, micrograph)
+    else:
+        picks = _rounded(picks)
+        if reader_of(micrograph.path) is TiffFile:
+            picks = flipped(picks, _shape(micrograph, shape_yx)[0])
+        if format == "star":
+            data = relion.picks_text(picks).encode()
+        elif box_px is None or box_px < 1:
+            raise UsageError(f"a {format} file needs a box size in pixels, but it is {box_px}")
+        else:
+            data = (box if format == "box" else cbox).picks_text(picks, round(box_px)).encode()
+    with atomic_output(path) as file:
+        file.write(data)
+
+
+def write_combined_picks(
+    path: str | Path,
+    entries: Iterable[tuple[Micrograph, Picks, tuple[int, int] | None]],
+    format: str,
+) -> None:
+    """Write (micrograph, picks, shape_yx) entries as the one table that Topaz or cryoSPARC takes."""
+    _check_format(format, ("topaz", "cs"))
+    with atomic_output(path) as file:
+        if format == "topaz":
+            file.write(topaz.HEADER.encode())
+            file.writelines(_topaz_rows(picks, micrograph) for micrograph, picks, _ in entries)
+            return
+        tables = [
+            cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx))
+            for micrograph, picks, shape_yx in entries
+        ]
+        no_rows = cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))
+        file.write(_npy(np.concatenate([no_rows, *tables])))
+
+
+def _check_format(format: str, known: tuple[str, ...]) -> None:
+    if format not in known:
+        raise UsageError(f"the format is {format!r}; choose one of {', '.join(known)}")
+
+
+def _shape(micrograph: Micrograph, shape_yx: tuple[int, int] | None) -> tuple[int, int]:
+    return shape_yx or open_image(micrograph.path).shape_yx
+
+
+def _rounded(picks: Picks) -> Picks:
+    """Other programs truncate fractions, which would move every pick by half a pixel."""
+    return replace(picks, xy=np.rint(picks.xy))
+
+
+def _topaz_rows(picks: Picks, micrograph: Micrograph) -> bytes:
+    return topaz.rows_text(_rounded(picks), micrograph.name).encode(errors="surrogateescape")
+
+
+def _npy(table: NDArray[Any]) -> bytes:
+    # Straight to a file, NumPy writes through C and can lose the reason for a failure.
+    buffer = io.BytesIO()
+    np.save(buffer, table)
+    return buffer.getvalue()
