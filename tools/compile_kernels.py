@@ -135,7 +135,7 @@ def occupancy(kernel: Resources, architecture: int) -> float:
 def check_file(file: str, folder: Traversable = KERNEL_FOLDER) -> list[str]:
     """Print a line for each kernel and architecture, and return the file's faults."""
     source = kernel_source(file, folder)
-    found = []
+    found: list[str] = []
     for architecture in ARCHITECTURES:
         try:
             kernels = compile_source(source, architecture)

@@ -196,7 +196,8 @@ class Kernels:
 def _scalar(kernel: str, parameter: Parameter, value: Any) -> np.generic:
     """Return the value as the NumPy scalar whose bytes the kernel expects."""
     dtype = parameter.dtype
-    if not isinstance(value, numbers.Real if dtype.kind == "f" else numbers.Integral):
+    accepted: type = numbers.Real if dtype.kind == "f" else numbers.Integral
+    if not isinstance(value, accepted):
         raise TypeError(
             f"{kernel}: {parameter.name} must be a host {dtype} scalar, got {type(value).__name__}"
         )
