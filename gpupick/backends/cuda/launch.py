@@ -196,8 +196,7 @@ class Kernels:
 def _scalar(kernel: str, parameter: Parameter, value: Any) -> np.generic:
     """Return the value as the NumPy scalar whose bytes the kernel expects."""
     dtype = parameter.dtype
-    accepted: type = numbers.Real if dtype.kind == "f" else numbers.Integral
-    if not isinstance(value, accepted):
+    if not issubclass(type(value), numbers.Real if dtype.kind == "f" else numbers.Integral):
         raise TypeError(
             f"{kernel}: {parameter.name} must be a host {dtype} scalar, got {type(value).__name__}"
         )
