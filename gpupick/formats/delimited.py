@@ -4,14 +4,27 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpupick.formats.reading import reading
 from gpupick.formats.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered_lines
 
-SEPARATORS = ("\t", ";", "|", " ", ",")  # the comma is last, since it may be a decimal mark
-NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+MAX_TITLE_LINES = 100
+WHITE_SPACE = " "
+HEADER_SEPARATORS = (";", "|", ",", "\t", WHITE_SPACE)  # "x, y" also splits at its space
+NUMBER_SEPARATORS = (";", "|", WHITE_SPACE, ",", "\t")  # "1,5 2,5" also splits at its commas
+NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 PIXEL_UNIT = re.compile(r"[\W_]+(px|pix|pixels?)\W*$")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    n_lines_above: int
+    separator: str
+    columns: list[str]
+    headings: list[str]
+    header_line: str = ""
 
 
 def delimited_rows(
@@ -19,88 +32,92 @@ def delimited_rows(
 ) -> Iterator[Rows]:
     """Yield a table in pieces.
 
-    A header is the first line that names `x` and `y`; `aliases` gives the column for a heading's
-    lower-case letters. Without a header, the columns are the first of `positional`.
+    A header names `x` and `y`; `aliases` gives the column for a heading's lower-case letters.
+    Without a header, the columns are the first of `positional`.
     """
-    lines = (pair for pair in numbered_lines(path) if _has_content(pair[1]))
+    numbered = (pair for pair in numbered_lines(path) if pair[1].strip(' \t\n\xa0,;|"#'))
+    head = list(itertools.islice(numbered, MAX_TITLE_LINES))
+    lines = [line for _, line in head]
     with reading(path, "text table", csv.Error):
-        has_title = False
-        for number, line in lines:
-            if header := _as_header(line, aliases):
-                yield from _pieces(path, lines, *header)
+        layout = _with_header(lines, aliases) or _without_header(lines, positional)
+        if layout is None:
+            if all(map(_is_comment, lines)) and next(numbered, None) is None:
                 return
-            if first_row := _as_numbers(line):
-                separator, n_values = first_row
-                if n_values > len(positional):
-                    break
-                from_here = itertools.chain([(number, line)], lines)
-                yield from _pieces(path, from_here, separator, list(positional[:n_values]), [])
-                return
-            has_title = True
-        else:
-            if not has_title:
-                return
-    raise NotCoordinatesError(
-        f"{path}: no row names the coordinate columns; start the table with a header such as x,y"
-    )
+            raise NotCoordinatesError(
+                f"{path}: no row names the coordinate columns; add a header such as x,y"
+            )
+        rows = Rows(path, layout.columns, headings=layout.headings)
+        for number, line in itertools.chain(head[layout.n_lines_above :], numbered):
+            if _is_comment(line) or line == layout.header_line:  # joined files repeat the header
+                continue
+            if len(rows.cells) == CHUNK_ROWS:
+                yield rows
+                rows = Rows(path, layout.columns, headings=layout.headings)
+            rows.append(number, _split(line, layout.separator, len(layout.columns)))
+        yield rows
 
 
-def _has_content(line: str) -> bool:
-    return bool(line.strip(' \t\n\xa0,;|"')) and not line.startswith("# ")
+def _is_comment(line: str) -> bool:
+    return line.startswith("# ")
 
 
-def _split(line: str, separator: str) -> list[str]:
+def _split(line: str, separator: str, n_columns: int = 0) -> list[str]:
+    """Split a line, without the empty cells past `n_columns` with which spreadsheets pad it."""
     if '"' in line:
-        line = line.strip() if separator == " " else line
+        line = line.strip() if separator == WHITE_SPACE else line
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    elif separator == " ":
+    elif separator == WHITE_SPACE:
         return line.split()
     else:
         cells = line.split(separator)
-    return list(map(str.strip, cells))
-
-
-def _trimmed(cells: list[str], n_kept: int = 0) -> list[str]:
-    """Drop the empty cells with which spreadsheets pad a row."""
-    while len(cells) > n_kept and not cells[-1]:
+    cells = list(map(str.strip, cells))
+    while len(cells) > n_columns and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _as_header(line: str, aliases: Mapping[str, str]) -> tuple[str, list[str], list[str]] | None:
-    # "x, y" also splits at its space, so spaces are tried last.
-    for separator in sorted(SEPARATORS, key=str.isspace):
-        headings = _trimmed(_split(line, separator))
-        keys = [re.sub(r"[\W_]", "", PIXEL_UNIT.sub("", heading.lower())) for heading in headings]
-        columns = [aliases.get(key, key) for key in keys]
-        is_prose = separator == " " and "and" in columns
-        if "x" in columns and "y" in columns and not is_prose:
-            return separator, columns, keys
+def _with_header(lines: list[str], aliases: Mapping[str, str]) -> _Layout | None:
+    """A title or comment may mention x and y too, so prefer a header that fits the next row."""
+    unfitting = None
+    for index, line in enumerate(lines):
+        if (layout := _as_header(index, line, aliases)) is None:
+            continue
+        below = next((other for other in lines[index + 1 :] if not _is_comment(other)), None)
+        if below is None:
+            return layout
+        if _as_header(index, below, aliases):
+            continue
+        cells = _split(below, layout.separator, len(layout.columns))
+        if len(cells) == len(layout.columns) and any(map(NUMBER.fullmatch, cells)):
+            return layout
+        if not _is_comment(line):
+            unfitting = layout  # reading it will name the faulty row
+            if any(map(NUMBER.fullmatch, cells)):
+                break
+    return unfitting
+
+
+def _as_header(index: int, line: str, aliases: Mapping[str, str]) -> _Layout | None:
+    text = line.lower().removeprefix("# ")  # numpy.savetxt writes its header as a comment
+    if "x" not in text or "y" not in text:
+        return None
+    for separator in HEADER_SEPARATORS:
+        headings = [re.sub(r"[\W_]", "", PIXEL_UNIT.sub("", h)) for h in _split(text, separator)]
+        columns = [aliases.get(heading, heading) for heading in headings]
+        if "x" in columns and "y" in columns:
+            return _Layout(index + 1, separator, columns, headings, line)
     return None
 
 
-def _as_numbers(line: str) -> tuple[str, int] | None:
-    """Return the separator and width of a row that is mostly numbers, so that it is no title."""
-    for separator in SEPARATORS:
-        cells = _trimmed(_split(line, separator))
-        n_numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-        is_comma_and_space = separator == " " and cells[0].endswith(",")
-        if len(cells) >= 2 and n_numbers > len(cells) / 2 and not is_comma_and_space:
-            return separator, len(cells)
+def _without_header(lines: list[str], positional: Sequence[str]) -> _Layout | None:
+    """The table starts at the first row of which half is numbers, so a faulty row is no title."""
+    for (index, line), separator in itertools.product(enumerate(lines), NUMBER_SEPARATORS):
+        cells = _split(line, separator)
+        if _is_comment(line) or len(cells) < 2 or cells[0].endswith(","):
+            continue
+        are_numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells]
+        if 2 * sum(are_numbers) >= len(cells) and (are_numbers[0] or sum(are_numbers) > 1):
+            if len(cells) > len(positional):
+                return None
+            return _Layout(index, separator, list(positional[: len(cells)]), [])
     return None
-
-
-def _pieces(
-    path: Path,
-    lines: Iterator[tuple[int, str]],
-    separator: str,
-    columns: list[str],
-    headings: list[str],
-) -> Iterator[Rows]:
-    rows = Rows(path, columns, headings=headings)
-    for number, line in lines:
-        if len(rows.cells) == CHUNK_ROWS:
-            yield rows
-            rows = Rows(path, columns, headings=headings)
-        rows.append(number, _trimmed(_split(line, separator), len(columns)))
-    yield rows

@@ -13,7 +13,7 @@ from gpupick.formats import box, cbox, cryosparc, csv_table, relion
 from gpupick.formats.folders import files_under
 from gpupick.formats.images import image_extension, open_image, reader_of
 from gpupick.formats.label_set import LabelSet, check_label_count
-from gpupick.formats.matching import describe, label_name, match
+from gpupick.formats.matching import RELION_SUFFIX, describe, label_name, match
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.picks import Picks
 from gpupick.formats.row_order import flipped
@@ -27,7 +27,9 @@ READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), csv_table.read_labels),
 }
 RELION_3_POINTER = "coords_suffix"
-RELION_PICKER_SUFFIX = re.compile(r"_(autopick|manualpick)$")
+RELION_BOOKKEEPING = re.compile(
+    r"note\.txt|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
+)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     for file in map(Path, files_under(str(folder))):
         if file.suffix.lower() not in READERS or not file.name.endswith(ending):
             continue
+        if RELION_BOOKKEEPING.fullmatch(file.name):
+            continue
         try:
             for labels in _read_file(file):
                 label_sets.append(labels)
@@ -163,7 +167,7 @@ def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Mi
     for labels in label_sets:
         name = label_name(labels, root)
         if labels.micrograph_name is None:
-            name = RELION_PICKER_SUFFIX.sub("", name)
+            name = RELION_SUFFIX.sub("", name)
         listed_name = labels.micrograph_name or name
         listed_name += "" if image_extension(listed_name) else ".mrc"
         if name in by_name:
@@ -200,6 +204,11 @@ def _in_frame(
         micrograph.path
     )
     if format_flips != flip_y:
+        if not micrograph.path.exists():
+            raise InputError(
+                f"{labels.source}: its y counts from the last row, which needs the height of "
+                f"{micrograph.path}; there is no such file, so give the micrographs"
+            )
         picks = flipped(picks, open_image(micrograph.path).shape_yx[0])
     return picks
 

@@ -16,17 +16,23 @@ from gpupick.formats.micrograph import Micrograph, relion_name, without_extensio
 # RELION lets users choose a picker's suffix, so any last word of letters may be one.
 PICKER_SUFFIX = re.compile(r"[_.\- ][A-Za-z]{3,}$")
 MAX_SUFFIX_WORDS = 3
+RELION_SUFFIX = re.compile(r"_(autopick|manualpick)$")
+OTHER_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}$")
 CRYOSPARC_UID = re.compile(r"^\d{18,21}_")
 MOTION_SUFFIX = re.compile(r"(_patch_aligned|_rigid_aligned)?(_doseweighted|_dw)?$")
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A set of labels, the micrographs that fit it best, and how well their folders agree."""
+    """A set of labels and the micrographs that fit it best.
+
+    `agreement` ranks claims: by how many parts of the path they share from its end, then by
+    whether they lie in the same subfolder, then by whether the stem is spelled the same.
+    """
 
     labels: LabelSet
     micrographs: list[Micrograph]
-    agreement: tuple[int, bool]
+    agreement: tuple[int, bool, bool]
 
 
 def label_name(labels: LabelSet, root: Path) -> str:
@@ -82,22 +88,26 @@ class _Index:
 
     def claim(self, labels: LabelSet, root: Path) -> Claim:
         if labels.micrograph_uid in self._by_uid:
-            return Claim(labels, [self._by_uid[labels.micrograph_uid]], (sys.maxsize, True))
+            return Claim(labels, [self._by_uid[labels.micrograph_uid]], (sys.maxsize, True, True))
         name = label_name(labels, root)
         own_folder, _, stem = name.rpartition("/")
         if labels.micrograph_name is None:
             stems, location = _stems(stem), absolute(labels.source)
         else:
-            stems, location = iter([stem]), labels.micrograph_name.replace("\\", "/")
+            stems, location = (
+                iter([stem, OTHER_EXTENSION.sub("", stem)]),
+                labels.micrograph_name.replace("\\", "/"),
+            )
         folders = location.split("/")[-2::-1]
-        for stem in stems:
-            for tree, key in ((self._by_stem, stem), (self._by_loose_stem, _loose(stem))):
+        for short in stems:
+            for tree, key in ((self._by_stem, short), (self._by_loose_stem, _loose(short))):
                 depth, fitting = tree.deepest([key, *folders])
                 if depth:
                     same = [m for m in fitting if m.name.rpartition("/")[0] == own_folder]
                     named = [m for m in same or fitting if location.endswith(m.path.name)]
-                    return Claim(labels, named or same or fitting, (depth, bool(same)))
-        return Claim(labels, [], (0, False))
+                    exact = tree is self._by_stem and short in (stem, RELION_SUFFIX.sub("", stem))
+                    return Claim(labels, named or same or fitting, (depth, bool(same), exact))
+        return Claim(labels, [], (0, False, False))
 
 
 class _Branch:

@@ -9,6 +9,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from gpupick.formats.reading import reading
 
 HEADER_BYTES = 1024
 PAGE_BYTES = 4096
-# nx, ny, nz, mode; mx; the cell's x length; the extended header's length; IMOD's stamp and flags
-HEADER_WORDS = "4i 12x i 8x f 48x i 56x 2i"
+# nx, ny, nz, mode; mx; the cell's x length; dmin, dmax; extended header bytes; IMOD's stamp, flags
+HEADER_WORDS = "4i 12x i 8x f 32x 2f 8x i 56x 2i"
 IMOD_STAMP = 1146047817
 PACKED_4_BIT = 101
 MODE_DTYPES = {0: "i1", 1: "i2", 2: "f4", 3: "c8", 4: "c8", 6: "u2", 12: "f2", PACKED_4_BIT: "u1"}
@@ -36,12 +37,13 @@ class MrcFile(ImageFile):
         if len(header) < HEADER_BYTES:
             raise truncated(path, len(header), HEADER_BYTES)
         order, words = _header_words(path, header)
-        nx, ny, nz, mode, mx, cell_angstrom, extended_bytes, stamp, imod_flags = words
+        nx, ny, nz, mode, mx, cell_angstrom, low, high, extended_bytes, stamp, imod_flags = words
         if nz > 1:
             raise not_one_image(path, nz)
-        unsigned_bytes = mode == 0 and stamp == IMOD_STAMP and not imod_flags & 1
-        stored = np.dtype(order + ("u1" if unsigned_bytes else MODE_DTYPES[mode]))
-        # float32 keeps about seven digits; the rest would tell 1.06 from 1.06.
+        # Bytes are signed since MRC2014; older files show by IMOD's flag or their range if not.
+        unsigned = not imod_flags & 1 if stamp == IMOD_STAMP else low >= 0 and 127 < high <= 255
+        stored = np.dtype(order + ("u1" if mode == 0 and unsigned else MODE_DTYPES[mode]))
+        # Six digits undo the rounding of float32, so that 1.06 comes back as 1.06.
         pixel_size = float(f"{cell_angstrom / (mx if mx > 0 else max(nx, 1)):.6g}")
         super().__init__(path, (ny, nx), stored, pixel_size)
         self._swapped = not stored.isnative
@@ -84,7 +86,7 @@ class MrcFile(ImageFile):
         return gzip.GzipFile(path) if self._gzipped else io.FileIO(path)
 
 
-def _reading(path: Path) -> Any:
+def _reading(path: Path) -> AbstractContextManager[None]:
     return reading(path, "gzipped MRC", EOFError, zlib.error)
 
 
@@ -93,10 +95,10 @@ def _header_words(path: Path, header: bytes) -> tuple[str, tuple[Any, ...]]:
     both = [(order, struct.unpack_from(order + HEADER_WORDS, header)) for order in "<>"]
     # Swapping the bytes of a small number makes it huge.
     order, words = min(both, key=lambda pair: sum(map(abs, pair[1][:4])))
-    if words[3] not in MODE_DTYPES or words[2] < 0 or words[6] < 0:
+    if words[3] not in MODE_DTYPES or words[2] < 0 or words[8] < 0:
         raise InputError(
             f"{path}: is damaged or no MRC micrograph (mode {words[3]}, {words[2]} sections, "
-            f"extended header of {words[6]} bytes); modes 0, 1, 2, 6, 12 and 101 are read"
+            f"extended header of {words[8]} bytes); modes 0, 1, 2, 6, 12 and 101 are read"
         )
     return order, words
 

@@ -16,7 +16,10 @@ def atomic_output(path: str | Path) -> Iterator[BinaryIO]:
     # Hidden, so that no folder search meets it; random, since hosts of a cluster share process ids.
     temporary = path.parent / f".gpupick-{os.urandom(8).hex()}.tmp"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():
+            raise GpupickError(f"{path}: is a folder or a device; give the name of a file")
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("xb") as file:
             yield file
         temporary.replace(path)

@@ -10,13 +10,14 @@ from gpupick.errors import InputError
 @contextmanager
 def reading(path: Path, kind: str, *damage: type[Exception]) -> Iterator[None]:
     """Report a system error, or any of `damage` from the decoder of `kind`, as an InputError."""
+    failures: tuple[type[Exception], ...] = (OSError, *damage)
     try:
         yield
     except InputError:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file; check the path") from error
-    except (OSError, *damage) as error:
+    except failures as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{path}: cannot be read ({error.strerror})") from error
         raise InputError(

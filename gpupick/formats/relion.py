@@ -16,6 +16,7 @@ from gpupick.formats.tiff import TiffFile
 
 NOT_SET = -999.0
 NAME = "rlnMicrographName"
+GROUP, PIXEL_SIZE = "rlnOpticsGroup", "rlnMicrographPixelSize"
 COORDINATE_FILE = "rlnMicrographCoordinates"
 X, Y, SCORE, PSI = "rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit", "rlnAnglePsi"
 PICKS_HEADER = loop_header("", (X, Y, SCORE, "rlnClassNumber", PSI))  # JoinStar needs all five
@@ -27,16 +28,24 @@ class CoordinateListError(NotCoordinatesError):
 
 def _with_pixel_sizes(path: Path) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
     """Yield every table but the optics, with each row's micrograph pixel size in Å, or 0."""
-    of_group: dict[float, float] = {}
+    of_group = None
     for rows in star_rows(path):
-        sizes = rows.numbers("rlnMicrographPixelSize", 0.0)
         if rows.block.lower() == "optics":
-            of_group.update(zip(rows.numbers("rlnOpticsGroup", 1.0), sizes, strict=True))
+            of_group = _pixel_size_of_group(rows)
             continue
+        if of_group is None and GROUP in rows:  # some programs write the optics last
+            optics = (other for other in star_rows(path) if other.block.lower() == "optics")
+            of_group = next(map(_pixel_size_of_group, optics), {})
+        sizes = rows.numbers(PIXEL_SIZE, 0.0)
         if of_group and not sizes.any():
-            groups = rows.numbers("rlnOpticsGroup", 1.0).tolist()
-            sizes = np.array([of_group.get(group, 0.0) for group in groups])
+            sizes = np.array(
+                [of_group.get(group, 0.0) for group in rows.numbers(GROUP, 1).tolist()]
+            )
         yield rows, sizes
+
+
+def _pixel_size_of_group(optics: Rows) -> dict[float, float]:
+    return dict(zip(optics.numbers(GROUP, 1), optics.numbers(PIXEL_SIZE, 0.0), strict=True))
 
 
 def _pixel_size_before_3_1(rows: Rows) -> NDArray[np.float64]:
@@ -71,16 +80,14 @@ def read_coordinate_list(path: Path) -> list[tuple[str, Path]]:
     tables = [rows for rows in star_rows(path) if COORDINATE_FILE in rows]
     names = [name for rows in tables for name in rows.texts(NAME)]
     files = [file for rows in tables for file in rows.texts(COORDINATE_FILE)]
-    # A job folder that was moved or renamed still holds its own files.
-    beside = [
-        path.parent / f"{relion_name(name)}{file[file.rfind('_') :]}"
-        for name, file in zip(names, files, strict=True)
-    ]
     root = project_root(path, files)
-    return [
-        (name, moved if not (root / file).exists() and moved.exists() else root / file)
-        for name, file, moved in zip(names, files, beside, strict=True)
-    ]
+    entries = []
+    for name, file in zip(names, files, strict=True):
+        # A job folder that was moved or copied holds its own files, whatever its list says.
+        own = relion_name(name) + file[file.rfind("_") :]
+        is_own = f"/{file}".endswith(f"/{own}") and (path.parent / own).exists()
+        entries.append((name, path.parent / own if is_own else root / file))
+    return entries
 
 
 def read_labels(path: Path) -> Iterator[LabelSet]:

@@ -14,7 +14,7 @@ from gpupick.formats.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered
 
 # A quote closes only before white space, and # starts a comment only at the start of a word.
 WORD = re.compile(r""" "(.*?)"(?!\S) | '(.*?)'(?!\S) | \#.* | (\S+) """, re.VERBOSE)
-KEYWORD = re.compile(r"data_[^./]*|loop_|_[^./]+", re.IGNORECASE)
+KEYWORD = re.compile(r"data_.*|loop_|_.+", re.IGNORECASE)
 NEEDS_NO_QUOTES = re.compile(r"(?!(data|loop|save|stop|global)_|_)[\w./@:+,\[\]-]+", re.I | re.A)
 
 
@@ -28,7 +28,7 @@ def star_rows(path: Path) -> Iterator[Rows]:
         words = _words(line) if "#" in line or '"' in line or "'" in line else line.split()
         if not words:
             continue
-        keyword = words[0] if len(words) == 1 and KEYWORD.fullmatch(line.split()[0]) else ""
+        keyword = words[0] if len(words) == 1 and _is_keyword(line.split()[0], rows) else ""
         if keyword and keyword[0] != "_":
             if rows is not None and rows.columns:
                 yield rows
@@ -50,6 +50,11 @@ def star_rows(path: Path) -> Iterator[Rows]:
         raise NotCoordinatesError(f"{path}: has no data_ block, so it is no STAR file")
     if rows is not None and rows.columns:
         yield rows
+
+
+def _is_keyword(word: str, rows: Rows | None) -> bool:
+    is_listed_path = rows is not None and len(rows.columns) == 1 and ("." in word or "/" in word)
+    return bool(KEYWORD.fullmatch(word)) and not is_listed_path
 
 
 def _words(line: str) -> list[str]:

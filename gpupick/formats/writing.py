@@ -64,7 +64,7 @@ def write_combined_picks(
     entries: Iterable[tuple[Micrograph, Picks, tuple[int, int] | None]],
     format: str,
 ) -> None:
-    """Write (micrograph, picks, shape_yx) entries as the one table that Topaz or cryoSPARC takes."""
+    """Write (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
     _check_format(format, ("topaz", "cs"))
     with atomic_output(path) as file:
         if format == "topaz":
