@@ -36,7 +36,7 @@ def boxes_as_labels(
     """`columns` names the corner's x and y, the width, the height and the score."""
 
     def centres(rows: Rows) -> list[NDArray[np.float64]]:
-        x, y, width, height = map(rows.numbers, columns[:4])
+        x, y, width, height = map(rows.coordinates, columns[:4])
         score = rows.numbers(columns[4], NO_SCORE)
         return [x + width // 2, y + height // 2, score, np.full(len(rows), np.nan)]
 

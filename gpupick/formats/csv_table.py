@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.errors import InputError
 from gpupick.formats.delimited import delimited_rows
 from gpupick.formats.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
 from gpupick.formats.mrc import MrcFile
@@ -34,7 +35,12 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
             angle_deg = -rows.numbers("psi", np.nan) % 360
             score = rows.numbers("score", NO_SCORE)
             names = rows.texts("name") if "name" in rows else None
-            yield names, [rows.numbers("x"), rows.numbers("y"), score, angle_deg]
+            if names and "" in names:
+                raise InputError(
+                    f"{path}, line {rows.line_numbers[names.index('')]}: names no micrograph; "
+                    "fill the name in, or remove the row"
+                )
+            yield names, [rows.coordinates("x"), rows.coordinates("y"), score, angle_deg]
 
     for name, values in by_micrograph(path, pieces()):
         # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.

@@ -50,7 +50,7 @@ def delimited_rows(
         for number, line in itertools.chain(head[layout.n_lines_above :], numbered):
             if _is_comment(line) or line == layout.header_line:  # joined files repeat the header
                 continue
-            if len(rows.cells) == CHUNK_ROWS:
+            if len(rows.line_numbers) == CHUNK_ROWS:
                 yield rows
                 rows = Rows(path, layout.columns, headings=layout.headings)
             rows.append(number, _split(line, layout.separator, len(layout.columns)))

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from gpupick.errors import InputError
 from gpupick.formats.reading import reading
 
-CHUNK_ROWS = 5_000  # text takes some fifty times the memory of the numbers kept from it
+CHUNK_ROWS = 1_000  # few enough that their text is still in the cache when it is converted
 NOT_SET = frozenset(("", "<na>", "na", "n/a", "nan", "none", "null"))
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+MAX_THOUSANDS = 12  # of pixels along a detector
+POINT_THOUSANDS = re.compile(r"[1-9]\d?\.\d{3}")
+COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class NotCoordinatesError(InputError):
@@ -41,11 +43,11 @@ class Rows:
     columns: list[str]
     block: str = ""
     headings: list[str] = field(default_factory=list)  # the columns before aliases were applied
-    cells: list[list[str]] = field(default_factory=list)
+    cells: list[str] = field(default_factory=list)  # row after row, so a column is a slice
     line_numbers: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.line_numbers)
 
     def __contains__(self, column: str) -> bool:
         return column.lower() in map(str.lower, self.columns)
@@ -57,15 +59,28 @@ class Rows:
                 f"{len(self.columns)} are expected; the row is cut short, or a value that holds "
                 "the separator needs quotes"
             )
-        self.cells.append(cells)
+        self.cells += cells
         self.line_numbers.append(line_number)
 
     def texts(self, column: str) -> list[str]:
         found = [i for i, name in enumerate(self.columns) if name.lower() == column.lower()]
         if len(found) != 1:
             raise InputError(f"{self.path}: has {len(found)} columns for {column}; it needs one")
-        (index,) = found
-        return [row[index] for row in self.cells]
+        return self.cells[found[0] :: len(self.columns)]
+
+    def coordinates(self, column: str) -> NDArray[np.float64]:
+        """Return `numbers` of a table that a spreadsheet may have saved, with 1280 as 1.280."""
+        values = self.numbers(column)
+        fractional = np.flatnonzero(values % 1)
+        if len(fractional) and values[fractional].max() < MAX_THOUSANDS:
+            texts = self.texts(column)
+            if all(POINT_THOUSANDS.fullmatch(texts[row]) for row in fractional):
+                raise InputError(
+                    f"{self.path}, line {self.line_numbers[fractional[0]]}: {column} is "
+                    f"{texts[fractional[0]]!r}, whose point may mark decimals or thousands; "
+                    "write it like 1234 or 1.2340"
+                )
+        return values
 
     def numbers(self, column: str, default: float | None = None) -> NDArray[np.float64]:
         """Return a column of finite numbers. `default` stands for an absent column or value."""
@@ -73,7 +88,7 @@ class Rows:
             return np.full(len(self), default)
         texts = self.texts(column)
         try:
-            values = np.array(texts, np.float64)
+            values = np.fromiter(map(float, texts), np.float64, len(texts))
             if np.isfinite(values).all():
                 return values
         except ValueError:
@@ -83,7 +98,7 @@ class Rows:
     def _careful_numbers(
         self, column: str, texts: list[str], default: float | None
     ) -> Iterator[float]:
-        decimal_comma = any("," in text and not MAYBE_THOUSANDS.fullmatch(text) for text in texts)
+        decimal_comma = any("," in text and not COMMA_THOUSANDS.fullmatch(text) for text in texts)
         for line_number, text in zip(self.line_numbers, texts, strict=True):
             if default is not None and text.lower() in NOT_SET:
                 yield default
@@ -95,7 +110,7 @@ class Rows:
             if not math.isfinite(value):
                 remedy = (
                     "whose comma may mark decimals or thousands; write it like 1234.5"
-                    if MAYBE_THOUSANDS.fullmatch(text)
+                    if COMMA_THOUSANDS.fullmatch(text)
                     else "not a finite number; correct or remove the row"
                 )
                 raise InputError(f"{self.path}, line {line_number}: {column} is {text!r}, {remedy}")

@@ -42,7 +42,7 @@ def star_rows(path: Path) -> Iterator[Rows]:
         elif keyword and not rows.cells:
             rows.columns.append(keyword[1:].partition("#")[0])
         else:
-            if len(rows.cells) == CHUNK_ROWS:
+            if len(rows.line_numbers) == CHUNK_ROWS:
                 yield rows
                 rows = Rows(path, rows.columns, rows.block)
             rows.append(number, words)
@@ -67,10 +67,9 @@ def _add_pair(rows: Rows, line_number: int, words: list[str]) -> None:
             f"{rows.path}, line {line_number}: {words[0]!r} stands outside any table; "
             "a STAR table starts with a line that says loop_"
         )
-    if not rows.cells:
-        rows.append(line_number, [])
     rows.columns.append(words[0][1:])
-    rows.cells[0].append(words[1])
+    rows.cells.append(words[1])
+    rows.line_numbers = [line_number]
 
 
 def read_star(path: str | Path) -> dict[str, dict[str, list[str]]]:

@@ -135,6 +135,8 @@ def test_an_empty_label_file_differs_from_none(put, micrographs, name, text):
         ("a.csv", "x,y\n1,\n", "line 2: y is ''"),
         ("a.csv", "x,y\n1,5,2,5\n", "line 2: has 4 values"),
         ("a.csv", "x;y\n1,234;5\n", "line 2: .*decimals or thousands"),
+        ("a.csv", "x;y\n30;5\n1.280;5\n", "line 3: .*decimals or thousands"),
+        ("a.csv", "name,x,y\na,1,2\n,1,2\n", "line 3: names no micrograph"),
         ("a.csv", "x,y,X\n1,2,3\n", "2 columns for x"),
         ("a.csv", "1,2,3\n", "add a header"),
         ("a.csv", "x\0,\0y\0", "UTF-8"),
