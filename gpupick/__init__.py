@@ -1,1 +1,38 @@
 """Particle picking for cryo-EM with a boosted cascade of Haar features."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpupick.errors import BackendError, GpupickError, InputError, UsageError
+
+if TYPE_CHECKING:
+    from gpupick.formats import Picks
+    from gpupick.particles.model import Model
+    from gpupick.particles.picker import Picker
+    from gpupick.particles.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "GpupickError",
+    "InputError",
+    "Model",
+    "Picker",
+    "Picks",
+    "UsageError",
+    "train",
+]
+
+# Imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Model": "gpupick.particles.model",
+    "Picker": "gpupick.particles.picker",
+    "Picks": "gpupick.formats",
+    "train": "gpupick.particles.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpupick' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -15,3 +15,7 @@ class UsageError(GpupickError):
 
 class BackendError(GpupickError):
     """The backend that was asked for cannot run here."""
+
+
+class DeviceMemoryError(BackendError):
+    """The GPU ran out of memory. A smaller batch may fit."""

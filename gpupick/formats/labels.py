@@ -1,5 +1,6 @@
 """Reads labels in any format and brings them into the frame of their micrographs."""
 
+import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +43,15 @@ class Labels:
     picks: dict[Micrograph, Picks]
     unmatched: list[str]
     notes: list[str]
+
+    def report(self) -> None:
+        """Log the notes, and the labels that found no micrograph."""
+        log = logging.getLogger(__name__)
+        for note in self.notes:
+            log.warning("%s", note)
+        if self.unmatched:
+            names = "; ".join(self.unmatched[:5]) + ("; ..." if len(self.unmatched) > 5 else "")
+            log.warning("%d sets of labels match no micrograph: %s", len(self.unmatched), names)
 
 
 def read_labels(

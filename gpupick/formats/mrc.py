@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats.image_file import ImageFile, not_one_image, truncated
+from gpupick.formats.output import atomic_path
 from gpupick.formats.reading import reading
 
 HEADER_BYTES = 1024
@@ -84,6 +85,13 @@ class MrcFile(ImageFile):
 
     def _open(self, path: Path) -> io.FileIO | gzip.GzipFile:
         return gzip.GzipFile(path) if self._gzipped else io.FileIO(path)
+
+
+def write_mrc(path: str | Path, image: NDArray[Any], pixel_size_angstrom: float) -> None:
+    import mrcfile
+
+    with atomic_path(path) as temporary:
+        mrcfile.write(temporary, image, voxel_size=pixel_size_angstrom)
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:

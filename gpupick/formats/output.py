@@ -12,6 +12,13 @@ from gpupick.errors import GpupickError
 @contextmanager
 def atomic_output(path: str | Path) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` once the block ends without an error."""
+    with atomic_path(path) as temporary, temporary.open("xb") as file:
+        yield file
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """As `atomic_output`, for libraries that open the file themselves."""
     path = Path(path)
     # Hidden, so that no folder search meets it; random, since hosts of a cluster share process ids.
     temporary = path.parent / f".gpupick-{os.urandom(8).hex()}.tmp"
@@ -20,8 +27,7 @@ def atomic_output(path: str | Path) -> Iterator[BinaryIO]:
             raise GpupickError(f"{path}: is a folder or a device; give the name of a file")
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("xb") as file:
-            yield file
+        yield temporary
         temporary.replace(path)
     except BaseException as error:
         with suppress(OSError):

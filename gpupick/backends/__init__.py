@@ -1,0 +1,58 @@
+"""The three backends, and the choice among them."""
+
+import logging
+
+from gpupick.backends.protocol import Backend
+from gpupick.errors import BackendError, UsageError
+
+BACKEND_NAMES = ("auto", "cuda", "cpu", "reference")
+
+_log = logging.getLogger(__name__)
+
+
+def open_backend(
+    name: str | Backend = "auto", *, threads: int | None = None, device: int | None = None
+) -> Backend:
+    """Return the named backend. `auto` says why when it passes over the GPU.
+
+    Naming a device asks for the GPU, so `auto` does not fall back then.
+    """
+    if not isinstance(name, str):
+        return name
+    if name not in BACKEND_NAMES:
+        raise UsageError(f"no backend is named {name!r}; choose from {', '.join(BACKEND_NAMES)}")
+    if name == "reference":
+        from gpupick.backends.reference import ReferenceBackend
+
+        return ReferenceBackend(threads)
+    if name != "cpu":
+        try:
+            return _checked_cuda(threads, device or 0)
+        except BackendError as error:
+            if name == "cuda" or device is not None:
+                raise
+            _log.info("Using the CPU, as %s", error)
+    from gpupick.backends.cpu import CpuBackend
+
+    return CpuBackend(threads)
+
+
+def _checked_cuda(threads: int | None, device: int) -> Backend:
+    from gpupick.backends.cuda.backend import CudaBackend
+    from gpupick.backends.parity import first_disagreement
+
+    try:
+        backend = CudaBackend(threads, device)
+        operation = first_disagreement(backend)
+    except BackendError:
+        raise
+    except ModuleNotFoundError as error:
+        raise BackendError(
+            f"the cuda backend needs {error.name}; install the extra cuda12 or cuda13"
+        ) from None
+    except Exception as error:  # CuPy has no common base for driver, library and compiler faults
+        reason = str(error).strip().partition("\n")[0]
+        raise BackendError(f"the cuda backend cannot start: {reason}") from None
+    if operation:
+        raise BackendError(f"the GPU's `{operation}` disagrees with the reference")
+    return backend

@@ -1,0 +1,131 @@
+"""Each boosting round's search. Reference: `reference.best_splits` and `best_interval`."""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+_AT_ONCE = 4  # features that share one pass over the samples
+_LOW_HALF = (1 << 32) - 1
+
+
+def packed_pairs(pairs: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Pack (n, 2) pairs whose second is not negative, so that one addition sums both."""
+    return (pairs[:, 0].astype(np.int64) << 32) + pairs[:, 1]
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def best_cut(
+    bins: NDArray[np.uint8],
+    features: NDArray[np.int32],
+    pairs: NDArray[np.int64],
+    leaf: NDArray[np.uint8],
+    n_leaves: int,
+    n_bins: int,
+    damping: float,
+) -> tuple[float, int, int]:
+    """Return the best gain among `features`, with its feature and the last bin below the cut."""
+    best = (-1.0, 0, 0)
+    sums, gains = np.empty((_AT_ONCE, n_leaves * n_bins), np.int64), np.empty(n_bins)
+    for first in range(0, len(features), _AT_ONCE):
+        group = features[first : first + _AT_ONCE]
+        _fill_histograms(bins, group, pairs, leaf, n_bins, sums)
+        for i in range(len(group)):
+            gains[:] = 0
+            for node in range(n_leaves):
+                running = sums[i, node * n_bins : (node + 1) * n_bins]
+                for cut in range(1, n_bins):
+                    running[cut] += running[cut - 1]
+                total = running[-1]
+                for cut in range(n_bins):
+                    below, above = running[cut], total - running[cut]
+                    g_below, h_below = float(np.int32(below >> 32)), float(np.int32(below))
+                    g_above, h_above = float(np.int32(above >> 32)), float(np.int32(above))
+                    gain = g_below * g_below / (h_below + damping)
+                    gains[cut] += gain + g_above * g_above / (h_above + damping)
+            for cut in range(n_bins):
+                if gains[cut] > best[0]:
+                    best = (gains[cut], numba.int64(group[i]), cut)
+    return best
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def best_discriminant(
+    bins: NDArray[np.uint8], start: int, stop: int, pairs: NDArray[np.int64], n_bins: int
+) -> tuple[int, int, int, int]:
+    """Return the least error among features [start, stop), with its feature and interval."""
+    best = (1 << 62, 0, 0, 0)
+    sums, one_leaf = np.empty((_AT_ONCE, n_bins), np.int64), np.zeros(bins.shape[1:], np.uint8)
+    features = np.arange(start, stop, dtype=np.int32)
+    for first in range(0, len(features), _AT_ONCE):
+        group = features[first : first + _AT_ONCE]
+        _fill_histograms(bins, group, pairs, one_leaf, n_bins, sums)
+        for i in range(len(group)):
+            error, low, high = _discriminant(sums[i])
+            if error < best[0]:
+                best = (error, numba.int64(group[i]), low, high)
+    return best
+
+
+@numba.njit(nogil=True, cache=True)
+def _fill_histograms(
+    bins: NDArray[np.uint8],
+    group: NDArray[np.int32],
+    pairs: NDArray[np.int64],
+    leaf: NDArray[np.uint8],
+    n_bins: int,
+    sums: NDArray[np.int64],
+) -> None:
+    sums[:] = 0
+    sum0, sum1, sum2, sum3, last = sums[0], sums[1], sums[2], sums[3], len(group) - 1
+    for copy in range(bins.shape[1]):
+        nodes, bins0, bins1 = leaf[copy], bins[group[0], copy], bins[group[min(1, last)], copy]
+        bins2, bins3 = bins[group[min(2, last)], copy], bins[group[last], copy]
+        for sample in range(len(pairs)):
+            pair, first = pairs[sample], np.uint64(nodes[sample]) * np.uint64(n_bins)
+            sum0[first + bins0[sample]] += pair
+            sum1[first + bins1[sample]] += pair
+            sum2[first + bins2[sample]] += pair
+            sum3[first + bins3[sample]] += pair
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _discriminant(sums: NDArray[np.int64]) -> tuple[int, int, int]:
+    narrow, wide = _gaussian(sums, 32), _gaussian(sums, 0)
+    if wide[0] < narrow[0]:
+        narrow, wide = wide, narrow
+    (variance, mean, total), (wide_variance, wide_mean, wide_total) = narrow, wide
+    lead = _log(total * total * wide_variance / (wide_total * wide_total * variance))
+    low, high = len(sums), -1
+    for i in range(len(sums)):
+        off, wide_off = i - mean, i - wide_mean
+        if off * off / variance - wide_off * wide_off / wide_variance <= lead:
+            low, high = min(low, i), i
+    if high < 0:
+        low, high = 0, len(sums) - 1
+    inside = sums[low : high + 1].sum()
+    outside = sums.sum() - inside
+    error = min((outside >> 32) + (inside & _LOW_HALF), (inside >> 32) + (outside & _LOW_HALF))
+    return error, low, high
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _gaussian(sums: NDArray[np.int64], shift: int) -> tuple[float, float, float]:
+    count = first = second = 0
+    for i in range(len(sums)):
+        weight = (sums[i] >> shift) & _LOW_HALF
+        count, first, second = count + weight, first + weight * i, second + weight * i * i
+    total = float(max(count, 1))
+    mean = first / total
+    return second / total - mean * mean + 1 / 12, mean, total
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _log(value: float) -> float:
+    fraction, exponent = math.frexp(value)
+    ratio = (fraction - 1) / (fraction + 1)
+    series = 0.0
+    for odd in range(19, 0, -2):
+        series = series * ratio * ratio + 1 / odd
+    return 2 * ratio * series + exponent * 0.6931471805599453

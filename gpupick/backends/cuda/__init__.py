@@ -1,0 +1,1 @@
+"""The CUDA backend: CuPy for memory and streams, the kernels in `kernels/` for all else."""

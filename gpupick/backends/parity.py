@@ -1,0 +1,77 @@
+"""A small, seeded run of every operation, to compare a backend with the reference."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends import protocol
+from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.protocol import Backend, Cascade, Stages, Trees
+from gpupick.backends.reference import ReferenceBackend
+
+
+def random_boxes(
+    rng: np.random.Generator, shape: tuple[int, ...], window_px: int, n_channels: int
+) -> NDArray[np.int32]:
+    """Return (*shape, 3, 6) features of one to three arbitrary boxes."""
+    shape = (*shape, protocol.MAX_BOXES)
+    size = rng.integers(1, window_px + 1, (2, *shape))
+    corner = rng.integers(0, window_px - size + 1)
+    used = np.arange(protocol.MAX_BOXES) <= rng.integers(0, protocol.MAX_BOXES, (*shape[:-1], 1))
+    weight = rng.choice([-3, -2, -1, 1, 2], shape) * used
+    return np.stack([rng.integers(0, n_channels, shape), *corner, *size, weight], -1).astype(
+        np.int32
+    )
+
+
+def random_cascade(
+    rng: np.random.Generator, window_px: int, n_channels: int, depth: int, ends: tuple[int, ...]
+) -> Cascade:
+    """Return a cascade that lets a fair share of uniform noise through each stage."""
+    boxes = random_boxes(rng, (ends[-1] * depth,), window_px, n_channels)
+    signed_area = (
+        boxes[..., protocol.WIDTH] * boxes[..., protocol.HEIGHT] * boxes[..., protocol.WEIGHT]
+    )
+    typical = (signed_area.sum(axis=1) * 127.5).reshape(-1, depth, 1)
+    trees = Trees(
+        np.arange(len(boxes), dtype=np.int32).reshape(-1, depth),
+        (typical + np.sort(rng.normal(0, 60 * window_px, (ends[-1], depth, 2)))).astype(np.int32),
+        rng.integers(-protocol.SCORE_ONE, protocol.SCORE_ONE, (ends[-1], 1 << depth), np.int32),
+    )
+    floor = np.full(len(ends), -protocol.SCORE_ONE // 2, np.int32)
+    restart = (np.arange(len(ends)) % 3 == 2).astype(np.int32)
+    return Cascade(window_px, boxes, trees, Stages(np.array(ends, np.int32), floor, restart))
+
+
+def first_disagreement(backend: Backend) -> str | None:
+    """Return the first operation whose result differs from the reference's, or None."""
+    for (operation, found), (_, expected) in zip(
+        _results(backend), _results(ReferenceBackend(threads=1)), strict=True
+    ):
+        if not all(map(np.array_equal, found, expected)):
+            return operation
+    return None
+
+
+def _results(backend: Backend) -> Iterator[tuple[str, list[NDArray[Any]]]]:
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (2, 1, 23, 37), np.uint8)
+    frames = frames_for(images.shape[2:], 9, Orientations(2, 2))
+    tables = backend.tables(images, frames)
+    yield "tables", [backend.to_host(tables)]
+    hits = backend.scan(tables, frames, random_cascade(rng, 9, 1, depth=2, ends=(2, 4, 7)))
+    yield "scan", [backend.to_host(hits)]
+    yield "peaks", [backend.peaks(hits, 2.5)]
+    windows = rng.integers(0, 256, (101, 1, 9, 9), np.uint8)
+    matrix = backend.feature_bins(windows, random_boxes(rng, (7, 2), 9, 1), n_bins=16)
+    yield "feature_bins", [backend.to_host(matrix.bins), matrix.low, matrix.step]
+    pairs = rng.integers(0, 1000, (len(windows), 2), np.int32)
+    candidates = np.tile(np.arange(7, dtype=np.int32), (2, 1))
+    splits = backend.best_splits(
+        matrix, pairs - np.array([500, 0], np.int32), candidates, damping=100.0
+    )
+    yield "best_splits", [splits.feature, splits.bin_bounds, splits.leaf]
+    splits = backend.best_interval(matrix, pairs)
+    yield "best_interval", [splits.feature, splits.bin_bounds, splits.leaf]

@@ -1,0 +1,40 @@
+"""The command line: parse, call, print."""
+
+import importlib
+import sys
+
+import click
+
+from gpupick import __version__
+from gpupick.cli.console import show_log
+from gpupick.errors import GpupickError, UsageError
+
+# Each is a module here that defines `command`. It is imported only when it is called for.
+COMMANDS = ("demo", "train", "pick", "evaluate", "doctor")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"gpupick.cli.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except GpupickError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpupick")
+def main() -> None:
+    """Pick particles in cryo-EM micrographs with a boosted cascade of Haar features.
+
+    Exit status: 0 all done, 1 some input failed, 2 wrong call.
+    """
+    show_log()

@@ -1,0 +1,63 @@
+"""Messages and progress on the terminal."""
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+
+from gpupick.progress import Progress
+
+_LOG_INTERVAL_S = 10.0
+
+
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        # The streams are looked up each time, as a progress bar stands in for them.
+        stream = sys.stderr if is_warning else sys.stdout
+        click.echo(f"{record.levelname.title()}: " * is_warning + record.getMessage(), stream)
+
+
+def show_log() -> None:
+    """Print what the library logs."""
+    logger = logging.getLogger("gpupick")
+    logger.handlers = [_Echo()]
+    logger.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Show a bar on a terminal, and an occasional line in a log file."""
+    if not sys.stderr.isatty():
+        yield _occasional_lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True, soft_wrap=True)
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda step, share_done: bar.update(task, description=step, completed=share_done)
+
+
+def _occasional_lines() -> Progress:
+    due = time.monotonic() + 2
+
+    def report(step: str, share_done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due and share_done < 1:
+            due = time.monotonic() + _LOG_INTERVAL_S
+            click.echo(f"{share_done:4.0%} {step}", err=True)
+
+    return report

@@ -1,0 +1,38 @@
+"""gpupick doctor"""
+
+import platform
+import sys
+from importlib import metadata
+
+import click
+
+from gpupick import __version__
+from gpupick.backends import open_backend
+from gpupick.backends.cuda.launch import KERNEL_FOLDER, kernel_files
+from gpupick.backends.parity import first_disagreement
+from gpupick.backends.workers import usable_cores
+from gpupick.errors import BackendError
+
+_LIBRARIES = ("numpy", "scipy", "numba", "mrcfile", "tifffile", "cupy-cuda12x", "cupy-cuda13x")
+
+
+@click.command("doctor")
+def command() -> None:
+    """Show what was found, and check each backend against the reference."""
+    installed = {found.name.lower(): found.version for found in metadata.distributions()}
+    click.echo(f"gpupick {__version__}, Python {platform.python_version()}, {usable_cores()} cores")
+    click.echo(", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed))
+    click.echo(f"Kernels in {KERNEL_FOLDER}: {', '.join(kernel_files())}")
+    failed = False
+    for name in ("cuda", "cpu"):
+        try:
+            backend = open_backend(name)
+        except BackendError as error:
+            click.echo(f"{name}: not usable, as {error}")
+            continue
+        operation = first_disagreement(backend)
+        failed |= operation is not None
+        verdict = f"`{operation}` DISAGREES with" if operation else "agrees with"
+        click.echo(f"{name}: {backend.describe()}; {verdict} the reference")
+    click.echo(f"reference: {open_backend('reference').describe()}")
+    sys.exit(int(failed))

@@ -1,0 +1,110 @@
+"""Arguments that several commands share."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from gpupick.backends import BACKEND_NAMES
+from gpupick.formats import Micrograph, find_micrographs
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Length(NamedTuple):
+    """A length as typed; exactly one of the two is set."""
+
+    angstrom: float | None
+    px: float | None
+
+
+class LengthType(click.ParamType):
+    name = "120A|39px"
+
+    def __init__(self, allow_zero: bool = False) -> None:
+        self._allow_zero = allow_zero
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Length:
+        found = re.fullmatch(
+            r"(\d+\.?\d*|\.\d+) *(a|å|ang|angstroms?|nm|px|pix|pixels?)", str(value).strip().lower()
+        )
+        if not found:
+            self.fail(f"{value!r} must be a number with its unit, such as 120A or 39px", param, ctx)
+        number, unit = float(found[1]) * (10 if found[2] == "nm" else 1), found[2]
+        if not number and not self._allow_zero:
+            self.fail("it must be above 0", param, ctx)
+        return Length(None, number) if unit.startswith("p") else Length(number, None)
+
+
+class PositiveNumber(click.ParamType):
+    name = "number"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not 0 < number < math.inf:
+            self.fail(f"{value} is not a number above 0", param, ctx)
+        return number
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def diameter(required: bool) -> Decorator:
+    return click.option(
+        "--diameter", type=LengthType(), required=required, help="The particle's longest extent."
+    )
+
+
+include = click.option(
+    "--include", multiple=True, metavar="GLOB", help="Take companion files that match, too."
+)
+micrographs = together(click.argument("micrographs", nargs=-1, required=True), include)
+pixel_size = click.option(
+    "--pixel-size", type=PositiveNumber(), help="In Å; replaces that of lists and headers."
+)
+label_frame = together(
+    click.option("--flip-y", is_flag=True, help="The labels count y from the other end."),
+    click.option(
+        "--binning",
+        type=PositiveNumber(),
+        default=1.0,
+        help="The labels were made on images this much smaller.",
+    ),
+)
+contrast = click.option(
+    "--contrast",
+    type=click.Choice(["dark", "bright"]),
+    default="dark",
+    help="Bright is for negative stain.",
+)
+seed = click.option("--seed", type=click.IntRange(0), default=0, help="One seed gives one model.")
+backend = together(
+    click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto", show_default=True),
+    click.option(
+        "--threads", type=click.IntRange(1), help="[default: the cores given to this job]"
+    ),
+)
+
+
+def found_micrographs(
+    inputs: Sequence[str], include: Sequence[str], exclude_dirs: Iterable[Path] = ()
+) -> list[Micrograph]:
+    found = find_micrographs(inputs, include, exclude_dirs=exclude_dirs)
+    if found.skipped:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in found.skipped.items())
+        click.echo(f"Skipped companion files: {kinds}. --include GLOB takes them too")
+    return found.micrographs

@@ -1,0 +1,66 @@
+"""gpupick train"""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpupick.cli import options
+from gpupick.cli.console import progress_bar
+from gpupick.engine.model_file import require_replaceable
+from gpupick.particles.training import train
+from gpupick.particles.training.options import LEARNERS, TrainingOptions
+
+
+@click.command("train")
+@options.micrographs
+@click.option(
+    "--labels", type=options.PATH, help="Particle centres; a few are enough. [default: find some]"
+)
+@click.option("--negatives", type=options.PATH, help="Centres of mistakes and unwanted views.")
+@options.diameter(required=True)
+@click.option("--out", type=options.PATH, required=True, help="The model file to write.")
+@options.pixel_size
+@options.contrast
+@options.label_frame
+@click.option(
+    "--learner", type=click.Choice(LEARNERS), default=TrainingOptions.learner, show_default=True
+)
+@click.option(
+    "--features",
+    metavar="N|all",
+    default=str(TrainingOptions.features),
+    show_default=True,
+    help="How many Haar features to draw from the pool.",
+)
+@click.option("--trees", type=int, default=TrainingOptions.trees, show_default=True)
+@options.seed
+@options.backend
+def command(
+    micrographs: tuple[str, ...],
+    include: tuple[str, ...],
+    diameter: options.Length,
+    out: Path,
+    pixel_size: float | None,
+    features: str,
+    **settings: Any,
+) -> None:
+    """Learn a model from micrographs, with or without labels.
+
+    MICROGRAPHS are files, folders, globs or a RELION micrographs STAR.
+    """
+    require_replaceable(out)
+    start = time.perf_counter()
+    with progress_bar() as progress:
+        model = train(
+            options.found_micrographs(micrographs, include),
+            diameter_angstrom=diameter.angstrom,
+            diameter_px=diameter.px,
+            pixel_size_angstrom=pixel_size,
+            features=int(features) if features.isdecimal() else features.lower(),
+            progress=progress,
+            **settings,
+        )
+    model.save(out)
+    click.echo(f"Wrote {out} in {time.perf_counter() - start:.1f} s")

@@ -1,0 +1,84 @@
+"""Building cascades that backends can scan, and reading their scores."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends import protocol
+from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Cascade, Stages, Trees
+
+NO_FLOOR = 1 - SCORE_LIMIT
+MAX_WINDOW_PX = 256
+_MAX_BOX_WEIGHT = 9  # with the largest window, values then stay below VALUE_LIMIT
+
+
+def assemble(window_px: int, copies: NDArray[np.int32], trees: Trees, stages: Stages) -> Cascade:
+    """Give each copy of (n_features, n_copies, 3, 6) features its own tree; drop the unused."""
+    n_copies, depth = copies.shape[1], trees.feature.shape[1]
+    used, feature = np.unique(trees.feature, return_inverse=True)
+    feature = feature.reshape(-1, 1, depth) * n_copies + np.arange(n_copies)[:, None]
+    copied = Trees(
+        feature.reshape(-1, depth).astype(np.int32),
+        trees.bounds.repeat(n_copies, axis=0),
+        trees.leaves.repeat(n_copies, axis=0),
+    )
+    boxes = copies[used].reshape(-1, *copies.shape[2:])
+    return Cascade(window_px, boxes, copied, replace(stages, end=stages.end * n_copies))
+
+
+def without_rejection(cascade: Cascade) -> Cascade:
+    """Return the same classifier with only its last floor, so that it sees every window."""
+    floor = np.full_like(cascade.stages.floor, NO_FLOOR)
+    floor[-1] = cascade.stages.floor[-1]
+    return replace(cascade, stages=replace(cascade.stages, floor=floor))
+
+
+def unit_score(score: Any) -> Any:
+    """Map fixed-point scores into 0..1.
+
+    This is the logistic curve near 0.5, but it does not saturate into ties, and it needs no
+    `exp`, which differs between processors.
+    """
+    log_odds = np.asarray(score, np.float64) / SCORE_ONE
+    return 0.5 + 0.5 * log_odds / np.sqrt(log_odds * log_odds + 4)
+
+
+def fixed_score(unit: float) -> float:
+    """Undo `unit_score` for a value strictly between 0 and 1."""
+    centred = 2 * unit - 1
+    return float(2 * SCORE_ONE * centred / np.sqrt(1 - centred * centred))
+
+
+def check_trees(trees: Trees, stages: Stages, n_features: int) -> None:
+    """Raise ValueError unless the trees and stages fit together and cannot overflow."""
+    n_trees, depth = trees.feature.shape
+    _require(1 <= depth <= protocol.MAX_DEPTH, "the trees' depth")
+    _require(trees.bounds.shape == (n_trees, depth, 2), "the shape of the bounds")
+    _require(trees.leaves.shape == (n_trees, 1 << depth), "the shape of the leaves")
+    _require((trees.feature >= 0) & (trees.feature < n_features), "a feature number")
+    _require(np.abs(trees.bounds.astype(np.int64)) <= protocol.VALUE_LIMIT, "a bound")
+    _require(trees.bounds[..., 0] <= trees.bounds[..., 1], "the order of a test's bounds")
+    _require(stages.end.shape == stages.floor.shape == stages.restart.shape, "the stages' shape")
+    _require(stages.end.ndim == 1 and stages.end[-1:].tolist() == [n_trees], "the last stage")
+    _require(np.diff(stages.end, prepend=0) > 0, "a stage's end")
+    _require((stages.floor >= NO_FLOOR) & np.isin(stages.restart, (0, 1)), "a stage's floor")
+    _require(np.abs(trees.leaves.astype(np.int64)).max(axis=1).sum() < SCORE_LIMIT, "a leaf")
+
+
+def check_cascade(cascade: Cascade, n_channels: int) -> None:
+    """Raise ValueError unless scanning stays within its tables. Backends check no bounds."""
+    boxes = cascade.boxes.astype(np.int64)
+    _require(boxes.shape[1:] == (protocol.MAX_BOXES, 6), "the shape of the features")
+    _require(1 <= cascade.window_px <= MAX_WINDOW_PX, "the window's size")
+    channel, left, top, width, height, weight = np.moveaxis(boxes, -1, 0)
+    _require((boxes[..., : protocol.WEIGHT] >= 0).all() and channel.max() < n_channels, "a box")
+    _require(np.maximum(left + width, top + height) <= cascade.window_px, "a box's extent")
+    _require(np.abs(weight) <= _MAX_BOX_WEIGHT, "a box's weight")
+    check_trees(cascade.trees, cascade.stages, len(boxes))
+
+
+def _require(condition: Any, what: str) -> None:
+    if not np.all(condition):
+        raise ValueError(f"{what} is impossible")

@@ -1,0 +1,113 @@
+"""The one model file: an .npz of plain arrays and a JSON header, with no pickle."""
+
+import contextlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import Cascade, Stages, Trees
+from gpupick.engine.cascade import check_cascade
+from gpupick.errors import InputError
+from gpupick.formats.output import atomic_output
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 256 << 20
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def model_bytes(kind: str, settings: Mapping[str, Any], arrays: Arrays) -> bytes:
+    """Return the file's bytes. Equal models give equal bytes."""
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+    members: dict[str, Any] = {"header": np.array(json.dumps(header, sort_keys=True)), **arrays}
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **members)
+    return buffer.getvalue()
+
+
+def require_replaceable(path: str | Path) -> None:
+    """Refuse to put a model in place of anything but an earlier model or an empty file."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give the model's file name, such as model.npz")
+    if path.exists() and path.stat().st_size:
+        with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            if {"header.npy", "tree_leaves.npy"} <= set(archive.namelist()):
+                return
+        raise InputError(f"{path}: exists and is no gpupick model; give another name, or delete it")
+
+
+def save_model(path: str | Path, data: bytes) -> None:
+    require_replaceable(path)
+    with atomic_output(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def open_model(path: str | Path, *kinds: str) -> Iterator[tuple[str, dict[str, Any], Arrays]]:
+    """Give a model's kind, settings and arrays. A fault in using them is reported as damage."""
+    try:
+        with Path(path).open("rb") as file:
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_MODEL_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_MODEL_BYTES >> 20} MB")
+            file.seek(0)
+            arrays = dict(np.load(file, allow_pickle=False))
+        header = json.loads(str(arrays.pop("header")))
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path}: has model format {header['format_version']}, and this gpupick reads up "
+                f"to {FORMAT_VERSION}; upgrade gpupick"
+            )
+        if header["kind"] not in kinds:
+            raise InputError(
+                f"{path}: is a model of {header['kind']}, but one of {' or '.join(kinds)} is needed"
+            )
+        yield header["kind"], header["settings"], arrays
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror or error})") from None
+    except (
+        ValueError, KeyError, TypeError, IndexError, EOFError, NotImplementedError, RuntimeError,
+        zipfile.BadZipFile, zlib.error,
+    ) as error:  # fmt: skip
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{path}: is damaged or no gpupick model ({cause}); copy it again or train again"
+        ) from None
+
+
+def tree_arrays(trees: Trees, stages: Stages) -> dict[str, NDArray[Any]]:
+    return {
+        f"{prefix}_{field.name}": getattr(part, field.name)
+        for prefix, part in (("tree", trees), ("stage", stages))
+        for field in fields(part)
+    }
+
+
+def trees_from(arrays: Arrays) -> tuple[Trees, Stages]:
+    return (
+        Trees(*(_integers(arrays[f"tree_{field.name}"]) for field in fields(Trees))),
+        Stages(*(_integers(arrays[f"stage_{field.name}"]) for field in fields(Stages))),
+    )
+
+
+def cascade_arrays(cascade: Cascade) -> dict[str, NDArray[Any]]:
+    window = {"window_px": np.array(cascade.window_px), "boxes": cascade.boxes}
+    return window | tree_arrays(cascade.trees, cascade.stages)
+
+
+def cascade_from(arrays: Arrays, n_channels: int) -> Cascade:
+    cascade = Cascade(int(arrays["window_px"]), _integers(arrays["boxes"]), *trees_from(arrays))
+    check_cascade(cascade, n_channels)
+    return cascade
+
+
+def _integers(array: NDArray[Any]) -> NDArray[np.int32]:
+    return array.astype(np.int32, order="C", casting="equiv")

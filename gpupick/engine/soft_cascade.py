@@ -1,0 +1,109 @@
+"""Learning Haar trees from windows, and cutting them into stages that carry their score on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade, Stages, Trees
+from gpupick.engine.cascade import assemble
+from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
+
+MATRIX_BYTES = 400 << 20  # the most that one chunk of features may take
+_STAGE_GROWTH = 1.45
+_FLOOR_MARGIN_SD = 2.5
+_MIN_FLOOR_SAMPLES = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """(n, channels, side, side) `windows`, each with a `target` in 0..1 and a `weight`."""
+
+    windows: NDArray[np.uint8]
+    target: NDArray[np.float64]
+    weight: NDArray[np.float64]
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        columns = zip(*((part.windows, part.target, part.weight) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> Self:
+        return type(self)(self.windows[rows], self.target[rows], self.weight[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """Boosted trees over (n_features, n_copies, 3, 6) features, not yet cut into stages.
+
+    `history` is (n_trees, n_samples): the training samples' log odds after each tree.
+    """
+
+    window_px: int
+    copies: NDArray[np.int32]
+    trees: Trees
+    history: NDArray[np.float32]
+    sample_weight: NDArray[np.float64]
+
+    def log_odds_of_top(self, share: float) -> float:
+        """Return the log odds that this share of the samples' weight reaches."""
+        final = self.history[-1]
+        return float(
+            np.quantile(final, 1 - share, weights=self.sample_weight, method="inverted_cdf")
+        )
+
+    def cascade(self, keep_log_odds: float) -> Cascade:
+        """Return stages that reject early the windows that would end below `keep_log_odds`."""
+        ends = _stage_ends(len(self.trees))
+        final = self.history[-1].astype(np.float64)
+        n_near = max(int((final >= keep_log_odds - 1).sum()), _MIN_FLOOR_SAMPLES)
+        near = np.argsort(-final, kind="stable")[:n_near]
+        floors = [_floor(self.history[end - 1, near], final[near], keep_log_odds) for end in ends]
+        fixed = np.floor(np.array(floors) * SCORE_ONE).astype(np.int32)
+        stages = Stages(ends, fixed, np.zeros_like(ends))
+        return assemble(self.window_px, self.copies, self.trees, stages)
+
+
+def learn_classifier(
+    backend: Backend,
+    samples: Samples,
+    copies: NDArray[np.int32],
+    settings: TreeSettings,
+    rng: np.random.Generator,
+) -> Classifier:
+    """Boost trees over the given features.
+
+    More features than fit in memory are taken in chunks: each chunk is boosted on its own, and
+    the features that any of them used meet in the next heat.
+    """
+
+    def boost(features: NDArray[np.int32]) -> tuple[Trees, NDArray[np.float32]]:
+        matrix = backend.feature_bins(samples.windows, features, settings.n_bins)
+        return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng)
+
+    fitting = MATRIX_BYTES // (copies.shape[1] * len(samples.windows))
+    per_chunk = max(fitting, 4 * settings.n_trees * settings.depth)  # so that every heat shrinks
+    while len(copies) > per_chunk:
+        chunks = np.array_split(rng.permutation(copies), -(-len(copies) // per_chunk))
+        copies = np.concatenate([chunk[np.unique(boost(chunk)[0].feature)] for chunk in chunks])
+    return Classifier(samples.windows.shape[-1], copies, *boost(copies), samples.weight)
+
+
+def _stage_ends(n_trees: int) -> NDArray[np.int32]:
+    ends = [1]
+    while ends[-1] < n_trees:
+        ends.append(min(max(ends[-1] + 1, round(ends[-1] * _STAGE_GROWTH)), n_trees))
+    return np.array(ends, np.int32)
+
+
+def _floor(partial: NDArray[np.float32], final: NDArray[np.float64], keep: float) -> float:
+    """Return a safe bound on the partial score of a window that ends at `keep`.
+
+    A fitted line serves where few samples, or none, end near `keep`. The lowest positive would
+    not: it is far too high when positives are few.
+    """
+    spread = final - final.mean()
+    slope = max(float((spread * partial).sum() / max((spread * spread).sum(), 1e-9)), 0.0)
+    at_keep = partial + slope * (keep - final)
+    return float(at_keep.mean() - _FLOOR_MARGIN_SD * at_keep.std())

@@ -1,0 +1,81 @@
+"""Finds particles in prepared images. All lengths here are working pixels."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends import protocol
+from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
+from gpupick.formats import Picks
+from gpupick.particles.prepare import Prepared
+from gpupick.particles.suppression import suppress
+
+_PEAK_RADIUS_DIAMETERS = 0.15
+_CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this far over the threshold
+_EXCESS_SD = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """A cascade and how to read it. `threshold` and the picks' scores are fixed-point log odds."""
+
+    cascade: Cascade
+    orientations: Orientations
+    diameter_px: float
+    suppression_px: float = 0.0
+    threshold: float = 0.0
+
+    def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
+        """Return the hits in (n, channels, h, w) images."""
+        frames = frames_for(images.shape[2:], self.cascade.window_px, self.orientations)
+        return backend.scan(backend.tables(images, frames), frames, self.cascade)
+
+    def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
+        """Return each image's peaks, by falling score."""
+        table = backend.peaks(hits, max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5))
+        moments = table[:, [protocol.MOMENT_X, protocol.MOMENT_Y]]
+        xy = table[:, [protocol.X, protocol.Y]] + moments / table[:, [protocol.MASS]]
+        hit = table[:, protocol.HIT]
+        step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
+        score = protocol.hit_score(hit).astype(np.float64)
+        picks = Picks(xy, score, protocol.hit_orientation(hit) * np.float64(step_deg))
+        ends = np.searchsorted(table[:, protocol.IMAGE], np.arange(hits.shape[0] + 1))
+        return [suppress(picks[a:b], self.suppression_px) for a, b in itertools.pairwise(ends)]
+
+    def detect(self, backend: Backend, batch: Sequence[Prepared]) -> list[Picks]:
+        """Return every peak off the junk, in images of one shape."""
+        images = np.stack([prepared.channels for prepared in batch])
+        found = self.peaks(backend, self.scan(backend, images))
+        found = [picks[~p.on_junk(picks.xy)] for picks, p in zip(found, batch, strict=True)]
+        doubtful = [i for i, picks in enumerate(found) if not self._convincing(picks)]
+        if doubtful:
+            decoys = self.peaks(backend, self.scan(backend, inverted(images[doubtful])))
+            for i, decoy in zip(doubtful, decoys, strict=True):
+                found[i] = self._discounted(found[i], decoy)
+        return found
+
+    def _convincing(self, picks: Picks) -> bool:
+        accepted = picks.score[picks.score >= self.threshold]
+        return not len(accepted) or accepted[len(accepted) // 2] > self.threshold + _CONVINCING_LEAD
+
+    def _discounted(self, picks: Picks, decoys: Picks) -> Picks:
+        """Lower the scores of an image that gives no more picks than its own negative does.
+
+        Noise of any spectrum looks the same either way up, and particles do not. Only picks that
+        beat every decoy then stay above the threshold.
+        """
+        n_picks, n_decoys = (int((p.score >= self.threshold).sum()) for p in (picks, decoys))
+        excess = n_picks - n_decoys
+        if excess > min(n_decoys, _EXCESS_SD * math.sqrt(n_picks + n_decoys)):
+            return picks
+        return replace(picks, score=picks.score - (decoys.score[0] + 1 - self.threshold))
+
+
+def inverted(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Mirror grey levels about the neutral 128. Prepared images hold no 0."""
+    return -images

@@ -1,0 +1,132 @@
+"""A trained particle picker, and its file."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import Orientations
+from gpupick.backends.protocol import ORIENTATION_BITS
+from gpupick.engine import model_file
+from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
+from gpupick.errors import UsageError
+from gpupick.particles.detector import Detector
+from gpupick.particles.source import Source
+
+KIND = "particles"
+CONTRASTS = ("dark", "bright")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What `train` makes and `Picker` uses.
+
+    `diameter_px` and `training_shapes` are in the training micrographs' pixels. `average` is the
+    mean training window. `training` records the settings and what training found.
+    """
+
+    detector: Detector
+    diameter_angstrom: float | None
+    diameter_px: float
+    training_shapes: tuple[tuple[int, int], ...]
+    contrast: str
+    border_diameters: float
+    average: NDArray[np.float32]
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def threshold(self) -> float:
+        """The score, in 0..1, from which a peak is a pick."""
+        return float(unit_score(self.detector.threshold))
+
+    def diameter_px_in(self, source: Source) -> float:
+        """Return the particle's diameter in a micrograph's pixels, or ask for what is missing."""
+        if self.diameter_angstrom is not None:
+            return source.diameter_px(self.diameter_angstrom)
+        if source.pixel_size_angstrom is None and source.shape_yx in self.training_shapes:
+            return self.diameter_px
+        difference = "has a pixel size" if source.pixel_size_angstrom else "has another shape"
+        raise UsageError(
+            f"{source.name}: the model was trained on micrographs of unknown pixel size, with a "
+            f"diameter of {self.diameter_px:g} px, and this one {difference}; give --diameter"
+        )
+
+    def summary(self) -> list[str]:
+        """Return lines that say what training chose and found."""
+        detector, found = self.detector, self.training
+        n_orientations, cascade = detector.orientations.count, detector.cascade
+        taught_by = f"{found['labels']} labels" if found["labels"] else f"{found['seeds']} seeds"
+        adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
+        recall = found["held_out_recall"]
+        return [
+            f"Learned from {taught_by} on {found['micrographs']} micrographs{adopted}",
+            f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
+            f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
+            f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
+            f"Threshold {self.threshold:.3f}, suppression radius "
+            f"{detector.suppression_px / detector.diameter_px:.2f} diameters, "
+            f"border {self.border_diameters:.2f} diameters",
+            ("" if recall is None else f"Held-out recall {recall:.2f}. ")
+            + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
+        ]
+
+    def to_bytes(self) -> bytes:
+        detector = self.detector
+        settings = {
+            "orientations": asdict(detector.orientations),
+            "working_diameter_px": detector.diameter_px,
+            "suppression_working_px": detector.suppression_px,
+            "threshold_fixed_point": detector.threshold,
+            "diameter_angstrom": self.diameter_angstrom,
+            "diameter_px": self.diameter_px,
+            "training_shapes": self.training_shapes,
+            "contrast": self.contrast,
+            "border_diameters": self.border_diameters,
+            "training": self.training,
+        }
+        arrays = model_file.cascade_arrays(detector.cascade) | {"average": self.average}
+        return model_file.model_bytes(KIND, settings, arrays)
+
+    def save(self, path: str | Path) -> None:
+        model_file.save_model(path, self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with model_file.open_model(path, KIND) as (_, settings, arrays):
+            detector = Detector(
+                model_file.cascade_from(arrays, n_channels=1),
+                _orientations(**settings["orientations"]),
+                _number(settings, "working_diameter_px", 1, MAX_WINDOW_PX),
+                _number(settings, "suppression_working_px", 0, MAX_WINDOW_PX),
+                _number(settings, "threshold_fixed_point", -1e9, 1e9),
+            )
+            if settings["contrast"] not in CONTRASTS:
+                raise ValueError("its contrast is impossible")
+            known = settings["diameter_angstrom"] is not None
+            return cls(
+                detector,
+                _number(settings, "diameter_angstrom", 1e-9) if known else None,
+                _number(settings, "diameter_px", 1e-9),
+                tuple((int(rows), int(columns)) for rows, columns in settings["training_shapes"]),
+                settings["contrast"],
+                _number(settings, "border_diameters", 0),
+                arrays["average"],
+                dict(settings["training"]),
+            )
+
+
+def _number(settings: dict[str, Any], name: str, least: float, most: float = math.inf) -> float:
+    if not least <= settings[name] < most:
+        raise ValueError(f"its {name} is impossible")
+    return float(settings[name])
+
+
+def _orientations(per_quarter: int, quarters: int) -> Orientations:
+    if quarters not in (1, 2, 4) or per_quarter * quarters not in range(
+        1, 1 + (1 << ORIENTATION_BITS)
+    ):
+        raise ValueError("its number of orientations is impossible")
+    return Orientations(int(per_quarter), int(quarters))

@@ -1,0 +1,187 @@
+"""Picks micrographs with a trained model, one at a time or as a stream."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from operator import length_hint
+
+import numpy as np
+
+from gpupick.backends import open_backend
+from gpupick.backends.protocol import Backend
+from gpupick.engine.cascade import unit_score
+from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError
+from gpupick.formats import Picks
+from gpupick.particles.model import Model
+from gpupick.particles.prepare import Prepared, prepare
+from gpupick.particles.source import (
+    MicrographLike,
+    Source,
+    border_distance_px,
+    open_source,
+    positive,
+    to_stored,
+)
+from gpupick.particles.suppression import suppress
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which peaks become picks. Lengths are in diameters."""
+
+    threshold: float
+    border_diameters: float = 0.0
+    min_distance_diameters: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1:
+            raise UsageError(f"the threshold must lie in 0..1, not {self.threshold}")
+
+    def apply(self, peaks: Picks, shape_yx: tuple[int, int], diameter_px: float) -> Picks:
+        inside = border_distance_px(peaks.xy, shape_yx) >= self.border_diameters * diameter_px
+        accepted = peaks[inside & (peaks.score >= self.threshold)]
+        return suppress(accepted, self.min_distance_diameters * diameter_px)
+
+
+@dataclass(frozen=True, eq=False)
+class Scanned:
+    """Every peak of one micrograph, by falling score, in its stored pixels."""
+
+    source: Source
+    diameter_px: float
+    peaks: Picks
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    source: Source
+    diameter_px: float
+    prepared: Prepared
+    seconds: float
+
+
+class Picker:
+    """Runs a model on a backend.
+
+    `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
+    `pixel_size_angstrom` replaces that of every micrograph.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        backend: str | Backend = "auto",
+        *,
+        device: int | None = None,
+        threads: int | None = None,
+        batch_size: int | None = None,
+        threshold: float | None = None,
+        diameter_angstrom: float | None = None,
+        diameter_px: float | None = None,
+        pixel_size_angstrom: float | None = None,
+    ) -> None:
+        if diameter_angstrom is not None and diameter_px is not None:
+            raise UsageError("give diameter_angstrom or diameter_px, not both")
+        self.model = model
+        self.selection = Selection(
+            model.threshold if threshold is None else threshold, model.border_diameters
+        )
+        self._diameter_angstrom = positive("the diameter", diameter_angstrom)
+        self._diameter_px = positive("the diameter", diameter_px)
+        self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
+        self.backend = open_backend(backend, threads=threads, device=device)
+        self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
+
+    def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
+        """Pick one micrograph: a path, or a NumPy or CuPy array."""
+        (scanned,) = self._scan([self._load(image, pixel_size_angstrom)])
+        return self.select(scanned)
+
+    def pick_many(
+        self, micrographs: Iterable[MicrographLike], pixel_size_angstrom: float | None = None
+    ) -> Iterator[tuple[MicrographLike, Picks]]:
+        """Yield each micrograph with its picks, in order. The first bad one raises its error."""
+        for micrograph, outcome in self.scan_many(micrographs, pixel_size_angstrom):
+            if isinstance(outcome, GpupickError):
+                raise outcome
+            yield micrograph, self.select(outcome)
+
+    def scan_many(
+        self, micrographs: Iterable[MicrographLike], pixel_size_angstrom: float | None = None
+    ) -> Iterator[tuple[MicrographLike, Scanned | GpupickError]]:
+        """Yield each micrograph with all its peaks or its error, in order, reading ahead.
+
+        Every thread reads, prepares and scans a batch of its own, so the steps overlap.
+        """
+
+        def run(batch: list[MicrographLike]) -> list[tuple[MicrographLike, Scanned | GpupickError]]:
+            loaded = [self._try_load(micrograph, pixel_size_angstrom) for micrograph in batch]
+            scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
+            outcomes = [next(scanned) if isinstance(item, _Loaded) else item for item in loaded]
+            return list(zip(batch, outcomes, strict=True))
+
+        workers, remaining = self.backend.workers, iter(micrographs)
+        # A short list is shared among all threads before batches grow.
+        share = -(-length_hint(micrographs, 1 << 30) // workers.threads)
+        batches = iter(
+            lambda: list(itertools.islice(remaining, max(1, min(self.batch_size, share)))), []
+        )
+        if length_hint(micrographs) == 1:
+            yield from run(list(remaining))  # on this thread, so that its scan is shared out
+        for outcomes in workers.stream(run, batches):
+            yield from outcomes
+
+    def select(self, scanned: Scanned) -> Picks:
+        return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
+
+    def diameter_px_in(self, source: Source) -> float:
+        if self._diameter_angstrom is not None:
+            return source.diameter_px(self._diameter_angstrom)
+        return self._diameter_px or self.model.diameter_px_in(source)
+
+    def _try_load(
+        self, micrograph: MicrographLike, pixel_size_angstrom: float | None
+    ) -> _Loaded | GpupickError:
+        try:
+            return self._load(micrograph, pixel_size_angstrom)
+        except (InputError, UsageError) as error:
+            return error
+
+    def _load(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> _Loaded:
+        start, working_px = time.perf_counter(), self.model.detector.diameter_px
+        given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
+        source = open_source(micrograph, given)
+        diameter_px = self.diameter_px_in(source)
+        image = source.shrunk(self.backend, diameter_px, working_px)
+        prepared = prepare(image, working_px, bright=self.model.contrast == "bright")
+        return _Loaded(source, diameter_px, prepared, time.perf_counter() - start)
+
+    def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
+        by_shape, scanned = defaultdict(list), {}
+        for item in batch:
+            by_shape[item.prepared.shape_yx].append(item)
+        for group in by_shape.values():
+            start = time.perf_counter()
+            found = self._detect([item.prepared for item in group])
+            seconds = (time.perf_counter() - start) / len(group)
+            for item, peaks in zip(group, found, strict=True):
+                xy = to_stored(peaks.xy, item.diameter_px / self.model.detector.diameter_px)
+                xy = np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1)
+                peaks = replace(peaks, xy=xy, score=unit_score(peaks.score))
+                scanned[item] = Scanned(
+                    item.source, item.diameter_px, peaks, item.seconds + seconds
+                )
+        return [scanned[item] for item in batch]
+
+    def _detect(self, batch: list[Prepared]) -> list[Picks]:
+        try:
+            return self.model.detector.detect(self.backend, batch)
+        except DeviceMemoryError:
+            if len(batch) == 1:
+                raise
+        half = len(batch) // 2
+        self.batch_size = min(self.batch_size, half)
+        return self._detect(batch[:half]) + self._detect(batch[half:])

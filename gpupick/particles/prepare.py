@@ -1,0 +1,170 @@
+"""From a shrunken micrograph to the 8-bit image that backends scan.
+
+Gain, offset and slow changes of brightness drop out here. Every sum runs in a fixed order and
+uses + - * / alone, so every processor prepares the same image.
+"""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.particles.junk import find_junk, local_median, middle
+
+GREY_LEVELS_PER_SD = 20.0
+_CELLS_PER_DIAMETER = 2
+_BACKGROUND_REACH_CELLS = 3  # three passes of this box blur over about two diameters
+_SD_PER_MEAN_DEVIATION = 1.25
+_SD_PER_MEDIAN_DEVIATION = 1.4826
+_SCALE_SAMPLES = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """`channels` is (1, h, w), with dark particles and neutral junk. `junk` marks whole cells."""
+
+    channels: NDArray[np.uint8]
+    junk: NDArray[np.bool_]
+    cell_px: int
+
+    @property
+    def shape_yx(self) -> tuple[int, int]:
+        return self.channels.shape[1], self.channels.shape[2]
+
+    def on_junk(self, xy: NDArray[np.float64]) -> NDArray[np.bool_]:
+        column, row = ((xy + 0.5) // self.cell_px).astype(np.int64).T
+        return self.junk[row.clip(0, len(self.junk) - 1), column.clip(0, self.junk.shape[1] - 1)]
+
+    def junk_mask(self) -> NDArray[np.bool_]:
+        """Return `junk` as (h, w) pixels."""
+        rows, columns = (
+            np.minimum(np.arange(side) // self.cell_px, n_cells - 1)
+            for side, n_cells in zip(self.shape_yx, self.junk.shape, strict=True)
+        )
+        return self.junk[rows][:, columns]
+
+
+def prepare(image: NDArray[np.float32], diameter_px: float, bright: bool = False) -> Prepared:
+    """Flatten, scale and quantise a finite (h, w) image whose particles have this diameter."""
+    image = -image if bright else image
+    cell_px = max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *image.shape))
+    mean, spread = _cell_statistics(image, cell_px)
+    channels = np.full((1, *image.shape), NEUTRAL_GREY, np.uint8)
+    # Rounding leaves a constant cell a trace of spread.
+    lively = spread[spread > 2e-7 * np.abs(mean)]
+    if not len(lively):
+        return Prepared(channels, np.ones(mean.shape, bool), cell_px)
+    usual_spread, level = middle(lively), local_median(mean)
+    junk = find_junk(level, spread, usual_spread)
+    # Small dense objects and hot pixels would drag the background with them.
+    tamed = np.clip(mean, level - usual_spread, level + usual_spread)
+    flat = _subtract_cells(image, _background(tamed, ~junk), junk, cell_px)
+    stride = max(1, int(np.sqrt(image.size / _SCALE_SAMPLES)))
+    deviations = np.abs(flat[::stride, ::stride])
+    if deviations.any():
+        sd = _SD_PER_MEDIAN_DEVIATION * middle(deviations[deviations > 0])
+        _quantise(flat, np.float32(GREY_LEVELS_PER_SD / sd), channels[0])
+    return Prepared(channels, junk, cell_px)
+
+
+@numba.njit(nogil=True, cache=True)
+def _cell_statistics(
+    image: NDArray[np.float32], cell_px: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the mean and the spread of each whole cell."""
+    rows, columns = image.shape[0] // cell_px, image.shape[1] // cell_px
+    mean, spread = np.empty((rows, columns), np.float32), np.empty((rows, columns), np.float32)
+    sums, centre = np.empty(columns * cell_px), np.empty(columns * cell_px)
+    for row in range(rows):
+        for out, absolute in ((mean, False), (spread, True)):
+            sums[:] = 0
+            for y in range(row * cell_px, (row + 1) * cell_px):
+                line = image[y]
+                for x in range(len(sums)):
+                    sums[x] += abs(line[x] - centre[x]) if absolute else line[x]
+            for column in range(columns):
+                total = 0.0
+                for x in range(column * cell_px, (column + 1) * cell_px):
+                    total += sums[x]
+                out[row, column] = total / cell_px**2
+                for x in range(column * cell_px, (column + 1) * cell_px):
+                    centre[x] = out[row, column]
+    return mean, spread * np.float32(_SD_PER_MEAN_DEVIATION)
+
+
+@numba.njit(nogil=True, cache=True)
+def _background(cells: NDArray[np.float32], counts: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Smooth the cells that count. A plane is taken out first, or a ramp would bend at the rim."""
+    weight: NDArray[np.float64] = counts.astype(np.float64)
+    plane = _fitted_plane(cells, weight)
+    rest = (cells - plane) * weight
+    for _ in range(6):
+        rest, weight = _blur_down(rest).T.copy(), _blur_down(weight).T.copy()
+    return (plane + rest / np.maximum(weight, 1e-9)).astype(np.float32)
+
+
+@numba.njit(nogil=True, cache=True)
+def _fitted_plane(cells: NDArray[np.float32], weight: NDArray[np.float64]) -> NDArray[np.float64]:
+    n = sx = sy = sv = sxx = sxy = syy = sxv = syv = 0.0
+    for y, x in np.ndindex(cells.shape):
+        w, v = weight[y, x], cells[y, x]
+        n, sx, sy, sv = n + w, sx + w * x, sy + w * y, sv + w * v
+        sxx, sxy, syy = sxx + w * x * x, sxy + w * x * y, syy + w * y * y
+        sxv, syv = sxv + w * x * v, syv + w * y * v
+    n = max(n, 1.0)
+    xx, xy, yy = sxx - sx * sx / n + 1e-6, sxy - sx * sy / n, syy - sy * sy / n + 1e-6
+    xv, yv, determinant = sxv - sx * sv / n, syv - sy * sv / n, xx * yy - xy * xy
+    slope_x, slope_y = (xv * yy - yv * xy) / determinant, (yv * xx - xv * xy) / determinant
+    plane = np.empty(cells.shape)
+    for y, x in np.ndindex(cells.shape):
+        plane[y, x] = sv / n + slope_x * (x - sx / n) + slope_y * (y - sy / n)
+    return plane
+
+
+@numba.njit(nogil=True, cache=True)
+def _blur_down(cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    out, reach = np.zeros_like(cells), _BACKGROUND_REACH_CELLS
+    for y in range(len(cells)):
+        for other in range(max(y - reach, 0), min(y + reach + 1, len(cells))):
+            for x in range(cells.shape[1]):
+                out[y, x] += cells[other, x]
+    return out
+
+
+@numba.njit(nogil=True, cache=True)
+def _subtract_cells(
+    image: NDArray[np.float32], cells: NDArray[np.float32], junk: NDArray[np.bool_], cell_px: int
+) -> NDArray[np.float32]:
+    """Subtract the cells, interpolated between their centres. Junk becomes 0."""
+    (height, width), (rows, columns) = image.shape, cells.shape
+    lines, keep = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
+    for x in range(width):
+        left, right, share = _between_centres(x, cell_px, columns)
+        own = min(x // cell_px, columns - 1)
+        for row in range(rows):
+            lines[row, x] = cells[row, left] + share * (cells[row, right] - cells[row, left])
+            keep[row, x] = not junk[row, own]
+    flat = np.empty_like(image)
+    for y in range(height):
+        top, bottom, share = _between_centres(y, cell_px, rows)
+        above, below, kept = lines[top], lines[bottom], keep[min(y // cell_px, rows - 1)]
+        for x in range(width):
+            flat[y, x] = (image[y, x] - (above[x] + share * (below[x] - above[x]))) * kept[x]
+    return flat
+
+
+@numba.njit(nogil=True, cache=True)
+def _between_centres(pixel: int, cell_px: int, n_cells: int) -> tuple[int, int, np.float32]:
+    place = (pixel + 0.5) / cell_px - 0.5
+    first = max(min(int(place), n_cells - 2), 0)
+    return first, min(first + 1, n_cells - 1), np.float32(place - first)
+
+
+@numba.njit(nogil=True, cache=True)
+def _quantise(flat: NDArray[np.float32], gain: np.float32, out: NDArray[np.uint8]) -> None:
+    for y in range(len(flat)):
+        for x in range(flat.shape[1]):
+            grey = flat[y, x] * gain + np.float32(NEUTRAL_GREY + 0.5)
+            out[y, x] = np.int32(min(max(grey, np.float32(1)), np.float32(255)))

@@ -1,0 +1,72 @@
+"""Turns labelled particles to a common direction, and says whether they have one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.particles.training.harmonics import ORDERS, control_harmonics, harmonics, whitened
+from gpupick.particles.training.images import TrainingImage
+
+_ANGLES_DEG = np.arange(0, 180, 3.0)
+_TURNS = np.exp(-1j * np.radians(_ANGLES_DEG)[:, None] * ORDERS[1:])
+_ROUNDS = 8
+_TEMPLATE_LABELS = 600
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """The aligned labels, and the squared signal-to-noise ratios of their average.
+
+    `round_signal` is what does not depend on the angle; `directed_signal` is what does, beyond
+    what aligning mere noise would give.
+    """
+
+    images: list[TrainingImage]
+    round_signal: float
+    directed_signal: float
+
+
+def align(images: list[TrainingImage], diameter_px: float, rng: np.random.Generator) -> Alignment:
+    """Give each label the angle, from 0 to 180 degrees, of its long axis."""
+    raw_control = control_harmonics(images, diameter_px, rng)
+    raw = np.concatenate([harmonics(image, image.label_xy, diameter_px) for image in images])
+    labelled, control = whitened(raw, raw_control), whitened(raw_control, raw_control)[:, 1:]
+    some = rng.permutation(len(raw))[:_TEMPLATE_LABELS]
+    template = _template(labelled[some, 1:])
+    index, fit = _best_angles(labelled[:, 1:], template)
+    # The long axis is the one along which the aligned average is darker.
+    darkness = -(raw[:, 1].sum(axis=1) * _TURNS[index, 0]).real.sum()
+    angle_deg = (_ANGLES_DEG[index] + (0 if darkness > 0 else 90)) % 180
+    ends = np.cumsum([len(image.label_xy) for image in images])[:-1]
+    aligned = [
+        replace(i, label_angle_deg=a)
+        for i, a in zip(images, np.split(angle_deg, ends), strict=True)
+    ]
+    directed = (
+        fit.mean() ** 2 - _best_angles(control, template)[1].mean() ** 2 - template.size / len(some)
+    )
+    return Alignment(aligned, float((labelled[:, 0].real.mean(axis=0) ** 2).sum()), float(directed))
+
+
+def _template(values: NDArray[np.complex128]) -> NDArray[np.float64]:
+    """Return the unit (orders, rings) average, alike in both mirrors, that fits the best."""
+    best, best_fit = np.zeros(values.shape[1:]), -np.inf
+    for order in range(2):  # start once from an oblong and once from a square
+        template = np.zeros(values.shape[1:])
+        power = np.einsum("na,nb->ab", values[:, order], values[:, order].conj()).real
+        template[order] = np.linalg.eigh(power)[1][:, -1]
+        for _ in range(_ROUNDS):
+            index, fit = _best_angles(values, template)
+            template = (values * _TURNS[index][:, :, None]).real.mean(axis=0)
+            template /= max(np.sqrt((template**2).sum()), 1e-12)
+        if fit.mean() > best_fit:
+            best, best_fit = template, fit.mean()
+    return best
+
+
+def _best_angles(
+    values: NDArray[np.complex128], template: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    fits = np.einsum("nm,am->na", (values * template).sum(axis=2), _TURNS).real
+    return fits.argmax(axis=1), fits.max(axis=1)

@@ -1,0 +1,57 @@
+"""What a training is asked to do, checked before any work starts."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpupick.errors import UsageError
+from gpupick.particles.model import CONTRASTS
+from gpupick.particles.source import positive
+
+LEARNERS = ("trees", "qda")
+MAX_TREES = 400
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The keyword arguments of `train`. Only a diameter is needed.
+
+    `contrast` is "bright" for negative stain. `flip_y` and `binning` say how label files differ
+    from their format's convention. `features` is how many Haar features to draw from the pool,
+    or "all". `learner` is the weak learner: small "trees", or the paper's "qda".
+    """
+
+    diameter_angstrom: float | None = None
+    diameter_px: float | None = None
+    pixel_size_angstrom: float | None = None
+    contrast: str = "dark"
+    flip_y: bool = False
+    binning: float = 1.0
+    learner: str = "trees"
+    features: int | Literal["all"] = 1000
+    trees: int = 80
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if (self.diameter_angstrom is None) == (self.diameter_px is None):
+            raise UsageError("give one diameter: either diameter_angstrom or diameter_px")
+        for name in ("diameter_angstrom", "diameter_px", "pixel_size_angstrom", "binning"):
+            object.__setattr__(self, name, positive(name, getattr(self, name)))
+        for name, choices in (("contrast", CONTRASTS), ("learner", LEARNERS)):
+            if getattr(self, name) not in choices:
+                raise UsageError(f"{name} is {getattr(self, name)!r}; give {' or '.join(choices)}")
+        if self.features != "all" and not (isinstance(self.features, int) and self.features > 0):
+            raise UsageError(f"features is {self.features!r}; give a count above 0, or 'all'")
+        if not 1 <= self.trees <= MAX_TREES:
+            raise UsageError(f"trees is {self.trees}; give 1 to {MAX_TREES}")
+        if self.seed < 0:
+            raise UsageError(f"seed is {self.seed}; give 0 or more")
+        object.__setattr__(self, "seed", int(self.seed))
+
+    @property
+    def bright(self) -> bool:
+        return self.contrast == "bright"
+
+    @property
+    def n_features(self) -> int | None:
+        """None stands for the whole pool."""
+        return None if self.features == "all" else int(self.features)

@@ -1,0 +1,193 @@
+"""The rounds of default training: scout, hold out, adopt what is surely unlabelled, and learn."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.cpu import CpuBackend
+from gpupick.backends.protocol import SCORE_ONE, Backend
+from gpupick.engine import haar
+from gpupick.engine.gradient_boosting import TreeSettings
+from gpupick.engine.soft_cascade import Classifier, Samples, learn_classifier
+from gpupick.errors import InputError
+from gpupick.formats import Picks
+from gpupick.particles.detector import Detector
+from gpupick.particles.training.calibration import Calibration, Outcome, calibrate
+from gpupick.particles.training.examples import Examples, Geometry, draw_examples
+from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.survey import Survey
+from gpupick.progress import Progress
+
+N_FOLDS = 3
+_POSITIVES, _NEGATIVES = 4000, 8000  # windows in the last round
+_DEPTH, _LEARNING_RATE = 4, 0.2
+_DAMPING = 10.0  # at 2,000 labels
+_MINING_SHARE = 0.3  # of the negatives' weight passes a cascade that only serves training
+_COMPLETE_SHARE = 0.7  # labels that cover this much of an image's best picks are all there are
+_ADOPTED_SHARE = 0.9
+_TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold
+_TAIL_LOG_ODDS = 4.0
+_SCOUT_FEATURES = 500
+
+
+def train_trees(
+    backend: Backend,
+    survey: Survey,
+    options: TrainingOptions,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Outcome:
+    return _Rounds(backend, survey.geometry, options, rng, progress).run(survey.images)
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    """One training. Every random choice comes from `rng`, in an order that no backend changes."""
+
+    backend: Backend
+    geometry: Geometry
+    options: TrainingOptions
+    rng: np.random.Generator
+    progress: Progress
+
+    def run(self, images: list[TrainingImage]) -> Outcome:
+        self.progress("Scouting for hard examples", 0.1)
+        no_hits = [np.zeros(image.shape_yx, np.uint32) for image in images]
+        scout = self._learn(self._examples(images, no_hits, 0.3).samples, 0.1, _SCOUT_FEATURES)
+        hits = self._scan(self._lenient(scout), images)
+
+        hits = self._held_out_hits(images, self._examples(images, hits, 0.7))
+        calibration = calibrate(
+            images, self._peaks(self._lenient(scout), images, hits), self.geometry.diameter_px
+        )
+        if calibration is None:
+            raise InputError("no held-out label was found again, so the labels teach nothing")
+        enriched = _with_adopted(images, calibration)
+
+        self.progress("Boosting the cascade", 0.5)
+        final = self._learn(self._examples(enriched, hits, 1).samples, 1, self.options.n_features)
+        self.progress("Setting the threshold", 0.85)
+        lenient = replace(self._lenient(final), suppression_px=calibration.suppression_px)
+        peaks = self._peaks(lenient, images, self._scan(lenient, images))
+        scores = np.sort(np.concatenate([found.score for found in peaks]))[::-1]
+        threshold = _score_around(scores, calibration.n_picks)
+        tail = max(
+            _score_around(scores, _TAIL_PICKS * calibration.n_picks),
+            threshold - _TAIL_LOG_ODDS * SCORE_ONE,
+        )
+        return Outcome(
+            replace(lenient, cascade=final.cascade(tail / SCORE_ONE), threshold=threshold),
+            calibration.recall,
+            float((scores >= threshold).sum() / sum(image.share_of_micrograph for image in images)),
+            sum(len(a.label_xy) - len(b.label_xy) for a, b in zip(enriched, images, strict=True)),
+        )
+
+    def _examples(
+        self, images: list[TrainingImage], hits: list[NDArray[np.uint32]], share: float
+    ) -> Examples:
+        counts = round(share * _POSITIVES), round(share * _NEGATIVES)
+        return draw_examples(self.backend, images, hits, self.geometry, *counts, self.rng)
+
+    def _learn(self, samples: Samples, share: float, n_features: int | None) -> Classifier:
+        """Boost this share of the trees, with steps that are longer to match."""
+        window_px, options = self.geometry.window_px, self.options
+        features = haar.haar_pool(window_px, tuple(haar.TYPES))
+        if n_features is not None:
+            features = haar.sample_pool(
+                features, window_px, min(n_features, options.n_features or n_features), self.rng
+            )
+        symmetry: haar.Symmetry = "square" if self.geometry.orientations.count == 1 else "rectangle"
+        n_positives = samples.weight[samples.target > 0].sum()
+        settings = TreeSettings(
+            n_trees=max(2, round(share * options.trees)),
+            depth=_DEPTH,
+            learning_rate=min(_LEARNING_RATE / np.sqrt(share), 0.5),
+            damping=_DAMPING * np.sqrt(n_positives / 2000),
+            features_per_level=TreeSettings.features_per_level if n_features else None,
+        )
+        copies = haar.symmetric_copies(features, window_px, symmetry)
+        return learn_classifier(self.backend, samples, copies, settings, self.rng)
+
+    def _lenient(self, classifier: Classifier) -> Detector:
+        cascade = classifier.cascade(classifier.log_odds_of_top(_MINING_SHARE))
+        return Detector(cascade, self.geometry.orientations, self.geometry.diameter_px)
+
+    def _scan(self, detector: Detector, images: list[TrainingImage]) -> list[NDArray[np.uint32]]:
+        return [self._hits(detector, image.channels) for image in images]
+
+    def _hits(self, detector: Detector, channels: NDArray[np.uint8]) -> NDArray[np.uint32]:
+        return self.backend.to_host(detector.scan(self.backend, channels[None]))[0]
+
+    def _peaks(
+        self, detector: Detector, images: list[TrainingImage], hits: list[NDArray[np.uint32]]
+    ) -> list[Picks]:
+        host = CpuBackend(1)
+        found = self.backend.workers.map(
+            lambda image_hits: detector.peaks(host, image_hits[None])[0], hits
+        )
+        return [
+            peaks[image.is_usable(peaks.xy)] for peaks, image in zip(found, images, strict=True)
+        ]
+
+    def _held_out_hits(
+        self, images: list[TrainingImage], examples: Examples
+    ) -> list[NDArray[np.uint32]]:
+        """Score each third of every image with trees that never saw it."""
+        edges = np.array([_band_edges(image) for image in images])
+        band = (examples.row[:, None] >= edges[examples.image, 1:-1]).sum(axis=1)
+        fold_of = np.where(examples.image < 0, -1, (band + examples.image) % N_FOLDS)
+        hits = [np.zeros(image.shape_yx, np.uint32) for image in images]
+        for fold in range(N_FOLDS):
+            self.progress("Testing on held-out labels", 0.2 + 0.3 * fold / N_FOLDS)
+            detector = self._lenient(
+                self._learn(examples.samples[fold_of != fold], 0.25, _SCOUT_FEATURES)
+            )
+            for i, image in enumerate(images):
+                top, bottom = edges[i, (fold - i) % N_FOLDS :][:2]
+                above = min(top, self.geometry.window_px)
+                rows = image.channels[:, top - above : bottom + self.geometry.window_px]
+                hits[i][top:bottom] = self._hits(detector, np.ascontiguousarray(rows))[
+                    above : above + bottom - top
+                ]
+        return hits
+
+
+def _band_edges(image: TrainingImage) -> NDArray[np.int64]:
+    """Return the rows that cut an image into bands with equal numbers of labels."""
+    rows = image.label_xy[:, 1] if len(image.label_xy) >= N_FOLDS else np.arange(image.shape_yx[0])
+    inner = np.quantile(rows, np.arange(1, N_FOLDS) / N_FOLDS, method="midpoint")
+    return np.r_[0, np.rint(inner).clip(0, image.shape_yx[0]), image.shape_yx[0]].astype(np.int64)
+
+
+def _with_adopted(images: list[TrainingImage], calibration: Calibration) -> list[TrainingImage]:
+    """Add confident held-out picks as labels, as far as an image's own labels are incomplete."""
+    best, adopted = (
+        calibration.score_at(share * calibration.n_picks) for share in (0.5, _ADOPTED_SHARE)
+    )
+    trios = list(zip(images, calibration.peaks, calibration.is_labelled, strict=True))
+    overall = np.concatenate(
+        [is_labelled[peaks.score >= best] for _, peaks, is_labelled in trios]
+    ).mean()
+    enriched = []
+    for image, peaks, is_labelled in trios:
+        top = is_labelled[peaks.score >= best]
+        coverage = (top.sum() + 10 * overall) / (len(top) + 10)
+        weight = 1 - (coverage / _COMPLETE_SHARE) ** 2
+        new = peaks[~is_labelled & (peaks.score >= adopted) & (weight > 0)]
+        enriched.append(
+            replace(
+                image,
+                label_xy=np.r_[image.label_xy, new.xy],
+                label_angle_deg=np.r_[image.label_angle_deg, new.angle_deg],
+                label_weight=np.r_[image.label_weight, np.full(len(new), weight)],
+            )
+        )
+    return enriched
+
+
+def _score_around(falling_scores: NDArray[np.float64], rank: float) -> float:
+    """Return the mean score near a rank. Where scores have a gap there, that is its middle."""
+    first = min(int(0.9 * rank), len(falling_scores) - 1)
+    return float(np.rint(falling_scores[first : int(1.1 * rank) + 2].mean()))

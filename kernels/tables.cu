@@ -1,0 +1,81 @@
+// Turns a batch of images and integrates them. Reference: backends.reference.tables.
+#include "common.cuh"
+
+constexpr int ROW_WARPS = 8;
+constexpr int COLUMN_SEGMENTS = 16;
+
+__device__ __forceinline__ int pixel(const unsigned char* image, int height, int width, int y, int x) {
+  const bool inside = unsigned(y) < unsigned(height) && unsigned(x) < unsigned(width);
+  return inside ? image[y * width + x] : NEUTRAL_GREY;
+}
+
+__device__ __forceinline__ unsigned sample(const unsigned char* image, int height, int width, int y, int x) {
+  const int top = y >> FRACTION_BITS, left = x >> FRACTION_BITS;
+  const int down = (y >> 8) & 255, right = (x >> 8) & 255;
+  if (top < -1 || top >= height || left < -1 || left >= width) return NEUTRAL_GREY;
+  if ((down | right) == 0) return pixel(image, height, width, top, left);
+  const int upper = pixel(image, height, width, top, left) * (256 - right) +
+                    pixel(image, height, width, top, left + 1) * right;
+  const int lower = pixel(image, height, width, top + 1, left) * (256 - right) +
+                    pixel(image, height, width, top + 1, left + 1) * right;
+  return (upper * (256 - down) + lower * down + (1 << 15)) >> 16;
+}
+
+// One warp per table row, one lane per pixel of each 32.
+// Reads images[image][channel], writes running row sums to tables[image][frame][channel].
+extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_rows(
+    const unsigned char* __restrict__ images, int n_channels, int height, int width,
+    const int* __restrict__ placements, int n_frames, int n_tables, int rows, int columns,
+    unsigned* __restrict__ tables) {
+  const int lane = threadIdx.x % WARP, line = blockIdx.x * ROW_WARPS + threadIdx.x / WARP;
+  if (line < n_tables * rows) {
+    const int table = line / rows, v = line % rows - 1;
+    const int channel = table % n_channels, frame = table / n_channels % n_frames;
+    const long long plane = table / n_channels / n_frames * n_channels + channel;
+    const unsigned char* image = images + plane * height * width;
+    const int4 at = reinterpret_cast<const int4*>(placements)[frame];
+    unsigned* out = tables + (long long)line * columns;
+    unsigned carried = 0;
+#pragma unroll 4
+    for (int first = 0; first < columns; first += WARP) {
+      const int u = first + lane - 1;
+      unsigned value = 0;
+      if (u >= 0 && v >= 0) value = sample(image, height, width, at.y + u * at.w + v * at.z, at.x + u * at.z - v * at.w);
+      value = carried + warp_running_sum(value);
+      if (first + lane < columns) out[first + lane] = value;
+      carried = __shfl_sync(ALL_LANES, value, WARP - 1);
+    }
+  }
+}
+
+// One block per 32 columns of one table; each warp takes a segment of the rows, so that a single
+// table fills the card. Turns row sums into the table, in place.
+extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP) sum_columns(
+    unsigned* tables, int rows, int columns) {
+  __shared__ unsigned totals[COLUMN_SEGMENTS][WARP];
+  const int lane = threadIdx.x % WARP, segment = threadIdx.x / WARP;
+  const int strips = (columns + WARP - 1) / WARP, x = blockIdx.x % strips * WARP + lane;
+  unsigned* table = tables + (long long)(blockIdx.x / strips) * rows * columns;
+  const int top = rows * segment / COLUMN_SEGMENTS;
+  const int bottom = x < columns ? rows * (segment + 1) / COLUMN_SEGMENTS : top;
+
+  unsigned sum = 0;
+#pragma unroll 8
+  for (int y = top; y < bottom; y++) sum += table[y * columns + x];
+  totals[segment][lane] = sum;
+  __syncthreads();
+
+  sum = 0;
+  for (int above = 0; above < segment; above++) sum += totals[above][lane];
+  constexpr int AHEAD = 8;  // loads in flight before the first store
+  for (int y = top; y < bottom; y += AHEAD) {
+    unsigned values[AHEAD];
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++) values[i] = y + i < bottom ? table[(y + i) * columns + x] : 0;
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++) {
+      sum += values[i];
+      if (y + i < bottom) table[(y + i) * columns + x] = sum;
+    }
+  }
+}
