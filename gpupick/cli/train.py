@@ -10,7 +10,7 @@ from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.engine.model_file import require_replaceable
 from gpupick.particles.training import train
-from gpupick.particles.training.options import LEARNERS, TrainingOptions
+from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESETS, TrainingOptions
 
 
 @click.command("train")
@@ -25,14 +25,13 @@ from gpupick.particles.training.options import LEARNERS, TrainingOptions
 @options.contrast
 @options.label_frame
 @click.option(
-    "--learner", type=click.Choice(LEARNERS), default=TrainingOptions.learner, show_default=True
+    "--preset", type=click.Choice(PRESETS), default="default", help="Paper: the published method."
 )
+@click.option("--learner", type=click.Choice(LEARNERS), help="[default: trees]")
 @click.option(
     "--features",
     metavar="N|all",
-    default=str(TrainingOptions.features),
-    show_default=True,
-    help="How many Haar features to draw from the pool.",
+    help=f"How many Haar features to draw from the pool. [default: {DEFAULT_FEATURES}]",
 )
 @click.option("--trees", type=int, default=TrainingOptions.trees, show_default=True)
 @options.seed
@@ -43,7 +42,7 @@ def command(
     diameter: options.Length,
     out: Path,
     pixel_size: float | None,
-    features: str,
+    features: str | None,
     **settings: Any,
 ) -> None:
     """Learn a model from micrographs, with or without labels.
@@ -58,7 +57,7 @@ def command(
             diameter_angstrom=diameter.angstrom,
             diameter_px=diameter.px,
             pixel_size_angstrom=pixel_size,
-            features=int(features) if features.isdecimal() else features.lower(),
+            features=features and (int(features) if features.isdecimal() else features.lower()),
             progress=progress,
             **settings,
         )

@@ -37,10 +37,12 @@ Symmetry = Literal["none", "rectangle", "square"]
 
 
 @functools.lru_cache(maxsize=8)
-def haar_pool(window_px: int, types: tuple[str, ...], n_channels: int = 1) -> NDArray[np.int32]:
+def haar_pool(
+    window_px: int, types: tuple[str, ...], n_channels: int = 1, least_step_px: int = 2
+) -> NDArray[np.int32]:
     """Return (n, 3, 6) boxes: each type in each channel, scale and position.
 
-    Positions lie half a cell apart, and at least two pixels.
+    Positions lie half a cell apart, and at least `least_step_px`.
     """
     groups = []
     for name, width, height in itertools.product(types, CELL_SIDES_PX, CELL_SIDES_PX):
@@ -50,7 +52,9 @@ def haar_pool(window_px: int, types: tuple[str, ...], n_channels: int = 1) -> ND
         if min(room_x, room_y) < 0 or max(width, height) > MAX_CELL_ASPECT * min(width, height):
             continue
         channel, top, left = np.meshgrid(
-            np.arange(n_channels), _positions(room_y, height), _positions(room_x, width)
+            np.arange(n_channels),
+            _positions(room_y, max(least_step_px, height // 2)),
+            _positions(room_x, max(least_step_px, width // 2)),
         )
         boxes = np.tile(shape, (channel.size, 1, 1))
         for column, offset in ((CHANNEL, channel), (TOP, top), (LEFT, left)):
@@ -59,9 +63,8 @@ def haar_pool(window_px: int, types: tuple[str, ...], n_channels: int = 1) -> ND
     return np.concatenate(groups)
 
 
-def _positions(room_px: int, cell_px: int) -> NDArray[np.int64]:
+def _positions(room_px: int, stride: int) -> NDArray[np.int64]:
     """Return offsets up to room_px that include the centred one."""
-    stride = max(2, cell_px // 2)
     return np.arange(room_px // 2 % stride, room_px + 1, stride)
 
 

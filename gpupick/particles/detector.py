@@ -12,6 +12,7 @@ from gpupick.backends import protocol
 from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
 from gpupick.formats import Picks
+from gpupick.particles.components import component_picks
 from gpupick.particles.prepare import Prepared
 from gpupick.particles.suppression import suppress
 
@@ -29,6 +30,7 @@ class Detector:
     diameter_px: float
     suppression_px: float = 0.0
     threshold: float = 0.0
+    by_components: bool = False  # the paper's picks, in place of peaks
 
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
         """Return the hits in (n, channels, h, w) images."""
@@ -37,11 +39,14 @@ class Detector:
 
     def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
         """Return each image's peaks, by falling score."""
+        step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
+        if self.by_components:
+            found = (component_picks(image, step_deg) for image in backend.to_host(hits))
+            return [suppress(picks, self.suppression_px) for picks in found]
         table = backend.peaks(hits, max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5))
         moments = table[:, [protocol.MOMENT_X, protocol.MOMENT_Y]]
         xy = table[:, [protocol.X, protocol.Y]] + moments / table[:, [protocol.MASS]]
         hit = table[:, protocol.HIT]
-        step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
         score = protocol.hit_score(hit).astype(np.float64)
         picks = Picks(xy, score, protocol.hit_orientation(hit) * np.float64(step_deg))
         ends = np.searchsorted(table[:, protocol.IMAGE], np.arange(hits.shape[0] + 1))
@@ -53,7 +58,7 @@ class Detector:
         found = self.peaks(backend, self.scan(backend, images))
         found = [picks[~p.on_junk(picks.xy)] for picks, p in zip(found, batch, strict=True)]
         doubtful = [i for i, picks in enumerate(found) if not self._convincing(picks)]
-        if doubtful:
+        if doubtful and not self.by_components:  # the paper has no such check
             decoys = self.peaks(backend, self.scan(backend, inverted(images[doubtful])))
             for i, decoy in zip(doubtful, decoys, strict=True):
                 found[i] = self._discounted(found[i], decoy)

@@ -80,6 +80,7 @@ class Model:
             "working_diameter_px": detector.diameter_px,
             "suppression_working_px": detector.suppression_px,
             "threshold_fixed_point": detector.threshold,
+            "by_components": detector.by_components,
             "diameter_angstrom": self.diameter_angstrom,
             "diameter_px": self.diameter_px,
             "training_shapes": self.training_shapes,
@@ -102,6 +103,7 @@ class Model:
                 _number(settings, "working_diameter_px", 1, MAX_WINDOW_PX),
                 _number(settings, "suppression_working_px", 0, MAX_WINDOW_PX),
                 _number(settings, "threshold_fixed_point", -1e9, 1e9),
+                by_components=bool(settings["by_components"]),
             )
             if settings["contrast"] not in CONTRASTS:
                 raise ValueError("its contrast is impossible")

@@ -8,6 +8,8 @@ from gpupick.particles.model import CONTRASTS
 from gpupick.particles.source import positive
 
 LEARNERS = ("trees", "qda")
+PRESETS = ("default", "paper")
+DEFAULT_FEATURES = 1000
 MAX_TREES = 400
 
 
@@ -17,7 +19,9 @@ class TrainingOptions:
 
     `contrast` is "bright" for negative stain. `flip_y` and `binning` say how label files differ
     from their format's convention. `features` is how many Haar features to draw from the pool,
-    or "all". `learner` is the weak learner: small "trees", or the paper's "qda".
+    or "all". `learner` is the weak learner: small "trees", or the paper's "qda". The `preset`
+    "paper" is the published method: it sets the learner, the window and the orientations, and
+    uses all features unless `features` is given.
     """
 
     diameter_angstrom: float | None = None
@@ -26,8 +30,9 @@ class TrainingOptions:
     contrast: str = "dark"
     flip_y: bool = False
     binning: float = 1.0
-    learner: str = "trees"
-    features: int | Literal["all"] = 1000
+    preset: str = "default"
+    learner: str | None = None
+    features: int | Literal["all"] | None = None
     trees: int = 80
     seed: int = 0
 
@@ -36,7 +41,14 @@ class TrainingOptions:
             raise UsageError("give one diameter: either diameter_angstrom or diameter_px")
         for name in ("diameter_angstrom", "diameter_px", "pixel_size_angstrom", "binning"):
             object.__setattr__(self, name, positive(name, getattr(self, name)))
-        for name, choices in (("contrast", CONTRASTS), ("learner", LEARNERS)):
+        paper = self.preset == "paper"
+        if paper and self.learner not in (None, "qda"):
+            raise UsageError(f"the paper's learner is qda, not {self.learner}; leave one out")
+        if self.learner is None:
+            object.__setattr__(self, "learner", "qda" if paper else "trees")
+        if self.features is None:
+            object.__setattr__(self, "features", "all" if paper else DEFAULT_FEATURES)
+        for name, choices in (("contrast", CONTRASTS), ("preset", PRESETS), ("learner", LEARNERS)):
             if getattr(self, name) not in choices:
                 raise UsageError(f"{name} is {getattr(self, name)!r}; give {' or '.join(choices)}")
         if self.features != "all" and not (isinstance(self.features, int) and self.features > 0):
@@ -54,4 +66,4 @@ class TrainingOptions:
     @property
     def n_features(self) -> int | None:
         """None stands for the whole pool."""
-        return None if self.features == "all" else int(self.features)
+        return self.features if isinstance(self.features, int) else None

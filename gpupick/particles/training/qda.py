@@ -1,18 +1,22 @@
 """The paper's learner: stages of quadratic discriminants under discrete AdaBoost."""
 
-from dataclasses import replace
+import logging
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import MAX_BINS, Backend, Stages, Trees
+from gpupick.backends.protocol import MAX_BINS, Backend, Cascade, Stages, Trees, hit_orientation
+from gpupick.backends.reference import feature_values, integrate
 from gpupick.engine import haar
 from gpupick.engine.adaboost import StageSamples, qda_learner, train_restarting_stages
 from gpupick.engine.cascade import assemble
+from gpupick.engine.trees import run_stages
 from gpupick.errors import InputError
 from gpupick.particles.detector import Detector
 from gpupick.particles.training.calibration import Outcome, calibrate
-from gpupick.particles.training.examples import draw_examples
+from gpupick.particles.training.examples import Geometry
+from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.survey import Survey
 from gpupick.progress import Progress
@@ -20,6 +24,17 @@ from gpupick.progress import Progress
 STAGE_SIZES = (3, 7, 12, 18)
 POSITIVES, NEGATIVES = 1200, 3100
 KEEP_SHARE = 0.995
+MIN_NEGATIVES = 30  # with fewer left, the cascade ends
+_CLEAR_DIAMETERS = 0.25  # nothing this near a label serves as a negative
+_JITTER_DIAMETERS = 0.025  # labels are no more exact than this
+_MISTAKE_COPIES = 8
+
+_log = logging.getLogger(__name__)
+
+
+def feature_pool(window_px: int) -> NDArray[np.int32]:
+    """Return the five derivative types, spaced to give about twelve features a window pixel."""
+    return haar.haar_pool(window_px, haar.DERIVATIVE_TYPES, least_step_px=3)
 
 
 def train_qda(
@@ -28,43 +43,134 @@ def train_qda(
     options: TrainingOptions,
     rng: np.random.Generator,
     progress: Progress,
+    stage_sizes: tuple[int, ...] = STAGE_SIZES,
 ) -> Outcome:
     geometry, images = survey.geometry, survey.images
-    features = haar.haar_pool(geometry.window_px, haar.DERIVATIVE_TYPES)
+    features = feature_pool(geometry.window_px)
     if options.n_features is not None:
         features = haar.sample_pool(features, geometry.window_px, options.n_features, rng)
+    supply = _Supply(backend, images, geometry, rng)
 
     def detector_of(trees: Trees, stages: Stages) -> Detector:
         cascade = assemble(geometry.window_px, features[:, None], trees, stages)
-        return Detector(cascade, geometry.orientations, geometry.diameter_px)
+        return Detector(
+            cascade,
+            geometry.orientations,
+            geometry.diameter_px,
+            by_components=options.preset == "paper",
+        )
 
-    def survivors(so_far: tuple[Trees, Stages] | None) -> list[NDArray[np.uint32]]:
-        if so_far is None:
-            return [np.zeros(image.shape_yx, np.uint32) for image in images]
-        detector = detector_of(*so_far)
-        return [
-            backend.to_host(detector.scan(backend, image.channels[None]))[0] for image in images
-        ]
-
-    def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples:
+    def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples | None:
         stage = 0 if so_far is None else len(so_far[1].end)
-        progress(f"Boosting stage {stage + 1}", 0.1 + 0.8 * stage / len(STAGE_SIZES))
-        samples = draw_examples(
-            backend, images, survivors(so_far), geometry, POSITIVES, NEGATIVES, rng
-        ).samples
-        matrix = backend.feature_bins(samples.windows, features[:, None], MAX_BINS)
-        return StageSamples(qda_learner(backend, matrix), samples.target > 0)
+        progress(f"Boosting stage {stage + 1}", 0.1 + 0.8 * stage / len(stage_sizes))
+        positives, negatives = supply.windows(so_far and detector_of(*so_far))
+        if stage and len(negatives) < MIN_NEGATIVES:
+            _log.info("The cascade ends after stage %d, which leaves too few negatives", stage)
+            return None
+        windows = np.concatenate([positives, negatives])
+        matrix = backend.feature_bins(windows, features[:, None], MAX_BINS)
+        return StageSamples(qda_learner(backend, matrix), np.arange(len(windows)) < len(positives))
 
-    detector = detector_of(*train_restarting_stages(draw, STAGE_SIZES, KEEP_SHARE))
-    peaks = [
-        detector.peaks(backend, detector.scan(backend, image.channels[None]))[0] for image in images
-    ]
-    calibration = calibrate(images, peaks, geometry.diameter_px)
+    detector = detector_of(*train_restarting_stages(draw, stage_sizes, KEEP_SHARE))
+    progress("Setting the threshold", 0.9)
+    return _calibrated(backend, detector, images)
+
+
+def _calibrated(backend: Backend, detector: Detector, images: list[TrainingImage]) -> Outcome:
+    found = [detector.peaks(backend, detector.scan(backend, i.channels[None]))[0] for i in images]
+    peaks = [picks[image.is_usable(picks.xy)] for picks, image in zip(found, images, strict=True)]
+    calibration = calibrate(images, peaks, detector.diameter_px)
     if calibration is None:
         raise InputError("no label was found again, so the labels teach nothing")
-    threshold = calibration.score_at(calibration.n_picks)
+    # Training's own labels score higher than new particles will, so the cut lies past them.
+    threshold = (
+        calibration.score_at(calibration.n_picks - 1) + calibration.score_at(calibration.n_picks)
+    ) / 2
+    suppression_px = 0.0 if detector.by_components else calibration.suppression_px
     return Outcome(
-        replace(detector, suppression_px=calibration.suppression_px, threshold=threshold),
+        replace(detector, suppression_px=suppression_px, threshold=threshold),
         None,
         calibration.n_picks / sum(image.share_of_micrograph for image in images),
     )
+
+
+@dataclass(frozen=True)
+class _Supply:
+    """Cuts each stage's windows: aligned labels, and places that no label is near."""
+
+    backend: Backend
+    images: list[TrainingImage]
+    geometry: Geometry
+    rng: np.random.Generator
+
+    def windows(self, earlier: Detector | None) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """Return positives and negatives, all of which pass the earlier stages."""
+        positives = self._positives()
+        negatives = np.concatenate([self._mistakes(), self._unlabelled(earlier)])
+        if earlier is None:
+            return positives, negatives
+        positives, negatives = (w[passes(earlier.cascade, w)] for w in (positives, negatives))
+        return positives, negatives[:NEGATIVES]
+
+    def _positives(self) -> NDArray[np.uint8]:
+        """Repeat the labels, each time turned half round, mirrored or shifted a little."""
+        geometry, rng, parts = self.geometry, self.rng, []
+        copies = -(-POSITIVES // sum(len(image.label_xy) for image in self.images))
+        for image in self.images:
+            xy = image.label_xy.repeat(copies, axis=0)
+            xy = xy + rng.normal(0, _JITTER_DIAMETERS * geometry.diameter_px, xy.shape)
+            angle_deg = geometry.angles_near(image.label_angle_deg.repeat(copies), rng)
+            angle_deg += 180 * rng.integers(2, size=len(xy))
+            parts.append(image.windows(xy, angle_deg, geometry.window_px))
+        windows = rng.permutation(np.concatenate(parts))[:POSITIVES]
+        windows[::2] = windows[::2, :, ::-1]
+        return windows
+
+    def _mistakes(self) -> NDArray[np.uint8]:
+        places = [image.mistake_xy.repeat(_MISTAKE_COPIES, axis=0) for image in self.images]
+        windows = [
+            image.windows(xy, self.rng.uniform(0, 360, len(xy)), self.geometry.window_px)
+            for image, xy in zip(self.images, places, strict=True)
+        ]
+        return self.rng.permutation(np.concatenate(windows))[: NEGATIVES // 3]
+
+    def _unlabelled(self, earlier: Detector | None) -> NDArray[np.uint8]:
+        """Draw evenly from the places that pass, each at the orientation that scored best."""
+        candidates = [self._candidates(image, earlier) for image in self.images]
+        starts = np.cumsum([0, *(len(xy) for xy, _ in candidates)])
+        # A window cut afresh lies a fraction of a pixel from the scan's, and some then fail.
+        wanted = NEGATIVES if earlier is None else 2 * NEGATIVES
+        drawn = self.rng.choice(starts[-1], min(wanted, starts[-1]), replace=False)
+        windows = []
+        for image, (xy, angle_deg), start in zip(self.images, candidates, starts, strict=False):
+            own = drawn[(drawn >= start) & (drawn < start + len(xy))] - start
+            windows.append(image.windows(xy[own], angle_deg[own], self.geometry.window_px))
+        return self.rng.permutation(np.concatenate(windows))
+
+    def _candidates(
+        self, image: TrainingImage, earlier: Detector | None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        allowed = image.usable & ~_near_labels(image, _CLEAR_DIAMETERS * self.geometry.diameter_px)
+        if earlier is None:
+            angle_deg = self.rng.uniform(0, 360, allowed.sum())
+        else:
+            hits = self.backend.to_host(earlier.scan(self.backend, image.channels[None]))[0]
+            allowed &= hits > 0
+            angle_deg = hit_orientation(hits[allowed]) * np.float64(earlier.orientations.step_deg)
+        return np.argwhere(allowed)[:, ::-1].astype(np.float64), angle_deg
+
+
+def _near_labels(image: TrainingImage, radius_px: float) -> NDArray[np.bool_]:
+    offsets = np.argwhere(np.ones((2 * int(radius_px) + 1,) * 2)) - int(radius_px)
+    around = np.rint(image.label_xy)[:, None] + offsets[np.hypot(*offsets.T) <= radius_px]
+    x, y = np.clip(around, 0, np.array(image.shape_yx[::-1]) - 1).astype(np.int64).T
+    near = np.zeros(image.shape_yx, bool)
+    near[y, x] = True
+    return near
+
+
+def passes(cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return which of (n, channels, side, side) windows pass every stage."""
+    tables = np.moveaxis(integrate(windows), 0, -1)
+    values = np.array([feature_values(tables, boxes, 0, 0) for boxes in cascade.boxes])
+    return run_stages(cascade.trees, cascade.stages, values)[0] == len(cascade.stages.end)

@@ -22,6 +22,7 @@ from gpupick.particles.training.seeds import find_seeds
 # A particle with a direction has detail to match, and needs less of its surroundings.
 ROUND = Geometry(16.0, 33, Orientations())
 DIRECTED = Geometry(20.0, 35, Orientations(per_quarter=6, quarters=2))
+PAPER = Geometry(45.0, 50, Orientations(per_quarter=6, quarters=4))  # KLH at its 8.8 Å a pixel
 
 _DIRECTED_OVER_ROUND = 0.7
 _LEAST_DIRECTED_SIGNAL = 5.0  # below this, the angles that alignment finds are mostly noise
@@ -87,8 +88,9 @@ def survey(
         _require_enough(labels_name, sum(len(i.label_xy) for i in images), "lie on usable ice")
         return align(images, geometry.diameter_px, rng)
 
-    geometry, alignment = ROUND, aligned(ROUND)
-    if alignment.directed_signal > max(
+    geometry = PAPER if options.preset == "paper" else ROUND
+    alignment = aligned(geometry)
+    if geometry is ROUND and alignment.directed_signal > max(
         _DIRECTED_OVER_ROUND * alignment.round_signal, _LEAST_DIRECTED_SIGNAL
     ):
         geometry, alignment = DIRECTED, aligned(DIRECTED)
