@@ -77,7 +77,7 @@ __device__ __forceinline__ void append(bool keep, int window, unsigned short* li
 template <bool TILE_IS_SHARED>
 __device__ __forceinline__ void scan_tile(
     const unsigned* tables, int n_frames, int n_channels, int rows, int columns,
-    const int* placements, int window_px, int quarters, Program program, int n_trees,
+    const int* placements, int window_px, int stride, int quarters, Program program, int n_trees,
     const int* stages, int n_stages, int height, int width, unsigned* hits) {
   extern __shared__ unsigned tile[];
   __shared__ int scores[TILE_WINDOWS];
@@ -108,7 +108,8 @@ __device__ __forceinline__ void scan_tile(
   __syncthreads();
   for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
     const int2 pixel = centre(window);
-    const bool on_grid = left + window % TILE_WIDTH < grid_columns && top + window / TILE_WIDTH < grid_rows;
+    const int u = left + window % TILE_WIDTH, v = top + window / TILE_WIDTH;
+    const bool on_grid = u < grid_columns && v < grid_rows && (stride == 1 || u % stride + v % stride == 0);
     const bool inside = unsigned(pixel.x) < unsigned(width) && unsigned(pixel.y) < unsigned(height);
     scores[window] = 0;
     append(on_grid && inside, window, living[0], &n_living[0]);
@@ -168,10 +169,10 @@ __device__ __forceinline__ void scan_tile(
 // Box offsets in `tests` follow the shared tile's strides.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_shared_tiles(
     const unsigned* __restrict__ tables, int n_frames, int n_channels, int rows, int columns,
-    const int* __restrict__ placements, int window_px, int quarters, const int* __restrict__ tests,
+    const int* __restrict__ placements, int window_px, int stride, int quarters, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
     int n_stages, int height, int width, unsigned* hits) {
-  scan_tile<true>(tables, n_frames, n_channels, rows, columns, placements, window_px, quarters,
+  scan_tile<true>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
                   {reinterpret_cast<const int4*>(tests), leaves, depth}, n_trees, stages, n_stages,
                   height, width, hits);
 }
@@ -179,10 +180,10 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_shared_tiles(
 // For tiles too large for shared memory. Box offsets follow the tables' own strides.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_global_tiles(
     const unsigned* __restrict__ tables, int n_frames, int n_channels, int rows, int columns,
-    const int* __restrict__ placements, int window_px, int quarters, const int* __restrict__ tests,
+    const int* __restrict__ placements, int window_px, int stride, int quarters, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
     int n_stages, int height, int width, unsigned* hits) {
-  scan_tile<false>(tables, n_frames, n_channels, rows, columns, placements, window_px, quarters,
+  scan_tile<false>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
                    {reinterpret_cast<const int4*>(tests), leaves, depth}, n_trees, stages, n_stages,
                    height, width, hits);
 }

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import support
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -19,3 +21,25 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def shared_data():
     return Path(__file__).parents[2] / "shared" / "data"
+
+
+def _backends(*names):
+    return [*names, pytest.param("cuda", marks=pytest.mark.hardware)]
+
+
+@pytest.fixture(params=_backends("reference", "cpu", "emulated", "emulated-reversed"))
+def backend(request):
+    """Every backend. The emulator checks each load and store, so keep inputs small."""
+    return support.backend_named(request.param)
+
+
+@pytest.fixture(params=_backends("reference", "cpu", "emulated-unchecked"))
+def quick_backend(request):
+    """Every backend, with the emulator at full speed, for whole trainings and micrographs."""
+    return support.backend_named(request.param)
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """A quickly trained model of `support.SPECIMEN`."""
+    return support.train_on([support.micrograph(seed) for seed in (0, 1)])

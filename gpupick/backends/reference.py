@@ -40,7 +40,9 @@ class ReferenceBackend:
         hits = np.zeros((len(tables), height, width), np.uint32)
         for image, orientation in np.ndindex(len(tables), frames.orientations.count):
             turns, frame = divmod(orientation, frames.orientations.per_quarter)
-            v, u = np.indices(frames.grid_shape).reshape(2, -1)
+            v, u = np.indices(frames.grid_shape)[:, :: frames.stride, :: frames.stride].reshape(
+                2, -1
+            )
             centre = (frames.window_px - 1) / 2
             x, y = _position(frames.placement[frame], u + centre, v + centre)
             x, y = (x + ONE_PIXEL // 2) >> FRACTION_BITS, (y + ONE_PIXEL // 2) >> FRACTION_BITS

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from gpupick.errors import UsageError
@@ -17,9 +19,29 @@ _this_thread = threading.local()
 
 def usable_cores() -> int:
     """Return the cores that this process was given, which on a cluster is not all of them."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    bound = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Slurm binds a job to its cores only where it is set up to.
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    granted = [int(slurm)] if slurm.isdecimal() else []
+    return max(1, min([bound or 1, *granted, *cgroup_quotas()]))
+
+
+def cgroup_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """Yield the CPU quota, in cores, of this process's control group and of each one above it."""
+    mount, groups = root / "sys/fs/cgroup", root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        is_version_1 = "cpu" in controllers.split(",")
+        if controllers and not is_version_1:
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_version_1 else ("cpu.max",)
+        for level in (Path(group), *Path(group).parents):
+            folder = mount / ("cpu" if is_version_1 else "") / level.relative_to("/")
+            with suppress(OSError, ValueError):  # no such level here, or its quota is "max"
+                text = " ".join((folder / file).read_text() for file in files)
+                quota_us, period_us = map(int, text.split())
+                if quota_us > 0:
+                    yield -(-quota_us // period_us)
 
 
 class Workers:
@@ -29,6 +51,7 @@ class Workers:
         if threads is not None and threads < 1:
             raise UsageError(f"threads must be at least 1, not {threads}")
         self.threads = threads or usable_cores()
+        self._draining = threading.Lock()
         self._pool = ThreadPoolExecutor(
             self.threads, "gpupick", initializer=setattr, initargs=(_this_thread, "pooled", True)
         )
@@ -43,6 +66,13 @@ class Workers:
         if self.available == 1 or len(items) == 1:
             return [task(item) for item in items]
         return list(self._pool.map(task, items))
+
+    def wait_until_idle(self) -> None:
+        """Return once every task handed out so far has ended."""
+        with self._draining:
+            everyone = threading.Barrier(self.threads)
+            for future in [self._pool.submit(everyone.wait) for _ in range(self.threads)]:
+                future.result()
 
     def spans(self, count: int, per_thread: int = 1) -> list[tuple[int, int]]:
         """Cut range(count) into (start, stop) pieces to share among the threads."""

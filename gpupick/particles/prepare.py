@@ -16,6 +16,7 @@ from gpupick.particles.junk import find_junk, local_median, middle
 GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2
 _BACKGROUND_REACH_CELLS = 3  # three passes of this box blur over about two diameters
+_BOWL_PASSES = 3
 _SD_PER_MEAN_DEVIATION = 1.25
 _SD_PER_MEDIAN_DEVIATION = 1.4826
 _SCALE_SAMPLES = 30_000
@@ -96,31 +97,42 @@ def _cell_statistics(
 
 @numba.njit(nogil=True, cache=True)
 def _background(cells: NDArray[np.float32], counts: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Smooth the cells that count. A plane is taken out first, or a ramp would bend at the rim."""
+    """Smooth the cells that count. A bowl is taken out first, as blurring would bend its rim."""
     weight: NDArray[np.float64] = counts.astype(np.float64)
-    plane = _fitted_plane(cells, weight)
-    rest = (cells - plane) * weight
+    bowl = _fitted_bowl(cells, weight)
+    rest = (cells - bowl) * weight
     for _ in range(6):
         rest, weight = _blur_down(rest).T.copy(), _blur_down(weight).T.copy()
-    return (plane + rest / np.maximum(weight, 1e-9)).astype(np.float32)
+    return (bowl + rest / np.maximum(weight, 1e-9)).astype(np.float32)
 
 
 @numba.njit(nogil=True, cache=True)
-def _fitted_plane(cells: NDArray[np.float32], weight: NDArray[np.float64]) -> NDArray[np.float64]:
-    n = sx = sy = sv = sxx = sxy = syy = sxv = syv = 0.0
-    for y, x in np.ndindex(cells.shape):
-        w, v = weight[y, x], cells[y, x]
-        n, sx, sy, sv = n + w, sx + w * x, sy + w * y, sv + w * v
-        sxx, sxy, syy = sxx + w * x * x, sxy + w * x * y, syy + w * y * y
-        sxv, syv = sxv + w * x * v, syv + w * y * v
-    n = max(n, 1.0)
-    xx, xy, yy = sxx - sx * sx / n + 1e-6, sxy - sx * sy / n, syy - sy * sy / n + 1e-6
-    xv, yv, determinant = sxv - sx * sv / n, syv - sy * sv / n, xx * yy - xy * xy
-    slope_x, slope_y = (xv * yy - yv * xy) / determinant, (yv * xx - xv * xy) / determinant
-    plane = np.empty(cells.shape)
-    for y, x in np.ndindex(cells.shape):
-        plane[y, x] = sv / n + slope_x * (x - sx / n) + slope_y * (y - sy / n)
-    return plane
+def _fitted_bowl(cells: NDArray[np.float32], weight: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Fit a quadratic surface one term at a time. The terms are all but independent."""
+    down, across = _polynomials(cells.shape[0]), _polynomials(cells.shape[1])
+    bowl = np.zeros(cells.shape)
+    for _ in range(_BOWL_PASSES):
+        for i, j in ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0)):
+            fit, norm = 0.0, 1e-9
+            for y in range(len(cells)):
+                for x in range(cells.shape[1]):
+                    term = down[i, y] * across[j, x]
+                    fit += weight[y, x] * term * (cells[y, x] - bowl[y, x])
+                    norm += weight[y, x] * term * term
+            for y in range(len(cells)):
+                for x in range(cells.shape[1]):
+                    bowl[y, x] += fit / norm * down[i, y] * across[j, x]
+    return bowl
+
+
+@numba.njit(nogil=True, cache=True)
+def _polynomials(count: int) -> NDArray[np.float64]:
+    """Return (3, count): a constant, a line and a parabola that are orthogonal."""
+    out = np.ones((3, count))
+    for i in range(count):
+        out[1, i] = i - (count - 1) / 2
+        out[2, i] = out[1, i] * out[1, i] - (count * count - 1) / 12
+    return out
 
 
 @numba.njit(nogil=True, cache=True)

@@ -36,7 +36,14 @@ def program_for(cascade: Cascade, frames: Frames) -> tuple[Any, ...]:
     tests = packed_tests(cascade, frames.orientations.quarters, columns, rows * columns)
     leaves = cascade.trees.leaves
     whole_vectors = np.pad(leaves, ((0, 0), (0, -leaves.shape[1] % LANES)))
-    return frames.placement, frames.window_px, tests, whole_vectors, packed_stages(cascade)
+    return (
+        frames.placement,
+        frames.window_px,
+        frames.stride,
+        tests,
+        whole_vectors,
+        packed_stages(cascade),
+    )
 
 
 class _Vector(numba.types.Type):
@@ -231,6 +238,7 @@ def scan_rows(
     tables: NDArray[np.uint32],
     placements: NDArray[np.int32],
     window_px: int,
+    stride: int,
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
     stages: NDArray[np.int32],
@@ -247,12 +255,15 @@ def scan_rows(
         cos, sin = numba.int64(placements[frame, 2]), numba.int64(placements[frame, 3])
         first_x = placements[frame, 0] + ((window_px - 1) * (cos - sin) + ONE_PIXEL) // 2
         first_y = placements[frame, 1] + ((window_px - 1) * (cos + sin) + ONE_PIXEL) // 2
-        for v in range(table_rows - window_px):
+        for v in range(0, table_rows - window_px, stride):
             x, y = first_x - v * sin, first_y + v * cos
             start, stop = _steps_within(x, cos, 0, hits.shape[1], 0, n_columns)
             start, stop = _steps_within(y, sin, top, bottom, start, stop)
             for turns in range(len(tests) if start < stop else 0):
-                scores[start:stop] = 0
+                if stride == 1:  # a constant step vectorises
+                    scores[start:stop] = 0
+                else:
+                    scores[start + -start % stride : stop : stride] = 0
                 begin = 0
                 for stage in range(len(stages)):
                     end, floor, restart = stages[stage, 0], stages[stage, 1], stages[stage, 2]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -30,8 +29,18 @@ SHRINK_THREADS = 128
 PIXELS_PER_EXPECTED_PEAK = 128
 
 
+def _real_cupy() -> Any:
+    import cupy
+
+    return cupy
+
+
 def _blocks(count: int, per_block: int) -> int:
     return -(-count // per_block)
+
+
+def device_count() -> int:
+    return importlib.import_module("cupy").cuda.runtime.getDeviceCount()
 
 
 class CudaBackend:
@@ -41,7 +50,7 @@ class CudaBackend:
     batch_size = 4
 
     def __init__(self, threads: int | None = None, device: int = 0, cupy: Any = None) -> None:
-        cupy = cupy or importlib.import_module("cupy")
+        cupy = cupy or _real_cupy()
         n_devices = cupy.cuda.runtime.getDeviceCount()
         if not 0 <= device < n_devices:
             raise BackendError(f"there is no GPU number {device}; {n_devices} can be seen")
@@ -101,7 +110,8 @@ class CudaBackend:
                 "scan_shared_tiles" if tile_bytes else "scan_global_tiles",
                 n_images * frames.orientations.count * n_tiles, SCAN_THREADS,
                 tables, n_frames, n_channels, rows, columns,
-                self._thread.placements(frames), frames.window_px, frames.orientations.quarters,
+                self._thread.placements(frames), frames.window_px, frames.stride,
+                frames.orientations.quarters,
                 tests, leaves, depth, n_trees, stages, stages.shape[0], *frames.image_shape, hits,
                 shared_bytes=tile_bytes,
             )  # fmt: skip

@@ -1,0 +1,69 @@
+"""Choosing a backend, and never trusting a GPU that disagrees."""
+
+import logging
+import sys
+import threading
+from functools import partial
+
+import pytest
+
+from gpupick import BackendError, UsageError
+from gpupick.backends import open_backend
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.workers import Workers
+from tools.emulator import emulated_cupy
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(
+        "gpupick.backends.cuda.backend._real_cupy", partial(emulated_cupy, checked=False)
+    )
+
+
+def test_auto_takes_a_gpu_that_agrees(gpu):
+    assert open_backend("auto").name == "cuda"
+
+
+def test_auto_says_why_it_passes_over_a_faulty_gpu_and_cuda_refuses(gpu, monkeypatch, caplog):
+    sound = CudaBackend.peaks
+    monkeypatch.setattr(CudaBackend, "peaks", lambda *arguments: sound(*arguments)[1:])
+    with caplog.at_level(logging.INFO, "gpupick"):
+        assert open_backend("auto").name == "cpu"
+    assert "`peaks` disagrees" in caplog.text
+    with pytest.raises(BackendError, match="`peaks` disagrees"):
+        open_backend("cuda")
+
+
+def test_missing_cupy_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(BackendError, match="cuda12 or cuda13"):
+        open_backend("cuda")
+
+
+def test_named_device_never_falls_back(gpu):
+    with pytest.raises(BackendError, match="no GPU number 7"):
+        open_backend("auto", device=7)
+
+
+def test_unknown_name_lists_the_known():
+    with pytest.raises(UsageError, match="auto, cuda, cpu, reference"):
+        open_backend("gpu")
+
+
+def test_stream_keeps_order_and_reads_only_a_little_ahead():
+    drawn = []
+    results = Workers(3).stream(lambda i: i * i, (drawn.append(i) or i for i in range(1000)))
+    assert [next(results) for _ in range(5)] == [0, 1, 4, 9, 16]
+    assert len(drawn) <= 5 + 2 * 3
+
+
+def test_subtasks_stay_on_their_thread():
+    workers = Workers(2)
+
+    def task(_):
+        return set(workers.map(lambda _: threading.get_ident(), range(4))) == {
+            threading.get_ident()
+        }
+
+    assert all(workers.map(task, range(6)))

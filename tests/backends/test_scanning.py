@@ -1,0 +1,193 @@
+"""Tables, scans and peaks, on every backend."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpupick.backends import protocol
+from gpupick.backends.cpu.tables import cut_windows
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.frames import Orientations, frames_for, placements
+from gpupick.backends.parity import random_cascade
+from gpupick.backends.protocol import SCORE_ONE, Cascade, Stages, Trees, hit_orientation, hit_score
+from gpupick.backends.reference import turned
+from gpupick.engine.cascade import NO_FLOOR, without_rejection
+from tests.support import backend_named
+from tools.emulator import emulated_cupy
+
+REFERENCE = backend_named("reference")
+
+
+def hits_of(backend, images, cascade, orientations=None, stride=1):
+    frames = frames_for(images.shape[2:], cascade.window_px, orientations or Orientations(), stride)
+    return backend.to_host(backend.scan(backend.tables(images, frames), frames, cascade))
+
+
+def uploaded(backend, array):
+    if not isinstance(backend, CudaBackend):
+        return array
+    with backend._on_stream():
+        return backend._upload(array)
+
+
+def brute_force_score(window, cascade):
+    score, start = 0, 0
+    for end, floor, restart in protocol.packed_stages(cascade):
+        score *= 1 - restart
+        for tree in range(start, end):
+            leaf = 0
+            for feature, (low, high) in zip(
+                cascade.trees.feature[tree], cascade.trees.bounds[tree], strict=True
+            ):
+                value = sum(
+                    weight * int(window[channel, y : y + height, x : x + width].sum())
+                    for channel, x, y, width, height, weight in cascade.boxes[feature].tolist()
+                )
+                leaf = 2 * leaf + int(low <= value <= high)
+            score += int(cascade.trees.leaves[tree, leaf])
+        if score < floor:
+            return -protocol.SCORE_LIMIT
+        start = end
+    return score
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 37), (35, 2), (19, 67)])
+def test_upright_table_sums_the_padded_image(backend, shape):
+    images = np.random.default_rng(shape).integers(0, 256, (2, 2, *shape), np.uint8)
+    tables = backend.to_host(backend.tables(images, frames_for(shape, 5, Orientations())))
+    padded = np.pad(images, [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=128)
+    for y, x in np.ndindex(tables.shape[-2:]):
+        assert_array_equal(tables[:, 0, :, y, x], padded[..., :y, :x].sum(axis=(2, 3)))
+
+
+@pytest.mark.parametrize("window_px", [7, 8])
+def test_turned_tables_match_the_reference(backend, window_px):
+    images = np.random.default_rng(1).integers(0, 256, (2, 2, 21, 43), np.uint8)
+    frames = frames_for((21, 43), window_px, Orientations(3, 1))
+    assert_array_equal(
+        backend.to_host(backend.tables(images, frames)), REFERENCE.tables(images, frames)
+    )
+
+
+def test_turning_agrees_with_scipy():
+    from scipy.ndimage import gaussian_filter, map_coordinates
+
+    image = gaussian_filter(np.random.default_rng(0).uniform(0, 255, (41, 57)), 1).astype(np.uint8)
+    at = placements([[30.3, 19.6]], [27.0], (15, 15))
+    v, u = np.indices((15, 15)) - 7
+    cos, sin = np.cos(np.radians(27)), np.sin(np.radians(27))
+    expected = map_coordinates(
+        image * 1.0, [19.6 + u * sin + v * cos, 30.3 + u * cos - v * sin], order=1
+    )
+    assert np.abs(turned(image, at[0], (15, 15)) - expected).max() < 1
+    assert_array_equal(cut_windows(image[None], at, 15)[0, 0], turned(image, at[0], (15, 15)))
+
+
+@pytest.mark.parametrize("depth", range(1, protocol.MAX_DEPTH + 1))
+def test_scan_equals_brute_force(backend, depth):
+    rng = np.random.default_rng(10 + depth)
+    images = rng.integers(0, 256, (1, 2, 11, 19), np.uint8)
+    cascade = random_cascade(rng, 7, 2, depth, ends=(1, 3, 4, 7))
+    padded = np.pad(images[0], [(0, 0), (3, 3), (3, 3)], constant_values=128)
+    expected = [
+        [brute_force_score(padded[:, y : y + 7, x : x + 7], cascade) for x in range(19)]
+        for y in range(11)
+    ]
+    assert len(np.unique(expected)) > 3
+    assert_array_equal(hit_score(hits_of(backend, images, cascade))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window_px", "orientations", "stride"),
+    [
+        ((37, 71), 9, Orientations(), 1),
+        ((33, 18), 10, Orientations(2, 4), 1),
+        ((21, 66), 7, Orientations(3, 2), 3),
+    ],
+)
+def test_batch_over_tiles_and_orientations_matches_the_reference(
+    backend, shape, window_px, orientations, stride
+):
+    rng = np.random.default_rng(window_px)
+    images = rng.integers(0, 256, (2, 1, *shape), np.uint8)
+    cascade = random_cascade(rng, window_px, 1, 2, ends=(2, 3, 5, 16))
+    expected = hits_of(REFERENCE, images, cascade, orientations, stride)
+    assert 0.01 < (expected > 0).mean() < 1
+    assert_array_equal(hits_of(backend, images, cascade, orientations, stride), expected)
+
+
+@pytest.mark.parametrize("angle_deg", [0, 45, 90, 165, 210, 315])
+def test_asymmetric_object_is_found_at_its_x_y_and_angle(backend, angle_deg):
+    y, x = np.indices((31, 45)) - np.array([11, 29])[:, None, None]
+    cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
+    along, across = x * cos + y * sin, y * cos - x * sin
+    spots = [(7, 0), (-6, 0), (0, 6)]
+    image = sum(200 * np.exp(-((along - a) ** 2 + (across - b) ** 2) / 6) for a, b in spots)
+    boxes = np.zeros((3, 3, 6), np.int32)
+    boxes[:, 0] = [(0, 7 + a, 7 + b, 3, 3, 1) for a, b in spots]
+    steps = np.arange(200, 1700, 50)
+    feature, low = np.array(list(itertools.product(range(3), steps)), np.int32).T
+    bounds = np.stack([low, low + 10_000], axis=1)[:, None]
+    trees = Trees(feature[:, None], bounds, np.tile(np.int32([0, 1]), (len(low), 1)))
+    cascade = Cascade(17, boxes, trees, Stages(*np.int32([[3, len(low)], [3, 0], [0, 0]])))
+    hits = hits_of(backend, image.astype(np.uint8)[None, None], cascade, Orientations(6, 4))[0]
+    assert np.abs(np.subtract(np.unravel_index(hits.argmax(), hits.shape), (11, 29))).max() <= 1
+    assert hit_orientation(hits.max()) * 15 == angle_deg
+
+
+def test_every_pixel_is_scored_when_nothing_is_rejected(backend):
+    rng = np.random.default_rng(3)
+    cascade = without_rejection(random_cascade(rng, 6, 1, 1, ends=(1, 2)))
+    cascade.stages.floor[-1] = NO_FLOOR
+    assert hits_of(backend, rng.integers(0, 256, (1, 1, 35, 67), np.uint8), cascade).all()
+
+
+def test_tile_too_large_for_shared_memory_reads_global_memory():
+    cupy, rng = emulated_cupy(shared_limit_bytes=24 << 10), np.random.default_rng(4)
+    images, cascade = (
+        rng.integers(0, 256, (1, 2, 35, 67), np.uint8),
+        random_cascade(rng, 9, 2, 2, (2, 5)),
+    )
+    assert_array_equal(
+        hits_of(CudaBackend(cupy=cupy), images, cascade), hits_of(REFERENCE, images, cascade)
+    )
+    assert cupy.counts.launches["scan_global_tiles"] == 1
+
+
+def test_large_window_on_many_channels_matches_the_reference(quick_backend):
+    rng = np.random.default_rng(5)
+    images, cascade = (
+        rng.integers(0, 256, (1, 5, 41, 70), np.uint8),
+        random_cascade(rng, 99, 5, 2, (2, 5)),
+    )
+    cascade = without_rejection(cascade)
+    cascade.stages.floor[-1] = NO_FLOOR
+    assert_array_equal(hits_of(quick_backend, images, cascade), hits_of(REFERENCE, images, cascade))
+
+
+@pytest.mark.parametrize("radius_px", [0.5, 1.5, 4.2])
+def test_peaks_equal_brute_force_even_with_ties(backend, radius_px):
+    rng = np.random.default_rng(6)
+    score = rng.integers(0, 4, (2, 13, 23)) * SCORE_ONE + protocol.SCORE_LIMIT
+    hits = ((score << protocol.ORIENTATION_BITS) * (rng.random(score.shape) < 0.6)).astype(
+        np.uint32
+    )
+    expected = [
+        (i, y, x)
+        for i, y, x in np.argwhere(hits).tolist()
+        if all(
+            (-int(hits[i, y, x]), y, x) <= (-int(hits[i, row, column]), row, column)
+            for row, column in np.ndindex(13, 23)
+            if np.hypot(row - y, column - x) <= radius_px
+        )
+    ]
+    peaks = backend.peaks(uploaded(backend, hits), radius_px)
+    assert_array_equal(peaks[:, :3], expected)
+    assert_array_equal(peaks, REFERENCE.peaks(hits, radius_px))
+
+
+def test_no_hits_give_no_peaks(backend):
+    peaks = backend.peaks(uploaded(backend, np.zeros((2, 5, 7), np.uint32)), 2)
+    assert peaks.shape == (0, protocol.PEAK_COLUMNS)

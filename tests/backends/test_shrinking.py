@@ -1,0 +1,45 @@
+"""Resampling by area, on every backend and from blocks of rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.shrinking import PIXEL_DTYPES, area_taps, shrink_array, shrink_blocks
+from tests.support import backend_named
+
+
+def taps_for(image, step_px):
+    return [area_taps(side, step_px) for side in image.shape]
+
+
+@pytest.mark.parametrize("dtype", PIXEL_DTYPES)
+@pytest.mark.parametrize("step_px", [0.6, 2.37, 9.1])
+def test_every_dtype_shrinks_to_the_same_bits(backend, dtype, step_px):
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, 1, (29, 43)) * 10.0 ** rng.integers(-6, 3, (29, 43))
+    image = (
+        values.astype(dtype)
+        if dtype.kind == "f"
+        else rng.integers(0, 1 << 16, (29, 43)).astype(dtype)
+    )
+    given = backend._cupy.asarray(image) if isinstance(backend, CudaBackend) else image
+    expected = backend_named("reference").shrink(image, *taps_for(image, step_px))
+    assert_array_equal(backend.shrink(given, *taps_for(image, step_px)), expected)
+
+
+def test_whole_step_gives_the_mean_of_each_block():
+    image = np.random.default_rng(1).normal(size=(21, 33)).astype(">f8")[::-1]
+    expected = image.reshape(7, 3, 11, 3).mean(axis=(1, 3))
+    assert_allclose(shrink_array(image, *taps_for(image, 3)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_size_of_blocks_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    image = rng.normal(size=rng.integers(1, 70, 2)).astype(np.float32)
+    taps, rows = taps_for(image, float(np.exp(rng.uniform(-1.2, 2.5)))), rng.integers(1, 12)
+    blocks = (image[top : top + rows] for top in range(0, len(image), rows))
+    assert_array_equal(
+        shrink_blocks(blocks, *taps), backend_named("reference").shrink(image, *taps)
+    )

@@ -1,0 +1,89 @@
+"""One seed gives one model, and one model the same picks, wherever it runs."""
+
+import numpy as np
+import pytest
+
+import gpupick
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.formats import open_image, read_labels
+from tests.support import assert_same_picks, backend_named, micrograph, pick, train_on
+from tools.emulator import emulated_cupy
+
+TINY = {"trees": 3, "features": 24}
+
+
+def tiny(seed, particle="globular"):
+    return micrograph(seed, shape_yx=(211, 263), count=14, particle=particle, snr=1.0)
+
+
+@pytest.mark.parametrize(
+    ("particle", "learner", "n_orientations"),
+    [("globular", "trees", 1), ("elongated", "trees", 12), ("globular", "qda", 1)],
+)
+def test_model_and_picks_are_identical_on_every_backend(
+    quick_backend, particle, learner, n_orientations
+):
+    training, unseen = [tiny(0, particle), tiny(1, particle)], tiny(2, particle).image
+    expected = train_on(training, backend=backend_named("cpu", 1), learner=learner, **TINY)
+    model = train_on(training, backend=quick_backend, learner=learner, **TINY)
+    assert model.detector.orientations.count == n_orientations
+    assert model.to_bytes() == expected.to_bytes()
+    assert_same_picks(
+        pick(model, unseen, quick_backend, threshold=0), pick(model, unseen, threshold=0)
+    )
+
+
+def test_thread_count_does_not_change_the_model_but_the_seed_does(small_model):
+    training = [micrograph(0), micrograph(1)]
+    assert train_on(training, threads=5).to_bytes() == small_model.to_bytes()
+    other = train_on(training, seed=1).detector.cascade.trees.leaves
+    assert not np.array_equal(other, small_model.detector.cascade.trees.leaves)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_batches_of_mixed_shapes_give_each_image_its_own_picks(
+    quick_backend, small_model, batch_size
+):
+    images = [tiny(seed).image[: 150 + 20 * (seed % 3 == 1), :170] for seed in range(7)]
+    picker = gpupick.Picker(small_model, quick_backend, batch_size=batch_size, threshold=0)
+    results = list(picker.pick_many(images, pixel_size_angstrom=5))
+    for image, (given, picks) in zip(images, results, strict=True):
+        assert given is image
+        assert_same_picks(picks, pick(small_model, image, threshold=0))
+
+
+def test_a_batch_is_one_launch_of_the_scan(small_model):
+    cupy = emulated_cupy(checked=False)
+    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4)
+    assert len(list(picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5))) == 4
+    assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["find_peaks"] == 1
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_cupy_arrays_give_the_picks_of_numpy_arrays(small_model, dtype):
+    backend, image = backend_named("cuda"), micrograph(2).image.astype(dtype)
+    import cupy
+
+    expected = pick(small_model, image[::-1])
+    assert_same_picks(pick(small_model, cupy.asarray(image)[::-1], backend), expected)
+    assert_same_picks(pick(small_model, cupy.asarray(image)[::-1], "cpu"), expected)
+
+
+@pytest.mark.shared_data
+def test_real_micrograph_trains_and_picks_alike_on_every_backend(quick_backend, shared_data):
+    folder, name = shared_data / "particles" / "apoferritin", "May08_03.05.02.bin_avg"
+    image = open_image(folder / "train" / f"{name}.mrc").read()
+    (labels,) = read_labels(folder / "train_labels" / f"{name}.star", None).picks.values()
+    inside = labels.xy[labels.xy[:, 1] < 300]
+    model, expected = (
+        gpupick.train(image[:300], inside, diameter_px=39, backend=b, trees=6, features=60)
+        for b in (quick_backend, "cpu")
+    )
+    assert model.to_bytes() == expected.to_bytes()
+    picks, expected_picks = (
+        gpupick.Picker(model, b).pick(image[300:]) for b in (quick_backend, "cpu")
+    )
+    assert_same_picks(picks, expected_picks)
+    unseen = labels.xy[labels.xy[:, 1] > 320] - (0, 300)
+    assert (np.linalg.norm(unseen[:, None] - picks.xy, axis=2).min(axis=1) < 13).mean() > 0.8
