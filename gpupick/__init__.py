@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gpupick.caches import ensure_writable_caches
 from gpupick.errors import BackendError, GpupickError, InputError, UsageError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ __all__ = [
     "UsageError",
     "train",
 ]
+
+ensure_writable_caches()
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {

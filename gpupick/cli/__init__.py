@@ -10,7 +10,19 @@ from gpupick.cli.console import show_log
 from gpupick.errors import GpupickError, UsageError
 
 # Each is a module here that defines `command`. It is imported only when it is called for.
-COMMANDS = ("demo", "train", "pick", "evaluate", "doctor")
+COMMANDS = (
+    "demo",
+    "train",
+    "pick",
+    "watch",
+    "report",
+    "convert",
+    "evaluate",
+    "inspect",
+    "pair",
+    "extract",
+    "doctor",
+)
 
 
 class _Commands(click.Group):

@@ -1,5 +1,6 @@
-"""gpupick pick"""
+"""gpupick pick, and the options that it shares with watch and the RELION job"""
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -7,90 +8,157 @@ from typing import Any
 
 import click
 
-from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
-from gpupick.errors import GpupickError, UsageError
-from gpupick.formats import PICK_FORMATS, picks_path, write_coordinate_list, write_picks
+from gpupick.errors import UsageError
+from gpupick.facility.outputs import Need
+from gpupick.facility.run import Run, Shard, pick_all
+from gpupick.facility.settings import (
+    Distance,
+    Job,
+    Machines,
+    ScanSettings,
+    SelectionSettings,
+    Training,
+)
+from gpupick.facility.stopping import Stopped, stopping_on_signals
+from gpupick.facility.summary import TABLE
+from gpupick.formats import PICK_FORMATS
 from gpupick.particles.model import Model
-from gpupick.particles.picker import Picker
+
+
+def _devices(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return ()
+    if text.lower() == "all":
+        return "all"
+    if not re.fullmatch(r"[0-9]+([,: ]+[0-9]+)*", text.strip()):
+        raise click.BadParameter(f"{text!r} must be `all` or GPU numbers, such as 0,1")
+    return tuple(map(int, re.findall("[0-9]+", text)))
+
+
+def _shard(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]+)/([1-9][0-9]*)", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise click.BadParameter(f"{text!r} must be I/N, with I from 1 to N, such as 3/8")
+    return Shard(int(found[1]), int(found[2]))
+
+
+def job_options(train_after: int) -> options.Decorator:
+    """The options that `job_from` takes, but for the folder and the format."""
+    distance = options.LengthType(allow_zero=True)
+    return options.together(
+        click.option("--model", type=options.PATH, help="[default: train one, with no labels]"),
+        options.diameter(required=False),
+        options.pixel_size,
+        click.option(
+            "--threshold",
+            type=click.FloatRange(0, 1),
+            help="0 keeps every peak. [default: the model's]",
+        ),
+        click.option(
+            "--border", type=distance, help="No picks this near the edge. [default: the model's]"
+        ),
+        click.option(
+            "--min-distance", type=distance, help="Of two picks this close, keep the better."
+        ),
+        click.option(
+            "--train-after",
+            type=click.IntRange(1),
+            metavar="N",
+            default=train_after,
+            show_default=True,
+            help="The usable micrographs that training needs.",
+        ),
+        options.contrast,
+        options.seed,
+        options.backend,
+        click.option("--devices", callback=_devices, metavar="0,1|all", help="A process per GPU."),
+        click.option("--scheduler", metavar="ADDRESS", help="Scan on this Dask cluster."),
+    )
+
+
+output_options = options.together(
+    click.option("--out", type=options.PATH, required=True, help="The folder for the picks."),
+    click.option(
+        "--format",
+        "file_format",
+        type=click.Choice(PICK_FORMATS),
+        default="star",
+        show_default=True,
+    ),
+    click.option("--overlay", is_flag=True, help="Also save a picture of each micrograph."),
+)
+
+
+def job_from(given: dict[str, Any], labels: Path | None = None) -> Job:
+    size = given["diameter"] or options.Length(None, None)
+    scan = ScanSettings(
+        diameter_angstrom=size.angstrom,
+        diameter_px=size.px,
+        pixel_size_angstrom=given["pixel_size"],
+    )
+    distances = (given[name] and Distance(*given[name]) for name in ("border", "min_distance"))
+    return Job(
+        given["out"],
+        Model.load(given["model"]) if given["model"] else _training(given, labels),
+        scan,
+        SelectionSettings(given["threshold"], *distances),
+        given["file_format"],
+        given["overlay"],
+        Machines(given["backend"], given["threads"], given["devices"], given["scheduler"]),
+    )
+
+
+def _training(given: dict[str, Any], labels: Path | None) -> Training:
+    if given["diameter"] is None:
+        raise UsageError("give --model, or --diameter to train a model")
+    chosen = {
+        "diameter_angstrom": given["diameter"].angstrom,
+        "diameter_px": given["diameter"].px,
+        "pixel_size_angstrom": given["pixel_size"],
+        "contrast": given["contrast"],
+        "seed": given["seed"],
+    }
+    return Training(chosen, labels, given["train_after"])
+
+
+def show_totals(run: Run, seconds: float) -> None:
+    n_picks = sum(row.n_picks or 0 for row in run.rows.values())
+    click.echo(
+        f"{n_picks} picks in {len(run.rows) - len(run.failed)} micrographs, {seconds:.1f} s "
+        f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
+        f"{run.done[Need.NOTHING]} up to date)"
+    )
+    if run.failed:
+        click.echo(
+            f"Warning: {len(run.failed)} of {len(run.rows)} micrographs failed; "
+            f"see {run.folder.path / TABLE}",
+            err=True,
+        )
 
 
 @click.command("pick")
 @options.micrographs
-@click.option(
-    "--model", "model_path", type=options.PATH, help="[default: train one, with no labels]"
-)
-@options.diameter(required=False)
-@click.option(
-    "--out", type=options.PATH, required=True, help="The folder for the coordinate files."
-)
-@click.option(
-    "--threshold", type=click.FloatRange(0, 1), help="0 keeps every peak. [default: the model's]"
-)
-@click.option(
-    "--format", "file_format", type=click.Choice(PICK_FORMATS), default="star", show_default=True
-)
-@options.pixel_size
-@options.contrast
-@options.seed
-@options.backend
+@output_options
+@job_options(train_after=1)
+@click.option("--shard", callback=_shard, metavar="I/N", help="Pick one of N parts of the list.")
 def command(
-    micrographs: tuple[str, ...],
-    include: tuple[str, ...],
-    model_path: Path | None,
-    diameter: options.Length | None,
-    out: Path,
-    threshold: float | None,
-    file_format: str,
-    pixel_size: float | None,
-    contrast: str,
-    seed: int,
-    backend: str,
-    threads: int | None,
+    micrographs: tuple[str, ...], include: tuple[str, ...], shard: Shard | None, **given: Any
 ) -> None:
-    """Pick micrographs and write their coordinate files.
+    """Pick micrographs and write their coordinate files. A rerun skips what is done.
 
-    MICROGRAPHS are files, folders, globs or a RELION micrographs STAR.
+    MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
     """
-    if model_path is None and diameter is None:
-        raise UsageError("give --model, or --diameter to train a model with no labels")
-    listed = options.found_micrographs(micrographs, include, [out])
-    engine, size = open_backend(backend, threads=threads), diameter or options.Length(None, None)
-    scale: dict[str, Any] = {
-        "diameter_angstrom": size.angstrom,
-        "diameter_px": size.px,
-        "pixel_size_angstrom": pixel_size,
-    }
-    with progress_bar() as progress:
-        if model_path is None:
-            from gpupick.particles.training import train
-
-            model = train(
-                listed, backend=engine, progress=progress, contrast=contrast, seed=seed, **scale
-            )
-            model.save(out / "model.npz")
-        else:
-            model = Model.load(model_path)
-        picker = Picker(model, engine, threshold=threshold, **scale)
-        written: list[Any] = []
-        n_picks, start = 0, time.perf_counter()
-        for i, (micrograph, scanned) in enumerate(picker.scan_many(listed)):
-            progress("Picking", i / len(listed))
-            if isinstance(scanned, UsageError):
-                raise scanned
-            if isinstance(scanned, GpupickError):
-                click.echo(f"Error: {scanned}", err=True)
-                continue
-            if not written:
-                click.echo(scanned.source.describe_scale(scanned.diameter_px))
-            picks, path = picker.select(scanned), picks_path(out, micrograph, file_format)
-            shape_yx, box_px = scanned.source.shape_yx, round(scanned.diameter_px)
-            write_picks(path, picks, micrograph, file_format, shape_yx=shape_yx, box_px=box_px)
-            written.append((micrograph, path))
-            n_picks += len(picks)
-    write_coordinate_list(out / "autopick.star", written)
-    click.echo(
-        f"{n_picks} picks in {len(written)} micrographs, {time.perf_counter() - start:.1f} s"
-    )
-    sys.exit(int(len(written) < len(listed)))
+    job, start = job_from(given), time.perf_counter()
+    listed = options.found_micrographs(micrographs, include)
+    try:
+        with stopping_on_signals(), progress_bar() as progress:
+            run = pick_all(job, listed, shard, progress)
+    except Stopped as stop:
+        click.echo("Stopped; the same command goes on from here", err=True)
+        sys.exit(128 + stop.signal_number)
+    show_totals(run, time.perf_counter() - start)
+    sys.exit(int(bool(run.failed)))

@@ -16,9 +16,8 @@ from gpupick.formats.images import READERS, image_extension
 from gpupick.formats.limits import MAX_MICROGRAPHS
 from gpupick.formats.micrograph import Micrograph, inside_folder, without_extension
 
-LIST_READERS = {".star": relion.read_micrograph_list, ".cs": cryosparc.read_micrograph_list}
 COMPANION = re.compile(
-    r"_(PS|noDW|EVN|ODD|DWS|Stk|ctf_diag_2D|patch_aligned_background|thumb_@\dx)$"
+    r"_(PS|noDW|EVN|ODD|DWS|Stk|ctf_diag_2D|patch_aligned_background|thumb_@\dx|overlay)$"
 )
 WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
 GLOB_CHARACTER = re.compile(r"[*?[]")
@@ -46,11 +45,13 @@ def find_micrographs(
     *,
     exclude_dirs: Iterable[str | Path] = (),
     allow_empty: bool = False,
+    growing: bool = False,
 ) -> FoundMicrographs:
     """Return the micrographs of files, folders, globs, STAR lists and exposures .cs files.
 
     A companion file is kept if it matches a glob of `include`. Searches do not enter
     `exclude_dirs`. No image is opened, so a missing or bad one shows only in `open_image`.
+    A `growing` STAR list may end in an unfinished row.
     """
     given = [os.fspath(item) for item in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     excluded = [absolute(folder) for folder in exclude_dirs]
@@ -65,8 +66,8 @@ def find_micrographs(
         elif GLOB_CHARACTER.search(item) and not path.exists():
             roots.add(absolute(GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or path.anchor))
             found = _images(_glob(item, excluded))
-        elif reader := LIST_READERS.get(path.suffix.lower()):
-            listed += reader(path)
+        elif path.suffix.lower() in (".star", ".cs"):
+            listed += _read_list(path, growing)
             _check_count(item, len(listed) + len(files))
             continue
         elif image_extension(item) or path.exists():
@@ -87,6 +88,12 @@ def find_micrographs(
         )
         raise InputError(f"{', '.join(given)}: no micrographs found; {remedy}")
     return FoundMicrographs(micrographs, dict(skipped))
+
+
+def _read_list(path: Path, growing: bool) -> list[Micrograph]:
+    if path.suffix.lower() == ".cs":
+        return cryosparc.read_micrograph_list(path)
+    return relion.read_micrograph_list(path, growing)
 
 
 def _check_count(item: str, n_micrographs: int) -> None:

@@ -28,8 +28,8 @@ READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), csv_table.read_labels),
 }
 RELION_3_POINTER = "coords_suffix"
-RELION_BOOKKEEPING = re.compile(
-    r"note\.txt|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
+BOOKKEEPING = re.compile(  # of RELION's jobs and of gpupick's output folders
+    r"note\.txt|summary\.csv|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
 )
 
 
@@ -140,7 +140,7 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     for file in map(Path, files_under(str(folder))):
         if file.suffix.lower() not in READERS or not file.name.endswith(ending):
             continue
-        if RELION_BOOKKEEPING.fullmatch(file.name):
+        if BOOKKEEPING.fullmatch(file.name):
             continue
         try:
             for labels in _read_file(file):

@@ -87,6 +87,15 @@ class MrcFile(ImageFile):
         return gzip.GzipFile(path) if self._gzipped else io.FileIO(path)
 
 
+def ends_in_zeros(path: Path) -> bool:
+    """Return whether a plain MRC looks preallocated. Such a file reads cleanly while half empty."""
+    if path.suffix.lower() not in (".mrc", ".mrcs", ".map"):
+        return False
+    with reading(path, "MRC"), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, io.SEEK_END) - PAGE_BYTES))
+        return not any(file.read())
+
+
 def write_mrc(path: str | Path, image: NDArray[Any], pixel_size_angstrom: float) -> None:
     import mrcfile
 

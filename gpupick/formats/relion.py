@@ -26,15 +26,17 @@ class CoordinateListError(NotCoordinatesError):
     """The file lists coordinate files, like autopick.star, and holds no coordinates itself."""
 
 
-def _with_pixel_sizes(path: Path) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
+def _with_pixel_sizes(
+    path: Path, growing: bool = False
+) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
     """Yield every table but the optics, with each row's micrograph pixel size in Å, or 0."""
     of_group = None
-    for rows in star_rows(path):
+    for rows in star_rows(path, growing):
         if rows.block.lower() == "optics":
             of_group = _pixel_size_of_group(rows)
             continue
         if of_group is None and GROUP in rows:  # some programs write the optics last
-            optics = (other for other in star_rows(path) if other.block.lower() == "optics")
+            optics = (t for t in star_rows(path, growing) if t.block.lower() == "optics")
             of_group = next(map(_pixel_size_of_group, optics), {})
         sizes = rows.numbers(PIXEL_SIZE, 0.0)
         if of_group and not sizes.any():
@@ -55,10 +57,10 @@ def _pixel_size_before_3_1(rows: Rows) -> NDArray[np.float64]:
     return detector_um * 1e4 / np.where(magnification > 0, magnification, np.inf)
 
 
-def read_micrograph_list(path: Path) -> list[Micrograph]:
+def read_micrograph_list(path: Path, growing: bool = False) -> list[Micrograph]:
     size_of: dict[str, float] = {}
     has_names = False
-    for rows, sizes in _with_pixel_sizes(path):
+    for rows, sizes in _with_pixel_sizes(path, growing):
         if NAME in rows:
             has_names = True
             if not sizes.any() and "rlnImageName" not in rows:
@@ -156,8 +158,9 @@ def write_coordinate_list(
     path: str | Path, entries: Iterable[tuple[Micrograph, str | Path]]
 ) -> None:
     """Write autopick.star from micrographs and the paths of their coordinate files, as given."""
-    table: dict[str, list[str]] = {NAME: [], COORDINATE_FILE: []}
-    for micrograph, coordinate_path in entries:
-        table[NAME].append(micrograph.listed_name)
-        table[COORDINATE_FILE].append(str(coordinate_path))
-    write_star(path, {"coordinate_files": table})
+    pairs = [(micrograph.listed_name, str(file)) for micrograph, file in entries]
+    write_star(path, coordinate_list([name for name, _ in pairs], [file for _, file in pairs]))
+
+
+def coordinate_list(listed_names: list[str], files: list[str]) -> dict[str, dict[str, list[str]]]:
+    return {"coordinate_files": {NAME: listed_names, COORDINATE_FILE: files}}

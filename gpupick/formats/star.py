@@ -18,10 +18,11 @@ KEYWORD = re.compile(r"data_.*|loop_|_.+", re.IGNORECASE)
 NEEDS_NO_QUOTES = re.compile(r"(?!(data|loop|save|stop|global)_|_)[\w./@:+,\[\]-]+", re.I | re.A)
 
 
-def star_rows(path: Path) -> Iterator[Rows]:
+def star_rows(path: Path, growing: bool = False) -> Iterator[Rows]:
     """Yield every table of a file, a long one in several pieces and an empty one once.
 
     A block of `_name value` pairs is a table of one row. Text above the first block is ignored.
+    If the file is `growing`, so is a last row that its writer has not finished.
     """
     rows, in_loop, has_title = None, False, False
     for number, line in numbered_lines(path):
@@ -41,7 +42,7 @@ def star_rows(path: Path) -> Iterator[Rows]:
             _add_pair(rows, number, words)
         elif keyword and not rows.cells:
             rows.columns.append(keyword[1:].partition("#")[0])
-        else:
+        elif not (growing and len(words) != len(rows.columns) and not line.endswith("\n")):
             if len(rows.line_numbers) == CHUNK_ROWS:
                 yield rows
                 rows = Rows(path, rows.columns, rows.block)
@@ -87,10 +88,14 @@ def read_star(path: str | Path) -> dict[str, dict[str, list[str]]]:
 def write_star(path: str | Path, blocks: Mapping[str, Mapping[str, Sequence[str]]]) -> None:
     """Write what `read_star` returns, each block as a loop."""
     with atomic_output(path) as file:
-        for block, table in blocks.items():
-            file.write(loop_header(block, list(table)).encode())
-            for row in zip(*table.values(), strict=True):
-                file.write((" ".join(map(_quoted, row)) + "\n").encode(errors="surrogateescape"))
+        file.writelines(star_lines(blocks))
+
+
+def star_lines(blocks: Mapping[str, Mapping[str, Sequence[str]]]) -> Iterator[bytes]:
+    for block, table in blocks.items():
+        yield loop_header(block, list(table)).encode()
+        for row in zip(*table.values(), strict=True):
+            yield (" ".join(map(quoted, row)) + "\n").encode(errors="surrogateescape")
 
 
 def loop_header(block: str, columns: Sequence[str]) -> str:
@@ -98,7 +103,7 @@ def loop_header(block: str, columns: Sequence[str]) -> str:
     return f"\n# version 30001\n\ndata_{block}\n\nloop_\n{tags}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     if NEEDS_NO_QUOTES.fullmatch(text):
         return text
     for quote in sorted("\"'", key=text.count):

@@ -20,6 +20,9 @@ from gpupick.formats.tiff import TiffFile
 
 SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
 PICK_FORMATS = tuple(SUFFIXES)
+COMBINED_FORMATS = ("topaz", "cs")  # their rows name their micrograph
+
+Entry = tuple[Micrograph, Picks, tuple[int, int] | None]
 
 
 def picks_path(out_dir: str | Path, micrograph: Micrograph, format: str = "star") -> Path:
@@ -40,43 +43,53 @@ def write_picks(
 
     Without `shape_yx`, the image's header is read if the format needs it.
     """
-    _check_format(format, PICK_FORMATS)
-    if format == "cs":
-        data = _npy(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
-    elif format == "topaz":
-        data = topaz.HEADER.encode() + _topaz_rows(picks, micrograph)
-    else:
-        picks = _rounded(picks)
-        if reader_of(micrograph.path) is TiffFile:
-            picks = flipped(picks, _shape(micrograph, shape_yx)[0])
-        if format == "star":
-            data = relion.picks_text(picks).encode()
-        elif box_px is None or box_px < 1:
-            raise UsageError(f"a {format} file needs a box size in pixels, but it is {box_px}")
-        else:
-            data = (box if format == "box" else cbox).picks_text(picks, round(box_px)).encode()
+    data = picks_bytes(picks, micrograph, format, shape_yx=shape_yx, box_px=box_px)
     with atomic_output(path) as file:
         file.write(data)
 
 
-def write_combined_picks(
-    path: str | Path,
-    entries: Iterable[tuple[Micrograph, Picks, tuple[int, int] | None]],
+def picks_bytes(
+    picks: Picks,
+    micrograph: Micrograph,
     format: str,
-) -> None:
+    *,
+    shape_yx: tuple[int, int] | None = None,
+    box_px: int | None = None,
+) -> bytes:
+    """Return the file that `write_picks` writes."""
+    _check_format(format, PICK_FORMATS)
+    if format == "cs":
+        return _npy(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
+    if format == "topaz":
+        return topaz.HEADER.encode() + _topaz_rows(picks, micrograph)
+    picks = _rounded(picks)
+    if reader_of(micrograph.path) is TiffFile:
+        picks = flipped(picks, _shape(micrograph, shape_yx)[0])
+    if format == "star":
+        return relion.picks_text(picks).encode()
+    if box_px is None or box_px < 1:
+        raise UsageError(f"a {format} file needs a box size in pixels, but it is {box_px}")
+    return (box if format == "box" else cbox).picks_text(picks, round(box_px)).encode()
+
+
+def write_combined_picks(path: str | Path, entries: Iterable[Entry], format: str) -> None:
     """Write (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
-    _check_format(format, ("topaz", "cs"))
+    data = combined_picks_bytes(entries, format)
     with atomic_output(path) as file:
-        if format == "topaz":
-            file.write(topaz.HEADER.encode())
-            file.writelines(_topaz_rows(picks, micrograph) for micrograph, picks, _ in entries)
-            return
-        tables = [
-            cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx))
-            for micrograph, picks, shape_yx in entries
-        ]
-        no_rows = cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))
-        file.write(_npy(np.concatenate([no_rows, *tables])))
+        file.write(data)
+
+
+def combined_picks_bytes(entries: Iterable[Entry], format: str) -> bytes:
+    _check_format(format, COMBINED_FORMATS)
+    if format == "topaz":
+        rows = (_topaz_rows(picks, micrograph) for micrograph, picks, _ in entries)
+        return b"".join([topaz.HEADER.encode(), *rows])
+    tables = [
+        cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx))
+        for micrograph, picks, shape_yx in entries
+    ]
+    no_rows = cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))
+    return _npy(np.concatenate([no_rows, *tables]))
 
 
 def _check_format(format: str, known: tuple[str, ...]) -> None:

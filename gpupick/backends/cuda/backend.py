@@ -40,7 +40,7 @@ def _blocks(count: int, per_block: int) -> int:
 
 
 def device_count() -> int:
-    return importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+    return _real_cupy().cuda.runtime.getDeviceCount()
 
 
 class CudaBackend:

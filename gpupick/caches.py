@@ -1,0 +1,36 @@
+"""Gives the libraries a cache folder where the install and the home folder are read-only."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def ensure_writable_caches() -> None:
+    """Numba refuses to start without a cache, and CuPy to compile. The user's own choice stands."""
+    if _is_writable(Path(os.path.expanduser("~"), ".cache")):  # noqa: PTH111 (there may be no home)
+        return
+    folder = _private_folder()
+    os.environ.setdefault("CUPY_CACHE_DIR", str(folder / "cupy"))
+    os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))
+    if not _is_writable(Path(__file__).parent / "__pycache__"):
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(folder / "numba"))
+        if "numba" in sys.modules:
+            sys.modules["numba"].core.config.reload_config()
+
+
+def _is_writable(folder: Path) -> bool:
+    """Return whether the folder can be written to, or else made."""
+    existing = folder if os.access(folder, os.F_OK) else folder.parent
+    return os.access(existing, os.W_OK) and existing.is_dir()
+
+
+def _private_folder() -> Path:
+    import tempfile
+
+    folder = Path(tempfile.gettempdir(), f"gpupick-cache-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    # The caches hold code, so nobody else may be able to write there.
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        return Path(tempfile.mkdtemp(prefix="gpupick-cache-"))
+    return folder

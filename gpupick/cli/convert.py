@@ -1,0 +1,58 @@
+"""gpupick convert"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from gpupick.cli import options
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import PICK_FORMATS, read_labels
+from gpupick.formats.converting import convert
+
+
+@click.command("convert")
+@click.argument("labels", type=options.PATH)
+@click.option(
+    "--out", type=options.PATH, required=True, help="A folder, or one file such as picks.cs."
+)
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(PICK_FORMATS),
+    help="[default: that of --out's extension, or star]",
+)
+@click.option(
+    "--micrographs",
+    multiple=True,
+    help="A file, folder, glob or list. Needed for TIFF, flips and .cs. [default: MRC files]",
+)
+@click.option("--box-size", type=click.IntRange(1), help="In pixels, for box and cbox.")
+@options.include
+@options.pixel_size
+@options.label_frame
+def command(
+    labels: Path,
+    out: Path,
+    file_format: str | None,
+    micrographs: tuple[str, ...],
+    box_size: int | None,
+    include: tuple[str, ...],
+    pixel_size: float | None,
+    flip_y: bool,
+    binning: float,
+) -> None:
+    """Write LABELS, a file or folder, in another format. No existing file is replaced."""
+    if not micrographs and (file_format == "cs" or out.suffix.lower() == ".cs"):
+        raise UsageError("a .cs file needs each micrograph's shape and uid; give --micrographs")
+    listed = options.found_micrographs(micrographs, include) if micrographs else None
+    read = read_labels(
+        labels, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
+    )
+    read.report()
+    if not read.picks:
+        raise InputError(f"{labels}: none of its labels fits a micrograph; check --micrographs")
+    n_files = convert(read.picks, out, file_format, box_size)
+    n_picks = sum(map(len, read.picks.values()))
+    click.echo(f"{n_picks} picks of {len(read.picks)} micrographs in {n_files} files: {out}")
+    sys.exit(int(bool(read.unmatched)))

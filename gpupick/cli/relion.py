@@ -1,0 +1,95 @@
+"""gpupick-relion, the executable for RELION's External job type"""
+
+import itertools
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpupick.cli import options
+from gpupick.cli.console import progress_bar, show_log
+from gpupick.cli.pick import job_from, job_options, show_totals
+from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.facility import relion_job
+from gpupick.facility.own_model import TooFewMicrographsError
+from gpupick.facility.run import Run
+from gpupick.facility.stopping import Stopped, stopping_on_signals
+
+
+@click.command(
+    "gpupick-relion",
+    # RELION's labels are usually typed with underscores.
+    context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
+)
+@click.option("--o", "out", type=options.PATH, required=True, help="The job's folder.")
+@click.option("--in_mics", "micrographs", required=True, help="A micrographs STAR file.")
+@click.option("--in_coords", type=options.PATH, help="Picks to train on.")
+@click.option("--in_parts", type=options.PATH, help="Particles to train on.")
+@job_options(train_after=1)
+@click.option("--overlay", type=click.BOOL, default=False, help="Yes saves a picture of each.")
+@click.option(
+    "--relion-version",
+    type=click.Choice(list(relion_job.NODE_OF_VERSION)),
+    help="[default: that of the project's pipeline]",
+)
+@click.option("--j", type=click.IntRange(1), help="RELION's name for --threads.")
+@click.option("--pipeline_control", hidden=True, expose_value=False)
+def command(
+    micrographs: str,
+    in_coords: Path | None,
+    in_parts: Path | None,
+    relion_version: str | None,
+    j: int | None,
+    **given: Any,
+) -> None:
+    """Pick as a RELION External job. Give the options as the job's labels and values."""
+    if [bool(source) for source in (in_coords, in_parts, given["model"])].count(True) > 1:
+        raise UsageError("give only one of a model, input coordinates and input particles")
+    given |= {"file_format": "star", "threads": given["threads"] or j}
+    job, start = job_from(given, in_coords or in_parts), time.perf_counter()
+    listed = options.found_micrographs([micrographs], ())
+    with progress_bar() as progress, Run(job, progress) as run:
+        try:
+            run.prepare(listed)
+        except TooFewMicrographsError as too_few:
+            if len(listed) >= given["train_after"] and not too_few.n_usable:
+                raise
+            # A failure would end the Scheme that is to bring the others.
+            click.echo(f"Warning: nothing is picked yet, as {too_few}", err=True)
+            run.write_summary()
+        else:
+            run.pick(listed)
+    show_totals(run, time.perf_counter() - start)
+    if run.failed and not run.done.total():
+        raise run.wrong_call or InputError(f"{micrographs}: none of its micrographs was picked")
+    version = relion_version or relion_job.project_version(job.out)
+    relion_job.write_output_nodes(run.folder, micrographs, version)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """The folder is found before the options are parsed, since a wrong call needs a marker too."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    folders = [Path(value) for name, value in itertools.pairwise(arguments) if name == "--o"]
+    show_log()
+    try:
+        markers = relion_job.exit_markers(folders[-1]) if folders else nullcontext()
+        with stopping_on_signals(), markers, command.make_context(command.name, arguments) as call:
+            command.invoke(call)
+    except click.exceptions.Exit:  # the help was shown
+        return
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except GpupickError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except Stopped as stop:
+        click.echo("Stopped; continue the job to go on from here", err=True)
+        sys.exit(128 + stop.signal_number)
+
+
+if __name__ == "__main__":
+    main()

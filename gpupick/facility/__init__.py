@@ -1,0 +1,1 @@
+"""Many files, unattended: resuming, watching, several GPUs, clusters, RELION jobs and reports."""

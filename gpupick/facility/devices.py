@@ -1,0 +1,118 @@
+"""One process for each GPU, so that no interpreter lock is shared among them."""
+
+import logging
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from gpupick.backends.workers import usable_cores
+from gpupick.errors import BackendError, GpupickError
+from gpupick.facility.scanning import LocalScanner, Outcomes, local_backend
+from gpupick.facility.settings import Machines, ScanSettings
+from gpupick.formats import Micrograph
+from gpupick.particles.model import Model
+
+MAX_SHARE = 512  # micrographs handed out at once; a process's read-ahead runs dry between shares
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Device:
+    number: int
+    process: BaseProcess
+    owed: deque[int] = field(default_factory=deque)  # places in the list, in the order of replies
+
+
+class DeviceScanner:
+    """Hands out ever smaller shares, so that unequal cards end together."""
+
+    def __init__(
+        self, model: Model, settings: ScanSettings, machines: Machines, numbers: Sequence[int]
+    ) -> None:
+        self._threads = max(1, (machines.threads or usable_cores()) // len(numbers))
+        self._devices: dict[Connection, _Device] = {}
+        context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
+        for number in numbers:
+            ours, theirs = context.Pipe()
+            its_own = replace(machines, threads=self._threads, devices=(number,))
+            process = context.Process(
+                target=_serve, args=(theirs, model, settings, its_own), daemon=True
+            )
+            process.start()
+            theirs.close()
+            self._devices[ours] = _Device(number, process)
+        try:
+            for pipe, device in self._devices.items():
+                _log.info("Device %d: %s", device.number, _greeting(pipe, device))
+        except BaseException:
+            self.close()
+            raise
+
+    def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
+        waiting = deque(range(len(micrographs)))
+        while waiting or any(device.owed for device in self._devices.values()):
+            if not self._devices:
+                raise BackendError("the process of every device has died; rerun to go on")
+            for pipe, device in self._devices.items():
+                if waiting and not device.owed:
+                    share = max(len(waiting) // (2 * len(self._devices)), self._threads)
+                    device.owed += (
+                        waiting.popleft() for _ in range(min(share, MAX_SHARE, len(waiting)))
+                    )
+                    with suppress(OSError):  # a dead process shows when its reply is read
+                        pipe.send([micrographs[place] for place in device.owed])
+            ready = wait(list(self._devices))
+            for pipe in [pipe for pipe in self._devices if pipe in ready]:
+                try:
+                    outcome = pipe.recv()
+                except (EOFError, OSError):
+                    waiting += self._give_up(pipe)
+                else:
+                    yield self._devices[pipe].owed.popleft(), outcome
+
+    def _give_up(self, pipe: Connection) -> deque[int]:
+        device = self._devices[pipe]
+        self._end(pipe)
+        _log.warning("the process of device %d has died; its files go to the others", device.number)
+        return device.owed
+
+    def _end(self, pipe: Connection) -> None:
+        process = self._devices.pop(pipe).process
+        process.kill()  # it writes nothing
+        process.join()
+        pipe.close()
+
+    def close(self) -> None:
+        for pipe in list(self._devices):
+            self._end(pipe)
+
+
+def _greeting(pipe: Connection, device: _Device) -> str:
+    try:
+        greeting = pipe.recv()
+    except (EOFError, OSError):
+        raise BackendError(f"the process of device {device.number} died as it started") from None
+    if isinstance(greeting, GpupickError):
+        raise greeting
+    return greeting
+
+
+def _serve(pipe: Connection, model: Model, settings: ScanSettings, machines: Machines) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which ends this
+    with suppress(EOFError, ConnectionError):  # the parent is gone
+        try:
+            backend = local_backend(machines)
+            scanner = LocalScanner(model, settings, backend)
+        except GpupickError as error:
+            pipe.send(error)
+            return
+        pipe.send(backend.describe())
+        while True:
+            for _, outcome in scanner.scan(pipe.recv()):
+                pipe.send(outcome)

@@ -1,0 +1,166 @@
+"""One micrograph's outputs: whether they are up to date, and how they are made and replaced."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+
+from gpupick import __version__
+from gpupick.facility.folder import ForeignFileError, OutputFolder, own_digest, write_bytes
+from gpupick.facility.records import Record, Records, Scan, Stamp
+from gpupick.facility.settings import Job, digest, fingerprint
+from gpupick.formats import Micrograph, Picks, open_image
+from gpupick.formats.folders import absolute
+from gpupick.formats.writing import SUFFIXES, picks_bytes
+from gpupick.particles.model import Model
+
+OVERLAY = "_overlay.jpg"
+
+
+class Need(Enum):
+    NOTHING = auto()
+    SELECTING = auto()  # the stored peaks will do
+    SCANNING = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """Outputs that are ready to be written. `data` goes by suffix."""
+
+    micrograph: Micrograph
+    record: Record
+    peaks: Picks
+    data: dict[str, bytes]
+
+
+class Outputs:
+    def __init__(self, folder: OutputFolder, job: Job, model: Model) -> None:
+        self.records = Records(folder)
+        self.suffix = SUFFIXES[job.file_format]
+        self._job, self._model, self._prefix = job, model, f"{folder.path}/"
+        self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
+        self._scan_key = fingerprint(__version__, model, job.scan)
+        self._picks_key = fingerprint(job.selection)
+
+    def _keys(self, micrograph: Micrograph) -> tuple[str, str]:
+        """A list also has a say in its micrographs' results."""
+        scan_key = f"{self._scan_key} {micrograph.pixel_size_angstrom}"
+        identity = f"{micrograph.uid} {micrograph.exposure_group_id}"
+        return scan_key, f"{self._picks_key} {identity}"
+
+    def _path(self, micrograph: Micrograph, suffix: str) -> Path:
+        return Path(self._prefix + micrograph.name + suffix)
+
+    def need(self, micrograph: Micrograph, stamp: Stamp | None, record: Record | None) -> Need:
+        scan_key, picks_key = self._keys(micrograph)
+        if record is None or (record.stamp, record.scan_key) != (stamp, scan_key):
+            return Need.SCANNING
+        if record.picks_key != picks_key:
+            return Need.SELECTING
+        for suffix in (*self._wanted, *record.replaced):
+            if not self._is_settled(self._path(micrograph, suffix), suffix, record):
+                return Need.SELECTING
+        return Need.NOTHING
+
+    def _is_settled(self, path: Path, suffix: str, record: Record) -> bool:
+        """A killed run may have left a file unwritten, or an old one in place."""
+        if suffix not in record.replaced:
+            return suffix in record.files and path.exists()
+        try:
+            found = own_digest(path, record.digests(suffix))
+        except ForeignFileError:
+            return suffix in record.files or suffix not in self._wanted  # the user's edit stands
+        if suffix in self._wanted:
+            return found is not None and found == record.files.get(suffix)
+        return found in (None, record.files.get(suffix))
+
+    def make(self, micrograph: Micrograph, stamp: Stamp, scan: Scan, peaks: Picks) -> Made:
+        """Select, and encode the files. Any thread may call this."""
+        selection = self._job.selection.selection(
+            self._model, str(micrograph.path), scan.pixel_size_angstrom, scan.diameter_px
+        )
+        picks = selection.apply(peaks, scan.shape_yx, scan.diameter_px)
+        data = {OVERLAY: _overlay(micrograph, picks, scan)} if self._job.overlay else {}
+        data[self.suffix] = picks_bytes(
+            picks,
+            micrograph,
+            self._job.file_format,
+            shape_yx=scan.shape_yx,
+            box_px=round(scan.diameter_px),
+        )
+        record = Record(
+            absolute(micrograph.path),
+            stamp,
+            *self._keys(micrograph),
+            scan,
+            selection.threshold,
+            selection.border_diameters,
+            selection.min_distance_diameters,
+            len(picks),
+            _score_range(picks),
+            {suffix: digest(content) for suffix, content in data.items()},
+            {},
+        )
+        return Made(micrograph, record, peaks, data)
+
+    def write(self, made: Made) -> Record:
+        """Write the record, then the files. Those of other formats go once they are out of date."""
+        micrograph, record = made.micrograph, made.record
+        before, present = self.records.read(micrograph.name), {}
+        for suffix, new in record.files.items():
+            known = [new, *(before.digests(suffix) if before else ())]
+            if found := own_digest(self._path(micrograph, suffix), known):
+                present[suffix] = found
+        others = self._own_files(micrograph, before, without=tuple(made.data)) if before else {}
+        still_right = before.files if before and _same_picks(before, record) else {}
+        kept = {s: found for s, found in others.items() if still_right.get(s) == found}
+        replaced = {s: found for s, found in present.items() if found != record.files[s]}
+        stale = {suffix: found for suffix, found in others.items() if suffix not in kept}
+        record = replace(record, files=record.files | kept, replaced=replaced | stale)
+        self.records.write(micrograph.name, record, made.peaks)
+        for suffix, content in made.data.items():
+            if present.get(suffix) != record.files[suffix]:
+                write_bytes(self._path(micrograph, suffix), content)
+        for suffix in stale:
+            self._path(micrograph, suffix).unlink(missing_ok=True)
+        return record
+
+    def withdraw(self, micrograph: Micrograph, stamp: Stamp | None) -> None:
+        """Delete the picks of a file that has since been replaced by one that cannot be picked."""
+        record = self.records.read(micrograph.name)
+        if record and stamp and record.stamp[:2] != stamp[:2]:
+            for suffix in self._own_files(micrograph, record):
+                self._path(micrograph, suffix).unlink(missing_ok=True)
+
+    def _own_files(
+        self, micrograph: Micrograph, record: Record, without: tuple[str, ...] = ()
+    ) -> dict[str, str]:
+        """Return the digests of the recorded files that are there and were not edited."""
+        present = {}
+        for suffix in (record.files | record.replaced).keys() - without:
+            with suppress(ForeignFileError):
+                if found := own_digest(self._path(micrograph, suffix), record.digests(suffix)):
+                    present[suffix] = found
+        return present
+
+
+def _same_picks(a: Record, b: Record) -> bool:
+    return (a.stamp, a.scan_key, a.picks_key) == (b.stamp, b.scan_key, b.picks_key)
+
+
+def _score_range(picks: Picks) -> tuple[float, float, float] | None:
+    """Picks come by falling score."""
+    score, n = picks.score, len(picks)
+    if not n:
+        return None
+    return float(score[-1]), float(score[n // 2] + score[(n - 1) // 2]) / 2, float(score[0])
+
+
+def _overlay(micrograph: Micrograph, picks: Picks, scan: Scan) -> bytes:
+    from gpupick.drawing import Circles, overlay_bytes
+
+    title = os.fsencode(micrograph.path.name).decode(errors="replace")
+    circles = Circles("picks", picks.xy, angle_deg=picks.angle_deg)
+    image = open_image(micrograph.path).read()
+    return overlay_bytes(image, [circles], scan.diameter_px, title=title, file_format="jpeg")

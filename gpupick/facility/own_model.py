@@ -1,0 +1,113 @@
+"""The model that a folder trains for itself, once, and that every shard and rerun then uses."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupick.backends.protocol import Backend
+from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.facility.folder import ForeignFileError, OutputFolder, read_if_there
+from gpupick.facility.settings import Training, digest, fingerprint
+from gpupick.formats import Micrograph, read_labels
+from gpupick.formats.mrc import ends_in_zeros
+from gpupick.particles.model import Model
+from gpupick.particles.source import open_source
+from gpupick.progress import Progress
+
+MODEL = "model.npz"
+MAX_CANDIDATES = 512  # far more than training draws
+
+_log = logging.getLogger(__name__)
+
+
+class TooFewMicrographsError(InputError):
+    """Training must wait for more micrographs."""
+
+    def __init__(self, n_usable: int, n_needed: int, faults: Sequence[GpupickError]) -> None:
+        example = f"; {faults[0]}" if faults else ""
+        super().__init__(
+            f"there are {n_usable} usable micrographs, and training needs {n_needed}{example}"
+        )
+        self.n_usable = n_usable
+
+
+def require_own_model(folder: OutputFolder) -> None:
+    try:
+        with folder.locked("model"):
+            folder.require_own(MODEL)
+    except ForeignFileError:
+        raise UsageError(
+            f"{folder.path / MODEL}: was not trained by this command; give it as --model, or move "
+            "it away"
+        ) from None
+
+
+def own_model(
+    folder: OutputFolder,
+    training: Training,
+    micrographs: Sequence[Micrograph],
+    backend: Callable[[], Backend],
+    progress: Progress,
+) -> Model:
+    """Load the folder's model if it was trained as this one would be, or else train it."""
+    path, request = folder.path / MODEL, _request(training, micrographs)
+    with folder.locked("model"):
+        data = read_if_there(path)
+        if data and folder.read_json("training", None) == [request, digest(data)]:
+            _log.info("Using %s, which was trained earlier", path)
+            return Model.load(path)
+        if training.labels is None:
+            micrographs = _usable(micrographs, training)
+        if data:
+            _log.info("Training again, as %s was made with other settings or labels", path)
+        from gpupick.particles.training import train
+
+        options = training.options
+        model = train(micrographs, training.labels, backend=backend(), progress=progress, **options)
+        data = model.to_bytes()
+        folder.write_json("training", [request, digest(data)])
+        folder.write(MODEL, data)
+        _log.info("Wrote %s. Reruns use it; delete it to train again", path)
+        return Model.load(path)
+
+
+def _request(training: Training, micrographs: Sequence[Micrograph]) -> str:
+    """Name the options and the labels, but not the micrographs, of which more may come."""
+    labels = {}
+    if training.labels is not None:
+        pixel_size = training.options.get("pixel_size_angstrom")
+        read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size)
+        labels = {m.name: digest(picks.xy.tobytes()) for m, picks in read.picks.items() if picks}
+    return fingerprint(training.options, labels)
+
+
+def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micrograph]:
+    """Return those fit to train on. Pixels are read only until there are enough."""
+    needed = training.after_micrographs
+    usable: list[Micrograph] = []
+    faults: list[GpupickError] = []
+    for micrograph in micrographs[:: max(1, len(micrographs) // max(MAX_CANDIDATES, 2 * needed))]:
+        try:
+            _check(micrograph, training.options, with_pixels=len(usable) < needed)
+            usable.append(micrograph)
+        except (InputError, UsageError) as fault:
+            faults.append(fault)
+    if len(usable) >= needed:
+        return usable
+    if not usable and (wrong_calls := [f for f in faults if isinstance(f, UsageError)]):
+        raise wrong_calls[0]
+    raise TooFewMicrographsError(len(usable), needed, faults)
+
+
+def _check(micrograph: Micrograph, options: dict[str, Any], with_pixels: bool) -> None:
+    source = open_source(micrograph, options.get("pixel_size_angstrom"))
+    if diameter_angstrom := options.get("diameter_angstrom"):
+        source.diameter_px(diameter_angstrom)
+    if ends_in_zeros(micrograph.path):
+        raise InputError(f"{micrograph.path}: ends in zeros, so it may be half written")
+    if with_pixels:
+        pixels = source.pixels.read()
+        if not np.isfinite(pixels).all() or pixels.min() == pixels.max():
+            raise InputError(f"{micrograph.path}: is blank, or has NaN or infinite pixels")

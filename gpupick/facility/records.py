@@ -1,0 +1,105 @@
+"""What a folder remembers of each micrograph: a line of JSON, then every peak as binary numbers.
+
+One file a micrograph needs no lock, so any number of processes on any hosts can share a folder.
+"""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpupick.facility.folder import OutputFolder, read_if_there, write_bytes
+from gpupick.formats import Picks
+
+PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
+PEAK_COLUMNS = 4  # x, y, score, angle
+
+Stamp = tuple[int, int, int]
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    """Return a file's size and its times of modification and of change; None if it is missing."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (paths are also text)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class Scan:
+    """All that is known of a scanned micrograph but its peaks. It is small enough to send."""
+
+    shape_yx: tuple[int, int]
+    diameter_px: float
+    pixel_size_angstrom: float | None
+    scale_text: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Record:
+    """`scan_key` names what gave the peaks, and `picks_key` what gave the picks.
+
+    `files` gives the digest of each output by its suffix. `replaced` gives those of the outputs
+    that were there before, which a killed run may have left.
+    """
+
+    location: str
+    stamp: Stamp
+    scan_key: str
+    picks_key: str
+    scan: Scan
+    threshold: float
+    border_diameters: float
+    min_distance_diameters: float
+    n_picks: int
+    scores: tuple[float, float, float] | None  # lowest, median, highest
+    files: dict[str, str]
+    replaced: dict[str, str]
+
+    def digests(self, suffix: str) -> list[str]:
+        return [known[suffix] for known in (self.files, self.replaced) if suffix in known]
+
+
+class Records:
+    def __init__(self, folder: OutputFolder) -> None:
+        self._prefix = f"{folder.state}/peaks/"
+
+    def path(self, name: str) -> Path:
+        return Path(f"{self._prefix}{name}.peaks")
+
+    def read(self, name: str) -> Record | None:
+        """Return None for a record that is missing or damaged; its micrograph is scanned again."""
+        try:
+            with self.path(name).open("rb") as file:
+                return _parsed(file.readline(), os.fstat(file.fileno()).st_size - file.tell())
+        except OSError:
+            return None
+
+    def read_with_peaks(self, name: str) -> tuple[Record | None, Picks]:
+        line, _, data = (read_if_there(self.path(name)) or b"").partition(b"\n")
+        record = _parsed(line, len(data))
+        is_whole = record and record.scan_key
+        table = np.frombuffer(data if is_whole else b"", PEAK_DTYPE).reshape(-1, PEAK_COLUMNS)
+        return record, Picks(table[:, :2].copy(), table[:, 2].copy(), table[:, 3].copy())
+
+    def write(self, name: str, record: Record, peaks: Picks) -> None:
+        data = (
+            np.column_stack((peaks.xy, peaks.score, peaks.angle_deg)).astype(PEAK_DTYPE).tobytes()
+        )
+        fields = vars(record) | {"scan": vars(record.scan), "peak_bytes": len(data)}
+        write_bytes(self.path(name), json.dumps(fields).encode() + b"\n" + data)
+
+
+def _parsed(line: bytes, peak_bytes: int) -> Record | None:
+    try:
+        fields = json.loads(line)
+        if fields.pop("peak_bytes") != peak_bytes:
+            fields["scan_key"] = ""  # it still tells which files are gpupick's
+        scan = Scan(**fields["scan"] | {"shape_yx": tuple(fields["scan"]["shape_yx"])})
+        return Record(**fields | {"stamp": tuple(fields["stamp"]), "scan": scan})
+    except (ValueError, KeyError, TypeError):
+        return None

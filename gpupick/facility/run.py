@@ -1,0 +1,257 @@
+"""Picks many micrographs into a folder, skipping what an earlier run has done."""
+
+import errno
+import functools
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from gpupick.backends.protocol import Backend
+from gpupick.backends.workers import Workers
+from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.facility.folder import OutputFolder
+from gpupick.facility.outputs import Made, Need, Outputs
+from gpupick.facility.own_model import own_model, require_own_model
+from gpupick.facility.records import Record, Stamp, stamp_of
+from gpupick.facility.scanning import (
+    LocalScanner,
+    Outcome,
+    Scanner,
+    device_numbers,
+    local_backend,
+)
+from gpupick.facility.settings import Job, Training
+from gpupick.facility.stopping import held
+from gpupick.facility.summary import Row, require_own_summary, update_summary
+from gpupick.formats import Micrograph
+from gpupick.formats.folders import absolute
+from gpupick.formats.micrograph import inside_folder
+from gpupick.formats.star import quoted
+from gpupick.particles.model import Model
+from gpupick.progress import Progress, silent
+
+MAX_SCALES_SHOWN = 5
+FOLDER_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # the next file fails too
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` parts. Number `count` is number 0, so job arrays may start at either."""
+
+    number: int = 0
+    count: int = 1
+
+    def holds(self, micrograph: Micrograph) -> bool:
+        """It goes by the name, so shards agree even if files arrive between their starts."""
+        key = hashlib.blake2b(os.fsencode(micrograph.name), digest_size=8).digest()
+        return (int.from_bytes(key) - self.number) % self.count == 0
+
+
+class _Task(NamedTuple):
+    micrograph: Micrograph
+    stamp: Stamp | None  # taken before the file is read, so that any later change shows
+
+
+class Run:
+    """Use it in a `with` block: `prepare`, then `pick` once or as files arrive."""
+
+    def __init__(self, job: Job, progress: Progress = silent) -> None:
+        self.job, self.folder, self.progress = job, OutputFolder(job.out), progress
+        self.rows: dict[str, Row] = {}
+        self.done: Counter[Need] = Counter()
+        self.model: Model | None = None
+        self._wrong_call: UsageError | None = None
+        self._n_wrong_calls = 0
+        self._scales: set[str] = set()
+        self._scanner: Scanner | None = None
+        quoted(str(job.out))
+        require_own_summary(self.folder)
+        if isinstance(job.model, Training):
+            require_own_model(self.folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._scanner:
+            self._scanner.close()
+
+    def prepare(self, micrographs: Sequence[Micrograph], training: Training | None = None) -> None:
+        """Take the job's model, or the folder's own, which is trained on these if there is none."""
+        model = training or self.job.model
+        if isinstance(model, Training):
+            model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
+        self.model, self._outputs = model, Outputs(self.folder, self.job, model)
+
+    def pick(self, micrographs: Sequence[Micrograph]) -> None:
+        """Bring their outputs and the summary up to date. A bad file ends up as a row's error."""
+        try:
+            self._pick(micrographs)
+        except BaseException:
+            with suppress(GpupickError):  # the first fault is the one to report
+                self.write_summary()
+            raise
+        self.write_summary()
+
+    def write_summary(self) -> None:
+        if self._n_wrong_calls and self.done.total():
+            _log.error("%s%s", self._wrong_call, _and_others(self._n_wrong_calls - 1))
+            self._n_wrong_calls = 0
+        if self.done.total() or not self._n_wrong_calls:  # a wrong call must not empty the list
+            with held():
+                update_summary(self.folder, self.rows)
+
+    @property
+    def wrong_call(self) -> UsageError | None:
+        """What was missing from the call, if for that reason nothing at all could be picked."""
+        return None if self.done.total() else self._wrong_call
+
+    @property
+    def failed(self) -> list[Row]:
+        return [row for row in self.rows.values() if row.error]
+
+    def _pick(self, micrographs: Sequence[Micrograph]) -> None:
+        tasks: dict[Need, list[_Task]] = {Need.SELECTING: [], Need.SCANNING: []}
+        for i, listed in enumerate(micrographs):
+            self.progress("Checking for finished work", i / len(micrographs))
+            micrograph, record = self._under_free_name(listed)
+            task = _Task(micrograph, stamp_of(micrograph.path))
+            try:
+                quoted(micrograph.listed_name)  # the list must be able to hold it
+                need = self._outputs.need(micrograph, task.stamp, record)
+            except InputError as error:
+                self._fail(task, error)
+                continue
+            if record and need is Need.NOTHING:
+                self._succeed(micrograph, record, need)
+            else:
+                tasks[need].append(task)
+        n_tasks = sum(map(len, tasks.values()))
+        with closing(self._outcomes(tasks)) as outcomes:
+            # Only drawing is slow enough to gain from threads.
+            each = Workers(self.job.machines.threads).stream if self.job.overlay else map
+            for i, (need, task, made) in enumerate(each(self._make, outcomes)):
+                with held():
+                    self._write(need, task, made)
+                self.progress("Picking", (i + 1) / n_tasks)
+
+    def _under_free_name(self, micrograph: Micrograph) -> tuple[Micrograph, Record | None]:
+        """If another file has this name in the folder, go by the whole path, as within one run."""
+        location = absolute(micrograph.path)
+        record = self._outputs.records.read(micrograph.name)
+        if record is None or not _are_two_files(record.location, location):
+            return micrograph, record
+        name = inside_folder(location)
+        _log.warning("%s: %s has its name, so it goes by %s", location, record.location, name)
+        return replace(micrograph, name=name), self._outputs.records.read(name)
+
+    def _outcomes(
+        self, tasks: dict[Need, list[_Task]]
+    ) -> Generator[tuple[Need, _Task, Outcome], None, None]:
+        unscanned = tasks[Need.SCANNING]
+        for task in tasks[Need.SELECTING]:
+            record, peaks = self._outputs.records.read_with_peaks(task.micrograph.name)
+            if record and self._outputs.need(*task, record) is not Need.SCANNING:
+                yield Need.SELECTING, task, (record.scan, peaks)
+            else:  # another process has been at it since
+                unscanned.append(task)
+        if unscanned:
+            self._scanner = self._scanner or self._open_scanner()
+            for place, outcome in self._scanner.scan([task.micrograph for task in unscanned]):
+                yield Need.SCANNING, unscanned[place], outcome
+
+    def _make(self, item: tuple[Need, _Task, Outcome]) -> tuple[Need, _Task, Made | GpupickError]:
+        need, task, outcome = item
+        if isinstance(outcome, GpupickError):
+            return need, task, outcome
+        try:
+            return (
+                need,
+                task,
+                self._outputs.make(task.micrograph, task.stamp or (0, 0, 0), *outcome),
+            )
+        except GpupickError as error:
+            return need, task, error
+
+    def _write(self, need: Need, task: _Task, made: Made | GpupickError) -> None:
+        try:
+            if isinstance(made, GpupickError):
+                self._fail(task, made)
+                self._outputs.withdraw(*task)
+            else:
+                self._succeed(task.micrograph, self._outputs.write(made), need)
+        except GpupickError as error:
+            self._fail(task, error, fatal=getattr(error.__cause__, "errno", 0) in FOLDER_FAULTS)
+
+    def _succeed(self, micrograph: Micrograph, record: Record, need: Need) -> None:
+        scale = record.scan.scale_text
+        if scale not in self._scales and len(self._scales) < MAX_SCALES_SHOWN:
+            self._scales.add(scale)
+            _log.info("%s", scale)
+        self.done[need] += 1
+        self.rows[micrograph.name] = Row.of_record(micrograph, record, self._outputs.suffix)
+
+    def _fail(self, task: _Task, error: GpupickError, fatal: bool = False) -> None:
+        micrograph, modified_s = task.micrograph, task.stamp and task.stamp[1] / 1e9
+        location = absolute(micrograph.path)
+        row = Row(micrograph.name, micrograph.listed_name, location, modified_s, error=str(error))
+        self.rows[micrograph.name] = row
+        if fatal:
+            raise error
+        if isinstance(error, UsageError):  # likely true of every file, so it is said once
+            self._wrong_call, self._n_wrong_calls = error, self._n_wrong_calls + 1
+        else:
+            _log.error("%s", error)
+
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        machines = self.job.machines
+        # The machine that drives a cluster need not have its workers' GPUs.
+        return local_backend(replace(machines, backend="auto") if machines.scheduler else machines)
+
+    def _open_scanner(self) -> Scanner:
+        assert self.model is not None
+        machines = self.job.machines
+        if machines.scheduler:
+            from gpupick.facility.cluster import ClusterScanner
+
+            return ClusterScanner(self.model, self.job.scan, machines)
+        if len(numbers := device_numbers(machines)) > 1:
+            from gpupick.facility.devices import DeviceScanner
+
+            return DeviceScanner(self.model, self.job.scan, machines, numbers)
+        return LocalScanner(self.model, self.job.scan, self._backend)
+
+
+def pick_all(
+    job: Job,
+    micrographs: Sequence[Micrograph],
+    shard: Shard | None = None,
+    progress: Progress = silent,
+) -> Run:
+    """Pick a list, or one shard of it. Every shard would train on the whole list."""
+    with Run(job, progress) as run:
+        run.prepare(micrographs)
+        run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
+    if run.wrong_call:
+        raise run.wrong_call
+    return run
+
+
+def _are_two_files(recorded: str, location: str) -> bool:
+    """A file that is no longer at its recorded place is taken to have moved."""
+    try:
+        return recorded != location and not os.path.samefile(recorded, location)  # noqa: PTH121
+    except OSError:
+        return os.access(recorded, os.F_OK)
+
+
+def _and_others(count: int) -> str:
+    return f" (and {count} more like it)" if count else ""

@@ -1,0 +1,117 @@
+"""What a run is asked to do, and the fingerprints that tell whether that has changed."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from gpupick.backends.protocol import Backend
+from gpupick.errors import UsageError
+from gpupick.particles.model import Model
+from gpupick.particles.picker import Picker, Selection
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    """The keyword arguments of `Picker` that change its peaks. A change means scanning again.
+
+    A new field reaches every Picker and the fingerprint. It may hold numbers, text and models.
+    """
+
+    diameter_angstrom: float | None = None
+    diameter_px: float | None = None
+    pixel_size_angstrom: float | None = None
+
+    def picker(self, model: Model, backend: Backend) -> Picker:
+        return Picker(model, backend, **vars(self))
+
+
+@dataclass(frozen=True)
+class Distance:
+    """A length in Å or in stored pixels; exactly one of the two is set."""
+
+    angstrom: float | None = None
+    px: float | None = None
+
+    def in_px(self, name: str, pixel_size_angstrom: float | None) -> float:
+        if not self.angstrom:
+            return self.px or 0.0
+        if pixel_size_angstrom is None:
+            raise UsageError(
+                f"{name}: its pixel size is unknown, so {self.angstrom:g} Å cannot be turned into "
+                "pixels; give --pixel-size, or the length in pixels"
+            )
+        return self.angstrom / pixel_size_angstrom
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    """Which of the stored peaks are picks. None stands for the model's own choice."""
+
+    threshold: float | None = None
+    border: Distance | None = None
+    min_distance: Distance | None = None
+
+    def threshold_for(self, model: Model) -> float:
+        return model.threshold if self.threshold is None else self.threshold
+
+    def selection(
+        self, model: Model, name: str, pixel_size_angstrom: float | None, diameter_px: float
+    ) -> Selection:
+        border, spacing = (
+            default if length is None else length.in_px(name, pixel_size_angstrom) / diameter_px
+            for length, default in ((self.border, model.border_diameters), (self.min_distance, 0))
+        )
+        return Selection(self.threshold_for(model), border, spacing)
+
+
+@dataclass(frozen=True)
+class Training:
+    """How to get a model if none is given: `options` are keyword arguments of `train`."""
+
+    options: dict[str, Any]
+    labels: Path | None = None
+    after_micrographs: int = 1
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Where the scanning is done. `devices` is "all" or GPU numbers."""
+
+    backend: str | Backend = "auto"
+    threads: int | None = None
+    devices: tuple[int, ...] | str = ()
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.devices and self.scheduler:
+            raise UsageError("give --devices or --scheduler; a cluster's workers use their own GPU")
+
+
+@dataclass(frozen=True)
+class Job:
+    out: Path
+    model: Model | Training
+    scan: ScanSettings = field(default_factory=ScanSettings)
+    selection: SelectionSettings = field(default_factory=SelectionSettings)
+    file_format: str = "star"
+    overlay: bool = False
+    machines: Machines = field(default_factory=Machines)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def fingerprint(*values: Any) -> str:
+    """Return a short text that is equal for equal values."""
+    return digest(json.dumps(values, sort_keys=True, default=_plain).encode())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Model):
+        return digest(value.to_bytes())
+    if is_dataclass(value):
+        return vars(value)
+    raise TypeError(f"a {type(value).__name__} has no fingerprint")

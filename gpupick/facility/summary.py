@@ -1,0 +1,111 @@
+"""The two files that cover a whole folder: RELION's list, and the table of micrographs.
+
+Each run merges its rows into those of earlier runs and of other shards, under a lock.
+"""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from gpupick.facility.folder import OutputFolder
+from gpupick.facility.records import Record
+from gpupick.formats import Micrograph
+from gpupick.formats.relion import coordinate_list
+from gpupick.formats.star import star_lines
+
+LIST, TABLE = "autopick.star", "summary.csv"
+COLUMNS = (
+    *("micrograph", "coordinates", "picks", "threshold"),
+    *("score_min", "score_median", "score_max", "seconds", "modified", "error"),
+)
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Row(NamedTuple):
+    """One micrograph. `suffix` is that of its coordinate file, or "" if it has none to list."""
+
+    name: str
+    listed_name: str
+    location: str
+    modified_s: float | None = None
+    suffix: str = ""
+    n_picks: int | None = None
+    threshold: float | None = None
+    score_min: float | None = None
+    score_median: float | None = None
+    score_max: float | None = None
+    seconds: float | None = None
+    error: str = ""
+
+    @classmethod
+    def of_record(cls, micrograph: Micrograph, record: Record, suffix: str) -> "Row":
+        lowest, median, highest = record.scores or (None, None, None)
+        return cls(
+            micrograph.name, micrograph.listed_name, record.location, record.stamp[1] / 1e9, suffix,
+            record.n_picks, record.threshold, lowest, median, highest, record.scan.seconds,
+        )  # fmt: skip
+
+
+def require_own_summary(folder: OutputFolder) -> None:
+    with folder.locked("summary"):
+        for name in (LIST, TABLE):
+            folder.require_own(name)
+
+
+def read_rows(folder: OutputFolder) -> Iterator[Row]:
+    return (Row(*values) for values in folder.read_json("rows", []))
+
+
+def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> list[Row]:
+    """Write both files, and return their rows. Earlier rows stay while their micrograph exists."""
+    with folder.locked("summary"):
+        locations = {row.location for row in own.values()}
+        others = [
+            row
+            for row in read_rows(folder)
+            if row.name not in own
+            and row.location not in locations
+            and os.access(row.location, os.F_OK)
+        ]
+        rows = sorted([*others, *own.values()], key=lambda row: row.name)
+        folder.write_json("rows", rows)
+        listed = [row for row in rows if row.suffix]
+        prefix = str(folder.path / "_")[:-1]
+        files = [prefix + row.name + row.suffix for row in listed]
+        blocks = coordinate_list([row.listed_name for row in listed], files)
+        folder.write(LIST, b"".join(star_lines(blocks)))
+        folder.write(TABLE, _table(rows))
+    return rows
+
+
+def _table(rows: Iterable[Row]) -> bytes:
+    data = io.BytesIO()
+    text = io.TextIOWrapper(data, "utf-8", "surrogateescape", newline="", write_through=True)
+    table = csv.writer(text)
+    table.writerow(COLUMNS)
+    for row in rows:
+        scores = (row.threshold, row.score_min, row.score_median, row.score_max)
+        table.writerow(
+            (
+                _as_text(row.listed_name),
+                _as_text(row.suffix and row.name + row.suffix),
+                row.n_picks,
+                *("" if score is None else f"{score:.6f}" for score in scores),
+                "" if row.seconds is None else f"{row.seconds:.4f}",
+                "" if row.modified_s is None else utc_text(row.modified_s),
+                _as_text(row.error),
+            )
+        )
+    return data.getvalue()
+
+
+def utc_text(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _as_text(starts_with_path: str) -> str:
+    """A spreadsheet would run `=a.mrc` as a formula. `./=a.mrc` is text, and the same file."""
+    return "./" * starts_with_path.startswith(FORMULA_STARTS) + starts_with_path
