@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import SCORE_ONE, Backend, FeatureBins, Stages, Trees
+from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Backend, FeatureBins, Stages, Trees
 from gpupick.engine.trees import joined, value_bounds
 
 _WEIGHT_TOTAL = 2**30  # weights become integers that sum to about this
@@ -81,11 +81,13 @@ def train_restarting_stages(
     draw: Callable[[tuple[Trees, Stages] | None], StageSamples | None],
     stage_sizes: Sequence[int],
     keep_share: float,
+    highest_floor: int = SCORE_LIMIT,
 ) -> tuple[Trees, Stages]:
     """Train stages one by one, each to pass `keep_share` of its positives.
 
     `draw` is given the stages so far and mines samples that pass them. It returns None when they
-    have run out, which ends the cascade early; it must supply the first stage.
+    have run out, which ends the cascade early; it must supply the first stage. A
+    `highest_floor` of 0 keeps every stage at least as lenient as its majority vote.
     """
     parts: list[Trees] = []
     floors: list[int] = []
@@ -96,7 +98,7 @@ def train_restarting_stages(
             break
         trees, score = adaboost(samples, n_rounds)
         parts.append(trees)
-        floors.append(floor_keeping(keep_share, score, samples.is_positive))
+        floors.append(min(floor_keeping(keep_share, score, samples.is_positive), highest_floor))
         ends = np.cumsum([len(part) for part in parts], dtype=np.int32)
         cascade = joined(parts), Stages(ends, np.array(floors, np.int32), np.ones_like(ends))
     assert cascade is not None
