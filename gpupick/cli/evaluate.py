@@ -1,46 +1,111 @@
 """gpupick evaluate"""
 
+import math
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
+from gpupick.backends import open_backend
 from gpupick.cli import options
-from gpupick.particles.evaluation import match_files
-from gpupick.particles.training.options import TrainingOptions
-from gpupick.scoring import precision_recall
+from gpupick.cli.console import progress_bar
+from gpupick.drawing.figures import save_curves
+from gpupick.errors import UsageError
+from gpupick.formats import atomic_output
+from gpupick.particles import evaluation
+from gpupick.particles.training.options import PRESETS, TrainingOptions
+from gpupick.scoring import Curve, OperatingPoint, precision_recall
 
 
 @click.command("evaluate")
-@click.argument("picks", type=options.PATH)
+@click.argument("picks", type=options.PATH, required=False)
 @click.option("--labels", type=options.PATH, required=True, help="The true centres.")
 @click.option(
     "--micrographs", multiple=True, required=True, help="A file, folder, glob or STAR list."
 )
 @options.diameter(required=True)
 @click.option("--ignore", type=options.PATH, help="Doubtful objects, which count neither way.")
+@click.option(
+    "--threshold", type=float, help="Report the picks from this score on. [default: all of PICKS]"
+)
+@click.option("--out", type=options.PATH, help="A folder for the curve and the overlays.")
+@click.option("--leave-one-out", is_flag=True, help="Pick each micrograph, trained on the others.")
+@click.option("--folds", type=click.IntRange(2), help="The same, for this many groups of them.")
+@click.option("--preset", type=click.Choice(PRESETS), default="default", help="What folds train.")
 @options.include
 @options.pixel_size
 @options.label_frame
+@options.contrast
+@options.seed
+@options.backend
 def command(
-    picks: Path,
+    picks: Path | None,
     labels: Path,
     micrographs: tuple[str, ...],
     diameter: options.Length,
     ignore: Path | None,
+    threshold: float | None,
+    out: Path | None,
+    leave_one_out: bool,
+    folds: int | None,
     include: tuple[str, ...],
     pixel_size: float | None,
-    flip_y: bool,
-    binning: float,
+    backend: str,
+    threads: int | None,
+    **training: Any,
 ) -> None:
-    """Score PICKS, a file or folder, against labels."""
-    scale = TrainingOptions(
-        diameter.angstrom, diameter.px, pixel_size, flip_y=flip_y, binning=binning
-    )
-    listed = options.found_micrographs(micrographs, include)
-    matchings = match_files(picks, labels, ignore, listed, scale)
-    curve = precision_recall(list(matchings.values()))
-    every, best = curve.at(-float("inf")), curve.best
-    click.echo(f"Micrographs: {len(matchings)}")
-    click.echo(f"Precision {every.precision:.3f}, recall {every.recall:.3f}, F1 {every.f1:.3f}")
+    """Score PICKS, a file or folder, against labels; or cross-validate training on the labels."""
+    if [picks is not None, leave_one_out, folds is not None].count(True) != 1:
+        raise UsageError("give one of PICKS, --leave-one-out and --folds")
+    if picks and training["preset"] != "default":
+        raise UsageError("--preset is for --leave-one-out and --folds; PICKS are already made")
+    if threshold is not None and math.isnan(threshold):
+        raise UsageError("the threshold is nan; give a number")
+    settings = TrainingOptions(diameter.angstrom, diameter.px, pixel_size, **training)
+    listed = options.found_micrographs(micrographs, include, [out] if out else [])
+    truth = evaluation.read_truth(labels, ignore, listed, settings)
+    if picks:
+        verdicts = evaluation.judge_files(picks, truth, listed, -math.inf)
+    else:
+        with progress_bar() as progress:
+            engine = open_backend(backend, threads=threads)
+            verdicts = list(evaluation.cross_validate(truth, folds, engine, progress))
+    if threshold is not None:
+        verdicts = [replace(verdict, threshold=threshold) for verdict in verdicts]
+    curve = precision_recall(verdict.matching for verdict in verdicts)
+    _print_figures(len(verdicts), evaluation.reported(verdicts), curve)
+    if out:
+        _write_curve(out, curve)
+        for verdict in verdicts:
+            verdict.save_overlay(out / f"{verdict.micrograph.name}_overlay.png")
+        click.echo(f"Wrote curve.png, curve.csv and the overlays to {out}")
+
+
+def _print_figures(n_micrographs: int, point: OperatingPoint, curve: Curve) -> None:
+    click.echo(f"Micrographs: {n_micrographs}")
+    click.echo(f"Found {point.n_true} of {point.n_labels}, with {point.n_false} false picks")
+    click.echo(f"Precision {point.precision:.3f}, recall {point.recall:.3f}, F1 {point.f1:.3f}")
+    click.echo(f"Error rates: {_error_rates(point)}")
     click.echo(f"Average precision {curve.average_precision:.3f}")
+    best, knee = curve.best, curve.knee
     click.echo(f"Best F1 {best.f1:.3f}, at threshold {best.threshold:.3f}")
+    click.echo(f"Knee of the curve: {_error_rates(knee)}, at threshold {knee.threshold:.3f}")
+
+
+def _error_rates(point: OperatingPoint) -> str:
+    return (
+        f"{point.false_positive_rate:.1%} false positive, "
+        f"{point.false_negative_rate:.1%} false negative"
+    )
+
+
+def _write_curve(out: Path, curve: Curve) -> None:
+    name = f"Average precision {curve.average_precision:.3f}"
+    save_curves(out / "curve.png", {name: (curve.precision, curve.recall)})
+    rows = zip(curve.threshold, curve.precision, curve.recall, strict=True)
+    with atomic_output(out / "curve.csv") as file:
+        file.write(b"threshold,precision,recall,false_positive_rate,false_negative_rate\n")
+        for score, precision, recall in rows:
+            rates = (precision, recall, 1 - precision, 1 - recall)
+            file.write(f"{score},{','.join(f'{rate:.6f}' for rate in rates)}\n".encode())

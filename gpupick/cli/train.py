@@ -18,6 +18,19 @@ from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESE
 @click.option(
     "--labels", type=options.PATH, help="Particle centres; a few are enough. [default: find some]"
 )
+@click.option("--map", type=options.PATH, help="A 3-D map, whose projections stand in for labels.")
+@click.option(
+    "--map-voxel-size",
+    "map_voxel_size_angstrom",
+    type=options.PositiveNumber(),
+    help="In Å; replaces that of the map's header.",
+)
+@click.option(
+    "--defocus",
+    "defocus_um",
+    type=options.PositiveNumber(),
+    help="In µm, for the map's projections. [default: 0.8 to 2.5]",
+)
 @click.option("--negatives", type=options.PATH, help="Centres of mistakes and unwanted views.")
 @options.diameter(required=True)
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
@@ -34,6 +47,14 @@ from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESE
     help=f"How many Haar features to draw from the pool. [default: {DEFAULT_FEATURES}]",
 )
 @click.option("--trees", type=int, default=TrainingOptions.trees, show_default=True)
+@click.option(
+    "--stages",
+    metavar="N,N...",
+    default=",".join(map(str, TrainingOptions.stages)),
+    show_default=True,
+    callback=lambda ctx, param, text: [click.INT(n, param, ctx) for n in text.split(",")],
+    help="The features in each stage of the qda learner.",
+)
 @options.seed
 @options.backend
 def command(

@@ -1,7 +1,6 @@
 """Finds particles in prepared images. All lengths here are working pixels."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +17,9 @@ from gpupick.particles.suppression import suppress
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this far over the threshold
-_EXCESS_SD = 3.0
+_EXCESS_SD = 4.5  # of picks over decoys, at any score
+_FEW_PICKS = 6  # times as many picks as decoys is proof too
+_DECOY_MARGIN = 0.5 * SCORE_ONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +32,22 @@ class Detector:
     suppression_px: float = 0.0
     threshold: float = 0.0
     by_components: bool = False  # the paper's picks, in place of peaks
+    stride: int = 1  # scans every so many windows along each axis; no part of a model file
 
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
         """Return the hits in (n, channels, h, w) images."""
-        frames = frames_for(images.shape[2:], self.cascade.window_px, self.orientations)
+        window_px = self.cascade.window_px
+        frames = frames_for(images.shape[2:], window_px, self.orientations, self.stride)
         return backend.scan(backend.tables(images, frames), frames, self.cascade)
 
     def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
         """Return each image's peaks, by falling score."""
         step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
         if self.by_components:
-            found = (component_picks(image, step_deg) for image in backend.to_host(hits))
+            found = (component_picks(one, step_deg, self.stride) for one in backend.to_host(hits))
             return [suppress(picks, self.suppression_px) for picks in found]
-        table = backend.peaks(hits, max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5))
+        radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
+        table = backend.peaks(hits, radius_px)
         moments = table[:, [protocol.MOMENT_X, protocol.MOMENT_Y]]
         xy = table[:, [protocol.X, protocol.Y]] + moments / table[:, [protocol.MASS]]
         hit = table[:, protocol.HIT]
@@ -74,11 +78,13 @@ class Detector:
         Noise of any spectrum looks the same either way up, and particles do not. Only picks that
         beat every decoy then stay above the threshold.
         """
-        n_picks, n_decoys = (int((p.score >= self.threshold).sum()) for p in (picks, decoys))
-        excess = n_picks - n_decoys
-        if excess > min(n_decoys, _EXCESS_SD * math.sqrt(n_picks + n_decoys)):
+        n_picks = np.arange(1, (picks.score >= self.threshold).sum() + 1)
+        n_decoys = np.searchsorted(-decoys.score, -picks.score[: len(n_picks)], "right")
+        outnumber = (n_picks - n_decoys) ** 2 > _EXCESS_SD**2 * (n_picks + n_decoys)
+        if (outnumber & (n_picks > n_decoys)).any() or len(n_picks) >= _FEW_PICKS * (1 + n_decoys[-1]):
             return picks
-        return replace(picks, score=picks.score - (decoys.score[0] + 1 - self.threshold))
+        drop = decoys.score[0] + _DECOY_MARGIN - self.threshold if len(decoys) else 0
+        return replace(picks, score=picks.score - max(drop, 0))
 
 
 def inverted(images: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -1,51 +1,157 @@
-"""Scoring coordinate files against labels."""
+"""Scoring picks against labels: those in files, or those of models that never saw the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gpupick.errors import InputError
+from gpupick.backends.protocol import Backend
+from gpupick.drawing import BLUE, GREEN, RED, YELLOW, Circles, save_overlay
+from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks, read_labels
+from gpupick.particles.model import Model
+from gpupick.particles.picker import Picker
 from gpupick.particles.source import open_source
+from gpupick.particles.training import train
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.scoring import Matching, match
+from gpupick.progress import Progress, silent
+from gpupick.scoring import Matching, OperatingPoint, match
+
+PicksOf = dict[Micrograph, Picks]
 
 
-def match_files(
-    picks_path: Path,
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """One micrograph's picks against its labels. The picks from `threshold` on are reported."""
+
+    micrograph: Micrograph
+    diameter_px: float
+    picks: Picks
+    labels: Picks
+    matching: Matching
+    threshold: float
+
+    def save_overlay(self, path: Path) -> None:
+        matching, xy = self.matching, self.picks.xy
+        kept = matching.score >= self.threshold
+        groups = [
+            Circles("Found", xy[kept & matching.is_true], GREEN),
+            Circles("False", xy[kept & matching.is_false], RED),
+            Circles("Missed", self.labels.xy[matching.missed(self.threshold)], YELLOW),
+            Circles("Not counted", xy[kept & ~matching.is_true & ~matching.is_false], BLUE),
+        ]
+        image = open_source(self.micrograph).pixels.read()
+        save_overlay(path, image, groups, self.diameter_px, title=self.micrograph.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """The labels of each labelled micrograph. `options` gives the scale, and how to train."""
+
+    labels: PicksOf
+    doubtful: PicksOf
+    options: TrainingOptions
+
+    def judge(self, micrograph: Micrograph, picks: Picks, threshold: float) -> Verdict:
+        options, labels = self.options, self.labels[micrograph]
+        source = open_source(micrograph, options.pixel_size_angstrom)
+        diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
+        ignored = self.doubtful.get(micrograph, Picks.at([])).xy
+        matching = match(picks.xy, picks.score, labels.xy, source.shape_yx, diameter_px, ignored)
+        return Verdict(micrograph, diameter_px, picks, labels, matching, threshold)
+
+
+def read_truth(
     labels_path: Path,
     doubtful_path: Path | None,
     micrographs: Sequence[Micrograph],
     options: TrainingOptions,
-) -> dict[Micrograph, Matching]:
-    """Match the picks of every labelled micrograph. `options` gives the scale and label frame."""
-
-    def read(path: Path, flip_y: bool = False, binning: float = 1.0) -> dict[Micrograph, Picks]:
-        size = options.pixel_size_angstrom
-        found = read_labels(
-            path,
-            micrographs,
-            flip_y=flip_y,
-            binning=binning,
-            pixel_size_angstrom=size,
-            cbox_threshold=0,
+) -> Truth:
+    def read(path: Path) -> PicksOf:
+        return _read(
+            path, micrographs, options.pixel_size_angstrom, options.flip_y, options.binning
         )
-        found.report()
-        return found.picks
 
-    picks, labels = read(picks_path), read(labels_path, options.flip_y, options.binning)
-    doubtful = read(doubtful_path, options.flip_y, options.binning) if doubtful_path else {}
+    labels = read(labels_path)
     if not any(map(len, labels.values())):
         raise InputError(f"{labels_path}: holds no labels for these micrographs")
-    matchings = {}
-    for micrograph, truth in labels.items():
+    return Truth(labels, read(doubtful_path) if doubtful_path else {}, options)
+
+
+def judge_files(
+    picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph], threshold: float
+) -> list[Verdict]:
+    """Judge the coordinate files of every labelled micrograph."""
+    picks = _read(picks_path, micrographs, truth.options.pixel_size_angstrom)
+    for micrograph in truth.labels:
         if micrograph not in picks:
             raise InputError(
                 f"{picks_path}: holds no picks for {micrograph.path}; pick it, or leave it out"
             )
-        source, found = open_source(micrograph, options.pixel_size_angstrom), picks[micrograph]
-        diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
-        ignored = doubtful.get(micrograph, Picks.at([])).xy
-        matchings[micrograph] = match(
-            found.xy, found.score, truth.xy, source.shape_yx, diameter_px, ignored
+    return [truth.judge(micrograph, picks[micrograph], threshold) for micrograph in truth.labels]
+
+
+def folds_of(micrographs: Sequence[Micrograph], n_folds: int | None) -> list[list[Micrograph]]:
+    """Deal the micrographs out in turn. None gives each a fold of its own."""
+    count = len(micrographs) if n_folds is None else n_folds
+    if not 2 <= count <= len(micrographs):
+        raise UsageError(
+            f"{len(micrographs)} labelled micrographs cannot make {max(count, 2)} folds; "
+            "each fold needs one, so label more or ask for fewer"
         )
-    return matchings
+    return [list(micrographs[fold::count]) for fold in range(count)]
+
+
+def train_without(held_out: Sequence[Micrograph], truth: Truth, backend: Backend) -> Model:
+    rest = [micrograph for micrograph in truth.labels if micrograph not in held_out]
+    return train(rest, [truth.labels[m] for m in rest], backend=backend, **asdict(truth.options))
+
+
+def cross_validate(
+    truth: Truth, n_folds: int | None, backend: Backend, progress: Progress = silent
+) -> Iterator[Verdict]:
+    """Judge every peak of each micrograph, found by a model trained on the other folds."""
+    folds = folds_of(list(truth.labels), n_folds)
+    for i, held_out in enumerate(folds):
+        progress(f"Fold {i + 1} of {len(folds)}", i / len(folds))
+        model = train_without(held_out, truth, backend)
+        scale = truth.options
+        picker = Picker(
+            model,
+            backend,
+            threshold=0,
+            diameter_angstrom=scale.diameter_angstrom,
+            diameter_px=scale.diameter_px,
+            pixel_size_angstrom=scale.pixel_size_angstrom,
+        )
+        for micrograph, picks in picker.pick_many(held_out):
+            yield truth.judge(micrograph, picks, model.threshold)
+
+
+def reported(verdicts: Sequence[Verdict]) -> OperatingPoint:
+    """Pool the picks that pass their own micrograph's threshold."""
+    counts = [0, 0, 0]
+    for verdict in verdicts:
+        matching = verdict.matching
+        kept = matching.score >= verdict.threshold
+        own = (matching.is_true[kept], matching.is_false[kept], matching.label_counts)
+        counts = [total + int(flags.sum()) for total, flags in zip(counts, own, strict=True)]
+    return OperatingPoint(float("nan"), *counts)
+
+
+def _read(
+    path: Path,
+    micrographs: Sequence[Micrograph],
+    pixel_size_angstrom: float | None,
+    flip_y: bool = False,
+    binning: float = 1.0,
+) -> PicksOf:
+    found = read_labels(
+        path,
+        micrographs,
+        flip_y=flip_y,
+        binning=binning,
+        pixel_size_angstrom=pixel_size_angstrom,
+        cbox_threshold=0,
+    )
+    found.report()
+    return found.picks

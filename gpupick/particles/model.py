@@ -54,11 +54,23 @@ class Model:
             f"diameter of {self.diameter_px:g} px, and this one {difference}; give --diameter"
         )
 
+    def size_relative_to(self, other: "Model") -> float:
+        """Return this diameter over another model's."""
+        if self.diameter_angstrom and other.diameter_angstrom:
+            return self.diameter_angstrom / other.diameter_angstrom
+        if set(self.training_shapes).isdisjoint(other.training_shapes):
+            raise UsageError(
+                "one of the two models knows no pixel size, and they were trained on micrographs "
+                "of different shapes, so their scales cannot be compared; train with --pixel-size"
+            )
+        return self.diameter_px / other.diameter_px
+
     def summary(self) -> list[str]:
         """Return lines that say what training chose and found."""
         detector, found = self.detector, self.training
         n_orientations, cascade = detector.orientations.count, detector.cascade
         taught_by = f"{found['labels']} labels" if found["labels"] else f"{found['seeds']} seeds"
+        taught_by = f"{found['projections']} projections" if found["projections"] else taught_by
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
         recall = found["held_out_recall"]
         return [

@@ -24,7 +24,9 @@ from gpupick.particles.source import (
     positive,
     to_stored,
 )
-from gpupick.particles.suppression import suppress
+from gpupick.particles.suppression import clear_of, suppress
+
+_EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,15 @@ class _Loaded:
     diameter_px: float
     prepared: Prepared
     seconds: float
+    for_exclusion: "_Loaded | None" = None
 
 
 class Picker:
     """Runs a model on a backend.
 
     `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
-    `pixel_size_angstrom` replaces that of every micrograph.
+    `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
+    windows along each axis. What the model `exclude` picks is removed first.
     """
 
     def __init__(
@@ -82,7 +86,11 @@ class Picker:
         diameter_angstrom: float | None = None,
         diameter_px: float | None = None,
         pixel_size_angstrom: float | None = None,
+        stride: int = 1,
+        exclude: Model | None = None,
     ) -> None:
+        if stride not in range(1, 1 + (most := int(model.detector.diameter_px // 2))):
+            raise UsageError(f"the stride is {stride}; for this model give 1 to {most}")
         if diameter_angstrom is not None and diameter_px is not None:
             raise UsageError("give diameter_angstrom or diameter_px, not both")
         self.model = model
@@ -94,6 +102,8 @@ class Picker:
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
         self.backend = open_backend(backend, threads=threads, device=device)
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
+        self._detector = replace(model.detector, stride=int(stride))
+        self._excluder = exclude and Picker(exclude, self.backend)
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
         """Pick one micrograph: a path, or a NumPy or CuPy array."""
@@ -151,13 +161,20 @@ class Picker:
             return error
 
     def _load(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> _Loaded:
-        start, working_px = time.perf_counter(), self.model.detector.diameter_px
+        start = time.perf_counter()
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
         source = open_source(micrograph, given)
-        diameter_px = self.diameter_px_in(source)
+        diameter_px, other = self.diameter_px_in(source), None
+        if excluder := self._excluder:
+            other_px = diameter_px * excluder.model.size_relative_to(self.model)
+            other = _Loaded(source, other_px, excluder._prepare(source, other_px), 0)
+        prepared = self._prepare(source, diameter_px)
+        return _Loaded(source, diameter_px, prepared, time.perf_counter() - start, other)
+
+    def _prepare(self, source: Source, diameter_px: float) -> Prepared:
+        working_px = self.model.detector.diameter_px
         image = source.shrunk(self.backend, diameter_px, working_px)
-        prepared = prepare(image, working_px, bright=self.model.contrast == "bright")
-        return _Loaded(source, diameter_px, prepared, time.perf_counter() - start)
+        return prepare(image, working_px, bright=self.model.contrast == "bright")
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
         by_shape, scanned = defaultdict(list), {}
@@ -171,14 +188,22 @@ class Picker:
                 xy = to_stored(peaks.xy, item.diameter_px / self.model.detector.diameter_px)
                 xy = np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1)
                 peaks = replace(peaks, xy=xy, score=unit_score(peaks.score))
+                if self._excluder and item.for_exclusion:
+                    peaks = self._excluder._remove_own(peaks, item.for_exclusion)
                 scanned[item] = Scanned(
                     item.source, item.diameter_px, peaks, item.seconds + seconds
                 )
         return [scanned[item] for item in batch]
 
+    def _remove_own(self, peaks: Picks, item: _Loaded) -> Picks:
+        """Drop another model's peaks that lie on what this one picks."""
+        own = self._scan([item])[0].peaks
+        accepted = own[own.score >= self.selection.threshold]
+        return clear_of(peaks, accepted, _EXCLUDED_DIAMETERS * item.diameter_px)
+
     def _detect(self, batch: list[Prepared]) -> list[Picks]:
         try:
-            return self.model.detector.detect(self.backend, batch)
+            return self._detector.detect(self.backend, batch)
         except DeviceMemoryError:
             if len(batch) == 1:
                 raise

@@ -15,6 +15,13 @@ def suppress(picks: Picks, radius_px: float) -> Picks:
     return picks[_taken(np.ascontiguousarray(picks.xy), radius_px)]
 
 
+def clear_of(picks: Picks, others: Picks, radius_px: float) -> Picks:
+    """Drop the picks that lie within the radius of any of the others."""
+    from scipy.spatial import cKDTree
+
+    return picks[cKDTree(others.xy).query(picks.xy)[0] > radius_px]
+
+
 @numba.njit(nogil=True, cache=True)
 def _taken(xy: NDArray[np.float64], radius_px: float) -> NDArray[np.bool_]:
     left, top = xy[:, 0].min(), xy[:, 1].min()

@@ -30,6 +30,15 @@ class OperatingPoint:
     def f1(self) -> float:
         return 2 * self.n_true / max(self.n_true + self.n_false + self.n_labels, 1)
 
+    @property
+    def false_positive_rate(self) -> float:
+        """False picks over all picks, as particle picking uses the term."""
+        return self.n_false / max(self.n_true + self.n_false, 1)
+
+    @property
+    def false_negative_rate(self) -> float:
+        return (self.n_labels - self.n_true) / max(self.n_labels, 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -61,6 +70,14 @@ class Curve:
     def best(self) -> OperatingPoint:
         """The point of highest F1; its threshold is NaN if no pick counts."""
         return self.at(self.threshold[self.f1.argmax()] if len(self.threshold) else np.nan)
+
+    @property
+    def knee(self) -> OperatingPoint:
+        """The point whose greater error rate is least; of equal ones, that of highest F1."""
+        if not len(self.threshold):
+            return self.at(np.nan)
+        order = np.lexsort((self.f1, np.minimum(self.precision, self.recall)))
+        return self.at(self.threshold[order[-1]])
 
     def at(self, threshold: float = -np.inf) -> OperatingPoint:
         """Return the figures of the picks that score at least `threshold`; by default, all."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
+from gpupick.particles.inspection import windows_left
 from gpupick.particles.model import Model
 from gpupick.particles.training.inputs import LabelsLike
 from gpupick.particles.training.options import TrainingOptions
@@ -15,6 +16,8 @@ from gpupick.particles.training.qda import train_qda
 from gpupick.particles.training.rounds import train_trees
 from gpupick.particles.training.survey import survey
 from gpupick.progress import Progress, silent
+
+_INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ def train(
     found = survey(backend, micrographs, labels, negatives, settings, rng)
     learn = train_qda if settings.learner == "qda" else train_trees
     outcome = learn(backend, found, settings, rng, progress)
+    sample = [image.channels for image in found.images[:_INSPECTED_IMAGES]]
     progress("Trained", 1.0)
     model = Model(
         outcome.detector,
@@ -56,10 +60,12 @@ def train(
             "options": asdict(settings),
             "micrographs": len(found.exposures),
             "labels": found.n_labels if found.is_labelled else 0,
-            "seeds": 0 if found.is_labelled else found.n_labels,
+            "seeds": 0 if found.is_labelled or settings.map else found.n_labels,
+            "projections": found.n_labels if settings.map else 0,
             "adopted": outcome.n_adopted,
             "held_out_recall": outcome.held_out_recall if found.is_labelled else None,
             "picks_per_micrograph": outcome.picks_per_micrograph,
+            "windows_left": windows_left(backend, outcome.detector.cascade, sample),
         },
     )
     for line in model.summary():

@@ -11,6 +11,8 @@ LEARNERS = ("trees", "qda")
 PRESETS = ("default", "paper")
 DEFAULT_FEATURES = 1000
 MAX_TREES = 400
+PAPER_STAGES = (3, 7, 12, 18)
+MAX_QDA_FEATURES = 200  # their votes then cannot overflow a score
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class TrainingOptions:
     from their format's convention. `features` is how many Haar features to draw from the pool,
     or "all". `learner` is the weak learner: small "trees", or the paper's "qda". The `preset`
     "paper" is the published method: it sets the learner, the window and the orientations, and
-    uses all features unless `features` is given.
+    uses all features unless `features` is given. `stages` is how many features each stage of the
+    "qda" learner has. `map` is the path of a 3-D map, whose projections then stand in for labels,
+    imaged at `defocus_um` or over a usual range.
     """
 
     diameter_angstrom: float | None = None
@@ -34,6 +38,10 @@ class TrainingOptions:
     learner: str | None = None
     features: int | Literal["all"] | None = None
     trees: int = 80
+    stages: tuple[int, ...] = PAPER_STAGES
+    map: str | None = None
+    map_voxel_size_angstrom: float | None = None
+    defocus_um: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -55,9 +63,28 @@ class TrainingOptions:
             raise UsageError(f"features is {self.features!r}; give a count above 0, or 'all'")
         if not 1 <= self.trees <= MAX_TREES:
             raise UsageError(f"trees is {self.trees}; give 1 to {MAX_TREES}")
+        self._check_stages()
+        self._check_map()
         if self.seed < 0:
             raise UsageError(f"seed is {self.seed}; give 0 or more")
         object.__setattr__(self, "seed", int(self.seed))
+
+    def _check_stages(self) -> None:
+        stages = tuple(int(size) for size in self.stages)
+        object.__setattr__(self, "stages", stages)
+        if not stages or min(stages) < 1 or sum(stages) > MAX_QDA_FEATURES:
+            raise UsageError(f"stages is {stages}; give 1 to {MAX_QDA_FEATURES} features in all")
+        if stages != PAPER_STAGES and self.learner != "qda":
+            raise UsageError("stages are for the qda learner; give --preset paper or --learner qda")
+
+    def _check_map(self) -> None:
+        object.__setattr__(self, "map", self.map and str(self.map))
+        for name in ("map_voxel_size_angstrom", "defocus_um"):
+            object.__setattr__(self, name, positive(name, getattr(self, name)))
+            if getattr(self, name) and not self.map:
+                raise UsageError(f"{name} is for projecting a map; give --map too")
+        if (self.defocus_um or 0) > 100:
+            raise UsageError(f"the defocus is {self.defocus_um:g} µm; give it in µm, not in Å")
 
     @property
     def bright(self) -> bool:

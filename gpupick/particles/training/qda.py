@@ -21,7 +21,6 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.survey import Survey
 from gpupick.progress import Progress
 
-STAGE_SIZES = (3, 7, 12, 18)
 POSITIVES, NEGATIVES = 1200, 3100
 KEEP_SHARE = 0.995
 MIN_NEGATIVES = 30  # with fewer left, the cascade ends
@@ -43,7 +42,6 @@ def train_qda(
     options: TrainingOptions,
     rng: np.random.Generator,
     progress: Progress,
-    stage_sizes: tuple[int, ...] = STAGE_SIZES,
 ) -> Outcome:
     geometry, images = survey.geometry, survey.images
     features = feature_pool(geometry.window_px)
@@ -62,7 +60,7 @@ def train_qda(
 
     def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples | None:
         stage = 0 if so_far is None else len(so_far[1].end)
-        progress(f"Boosting stage {stage + 1}", 0.1 + 0.8 * stage / len(stage_sizes))
+        progress(f"Boosting stage {stage + 1}", 0.1 + 0.8 * stage / len(options.stages))
         positives, negatives = supply.windows(so_far and detector_of(*so_far))
         if stage and len(negatives) < MIN_NEGATIVES:
             _log.info("The cascade ends after stage %d, which leaves too few negatives", stage)
@@ -71,7 +69,7 @@ def train_qda(
         matrix = backend.feature_bins(windows, features[:, None], MAX_BINS)
         return StageSamples(qda_learner(backend, matrix), np.arange(len(windows)) < len(positives))
 
-    detector = detector_of(*train_restarting_stages(draw, stage_sizes, KEEP_SHARE))
+    detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
     progress("Setting the threshold", 0.9)
     return _calibrated(backend, detector, images)
 

@@ -1,5 +1,7 @@
 """First labels when the user has none: the best matches of a dark disc or ring."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,47 +10,66 @@ from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.suppression import suppress
+from gpupick.particles.training.calibration import membership
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
 
 # Inner and outer radius of the dark part, in diameters. A bright rim around it brings the sum to 0.
 _TEMPLATES = ((0, 0.25), (0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.42), (0.25, 0.5))
 _RIM_DIAMETERS = 0.25
-_APART_DIAMETERS = 0.5
-_LEAST_EXCESS_SD = 3.0
+_APART_DIAMETERS = 0.4
+_LEAST_EXCESS_SD = 4.0
 _OUTLIER_OVER_MEDIAN = 1.8  # a match this much stronger than the usual one is dirt
-_SEED_SHARE = 0.7
+_LEVELS_OFF = 0.95
+
+# From each pixel's distance to the centre, in diameters, to a template that sums to 0.
+Profile = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
 def find_seeds(
-    backend: Backend, images: list[TrainingImage], diameter_px: float
+    backend: Backend,
+    images: list[TrainingImage],
+    diameter_px: float,
+    profile: Profile | None = None,
 ) -> list[TrainingImage]:
     """Label the images with the template whose dark matches most outnumber its bright ones.
 
-    Noise gives as many of one as of the other, so the excess counts real particles.
+    Noise gives as many of one as of the other, so the excess counts real particles. A known
+    `profile` of the particle replaces the discs and rings.
     """
-    matches = backend.workers.map(lambda image: _matches(image, diameter_px), images)
-    best_excess_sd, seeds = _LEAST_EXCESS_SD, None
-    for template_matches in zip(*matches, strict=True):
-        dark, bright = (
-            np.sort(np.concatenate([p.score for p in side]))[::-1]
-            for side in zip(*template_matches, strict=True)
-        )
-        n_dark, n_bright = np.arange(1, len(dark) + 1), np.searchsorted(-bright, -dark)
-        excess_sd = (n_dark - n_bright) / np.sqrt(n_dark + n_bright)
-        if len(dark) > MIN_LABELS and excess_sd.max() > best_excess_sd:
-            best_excess_sd, count = excess_sd.max(), int(excess_sd.argmax()) + 1
-            low, high = dark[int(_SEED_SHARE * count)], _OUTLIER_OVER_MEDIAN * dark[count // 2]
-            seeds = [p.xy[(p.score >= low) & (p.score <= high)] for p, _ in template_matches]
-    if seeds is None or sum(map(len, seeds)) < MIN_LABELS:
+    matches = backend.workers.map(lambda image: _matches(image, diameter_px, profile), images)
+    trials = [(*_excess(pairs), [dark for dark, _ in pairs]) for pairs in zip(*matches, strict=True)]
+    excess_sd, count, found = max(trials, key=lambda trial: trial[0])
+    if excess_sd < _LEAST_EXCESS_SD or count < MIN_LABELS:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter, give "
             "--contrast bright for negative stain, or label a few particles"
         )
-    return [image.with_labels(xy) for image, xy in zip(images, seeds, strict=True)]
+    seeded = []
+    for image, dark, weight in zip(images, found, membership(found, count), strict=True):
+        usual = np.median(dark.score[weight >= 0.5]) if (weight >= 0.5).any() else np.inf
+        kept = (weight > 0) & (dark.score < _OUTLIER_OVER_MEDIAN * usual)
+        seeded.append(image.with_labels(dark.xy[kept], weight[kept]))
+    return seeded
 
 
-def _matches(image: TrainingImage, diameter_px: float) -> list[tuple[Picks, Picks]]:
+def _excess(pairs: tuple[tuple[Picks, Picks], ...]) -> tuple[float, float]:
+    """Return the greatest excess of dark matches in standard deviations, and a particle count."""
+    dark, bright = (np.sort(np.concatenate([-p.score for p in side])) for side in zip(*pairs, strict=True))
+    n_dark, n_bright = np.arange(1, len(dark) + 1), np.searchsorted(bright, dark)
+    excess = n_dark - n_bright
+    if excess.max(initial=0) <= 0:
+        return 0.0, 0.0
+    # The excess stops growing where the rest sink into the noise: the more bright matches there
+    # are by then, the more particles remain below.
+    level = int(np.argmax(excess >= _LEVELS_OFF * excess.max()))
+    count = n_dark[level] ** 2 / excess[level] / _LEVELS_OFF
+    return float((excess / np.sqrt(n_dark + n_bright)).max()), float(min(count, len(dark) / 2))
+
+
+def _matches(
+    image: TrainingImage, diameter_px: float, profile: Profile | None
+) -> list[tuple[Picks, Picks]]:
     """Return each template's dark and bright matches."""
     from scipy import fft
 
@@ -58,13 +79,16 @@ def _matches(image: TrainingImage, diameter_px: float) -> list[tuple[Picks, Pick
     y, x = (np.minimum(np.arange(side), side - np.arange(side)) for side in shape)
     radius = (np.hypot(y[:, None], x) / diameter_px).astype(np.float32)
     found = []
-    for inner, outer in _TEMPLATES:
-        dark = (inner <= radius) & (radius < outer)
-        rim = ~dark & (radius < outer + _RIM_DIAMETERS)
-        template = (rim / rim.sum() - dark / dark.sum()).astype(np.float32)
+    for template in [profile(radius)] if profile else (_ring(radius, *t) for t in _TEMPLATES):
         response = fft.irfft2(spectrum * fft.rfft2(template), shape)[:height, :width] * image.usable
         found.append((_summits(response, diameter_px), _summits(-response, diameter_px)))
     return found
+
+
+def _ring(radius: NDArray[np.float32], inner: float, outer: float) -> NDArray[np.float32]:
+    dark = (inner <= radius) & (radius < outer)
+    rim = ~dark & (radius < outer + _RIM_DIAMETERS)
+    return (rim / rim.sum() - dark / dark.sum()).astype(np.float32)
 
 
 def _summits(response: NDArray[np.float32], diameter_px: float) -> Picks:

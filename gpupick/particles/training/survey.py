@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations
 from gpupick.backends.protocol import Backend
-from gpupick.errors import InputError
+from gpupick.errors import InputError, UsageError
 from gpupick.particles.training import inputs
 from gpupick.particles.training.alignment import Alignment, align
 from gpupick.particles.training.examples import Geometry
@@ -17,6 +17,7 @@ from gpupick.particles.training.images import TrainingImage, labelled_border_dia
 from gpupick.particles.training.inputs import Exposure, LabelsLike
 from gpupick.particles.training.label_check import MIN_LABELS, LabelCheck
 from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.projections import Imaging, read_map, with_projections
 from gpupick.particles.training.seeds import find_seeds
 
 # A particle with a direction has detail to match, and needs less of its surroundings.
@@ -60,6 +61,9 @@ def survey(
     options: TrainingOptions,
     rng: np.random.Generator,
 ) -> Survey:
+    if options.map and labels is not None:
+        raise UsageError("a map stands in for labels; give --map or --labels, not both")
+    density_map = read_map(options.map, options.map_voxel_size_angstrom) if options.map else None
     listed = inputs.listed_micrographs(micrographs)
     labels_name = str(labels) if inputs.is_path(labels) else "the labels"
     points = None if labels is None else inputs.points_for(labels, listed, options)
@@ -72,6 +76,8 @@ def survey(
     exposures = inputs.draw_exposures(backend, listed, points, mistakes, options, rng)
     diameter_angstrom = inputs.diameter_angstrom_of(exposures)
     _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
+    if density_map and not diameter_angstrom:
+        raise UsageError("a map needs the micrographs' pixel size; give --pixel-size")
     if points is not None:
         whole = load_images(backend, exposures, ROUND.diameter_px, options.bright)
         check = LabelCheck(labels_name, exposures, whole, ROUND.diameter_px, rng)
@@ -83,7 +89,10 @@ def survey(
         images = load_images(
             backend, exposures, geometry.diameter_px, options.bright, border_diameters, rng
         )
-        if points is None:
+        if density_map and diameter_angstrom:
+            imaging = Imaging(geometry.diameter_px, diameter_angstrom, options.defocus_um)
+            images = with_projections(backend, images, density_map, imaging, rng)
+        elif points is None:
             images = find_seeds(backend, images, geometry.diameter_px)
         _require_enough(labels_name, sum(len(i.label_xy) for i in images), "lie on usable ice")
         return align(images, geometry.diameter_px, rng)

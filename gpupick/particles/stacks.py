@@ -1,0 +1,128 @@
+"""Writes extracted particles as RELION holds them: a stack a micrograph, and one particles STAR."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import Micrograph, Picks, relion, write_star
+from gpupick.formats.output import atomic_path
+from gpupick.formats.row_order import flipped
+from gpupick.formats.tiff import TiffFile
+from gpupick.particles.acquisition import Acquisition
+from gpupick.particles.extraction import Boxing
+from gpupick.particles.source import Source, border_distance_px
+
+_GROUP_NAME = "rlnOpticsGroupName"
+_UNSET = {"rlnCtfScalefactor": "1", "rlnCtfBfactor": "0", "rlnPhaseShift": "0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """One micrograph's particles on disk. `picks` are whole pixels in RELION's row order."""
+
+    path: Path
+    micrograph: Micrograph
+    picks: Picks
+    optics: dict[str, str]
+    ctf: dict[str, str]
+
+
+def write_stack(
+    out_dir: Path,
+    micrograph: Micrograph,
+    source: Source,
+    picks: Picks,
+    boxing: Boxing,
+    acquisition: Acquisition,
+) -> Stack:
+    """Cut the picks, of which there must be some, into `NAME.mrcs`."""
+    import mrcfile
+
+    if source.pixel_size_angstrom is None:
+        raise UsageError(f"{source.name}: its pixel size is unknown; give --pixel-size")
+    outside = border_distance_px(picks.xy, source.shape_yx) < -0.5
+    if outside.any():
+        (x, y), (height, width) = picks.xy[outside][0], source.shape_yx
+        raise InputError(
+            f"{source.name}: is {width} x {height} pixels, and a pick lies at {x:g}, {y:g}; "
+            "check that the picks are this micrograph's, and --binning"
+        )
+    image, picks = source.pixels.read(), Picks(np.rint(picks.xy), picks.score, picks.angle_deg)
+    if not np.isfinite(image).all():
+        raise InputError(
+            f"{source.name}: has NaN or infinite pixels; replace them, or leave it out"
+        )
+    if isinstance(source.pixels, TiffFile):  # RELION's astigmatism angle is in this row order too
+        image, picks = image[::-1], flipped(picks, len(image))
+    path = out_dir / f"{micrograph.name}.mrcs"
+    if path.exists() and path.samefile(micrograph.path):
+        raise UsageError(f"{path}: the stack would replace its micrograph; give another --out")
+    pixel_size_angstrom = source.pixel_size_angstrom * boxing.box_px / boxing.output_px
+    shape = (len(picks), boxing.output_px, boxing.output_px)
+    boxes = np.empty(shape, np.float32)
+    for box, (x, y) in zip(boxes, picks.xy.astype(int), strict=True):
+        box[:] = boxing.cut(image, x, y)
+    with atomic_path(path) as temporary, mrcfile.new(temporary, boxes) as stack:
+        stack.set_image_stack()
+        stack.voxel_size = pixel_size_angstrom
+    optics = acquisition.optics | {
+        relion.PIXEL_SIZE: f"{source.pixel_size_angstrom:.6f}",
+        "rlnImagePixelSize": f"{pixel_size_angstrom:.6f}",
+        "rlnImageSize": str(boxing.output_px),
+        "rlnImageDimensionality": "2",
+    }
+    return Stack(path, micrograph, picks, optics, acquisition.ctf)
+
+
+def write_particles_star(path: Path, stacks: list[Stack]) -> None:
+    """List every particle. Micrographs whose optics agree in all columns share a group."""
+    distinct = {frozenset(stack.optics.items()): stack.optics for stack in stacks}
+    in_order = sorted(distinct, key=lambda key: float(distinct[key].get(relion.GROUP, 1)))
+    number_of = {key: str(number) for number, key in enumerate(in_order, 1)}
+    groups: list[dict[str, str]] = []
+    for key, number in number_of.items():
+        name = distinct[key].get(_GROUP_NAME, f"opticsGroup{number}")
+        if any(group[_GROUP_NAME] == name for group in groups):
+            name += f"_{number}"
+        own = {_GROUP_NAME: name, relion.GROUP: number}
+        groups.append(own | distinct[key] | own)
+
+    counts = [len(stack.picks) for stack in stacks]
+    shared = _table(
+        {relion.NAME: stack.micrograph.listed_name}
+        | {relion.GROUP: number_of[frozenset(stack.optics.items())]}
+        | stack.ctf
+        for stack in stacks
+    )
+    xy, score, angle_deg = (
+        np.concatenate([getattr(stack.picks, field) for stack in stacks])
+        for field in ("xy", "score", "angle_deg")
+    )
+    particles = {
+        relion.X: [f"{x:.0f}" for x in xy[:, 0]],
+        relion.Y: [f"{y:.0f}" for y in xy[:, 1]],
+        relion.SCORE: [f"{value:.9f}" for value in score],
+        "rlnImageName": [
+            f"{i:06d}@{stack.path}" for stack in stacks for i in range(1, len(stack.picks) + 1)
+        ],
+    }
+    if np.isfinite(angle_deg).all():
+        particles[relion.PSI] = [f"{-angle % 360:.2f}" for angle in angle_deg]
+    for column, values in shared.items():
+        particles[column] = np.array(values, object).repeat(counts).tolist()
+    write_star(path, {"optics": _table(groups), "particles": particles})
+
+
+def _table(rows: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
+    """Turn rows into columns. Only what has a neutral value may be missing from some."""
+    listed = list(rows)
+    columns = dict.fromkeys(column for row in listed for column in row)
+    for column in columns:
+        if column not in _UNSET and not all(column in row for row in listed):
+            raise InputError(
+                f"only some of the micrographs have a value for {column}; extract each list apart"
+            )
+    return {column: [(_UNSET | dict(row))[column] for row in listed] for column in columns}

@@ -1,0 +1,184 @@
+"""Labels without clicks: projections of a 3-D map, laid into the gaps of the micrographs."""
+
+import warnings
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import Backend
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import Picks
+from gpupick.formats.reading import reading
+from gpupick.particles.simulation import DensityMap, apply_ctf, project_map, view_rotations
+from gpupick.particles.simulation.layout import draw_tilts_deg
+from gpupick.particles.suppression import suppress
+from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.seeds import Profile, find_seeds
+
+DEFOCUS_RANGE_UM = (0.8, 2.5)  # where none is given
+MAX_MAP_SIDE = 640
+_MAX_PROJECTIONS = 1500
+_PROJECTIONS_PER_SQUARE_DIAMETER = 0.15  # more would crowd the images beyond recognition
+_BOX_DIAMETERS = 1.3
+_CONTRAST_RANGE = (0.8, 1.2)
+_TEMPLATE_RADIUS_DIAMETERS = 0.75
+_BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
+_AVERAGED_VIEWS = 60
+_VOXELS_PER_PX = 1.5
+
+
+def read_map(path: str | Path, voxel_size_angstrom: float | None) -> DensityMap:
+    """Read an MRC map, with its solvent brought to 0. A given voxel size beats the header's."""
+    import mrcfile
+
+    with reading(Path(path), "MRC", ValueError, EOFError), warnings.catch_warnings(action="ignore"):
+        with mrcfile.open(path, permissive=True, header_only=True) as file:
+            sides = [int(file.header[axis]) for axis in ("nx", "ny", "nz")]
+            if not 2 <= min(sides) <= max(sides) <= MAX_MAP_SIDE:
+                raise InputError(
+                    f"{path}: is {' x '.join(map(str, sides))} voxels; give a 3-D map of at most "
+                    f"{MAX_MAP_SIDE} a side, binned if need be"
+                )
+            header_size = float(file.voxel_size.x)
+        with mrcfile.open(path, permissive=True) as file:
+            if file.data is None:
+                raise ValueError("its voxels are missing")
+            density = file.data.astype(np.float32)
+    if voxel_size_angstrom is None and (header_size == 1 or not header_size > 0):
+        raise UsageError(f"{path}: its header gives no voxel size; give --map-voxel-size")
+    density -= np.median(density[[0, -1]])
+    try:
+        return DensityMap(density, voxel_size_angstrom or header_size)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Imaging:
+    """The particle's diameter at the working scale and in Å, and the defocus if it is known."""
+
+    diameter_px: float
+    diameter_angstrom: float
+    defocus_um: float | None
+
+    @property
+    def pixel_size_angstrom(self) -> float:
+        return self.diameter_angstrom / self.diameter_px
+
+    def views(
+        self, density_map: DensityMap, shift_xy: NDArray[np.float64], rng: np.random.Generator
+    ) -> NDArray[np.float32]:
+        """Return (n, side, side) dark projections in random views. The side is odd."""
+        count, size = len(shift_xy), self.pixel_size_angstrom
+        box_px, margin_px = ceil(_BOX_DIAMETERS * self.diameter_px) | 1, ceil(self.diameter_px / 2)
+        angle_deg, spin_deg = rng.uniform(0, 360, (2, count))
+        rotations = view_rotations(angle_deg, draw_tilts_deg(count, None, rng), spin_deg)
+        images = np.empty((count, *[box_px + 2 * margin_px] * 2), np.float32)
+        for image, rotation, (x, y) in zip(images, rotations, shift_xy, strict=True):
+            projection = project_map(density_map, rotation, size, box_px, (x, y))
+            defocus_um = self.defocus_um or rng.uniform(*DEFOCUS_RANGE_UM)
+            image[:] = apply_ctf(np.pad(projection, margin_px), size, defocus_um)
+        return images
+
+
+def with_projections(
+    backend: Backend,
+    images: list[TrainingImage],
+    density_map: DensityMap,
+    imaging: Imaging,
+    rng: np.random.Generator,
+) -> list[TrainingImage]:
+    """Add projections to the images, and make them the labels.
+
+    The best matches of the average projection show where no room is, and how strong a projection
+    must be to pass for a particle.
+    """
+    diameter_px = imaging.diameter_px
+    coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
+    views = imaging.views(coarse, np.zeros((_AVERAGED_VIEWS, 2)), rng)
+    seeded = find_seeds(backend, images, diameter_px, _profile(views, diameter_px))
+    area = sum(image.usable.sum() for image in images) / diameter_px**2
+    per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
+    gaps = [_gaps(i, ceil(per_px * i.usable.sum()), diameter_px, rng) for i in seeded]
+    gain, planted = _gain(seeded, gaps, views, diameter_px), []
+    for image, xy in zip(seeded, gaps, strict=True):
+        contrast = gain * rng.uniform(*_CONTRAST_RANGE, (len(xy), 1, 1))
+        planted.append(_planted(image, xy, contrast * imaging.views(coarse, xy - np.rint(xy), rng)))
+    return planted
+
+
+def _profile(views: NDArray[np.float32], diameter_px: float) -> Profile:
+    """Average the views over all directions."""
+    side = views.shape[-1]
+    radius_px = np.hypot(*np.indices((side, side)) - side // 2).ravel()
+    ring = np.rint(radius_px).astype(int)
+    ring_px, grey = (
+        np.bincount(ring, values) / np.bincount(ring)
+        for values in (radius_px, views.mean(axis=0).ravel())
+    )
+
+    def profile(radius: NDArray[np.float32]) -> NDArray[np.float32]:
+        inside = radius < _TEMPLATE_RADIUS_DIAMETERS
+        values = np.interp(radius * diameter_px, ring_px, grey)
+        return ((values - values[inside].mean()) * inside).astype(np.float32)
+
+    return profile
+
+
+def _gain(
+    seeded: list[TrainingImage],
+    gaps: list[NDArray[np.float64]],
+    views: NDArray[np.float32],
+    diameter_px: float,
+) -> float:
+    """Return the factor that gives a view in a gap the variance of a match.
+
+    Fitting the average view to the matches would overrate them, as they were chosen for that fit.
+    """
+    from scipy.ndimage import gaussian_filter
+
+    side = views.shape[-1]
+    disc = np.hypot(*np.indices((side, side)) - side // 2) < 0.55 * diameter_px
+
+    def variance(patches: NDArray[Any]) -> float:
+        smooth = gaussian_filter(patches, _BLUR_DIAMETERS * diameter_px, output=float, axes=(1, 2))
+        return float(np.median(smooth[:, disc].var(axis=1)))
+
+    def variance_at(places: list[NDArray[np.float64]]) -> float:
+        # Whole pixels, as interpolation would lower the variance.
+        windows = (i.windows(np.rint(xy), 0, side) for i, xy in zip(seeded, places, strict=True))
+        return variance(np.concatenate(list(windows))[:, 0])
+
+    excess = variance_at([image.label_xy for image in seeded]) - variance_at(gaps)
+    if not excess > 0:
+        raise InputError(
+            "nothing like the map stands out in these micrographs; check its voxel size and the "
+            "diameter, or label a few particles"
+        )
+    return float(np.sqrt(excess / variance(views)))
+
+
+def _gaps(
+    image: TrainingImage, count: int, diameter_px: float, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Return up to `count` places a diameter apart, and as far as need be from the labels."""
+    from scipy.spatial import cKDTree
+
+    xy = image.random_places(40 * count, rng)
+    room_px = np.minimum(cKDTree(image.label_xy).query(xy)[0], diameter_px)
+    return suppress(Picks(xy, room_px, room_px), diameter_px).xy[:count]
+
+
+def _planted(
+    image: TrainingImage, xy: NDArray[np.float64], views: NDArray[np.float64]
+) -> TrainingImage:
+    side, (height, width) = views.shape[-1], image.shape_yx
+    layer = np.zeros((height + side, width + side))
+    for (left, top), view in zip(np.rint(xy).astype(int), views, strict=True):
+        layer[top : top + side, left : left + side] += view
+    grey = image.channels + layer[side // 2 :, side // 2 :][:height, :width]
+    return replace(image, channels=np.rint(grey).clip(1, 255).astype(np.uint8)).with_labels(xy)
