@@ -14,7 +14,7 @@ from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
 from gpupick.facility.folder import ForeignFileError, read_if_there, write_bytes
 from gpupick.facility.summary import TABLE, Row, utc_text
 
-N_OVERLAYS, TILES_PER_ROW, MAX_TABLE_ROWS = 3, 12, 100
+N_OVERLAYS, TILES_PER_ROW, MAX_TABLE_ROWS = 4, 12, 100
 HEAD = (  # how a report is known for one that may be replaced
     '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
     '<meta name="generator" content="gpupick">'
@@ -26,7 +26,7 @@ h2 { margin: 1.6em 0 .4em; border-bottom: 1px solid #d5d9de } h3 { margin: .8em 
 figure { margin: 0 } img { width: 100%; display: block }
 figcaption, small { color: #56606b; font-size: 13px }
 .grid { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(var(--least), 100%), 1fr)) }
-.totals { --least: 150px } .charts { --least: 440px } .overlays { --least: 320px }
+.totals { --least: 180px } .charts { --least: 440px } .overlays { --least: 440px }
 .tiles { --least: 88px; gap: 6px; text-align: center } .average { max-width: 260px }
 .totals b { display: block; font-size: 26px } .bad { color: #b92b12 }
 table { border-collapse: collapse; width: 100% }

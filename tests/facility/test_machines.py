@@ -1,0 +1,164 @@
+"""Shards, devices, granted cores, little GPU memory and read-only folders."""
+
+import multiprocessing
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gpupick.backends import workers
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.errors import BackendError, DeviceMemoryError
+from gpupick.facility.run import pick_all
+from gpupick.facility.settings import Job, Machines
+from gpupick.formats import find_micrographs
+from gpupick.particles.detector import Detector
+from tests import support
+from tests.facility import helpers
+from tests.facility.helpers import coordinate_files, pick, undisturbed
+from tools.emulator import emulated_cupy
+
+pytestmark = pytest.mark.usefixtures("project")
+TWO_GPUS = """
+from tools.emulator import emulated_cupy
+from gpupick.backends.cuda import backend
+
+backend._real_cupy = lambda: emulated_cupy(checked=False, device_count=2)
+"""
+
+
+@pytest.mark.parametrize("numbers", [(3, 1, 2), (0, 1, 2)])
+def test_shards_pick_each_file_once_even_as_files_arrive(numbers, scanned):
+    helpers.add_micrographs(range(3, 20))
+    for number in numbers:
+        assert pick("--shard", f"{number}/3").exit_code == 0
+        assert len(coordinate_files("out")) == len(scanned) == len(set(scanned))
+        shutil.copy("mics/m0.mrc", f"mics/a{number}.mrc")
+    assert set(scanned) >= {f"m{i}.mrc" for i in range(20)}
+    assert coordinate_files("out").items() <= undisturbed().items()
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["--shard 4/3", "--shard 1/0", "--shard 2", "--devices gpu0", "--devices all",
+     "--devices 0 --scheduler tcp://127.0.0.1:1", "--border 20", "--threshold nan"],
+)  # fmt: skip
+def test_impossible_call_is_refused(call):
+    assert pick(*call.split()).exit_code == 2
+    assert not helpers.n_written()
+
+
+def test_each_gpu_gets_a_process_and_the_picks_are_the_cpus(launch):
+    Path("stand_in").mkdir()
+    Path("stand_in/sitecustomize.py").write_text(TWO_GPUS)
+    call = ("pick", "mics", "--model", "model.npz", "--out", "out", "--devices", "all")
+    status, output = helpers.finish(launch(*call, env=helpers.environment("stand_in")))
+    assert status == 0, output
+    assert "Device 0: Emulated GPU, device 0" in output
+    assert "Device 1: Emulated GPU, device 1" in output
+    assert coordinate_files("out") == undisturbed()
+
+
+def test_gpu_that_does_not_exist_ends_the_run_and_its_processes():
+    result = pick("--backend", "cuda", "--devices", "98,99")
+    assert result.exit_code == 1 and "Error: " in result.stderr and not helpers.n_written()
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("n_killed", [1, 2])
+def test_files_of_a_device_that_dies_go_to_the_other(n_killed, small_model, caplog):
+    helpers.add_micrographs(range(3, 300))
+
+    def kill(step, _share):
+        if step == "Picking" and len(children := multiprocessing.active_children()) == 2:
+            for child in children[:n_killed]:
+                child.kill()
+                child.join()
+
+    job = Job(Path("out"), small_model, machines=Machines("cpu", devices=(0, 1)))
+    listed = find_micrographs("mics").micrographs
+    if n_killed == 2:
+        with pytest.raises(BackendError, match="every device"):
+            pick_all(job, listed, progress=kill)
+        assert 0 < len(coordinate_files("out")) < 300
+    else:
+        pick_all(job, listed, progress=kill)
+        assert "has died" in caplog.text and coordinate_files("out") == undisturbed()
+
+
+def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
+    small_model, monkeypatch
+):
+    helpers.add_micrographs(range(3, 9))
+    expected, listed = undisturbed(), find_micrographs("mics").micrographs
+    fitted, refused, detect = [], [], Detector.detect
+
+    def recording(self, backend, batch, *more, **options):
+        try:
+            found = detect(self, backend, batch, *more, **options)
+        except DeviceMemoryError:
+            refused.append(len(batch))
+            raise
+        fitted.append(len(batch))
+        return found
+
+    def run_with(limit_bytes, micrographs):
+        shutil.rmtree("out", ignore_errors=True)
+        fitted.clear(), refused.clear()
+        backend = CudaBackend(1, cupy=emulated_cupy(False, memory_limit_bytes=limit_bytes))
+        return pick_all(Job(Path("out"), small_model, machines=Machines(backend)), micrographs)
+
+    monkeypatch.setattr(Detector, "detect", recording)
+    limit_bytes = 1 << 14
+    while run_with(limit_bytes, listed).failed:
+        limit_bytes += limit_bytes // 2
+    assert max(refused) > max(fitted)
+    support.save_micrograph("mics/m4_large.mrc", support.micrograph(2).image)
+    run = run_with(limit_bytes, find_micrographs("mics").micrographs)
+    assert [(row.name, "out of memory" in row.error) for row in run.failed] == [("m4_large", True)]
+    assert coordinate_files("out") == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "quotas"),
+    [
+        ({"groups": "0::/a/b", "a/cpu.max": "250000 100000", "a/b/cpu.max": "max 1"}, [3]),
+        ({"groups": "0::/seen/from/outside", "cpu.max": "50000 100000"}, [1]),
+        ({"groups": "5:memory:/a\n4:cpu,cpuacct:/a", "cpu/a/cpu.cfs_quota_us": "400000",
+          "cpu/a/cpu.cfs_period_us": "100000", "cpu/cpu.cfs_quota_us": "-1",
+          "cpu/cpu.cfs_period_us": "100000"}, [4]),
+        ({}, []),
+    ],
+)  # fmt: skip
+def test_control_groups_give_their_quotas(files, quotas, project):
+    for name, text in files.items():
+        path = project / ("proc/self/cgroup" if name == "groups" else f"sys/fs/cgroup/{name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text + "\n")
+    assert list(workers.cgroup_quotas(project)) == quotas
+
+
+@pytest.mark.parametrize(("slurm", "quota", "cores"), [("6", 9, 6), ("", 9, 9), ("99", 99, 64)])
+def test_threads_are_the_fewest_that_anything_grants(slurm, quota, cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(workers, "cgroup_quotas", lambda: [quota])
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    assert workers.Workers().threads == cores
+
+
+def test_it_picks_where_neither_install_nor_home_can_hold_a_cache(project, launch):
+    # Permissions do not bind root, so a file stands where each cache folder would go.
+    shutil.copytree(
+        helpers.ROOT / "gpupick", "site/gpupick", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for package in Path("site").rglob("__init__.py"):
+        package.with_name("__pycache__").touch()
+    Path("home").touch()
+    Path("tmp").mkdir()
+    env = {"PYTHONPATH": "site", "HOME": str(project / "home"), "TMPDIR": str(project / "tmp")}
+    status, output = helpers.finish(launch(*helpers.PICK, "--out", "out", "--overlay", env=env))
+    assert status == 0 and "Warning" not in output, output
+    assert list(Path("tmp").glob("gpupick-cache-*/numba/*/*.nbi"))
+    assert coordinate_files("out") == undisturbed()

@@ -1,0 +1,54 @@
+"""Picking without --model."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpupick.facility.run import Shard, pick_all
+from gpupick.facility.settings import Job, Machines, Training
+from gpupick.formats import find_micrographs
+from tests import support
+from tests.facility import helpers
+
+CALL = ("pick", "mics", "--backend", "cpu", "--out", "out", "--diameter")
+
+
+@pytest.fixture(autouse=True)
+def whole_micrographs(project):
+    for seed in range(2):
+        support.save_micrograph(f"mics/m{seed}.mrc", support.micrograph(seed).image)
+
+
+def test_model_is_trained_on_usable_files_once_until_the_call_changes(trainings):
+    half_filled = support.micrograph(2).image.copy()
+    half_filled[200:] = 0
+    support.save_micrograph("mics/a_half_filled.mrc", half_filled)
+    support.save_micrograph("mics/a_blank.mrc", np.ones((99, 101), np.float32))
+    too_few = support.run(*CALL, "150A", "--train-after", 4)
+    assert too_few.exit_code == 1 and "3 usable micrographs" in too_few.stderr
+    support.run(*CALL, "150A")
+    helpers.add_micrographs([5])
+    support.run(*CALL, "150A", "--threshold", 0.4)
+    assert trainings == [["m0", "m1", "m2"]]
+    support.run(*CALL, "160A")
+    assert len(trainings) == 2
+
+
+def test_shards_that_start_together_train_once_and_end_with_the_full_list(trainings):
+    helpers.add_micrographs(range(3, 12))
+    job = Job(Path("out"), Training({"diameter_angstrom": 150}), machines=Machines("cpu", 1))
+    listed = find_micrographs("mics").micrographs
+    with ThreadPoolExecutor(3) as pool:
+        runs = list(pool.map(lambda i: pick_all(job, listed, Shard(i, 3)), range(3)))
+    assert len(trainings) == 1 and len(trainings[0]) == 12
+    assert sum(len(run.rows) for run in runs) == 12
+    assert helpers.coordinate_files("out") == helpers.undisturbed("--model", "out/model.npz")
+
+
+def test_model_that_the_user_put_there_is_neither_used_nor_replaced(small_model):
+    small_model.save("out/model.npz")
+    result = support.run(*CALL, "150A")
+    assert result.exit_code == 2 and "give it as --model" in result.stderr
+    assert Path("out/model.npz").read_bytes() == small_model.to_bytes()

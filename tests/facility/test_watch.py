@@ -1,0 +1,150 @@
+"""Live collection. Time is simulated: a test's script takes one step whenever watch sleeps."""
+
+import json
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from gpupick.facility import watching
+from tests import support
+from tests.facility import helpers
+from tests.facility.helpers import coordinate_files, undisturbed
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Run watch beside a generator, which yields how many seconds it wants to wait."""
+
+    def watch(script, *call, source="mics"):
+        clock = SimpleNamespace(now=0.0, due=0.0, is_done=False)
+
+        def sleep(seconds):
+            clock.now += seconds
+            assert clock.now < 1000
+            if clock.now >= clock.due and not clock.is_done:
+                wait = next(script, None)
+                clock.due, clock.is_done = clock.now + (wait or 0), wait is None
+
+        now = lambda: clock.now  # noqa: E731
+        monkeypatch.setattr(watching, "time", SimpleNamespace(sleep=sleep, monotonic=now, time=now))
+        call = call or ("--model", "model.npz")
+        result = support.run("watch", source, "--out", "out", "--idle-exit", 100, *call)
+        assert clock.is_done
+        return result
+
+    return watch
+
+
+def status():
+    return json.loads(Path("out/status.json").read_text())
+
+
+def test_files_are_picked_once_as_they_arrive(watch, scanned):
+    def script():
+        yield 5
+        assert len(coordinate_files("out")) == status()["picked"] == 3
+        assert status()["state"] == "watching"
+        helpers.add_micrographs([3], "mics/square2")
+        support.save_micrograph("mics/m0_PS.mrc", helpers.small_image(0))
+        yield 5
+        assert len(coordinate_files("out")) == 4
+
+    assert watch(script()).exit_code == 0
+    assert len(scanned) == 4 and coordinate_files("out") == undisturbed()
+    picks = sum(int(row["picks"]) for row in helpers.table().values())
+    expected = {"state": "finished", "found": 4, "waiting": 0, "companions": 1, "picks": picks}
+    assert status().items() >= expected.items()
+
+
+@pytest.mark.parametrize("stall_s", [10, 80])
+@pytest.mark.parametrize("how", ["appended", "preallocated", "filled from the end", "rewritten"])
+def test_slowly_written_file_ends_with_the_final_files_picks(watch, how, stall_s):
+    final, other = (Path(f"mics/m{i}.mrc").read_bytes() for i in (0, 1))
+    half = len(final) // 8 * 4
+    first = {
+        "appended": final[:half],
+        "preallocated": final[:half].ljust(len(final), b"\0"),
+        "filled from the end": final[:1024].ljust(half, b"\0") + final[half:],
+        "rewritten": other,
+    }[how]
+
+    def script():
+        Path("mics/slow.mrc").write_bytes(first)
+        yield stall_s
+        if stall_s < watching.PATIENCE_S and how in ("appended", "preallocated"):
+            assert not Path("out/slow_autopick.star").exists()
+            assert (status()["waiting"], status()["failed"]) == (1, 0)
+        with Path("mics/slow.mrc").open("r+b") as file:
+            file.write(final)
+
+    assert watch(script()).exit_code == 0
+    found = coordinate_files("out")
+    assert found["slow_autopick.star"] == found["m0_autopick.star"] and found == undisturbed()
+
+
+def test_growing_list_is_followed_through_half_rows_and_rewrites(watch):
+    def script():
+        yield 3  # there is no list yet
+        helpers.write_list("list.star", ["mics/m0.mrc"])
+        with Path("list.star").open("a", buffering=1) as file:
+            print("mics/m1.m", end="", file=file, flush=True)
+            yield 5
+            assert list(coordinate_files("out")) == ["mics/m0_autopick.star"]
+            file.write("rc 1\nmics/m7.mrc 1\n")
+        yield 5
+        whole = Path("list.star").read_text()
+        Path("list.star").write_text("")
+        yield 5
+        Path("list.star").write_text(whole)
+        helpers.add_micrographs([7])
+
+    assert watch(script(), source="list.star").exit_code == 0
+    assert sorted(helpers.table()) == ["mics/m0.mrc", "mics/m1.mrc", "mics/m7.mrc"]
+
+
+def test_renamed_file_is_listed_once_and_a_bad_one_sets_the_status(watch):
+    def script():
+        Path("mics/bad.mrc").write_text("rubbish")
+        yield 5
+        Path("mics/m2.mrc").rename("mics/final.mrc")
+
+    assert watch(script()).exit_code == 1
+    assert sorted(helpers.table()) == [f"mics/{n}.mrc" for n in ("bad", "final", "m0", "m1")]
+    assert (status()["picked"], status()["failed"]) == (3, 1)
+
+
+def test_input_that_never_comes_is_an_error(watch):
+    result = watch(iter([]), source="typo")
+    assert result.exit_code == 1 and "typo: no such file" in result.stderr
+    assert status()["state"] == "failed"
+
+
+@pytest.mark.parametrize("train_after", [5, 50])
+def test_training_waits_for_enough_files_or_for_the_end(watch, trainings, train_after):
+    def script():
+        Path("mics/bad.mrc").write_text("rubbish")
+        support.save_micrograph("mics/m3.mrc", support.micrograph(0).image)
+        yield 70
+        assert not trainings and status()["state"] == "waiting for micrographs"
+        Path("mics/bad.mrc").unlink()
+        support.save_micrograph("mics/m4.mrc", support.micrograph(1).image)
+        yield 5
+        helpers.add_micrographs([5])
+
+    assert watch(script(), "--diameter", "150A", "--train-after", train_after).exit_code == 0
+    assert [len(names) for names in trainings] == [min(train_after, 6)]
+    assert coordinate_files("out") == undisturbed("--model", "out/model.npz")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signal_stops_it_cleanly(number, launch):
+    process = launch(*helpers.WATCH, "--model", "model.npz", "--out", "out")
+    helpers.wait_for(Path("out/autopick.star").exists, process)
+    process.send_signal(number)
+    code, output = helpers.finish(process)
+    assert code == 0 and "Traceback" not in output
+    assert status()["state"] == "stopped" and coordinate_files("out")
