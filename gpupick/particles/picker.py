@@ -12,6 +12,7 @@ import numpy as np
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.engine.cascade import unit_score
+from gpupick.engine.suppression import clear_of, suppress
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.particles.model import Model
@@ -24,7 +25,6 @@ from gpupick.particles.source import (
     positive,
     to_stored,
 )
-from gpupick.particles.suppression import clear_of, suppress
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.protocol import Backend
+from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
 from gpupick.particles.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.particles.simulation.layout import draw_tilts_deg
-from gpupick.particles.suppression import suppress
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.seeds import Profile, find_seeds
 
