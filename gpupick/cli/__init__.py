@@ -21,6 +21,7 @@ COMMANDS = (
     "inspect",
     "pair",
     "extract",
+    "sections",
     "doctor",
 )
 

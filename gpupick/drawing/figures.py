@@ -54,6 +54,18 @@ def save_features(
     _save(figure, path)
 
 
+def save_node_rates(path: str | Path, rates: NDArray[np.float64]) -> None:
+    """Plot the (n_nodes, 2) true- and false-positive rates after each node. Node 0 is the input."""
+    figure, nodes = _figure(9, 3.4), np.arange(len(rates) + 1)
+    panels = zip(figure.subplots(1, 2), rates.T, ("True", "False"), strict=True)
+    for axes, shares, name in panels:
+        axes.plot(nodes, [1, *shares], marker="o")
+        axes.set(xlabel="Node", ylabel=f"{name}-positive rate", xticks=nodes, ylim=(-0.03, 1.03))
+        axes.set_title(f"{shares[-1]:.1%} after the last node", fontsize=10)
+        axes.grid(alpha=0.3)
+    _save(figure, path)
+
+
 def pixel_weights(boxes: NDArray[np.int32], window_px: int) -> NDArray[np.int64]:
     """Return (side, side): what a feature multiplies each pixel of its window by."""
     weights = np.zeros((window_px, window_px), np.int64)

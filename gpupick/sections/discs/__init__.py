@@ -1,0 +1,1 @@
+"""The `discs` preset: key points, disc features and a cascade of AdaBoost nodes."""

@@ -1,0 +1,124 @@
+"""Nodes over disc features: at every pixel for membranes, and at key points for synapses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import Backend
+from gpupick.backends.workers import Workers
+from gpupick.engine import model_file
+from gpupick.engine.cascade import check_trees
+from gpupick.errors import InputError
+from gpupick.sections.discs.features import N_FEATURES, RADII_PX, disc_features
+from gpupick.sections.discs.keypoints import key_points
+from gpupick.sections.discs.nodes import Nodes, NodeSettings, train_nodes
+from gpupick.sections.patches import Patch, shares_of
+
+# A key point is seen from five places, which multiplies the examples and steadies its score.
+_SHIFTS_XY = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
+_MARGIN_PX = RADII_PX[-1] + 2
+_POOL_PIXELS = 100_000
+_POOL_KEY_POINTS = 30_000
+_LOOK_ALIKE_STRIDE = 16  # of a look-alike's pixels, one in so many joins the negatives
+_CHUNK_POINTS = 16_384
+
+Scales = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class DiscClassifier:
+    """`key_point_scales_px` is the range of SIFT sigmas, or None to classify every pixel."""
+
+    preset: ClassVar[str] = "discs"
+    margin_px: ClassVar[int] = _MARGIN_PX
+    nodes: Nodes
+    key_point_scales_px: Scales | None
+
+    def scores(self, backend: Backend, grey: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Return scores in 0..1 inside the margin; 0 where there is no key point."""
+        scores = np.zeros(np.subtract(grey.shape, 2 * _MARGIN_PX), np.float32)
+        if self.key_point_scales_px is None:
+            xy, shifts = np.argwhere(scores == 0)[:, ::-1] + _MARGIN_PX, _SHIFTS_XY[:1]
+        else:
+            xy, shifts = key_points(grey, _MARGIN_PX, self.key_point_scales_px), _SHIFTS_XY
+
+        def score(start: int) -> None:
+            points = xy[start : start + _CHUNK_POINTS]
+            seen = [self.nodes.scores(disc_features(grey, points + shift)) for shift in shifts]
+            scores[tuple((points - _MARGIN_PX).T[::-1])] = sum(seen) / len(seen)
+
+        backend.workers.map(score, range(0, len(xy), _CHUNK_POINTS))
+        return scores
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        scales = np.array(self.key_point_scales_px or (), np.float64)
+        own = {"perceptrons": self.nodes.sums, "key_point_scales_px": scales}
+        return model_file.tree_arrays(self.nodes.trees, self.nodes.stages) | own
+
+    @classmethod
+    def from_arrays(cls, arrays: model_file.Arrays) -> Self:
+        (trees, stages), sums = model_file.trees_from(arrays), arrays["perceptrons"]
+        if sums.shape[1:] != (N_FEATURES,) or sums.dtype != np.int32:
+            raise ValueError("its perceptrons are impossible")
+        # The host adds votes in 64 bits, so the backends' limit on them does not apply.
+        check_trees(replace(trees, leaves=0 * trees.leaves), stages, N_FEATURES + len(sums))
+        scales = arrays["key_point_scales_px"].astype(np.float64).tolist()
+        return cls(Nodes(trees, stages, sums), (scales[0], scales[1]) if scales else None)
+
+
+def train_discs(
+    workers: Workers,
+    patches: Sequence[Patch],
+    settings: NodeSettings,
+    key_point_scales_px: Scales | None,
+    rng: np.random.Generator,
+) -> tuple[DiscClassifier, NDArray[np.float64]]:
+    """Return the classifier, and the (n_nodes, 2) shares of positives and negatives that pass."""
+    if key_point_scales_px is None:
+        points, shifts = _random_pixels(patches, rng), _SHIFTS_XY[:1]
+    else:
+        points = workers.map(lambda patch: _key_points(patch, key_point_scales_px), patches)
+        points, shifts = _thinned(patches, points, rng), _SHIFTS_XY
+    views = [(p, xy, shift) for p, xy in zip(patches, points, strict=True) for shift in shifts]
+    is_positive = np.concatenate([_is_positive(patch, xy) for patch, xy, _ in views])
+    if is_positive.all() or not is_positive.any():
+        raise InputError(
+            f"{is_positive.sum() // len(shifts)} of {len(is_positive) // len(shifts)} dark key "
+            "points lie on a mark; check the marks, and widen --key-point-scales if it is set"
+        )
+
+    def describe(view: tuple[Patch, NDArray[np.intp], NDArray[np.intp]]) -> NDArray[np.int16]:
+        patch, xy, shift = view
+        return disc_features(patch.grey_with_margin(_MARGIN_PX), xy + shift + _MARGIN_PX).T
+
+    values = np.concatenate(workers.map(describe, views)).T
+    nodes = train_nodes(values, is_positive, settings, rng)
+    return DiscClassifier(nodes, key_point_scales_px), nodes.rates(values, is_positive)
+
+
+def _is_positive(patch: Patch, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
+    return patch.target[xy[:, 1], xy[:, 0]] >= 0.5
+
+
+def _random_pixels(patches: Sequence[Patch], rng: np.random.Generator) -> list[NDArray[np.intp]]:
+    known = [np.argwhere(patch.weight)[:, ::-1] for patch in patches]
+    counts = shares_of(_POOL_PIXELS, [len(xy) for xy in known])
+    return [xy[rng.permutation(len(xy))[:count]] for xy, count in zip(known, counts, strict=True)]
+
+
+def _key_points(patch: Patch, scales_px: Scales) -> NDArray[np.intp]:
+    xy = key_points(patch.grey_with_margin(_MARGIN_PX), _MARGIN_PX, scales_px) - _MARGIN_PX
+    look_alikes = np.argwhere(patch.weight > 1)[::_LOOK_ALIKE_STRIDE, ::-1]
+    return np.r_[xy[patch.weight[xy[:, 1], xy[:, 0]] > 0], look_alikes]
+
+
+def _thinned(
+    patches: Sequence[Patch], points: list[NDArray[np.intp]], rng: np.random.Generator
+) -> list[NDArray[np.intp]]:
+    """Drop negatives until the pool fits."""
+    kept_share = _POOL_KEY_POINTS / max(sum(map(len, points)), 1)
+    pairs = zip(patches, points, strict=True)
+    return [xy[_is_positive(p, xy) | (rng.random(len(xy)) < kept_share)] for p, xy in pairs]
