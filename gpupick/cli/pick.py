@@ -65,6 +65,19 @@ def job_options(train_after: int) -> options.Decorator:
             "--min-distance", type=distance, help="Of two picks this close, keep the better."
         ),
         click.option(
+            "--stride",
+            type=click.IntRange(1),
+            metavar="N",
+            default=1,
+            help="Scan only every Nth window along each axis.",
+        ),
+        click.option(
+            "--exclude",
+            type=options.PATH,
+            metavar="MODEL",
+            help="First remove what this other model picks.",
+        ),
+        click.option(
             "--train-after",
             type=click.IntRange(1),
             metavar="N",
@@ -99,6 +112,8 @@ def job_from(given: dict[str, Any], labels: Path | None = None) -> Job:
         diameter_angstrom=size.angstrom,
         diameter_px=size.px,
         pixel_size_angstrom=given["pixel_size"],
+        stride=given["stride"],
+        exclude=given["exclude"] and Model.load(given["exclude"]),
     )
     distances = (given[name] and Distance(*given[name]) for name in ("border", "min_distance"))
     return Job(

@@ -22,6 +22,8 @@ class ScanSettings:
     diameter_angstrom: float | None = None
     diameter_px: float | None = None
     pixel_size_angstrom: float | None = None
+    stride: int = 1
+    exclude: Model | None = None
 
     def picker(self, model: Model, backend: Backend) -> Picker:
         return Picker(model, backend, **vars(self))

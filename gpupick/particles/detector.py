@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from gpupick.backends import protocol
 from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
+from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 from gpupick.particles.components import component_picks
 from gpupick.particles.prepare import Prepared
-from gpupick.particles.suppression import suppress
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this far over the threshold
@@ -44,7 +44,8 @@ class Detector:
         """Return each image's peaks, by falling score."""
         step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
         if self.by_components:
-            found = (component_picks(one, step_deg, self.stride) for one in backend.to_host(hits))
+            floor, maps = int(self.cascade.stages.floor[-1]), backend.to_host(hits)
+            found = (component_picks(one, floor, step_deg, self.stride) for one in maps)
             return [suppress(picks, self.suppression_px) for picks in found]
         radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
         table = backend.peaks(hits, radius_px)

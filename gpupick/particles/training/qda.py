@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import MAX_BINS, Backend, Cascade, Stages, Trees, hit_orientation
 from gpupick.backends.reference import feature_values, integrate
 from gpupick.engine import haar
@@ -26,6 +27,7 @@ KEEP_SHARE = 0.995
 MIN_NEGATIVES = 30  # with fewer left, the cascade ends
 _CLEAR_DIAMETERS = 0.25  # nothing this near a label serves as a negative
 _JITTER_DIAMETERS = 0.025  # labels are no more exact than this
+_CONTRAST_RANGE = (0.6, 1.2)  # a few micrographs lack the spread of a whole data set
 _MISTAKE_COPIES = 8
 
 _log = logging.getLogger(__name__)
@@ -69,7 +71,11 @@ def train_qda(
         matrix = backend.feature_bins(windows, features[:, None], MAX_BINS)
         return StageSamples(qda_learner(backend, matrix), np.arange(len(windows)) < len(positives))
 
-    detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
+    trees, stages = train_restarting_stages(draw, options.stages, KEEP_SHARE)
+    if options.preset == "paper":
+        # The last stage selects. Below a majority of its votes, neighbours' components would merge.
+        stages.floor[-1] = max(stages.floor[-1], 0)
+    detector = detector_of(trees, stages)
     progress("Setting the threshold", 0.9)
     return _calibrated(backend, detector, images)
 
@@ -111,7 +117,7 @@ class _Supply:
         return positives, negatives[:NEGATIVES]
 
     def _positives(self) -> NDArray[np.uint8]:
-        """Repeat the labels, each time turned half round, mirrored or shifted a little."""
+        """Repeat the labels, with half turns, mirrors, small shifts and changes of contrast."""
         geometry, rng, parts = self.geometry, self.rng, []
         copies = -(-POSITIVES // sum(len(image.label_xy) for image in self.images))
         for image in self.images:
@@ -122,7 +128,9 @@ class _Supply:
             parts.append(image.windows(xy, angle_deg, geometry.window_px))
         windows = rng.permutation(np.concatenate(parts))[:POSITIVES]
         windows[::2] = windows[::2, :, ::-1]
-        return windows
+        contrast = rng.uniform(*_CONTRAST_RANGE, (len(windows), 1, 1, 1))
+        grey = NEUTRAL_GREY + contrast * (windows.astype(np.float64) - NEUTRAL_GREY)
+        return np.rint(grey).clip(1, 255).astype(np.uint8)
 
     def _mistakes(self) -> NDArray[np.uint8]:
         places = [image.mistake_xy.repeat(_MISTAKE_COPIES, axis=0) for image in self.images]
