@@ -12,10 +12,37 @@ constexpr int SCAN_THREADS = SCAN_WARPS * WARP;
 constexpr int CROWDED_PER_LANE = 4;  // windows that share one read of each test while many live
 
 struct Program {
+  const int4* start;  // the template: (bias, ceiling, 0, 0) and its boxes
+  int n_start_boxes;
   const int4* tests;  // per test: (low, span, 0, 0) and three boxes
   const int* leaves;
   int depth;
 };
+
+// Gives the listed windows the template's scores.
+__device__ __forceinline__ void start_scores(const unsigned* table, int row_stride, Program program,
+                                             const unsigned short* living, int n_living, int* scores) {
+  const int4 limits = program.start[0];
+  for (int first = threadIdx.x; first < n_living; first += CROWDED_PER_LANE * SCAN_THREADS) {
+    int window[CROWDED_PER_LANE];
+    unsigned total[CROWDED_PER_LANE];
+#pragma unroll
+    for (int i = 0; i < CROWDED_PER_LANE; i++) {
+      window[i] = living[first + i * SCAN_THREADS < n_living ? first + i * SCAN_THREADS : first];
+      total[i] = limits.x;
+    }
+#pragma unroll 1
+    for (int box = 1; box <= program.n_start_boxes; box++) {
+      const int4 offsets = program.start[box];
+#pragma unroll
+      for (int i = 0; i < CROWDED_PER_LANE; i++) {
+        total[i] += weighted_box(table + window[i] / TILE_WIDTH * row_stride + window[i] % TILE_WIDTH, offsets, 1);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < CROWDED_PER_LANE; i++) scores[window[i]] = min(int(total[i]), limits.y);
+  }
+}
 
 // Adds trees [begin, end) to the scores of the listed windows.
 template <int PER_LANE>
@@ -24,7 +51,7 @@ __device__ __forceinline__ void add_trees(const unsigned* table, int row_stride,
                                           int n_living, int* scores) {
   const int lane = threadIdx.x % WARP;
   const int groups = (n_living + PER_LANE * WARP - 1) / (PER_LANE * WARP);
-  const int slices = PER_LANE > 1 ? 1 : min(end - begin, SCAN_WARPS);
+  const int slices = min(end - begin, PER_LANE > 1 ? 1 : SCAN_WARPS);
   for (int task = threadIdx.x / WARP; task < groups * slices; task += SCAN_WARPS) {
     const int first = task / slices * PER_LANE * WARP + lane;
     const unsigned* corner[PER_LANE];
@@ -92,6 +119,7 @@ __device__ __forceinline__ void scan_tile(
   const int left = place % across * TILE_WIDTH, top = place / across % down * TILE_HEIGHT;
   const int view = place / across / down, frame = view % n_frames;
   const unsigned* table = tables + ((long long)view * n_channels * rows + top) * columns + left;
+  program.start += turns * (1 + program.n_start_boxes);
   program.tests += turns * n_trees * program.depth * (1 + MAX_BOXES);
 
   const int4 at = reinterpret_cast<const int4*>(placements)[frame];
@@ -111,7 +139,6 @@ __device__ __forceinline__ void scan_tile(
     const int u = left + window % TILE_WIDTH, v = top + window / TILE_WIDTH;
     const bool on_grid = u < grid_columns && v < grid_rows && (stride == 1 || u % stride + v % stride == 0);
     const bool inside = unsigned(pixel.x) < unsigned(width) && unsigned(pixel.y) < unsigned(height);
-    scores[window] = 0;
     append(on_grid && inside, window, living[0], &n_living[0]);
   }
   __syncthreads();
@@ -133,6 +160,9 @@ __device__ __forceinline__ void scan_tile(
     table = tile;
     __syncthreads();
   }
+
+  start_scores(table, row_stride, program, living[0], count, scores);
+  __syncthreads();
 
   int stage = 0;
   for (int begin = 0; stage < n_stages && count; stage++) {
@@ -169,21 +199,25 @@ __device__ __forceinline__ void scan_tile(
 // Box offsets in `tests` follow the shared tile's strides.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_shared_tiles(
     const unsigned* __restrict__ tables, int n_frames, int n_channels, int rows, int columns,
-    const int* __restrict__ placements, int window_px, int stride, int quarters, const int* __restrict__ tests,
+    const int* __restrict__ placements, int window_px, int stride, int quarters,
+    const int* __restrict__ start, int n_start_boxes, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
     int n_stages, int height, int width, unsigned* hits) {
   scan_tile<true>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
-                  {reinterpret_cast<const int4*>(tests), leaves, depth}, n_trees, stages, n_stages,
+                  {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth},
+                  n_trees, stages, n_stages,
                   height, width, hits);
 }
 
 // For tiles too large for shared memory. Box offsets follow the tables' own strides.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_global_tiles(
     const unsigned* __restrict__ tables, int n_frames, int n_channels, int rows, int columns,
-    const int* __restrict__ placements, int window_px, int stride, int quarters, const int* __restrict__ tests,
+    const int* __restrict__ placements, int window_px, int stride, int quarters,
+    const int* __restrict__ start, int n_start_boxes, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
     int n_stages, int height, int width, unsigned* hits) {
   scan_tile<false>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
-                   {reinterpret_cast<const int4*>(tests), leaves, depth}, n_trees, stages, n_stages,
+                   {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth},
+                  n_trees, stages, n_stages,
                    height, width, hits);
 }

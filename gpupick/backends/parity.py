@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends import protocol
 from gpupick.backends.frames import Orientations, frames_for
-from gpupick.backends.protocol import Backend, Cascade, Stages, Trees
+from gpupick.backends.protocol import Backend, Cascade, Stages, Template, Trees
 from gpupick.backends.reference import ReferenceBackend
 
 
@@ -42,7 +42,13 @@ def random_cascade(
     )
     floor = np.full(len(ends), -protocol.SCORE_ONE // 2, np.int32)
     restart = (np.arange(len(ends)) % 3 == 2).astype(np.int32)
-    return Cascade(window_px, boxes, trees, Stages(np.array(ends, np.int32), floor, restart))
+    start = boxes[:3, 0]
+    mean = (
+        (start[:, protocol.WIDTH] * start[:, protocol.HEIGHT]) @ start[:, protocol.WEIGHT] * 127.5
+    )
+    template = Template(start, -int(mean), 20 * window_px)
+    stages = Stages(np.array(ends, np.int32), floor, restart)
+    return Cascade(window_px, boxes, trees, stages, template)
 
 
 def first_disagreement(backend: Backend) -> str | None:

@@ -68,13 +68,29 @@ class Stages:
 
 
 @dataclass(frozen=True, eq=False)
+class Template:
+    """The score that a window starts from: `bias` plus (n, 6) weighted boxes, up to `ceiling`."""
+
+    boxes: NDArray[np.int32]
+    bias: int
+    ceiling: int
+
+
+NO_TEMPLATE = Template(np.empty((0, 6), np.int32), 0, 0)
+
+
+@dataclass(frozen=True, eq=False)
 class Cascade:
-    """Stages of trees over features; `boxes` is (n_features, 3, 6), within a square window."""
+    """Stages of trees over features; `boxes` is (n_features, 3, 6), within a square window.
+
+    A first stage of no trees rejects on the template alone.
+    """
 
     window_px: int
     boxes: NDArray[np.int32]
     trees: Trees
     stages: Stages
+    template: Template = NO_TEMPLATE
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +221,19 @@ def packed_tests(
         boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
         tests[turns, ..., 1:, :] = box_offsets(boxes, row_stride, channel_stride)[trees.feature]
     return tests
+
+
+def packed_template(
+    cascade: Cascade, quarters: int, row_stride: int, channel_stride: int
+) -> NDArray[np.int32]:
+    """Return (quarters, 1 + n_boxes, 4): (bias, ceiling, 0, 0) and the template's box offsets."""
+    template = cascade.template
+    packed = np.zeros((quarters, 1 + len(template.boxes), 4), np.int32)
+    packed[:, 0, :2] = template.bias, template.ceiling
+    for turns in range(quarters):
+        boxes = quarter_turned(template.boxes, cascade.window_px, turns)
+        packed[turns, 1:] = box_offsets(boxes, row_stride, channel_stride)
+    return packed
 
 
 def packed_stages(cascade: Cascade) -> NDArray[np.int32]:

@@ -169,7 +169,10 @@ def _survivors(
     """Return which windows pass every stage, and their scores."""
     boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
     trees, stages = cascade.trees, cascade.stages
-    kept, score, start = np.arange(len(u)), np.zeros(len(u), np.int64), 0
+    template, kept, start = cascade.template, np.arange(len(u)), 0
+    score = np.full(len(u), template.bias, np.int64)
+    score += feature_values(table, quarter_turned(template.boxes, cascade.window_px, turns), u, v)
+    score = np.minimum(score, template.ceiling)
     for end, floor, restart in zip(stages.end, stages.floor, stages.restart, strict=True):
         if restart:
             score[:] = 0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Cascade, Stages, Trees
+from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Cascade, Stages, Template, Trees
 
 NO_FLOOR = 1 - SCORE_LIMIT
 MAX_WINDOW_PX = 256
@@ -62,9 +62,9 @@ def check_trees(trees: Trees, stages: Stages, n_features: int) -> None:
     _require(trees.bounds[..., 0] <= trees.bounds[..., 1], "the order of a test's bounds")
     _require(stages.end.shape == stages.floor.shape == stages.restart.shape, "the stages' shape")
     _require(stages.end.ndim == 1 and stages.end[-1:].tolist() == [n_trees], "the last stage")
-    _require(np.diff(stages.end, prepend=0) > 0, "a stage's end")
+    _require(np.diff(stages.end, prepend=-1) > 0, "a stage's end")
     _require((stages.floor >= NO_FLOOR) & np.isin(stages.restart, (0, 1)), "a stage's floor")
-    _require(np.abs(trees.leaves.astype(np.int64)).max(axis=1).sum() < SCORE_LIMIT, "a leaf")
+    _require(np.abs(trees.leaves.astype(np.int64)).max(axis=1).sum() < SCORE_LIMIT // 2, "a leaf")
 
 
 def check_cascade(cascade: Cascade, n_channels: int) -> None:
@@ -72,11 +72,26 @@ def check_cascade(cascade: Cascade, n_channels: int) -> None:
     boxes = cascade.boxes.astype(np.int64)
     _require(boxes.shape[1:] == (protocol.MAX_BOXES, 6), "the shape of the features")
     _require(1 <= cascade.window_px <= MAX_WINDOW_PX, "the window's size")
-    channel, left, top, width, height, weight = np.moveaxis(boxes, -1, 0)
-    _require((boxes[..., : protocol.WEIGHT] >= 0).all() and channel.max() < n_channels, "a box")
+    template = cascade.template
+    every_box = np.concatenate([boxes.reshape(-1, 6), template.boxes])
+    channel, left, top, width, height, _ = every_box.T
+    _require((every_box[:, : protocol.WEIGHT] >= 0).all() and channel.max() < n_channels, "a box")
     _require(np.maximum(left + width, top + height) <= cascade.window_px, "a box's extent")
-    _require(np.abs(weight) <= _MAX_BOX_WEIGHT, "a box's weight")
+    _require(np.abs(boxes[..., protocol.WEIGHT]) <= _MAX_BOX_WEIGHT, "a box's weight")
     check_trees(cascade.trees, cascade.stages, len(boxes))
+    weights = template_weights(template, n_channels, cascade.window_px)
+    extremes = [template.bias + 255 * side.sum() for side in (weights.clip(max=0), weights.clip(0))]
+    _require(np.abs([*extremes, template.ceiling]) < SCORE_LIMIT // 2, "the template's range")
+    is_blank = not (len(template.boxes) or template.bias or template.ceiling)
+    _require(is_blank or not cascade.stages.restart[0], "a restart of the template")
+
+
+def template_weights(template: Template, n_channels: int, window_px: int) -> NDArray[np.int64]:
+    """Return the (channels, side, side) weight of each pixel."""
+    weights = np.zeros((n_channels, window_px, window_px), np.int64)
+    for channel, left, top, width, height, weight in template.boxes.tolist():
+        weights[channel, top : top + height, left : left + width] += weight
+    return weights
 
 
 def _require(condition: Any, what: str) -> None:

@@ -35,11 +35,16 @@ def boost_trees(
     weight: NDArray[np.float64],
     settings: TreeSettings,
     rng: np.random.Generator,
+    start: NDArray[np.float64] | None = None,
 ) -> tuple[Trees, NDArray[np.float32]]:
-    """Fit log odds to targets in 0..1. Returns the trees, and the log odds after each of them."""
+    """Fit log odds to targets in 0..1. Returns the trees, and the log odds after each of them.
+
+    The trees add to `start`. Without it, the first of them takes up the prior odds.
+    """
     n_features, n_copies, n_samples = matrix.bins.shape
     prior = np.log((weight * target).sum() / (weight * (1 - target)).sum())
-    log_odds = np.full(n_samples, prior)
+    prior = prior if start is None else 0.0
+    log_odds = np.full(n_samples, prior) if start is None else start.copy()
     derivatives = np.empty((n_samples, 2), np.int32)
     history = np.empty((settings.n_trees, n_samples), np.float32)
     limit = settings.max_step / n_copies

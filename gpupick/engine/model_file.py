@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import Cascade, Stages, Trees
+from gpupick.backends.protocol import Cascade, Stages, Template, Trees
 from gpupick.engine.cascade import check_cascade
 from gpupick.errors import InputError
 from gpupick.formats.output import atomic_output
@@ -100,11 +100,17 @@ def trees_from(arrays: Arrays) -> tuple[Trees, Stages]:
 
 def cascade_arrays(cascade: Cascade) -> dict[str, NDArray[Any]]:
     window = {"window_px": np.array(cascade.window_px), "boxes": cascade.boxes}
+    template = cascade.template
+    limits = np.array([template.bias, template.ceiling], np.int32)
+    window |= {"template_boxes": template.boxes, "template_bias_and_ceiling": limits}
     return window | tree_arrays(cascade.trees, cascade.stages)
 
 
 def cascade_from(arrays: Arrays, n_channels: int) -> Cascade:
-    cascade = Cascade(int(arrays["window_px"]), _integers(arrays["boxes"]), *trees_from(arrays))
+    bias, ceiling = _integers(arrays["template_bias_and_ceiling"]).tolist()
+    template = Template(_integers(arrays["template_boxes"]), bias, ceiling)
+    boxes = _integers(arrays["boxes"])
+    cascade = Cascade(int(arrays["window_px"]), boxes, *trees_from(arrays), template)
     check_cascade(cascade, n_channels)
     return cascade
 

@@ -1,6 +1,6 @@
 """Learning Haar trees from windows, and cutting them into stages that carry their score on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade, Stages, Trees
 from gpupick.engine.cascade import assemble
 from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
+from gpupick.engine.template import FittedTemplate
 
 MATRIX_BYTES = 400 << 20  # the most that one chunk of features may take
 _STAGE_GROWTH = 1.45
-_FLOOR_MARGIN_SD = 2.5
-_MIN_FLOOR_SAMPLES = 300
+_NEAR_SAMPLES = 500
+_LOST_AT_KEEP = 0.03  # of the windows that would just have been kept, at each stage
+_SAFE_LEAD, _LOST_WHEN_SAFE = 2.0, 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,7 @@ class Classifier:
     trees: Trees
     history: NDArray[np.float32]
     sample_weight: NDArray[np.float64]
+    start: FittedTemplate | None = None
 
     def log_odds_of_top(self, share: float) -> float:
         """Return the log odds that this share of the samples' weight reaches."""
@@ -57,12 +60,19 @@ class Classifier:
         """Return stages that reject early the windows that would end below `keep_log_odds`."""
         ends = _stage_ends(len(self.trees))
         final = self.history[-1].astype(np.float64)
-        n_near = max(int((final >= keep_log_odds - 1).sum()), _MIN_FLOOR_SAMPLES)
-        near = np.argsort(-final, kind="stable")[:n_near]
-        floors = [_floor(self.history[end - 1, near], final[near], keep_log_odds) for end in ends]
-        fixed = np.floor(np.array(floors) * SCORE_ONE).astype(np.int32)
+        near = np.argsort(np.abs(final - keep_log_odds), kind="stable")[:_NEAR_SAMPLES]
+        well_above = final >= keep_log_odds + _SAFE_LEAD
+        partials = list(self.history[ends - 1])
+        if self.start:
+            ends, partials = np.insert(ends, 0, 0), [self.start.log_odds, *partials]
+        floors = [
+            min(_floor(partial[near], final[near], keep_log_odds), _lowest(partial[well_above]))
+            for partial in partials
+        ]
+        fixed = (np.floor(np.array(floors) * SCORE_ONE) - self.copies.shape[1]).astype(np.int32)
         stages = Stages(ends, fixed, np.zeros_like(ends))
-        return assemble(self.window_px, self.copies, self.trees, stages)
+        cascade = assemble(self.window_px, self.copies, self.trees, stages)
+        return replace(cascade, template=self.start.template) if self.start else cascade
 
 
 def learn_classifier(
@@ -71,8 +81,9 @@ def learn_classifier(
     copies: NDArray[np.int32],
     settings: TreeSettings,
     rng: np.random.Generator,
+    start: FittedTemplate | None = None,
 ) -> Classifier:
-    """Boost trees over the given features.
+    """Boost trees over the given features, on top of a template if there is one.
 
     More features than fit in memory are taken in chunks: each chunk is boosted on its own, and
     the features that any of them used meet in the next heat.
@@ -80,14 +91,15 @@ def learn_classifier(
 
     def boost(features: NDArray[np.int32]) -> tuple[Trees, NDArray[np.float32]]:
         matrix = backend.feature_bins(samples.windows, features, settings.n_bins)
-        return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng)
+        log_odds = start.log_odds if start else None
+        return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng, log_odds)
 
     fitting = MATRIX_BYTES // (copies.shape[1] * len(samples.windows))
     per_chunk = max(fitting, 4 * settings.n_trees * settings.depth)  # so that every heat shrinks
     while len(copies) > per_chunk:
         chunks = np.array_split(rng.permutation(copies), -(-len(copies) // per_chunk))
         copies = np.concatenate([chunk[np.unique(boost(chunk)[0].feature)] for chunk in chunks])
-    return Classifier(samples.windows.shape[-1], copies, *boost(copies), samples.weight)
+    return Classifier(samples.windows.shape[-1], copies, *boost(copies), samples.weight, start)
 
 
 def _stage_ends(n_trees: int) -> NDArray[np.int32]:
@@ -106,4 +118,8 @@ def _floor(partial: NDArray[np.float32], final: NDArray[np.float64], keep: float
     spread = final - final.mean()
     slope = max(float((spread * partial).sum() / max((spread * spread).sum(), 1e-9)), 0.0)
     at_keep = partial + slope * (keep - final)
-    return float(at_keep.mean() - _FLOOR_MARGIN_SD * at_keep.std())
+    return float(np.quantile(at_keep, _LOST_AT_KEEP))
+
+
+def _lowest(partial: NDArray[np.float32]) -> float:
+    return float(np.quantile(partial, _LOST_WHEN_SAFE)) if len(partial) else np.inf

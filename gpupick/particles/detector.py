@@ -82,7 +82,9 @@ class Detector:
         n_picks = np.arange(1, (picks.score >= self.threshold).sum() + 1)
         n_decoys = np.searchsorted(-decoys.score, -picks.score[: len(n_picks)], "right")
         outnumber = (n_picks - n_decoys) ** 2 > _EXCESS_SD**2 * (n_picks + n_decoys)
-        if (outnumber & (n_picks > n_decoys)).any() or len(n_picks) >= _FEW_PICKS * (1 + n_decoys[-1]):
+        if (outnumber & (n_picks > n_decoys)).any() or len(n_picks) >= _FEW_PICKS * (
+            1 + n_decoys[-1]
+        ):
             return picks
         drop = decoys.score[0] + _DECOY_MARGIN - self.threshold if len(decoys) else 0
         return replace(picks, score=picks.score - max(drop, 0))

@@ -31,7 +31,7 @@ def windows_left(
 def first_stages(cascade: Cascade, count: int) -> Cascade:
     stages = cascade.stages
     kept = Stages(stages.end[:count], stages.floor[:count], stages.restart[:count])
-    return replace(cascade, trees=cascade.trees[: kept.end[-1]], stages=kept)
+    return replace(cascade, stages=kept)
 
 
 def stage_table(cascade: Cascade, counts: Sequence[int]) -> list[str]:

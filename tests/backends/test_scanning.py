@@ -33,7 +33,14 @@ def uploaded(backend, array):
 
 
 def brute_force_score(window, cascade):
-    score, start = 0, 0
+    def total(boxes):
+        return sum(
+            weight * int(window[channel, y : y + height, x : x + width].sum())
+            for channel, x, y, width, height, weight in boxes.tolist()
+        )
+
+    template, start = cascade.template, 0
+    score = min(template.bias + total(template.boxes), template.ceiling)
     for end, floor, restart in protocol.packed_stages(cascade):
         score *= 1 - restart
         for tree in range(start, end):
@@ -41,10 +48,7 @@ def brute_force_score(window, cascade):
             for feature, (low, high) in zip(
                 cascade.trees.feature[tree], cascade.trees.bounds[tree], strict=True
             ):
-                value = sum(
-                    weight * int(window[channel, y : y + height, x : x + width].sum())
-                    for channel, x, y, width, height, weight in cascade.boxes[feature].tolist()
-                )
+                value = total(cascade.boxes[feature])
                 leaf = 2 * leaf + int(low <= value <= high)
             score += int(cascade.trees.leaves[tree, leaf])
         if score < floor:
@@ -112,7 +116,7 @@ def test_batch_over_tiles_and_orientations_matches_the_reference(
 ):
     rng = np.random.default_rng(window_px)
     images = rng.integers(0, 256, (2, 1, *shape), np.uint8)
-    cascade = random_cascade(rng, window_px, 1, 2, ends=(2, 3, 5, 16))
+    cascade = random_cascade(rng, window_px, 1, 2, ends=(0, 2, 3, 5, 16))
     expected = hits_of(REFERENCE, images, cascade, orientations, stride)
     assert 0.01 < (expected > 0).mean() < 1
     assert_array_equal(hits_of(backend, images, cascade, orientations, stride), expected)

@@ -35,7 +35,7 @@ class CpuBackend:
         shape = (len(images), len(frames.placement), images.shape[1], *frames.table_shape)
         # The scan's last vector may read a few entries past the last table.
         size = int(np.prod(shape))
-        out = np.empty(size + scan.LANES, np.uint32)[:size].reshape(shape)
+        out = np.empty(size + 2 * scan.LANES, np.uint32)[:size].reshape(shape)
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index

@@ -21,6 +21,7 @@ from gpupick.backends.protocol import (
     SCORE_LIMIT,
     Cascade,
     packed_stages,
+    packed_template,
     packed_tests,
 )
 
@@ -34,12 +35,14 @@ def program_for(cascade: Cascade, frames: Frames) -> tuple[Any, ...]:
     """Return the arguments of `scan_rows` that depend on neither the image nor the band."""
     rows, columns = frames.table_shape
     tests = packed_tests(cascade, frames.orientations.quarters, columns, rows * columns)
+    template = packed_template(cascade, frames.orientations.quarters, columns, rows * columns)
     leaves = cascade.trees.leaves
     whole_vectors = np.pad(leaves, ((0, 0), (0, -leaves.shape[1] % LANES)))
     return (
         frames.placement,
         frames.window_px,
         frames.stride,
+        template,
         tests,
         whole_vectors,
         packed_stages(cascade),
@@ -179,6 +182,28 @@ def _weighted_box(tables: NDArray[np.uint32], at: int, tests: NDArray[np.int32],
 
 
 @numba.njit(nogil=True, cache=True)
+def _start_row(
+    tables: NDArray[np.uint32],
+    row_start: int,
+    template: NDArray[np.int32],
+    scores: NDArray[np.int32],
+    start: int,
+    stop: int,
+) -> None:
+    """Give a row's windows the template's scores, two vectors to each reading of a box."""
+    for u in range(start, stop, 2 * LANES):
+        left = right = _splat(template[0, 0])
+        for box in range(4, template.size, 4):
+            left = _add(left, _weighted_box(tables, row_start + u, template, box))
+            right = _add(right, _weighted_box(tables, row_start + u + LANES, template, box))
+        ceiling = _splat(template[0, 1])
+        _store(scores, u, _where_at_least(left, ceiling, ceiling, left))
+        _store(scores, u + LANES, _where_at_least(right, ceiling, ceiling, right))
+    _store(scores, stop, _splat(_REJECTED))
+    _store(scores, stop + LANES, _splat(_REJECTED))
+
+
+@numba.njit(nogil=True, cache=True)
 def _run_stage(
     tables: NDArray[np.uint32],
     row_start: int,
@@ -192,7 +217,7 @@ def _run_stage(
 ) -> int:
     """Add one stage's trees to a row's living scores; return whether any still live."""
     n_trees, depth, n_leaves = tests.shape[0], tests.shape[1], leaves.shape[1]
-    u, any_alive = start, 0
+    u, any_alive, next_leaves = start, 0, _splat(-min(n_leaves, LANES))
     while u < stop:
         alive = _living_lanes(_load(scores, u))
         if not alive:
@@ -213,8 +238,10 @@ def _run_stage(
                 test += _TEST_WORDS
             vote = _permute(_load(leaves, tree * n_leaves), leaf)
             for first in range(LANES, n_leaves, LANES):
+                # A fresh index each time: LLVM takes a hoisted one apart into scalars.
+                leaf = _add(leaf, next_leaves)
                 higher = _permute(_load(leaves, tree * n_leaves + first), leaf)
-                vote = _where_at_least(leaf, _splat(first), higher, vote)
+                vote = _where_at_least(leaf, _splat(0), higher, vote)
             total = _add(total, vote)
         total = _where_at_least(total, _splat(floor), total, _splat(_REJECTED))
         total = _where_at_least(_splat(_REJECTED), before, before, total)
@@ -239,6 +266,7 @@ def scan_rows(
     placements: NDArray[np.int32],
     window_px: int,
     stride: int,
+    template: NDArray[np.int32],
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
     stages: NDArray[np.int32],
@@ -260,10 +288,9 @@ def scan_rows(
             start, stop = _steps_within(x, cos, 0, hits.shape[1], 0, n_columns)
             start, stop = _steps_within(y, sin, top, bottom, start, stop)
             for turns in range(len(tests) if start < stop else 0):
-                if stride == 1:  # a constant step vectorises
-                    scores[start:stop] = 0
-                else:
-                    scores[start + -start % stride : stop : stride] = 0
+                _start_row(table, v * table_columns, template[turns], scores, start, stop)
+                for skipped in range(1, stride):
+                    scores[start + (skipped - start) % stride : stop : stride] = _REJECTED
                 begin = 0
                 for stage in range(len(stages)):
                     end, floor, restart = stages[stage, 0], stages[stage, 1], stages[stage, 2]

@@ -104,14 +104,16 @@ class CudaBackend:
             frames.grid_shape[1], TILE_WIDTH
         )
         with self._on_stream():
-            tile_bytes, tests, leaves, stages = self._thread.program(cascade, frames, n_channels)
+            tile_bytes, template, tests, leaves, stages = self._thread.program(
+                cascade, frames, n_channels
+            )
             hits = self._cupy.zeros((n_images, *frames.image_shape), np.uint32)
             self._kernels.launch(
                 "scan_shared_tiles" if tile_bytes else "scan_global_tiles",
                 n_images * frames.orientations.count * n_tiles, SCAN_THREADS,
                 tables, n_frames, n_channels, rows, columns,
                 self._thread.placements(frames), frames.window_px, frames.stride,
-                frames.orientations.quarters,
+                frames.orientations.quarters, template, template.shape[1] - 1,
                 tests, leaves, depth, n_trees, stages, stages.shape[0], *frames.image_shape, hits,
                 shared_bytes=tile_bytes,
             )  # fmt: skip
@@ -229,7 +231,10 @@ class CudaBackend:
         tests = protocol.packed_tests(
             cascade, frames.orientations.quarters, columns, rows * columns
         )
-        arrays = tests, cascade.trees.leaves, protocol.packed_stages(cascade)
+        template = protocol.packed_template(
+            cascade, frames.orientations.quarters, columns, rows * columns
+        )
+        arrays = template, tests, cascade.trees.leaves, protocol.packed_stages(cascade)
         return tile_bytes, *map(self._upload, arrays)
 
 

@@ -5,38 +5,49 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 
-_DARKER_BY = (1.8, 6.0)  # than the average particle's darkest disc
+_BEYOND_PARTICLES_SD = 3.5  # fainter dirt could not be told from a dense particle
+_DENSER_BY = 3.0  # the densest dirt, over the faintest
 _BLOB_RADIUS_DIAMETERS = (0.35, 0.9)
 _EDGE_RADIUS_DIAMETERS = (1.0, 8.0)
-_EDGE_SHARE = 0.25
+_EDGE_SHARE, _PARTICLE_LIKE_SHARE = 0.2, 0.4
+_MEASURED_PARTICLES = 1000
 
 
 def with_dirt(
     windows: NDArray[np.uint8],
-    average: NDArray[np.float64],
+    particles: NDArray[np.uint8],
     diameter_px: float,
     rng: np.random.Generator,
 ) -> NDArray[np.uint8]:
-    """Darken each of (n, 1, side, side) windows by an ellipse that covers or touches its centre."""
+    """Darken (n, 1, side, side) windows by dirt that is denser than any of the particles."""
     count, side = len(windows), windows.shape[-1]
     y, x = ((np.indices((side, side)) - (side - 1) / 2) / diameter_px).astype(np.float32)
+    ring = np.rint(np.hypot(x, y) * diameter_px).astype(np.int64)
+    some = particles[:: len(particles) // _MEASURED_PARTICLES + 1, 0] - np.float32(NEUTRAL_GREY)
+    profile = np.bincount(ring.ravel(), some.mean(axis=0).ravel()) / np.bincount(ring.ravel())
+    profile = profile.astype(np.float32)
 
     def uniform(low: float, high: float) -> NDArray[np.float32]:
         return rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
 
-    particle_depth = max(
-        NEUTRAL_GREY - average[np.hypot(x, y) < r].mean() for r in (0.25, 0.35, 0.45)
-    )
-    depth = np.float32(max(particle_depth, 0.5 * np.ptp(average) / 2)) * np.exp(
-        uniform(*np.log(_DARKER_BY))
-    )
-    is_edge = uniform(0, 1) < _EDGE_SHARE
+    def strength(pattern: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Draw multiples of a pattern that lie well above what the particles hold of it."""
+        amounts = (some * pattern).sum(axis=(1, 2)) / max((pattern * pattern).sum(), 1e-9)
+        low, middle = np.quantile(amounts, (0.16, 0.5))  # real dirt may swell the upper side
+        least = max(middle, 0) + _BEYOND_PARTICLES_SD * (middle - low)
+        return np.float32(least) * _DENSER_BY ** uniform(0, 1)
+
+    turn, is_edge = uniform(0, 2 * np.pi), uniform(0, 1) < _EDGE_SHARE
+    along, across = x * np.cos(turn) + y * np.sin(turn), y * np.cos(turn) - x * np.sin(turn)
     radius = np.where(is_edge, uniform(*_EDGE_RADIUS_DIAMETERS), uniform(*_BLOB_RADIUS_DIAMETERS))
     offset = np.where(is_edge, radius + uniform(-0.7, 0.1), radius * uniform(0, 1) ** 2)
-    turn = uniform(0, 2 * np.pi)
-    along, across = x * np.cos(turn) + y * np.sin(turn), y * np.cos(turn) - x * np.sin(turn)
     beyond_rim = np.sqrt((along - offset) ** 2 + (across * uniform(0.8, 1.25)) ** 2) - radius
     thickness = np.clip(-beyond_rim / uniform(0.05, 0.35), 0, 1)
     fringe = uniform(0, 0.45) * np.clip(1 - np.abs(beyond_rim - 0.1) / uniform(0.1, 0.25), 0, 1)
-    dirty = windows[:, 0] + depth * (fringe - thickness)
+    ellipse = (fringe - thickness) * strength(-(np.hypot(x, y) < 0.35).astype(np.float32))
+    # A denser particle of about the same size has the microscope's own fringes.
+    distance_px = np.hypot(along - uniform(0, 0.4), across) * diameter_px / uniform(0.8, 1.3)
+    denser = profile[np.minimum(distance_px + 0.5, side // 2).astype(np.int64)]
+    denser *= strength(profile[ring])
+    dirty = windows[:, 0] + np.where(uniform(0, 1) < _PARTICLE_LIKE_SHARE, denser, ellipse)
     return np.rint(dirty.clip(1, 255)).astype(np.uint8)[:, None]

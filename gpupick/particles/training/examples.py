@@ -51,6 +51,9 @@ class Examples:
     image: NDArray[np.int64]
     row: NDArray[np.float64]
 
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Examples":
+        return Examples(self.samples[rows], self.image[rows], self.row[rows])
+
 
 def draw_examples(
     backend: Backend,
@@ -133,7 +136,8 @@ def _tempered(weight: NDArray[np.float64]) -> NDArray[np.float64]:
 def _dirt_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
     positive = real.target > 0
     count = max(1, round(_DIRT_SHARE * (~positive).sum()))
+    sure = positive & (real.weight >= real.weight[positive].max() / 2)
     backdrops = real.windows[rng.choice(np.flatnonzero(~positive), count)]
-    windows = with_dirt(backdrops, real.windows[positive][:, 0].mean(axis=0), diameter_px, rng)
+    windows = with_dirt(backdrops, real.windows[sure], diameter_px, rng)
     weight = _DIRT_WEIGHT * real.weight[positive].sum() / count
     return Samples(windows, np.zeros(count), np.full(count, weight))

@@ -19,7 +19,8 @@ def harmonics(
 ) -> NDArray[np.complex128]:
     """Return (n, orders, rings). Turning a window by t multiplies order m by exp(i m t)."""
     side_px, basis = _basis(diameter_px)
-    windows = image.windows(xy, 0, side_px).reshape(len(xy), side_px * side_px)
+    # On whole pixels, as interpolation would smooth the noise of some windows more than others.
+    windows = image.windows(np.rint(xy), 0, side_px).reshape(len(xy), side_px * side_px)
     sums = (windows - float(NEUTRAL_GREY)) @ basis  # of integers, so exact in any order
     return sums.view(np.complex128).reshape(len(xy), len(ORDERS), len(RING_RADII_DIAMETERS))
 

@@ -53,13 +53,14 @@ class TrainingImage:
         xy = rng.uniform(0, np.array(self.shape_yx[::-1]) - 1, (count, 2))
         return xy[self.is_usable(xy)]
 
-    def with_labels(self, xy: NDArray[np.float64]) -> "TrainingImage":
-        xy = xy[self.is_usable(xy)]
+    def with_labels(self, xy: NDArray[np.float64], weight: ArrayLike = 1.0) -> "TrainingImage":
+        usable = self.is_usable(xy)
+        xy, weight = xy[usable], np.broadcast_to(weight, len(usable))[usable]
         return replace(
             self,
             label_xy=xy,
             label_angle_deg=np.full(len(xy), np.nan),
-            label_weight=np.ones(len(xy)),
+            label_weight=weight,
         )
 
 

@@ -9,11 +9,18 @@ from gpupick.backends.cpu import CpuBackend
 from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings
-from gpupick.engine.soft_cascade import Classifier, Samples, learn_classifier
+from gpupick.engine.soft_cascade import Classifier, learn_classifier
+from gpupick.engine.template import fit_template
 from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
-from gpupick.particles.training.calibration import Calibration, Outcome, calibrate
+from gpupick.particles.training.calibration import (
+    Calibration,
+    Outcome,
+    calibrate,
+    membership,
+    score_around,
+)
 from gpupick.particles.training.examples import Examples, Geometry, draw_examples
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.options import TrainingOptions
@@ -23,12 +30,17 @@ from gpupick.progress import Progress
 N_FOLDS = 3
 _POSITIVES, _NEGATIVES = 4000, 8000  # windows in the last round
 _DEPTH, _LEARNING_RATE = 4, 0.2
-_DAMPING = 10.0  # at 2,000 labels
+_DAMPING = 4.0  # at 2,000 labels
 _MINING_SHARE = 0.3  # of the negatives' weight passes a cascade that only serves training
 _COMPLETE_SHARE = 0.7  # labels that cover this much of an image's best picks are all there are
-_ADOPTED_SHARE = 0.9
+_OUTWEIGHED = 5.0
+_DAMPING_POWER = 0.5
+_FOLD_SHARE = 0.25
+_FEW_DEPTH = 4
+_FIRST_RATE = 0.8
+_PER_LEVEL = 64
 _TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold
-_TAIL_LOG_ODDS = 4.0
+_TAIL_LOG_ODDS = 5.0
 _SCOUT_FEATURES = 500
 
 
@@ -55,7 +67,7 @@ class _Rounds:
     def run(self, images: list[TrainingImage]) -> Outcome:
         self.progress("Scouting for hard examples", 0.1)
         no_hits = [np.zeros(image.shape_yx, np.uint32) for image in images]
-        scout = self._learn(self._examples(images, no_hits, 0.3).samples, 0.1, _SCOUT_FEATURES)
+        scout = self._learn(self._examples(images, no_hits, 0.3), 0.1, _SCOUT_FEATURES)
         hits = self._scan(self._lenient(scout), images)
 
         hits = self._held_out_hits(images, self._examples(images, hits, 0.7))
@@ -67,14 +79,17 @@ class _Rounds:
         enriched = _with_adopted(images, calibration)
 
         self.progress("Boosting the cascade", 0.5)
-        final = self._learn(self._examples(enriched, hits, 1).samples, 1, self.options.n_features)
+        final = self._learn(self._examples(enriched, hits, 1), 1, self.options.n_features)
         self.progress("Setting the threshold", 0.85)
         lenient = replace(self._lenient(final), suppression_px=calibration.suppression_px)
         peaks = self._peaks(lenient, images, self._scan(lenient, images))
         scores = np.sort(np.concatenate([found.score for found in peaks]))[::-1]
-        threshold = _score_around(scores, calibration.n_picks)
+        if _label_weight(enriched) > _OUTWEIGHED * _label_weight(images):
+            # The user's labels then had little say in the last trees, which rank them better.
+            calibration = calibrate(images, peaks, self.geometry.diameter_px) or calibration
+        threshold = float(round(score_around(scores, calibration.n_picks)))
         tail = max(
-            _score_around(scores, _TAIL_PICKS * calibration.n_picks),
+            score_around(scores, _TAIL_PICKS * calibration.n_picks),
             threshold - _TAIL_LOG_ODDS * SCORE_ONE,
         )
         return Outcome(
@@ -90,8 +105,9 @@ class _Rounds:
         counts = round(share * _POSITIVES), round(share * _NEGATIVES)
         return draw_examples(self.backend, images, hits, self.geometry, *counts, self.rng)
 
-    def _learn(self, samples: Samples, share: float, n_features: int | None) -> Classifier:
+    def _learn(self, examples: Examples, share: float, n_features: int | None) -> Classifier:
         """Boost this share of the trees, with steps that are longer to match."""
+        samples = examples.samples
         window_px, options = self.geometry.window_px, self.options
         features = haar.haar_pool(window_px, tuple(haar.TYPES))
         if n_features is not None:
@@ -102,13 +118,16 @@ class _Rounds:
         n_positives = samples.weight[samples.target > 0].sum()
         settings = TreeSettings(
             n_trees=max(2, round(share * options.trees)),
-            depth=_DEPTH,
+            first_learning_rate=_FIRST_RATE,
+            features_per_level=_PER_LEVEL if n_features else None,
+            depth=_DEPTH if n_positives > 200 else _FEW_DEPTH,
             learning_rate=min(_LEARNING_RATE / np.sqrt(share), 0.5),
-            damping=_DAMPING * np.sqrt(n_positives / 2000),
-            features_per_level=TreeSettings.features_per_level if n_features else None,
+            damping=_DAMPING * (n_positives / 2000) ** _DAMPING_POWER,
         )
         copies = haar.symmetric_copies(features, window_px, symmetry)
-        return learn_classifier(self.backend, samples, copies, settings, self.rng)
+        real_weight = samples.weight * (examples.image >= 0)
+        start = fit_template(samples.windows, samples.target, real_weight, symmetry == "square")
+        return learn_classifier(self.backend, samples, copies, settings, self.rng, start)
 
     def _lenient(self, classifier: Classifier) -> Detector:
         cascade = classifier.cascade(classifier.log_odds_of_top(_MINING_SHARE))
@@ -142,7 +161,7 @@ class _Rounds:
         for fold in range(N_FOLDS):
             self.progress("Testing on held-out labels", 0.2 + 0.3 * fold / N_FOLDS)
             detector = self._lenient(
-                self._learn(examples.samples[fold_of != fold], 0.25, _SCOUT_FEATURES)
+                self._learn(examples[fold_of != fold], _FOLD_SHARE, _SCOUT_FEATURES)
             )
             for i, image in enumerate(images):
                 top, bottom = edges[i, (fold - i) % N_FOLDS :][:2]
@@ -154,6 +173,10 @@ class _Rounds:
         return hits
 
 
+def _label_weight(images: list[TrainingImage]) -> float:
+    return float(sum(image.label_weight.sum() for image in images))
+
+
 def _band_edges(image: TrainingImage) -> NDArray[np.int64]:
     """Return the rows that cut an image into bands with equal numbers of labels."""
     rows = image.label_xy[:, 1] if len(image.label_xy) >= N_FOLDS else np.arange(image.shape_yx[0])
@@ -163,31 +186,24 @@ def _band_edges(image: TrainingImage) -> NDArray[np.int64]:
 
 def _with_adopted(images: list[TrainingImage], calibration: Calibration) -> list[TrainingImage]:
     """Add confident held-out picks as labels, as far as an image's own labels are incomplete."""
-    best, adopted = (
-        calibration.score_at(share * calibration.n_picks) for share in (0.5, _ADOPTED_SHARE)
-    )
+    best = calibration.score_at(calibration.n_picks / 2)
     trios = list(zip(images, calibration.peaks, calibration.is_labelled, strict=True))
     overall = np.concatenate(
         [is_labelled[peaks.score >= best] for _, peaks, is_labelled in trios]
     ).mean()
     enriched = []
-    for image, peaks, is_labelled in trios:
+    sureness = membership(calibration.peaks, calibration.n_picks, calibration.recall)
+    for (image, peaks, is_labelled), sure in zip(trios, sureness, strict=True):
         top = is_labelled[peaks.score >= best]
         coverage = (top.sum() + 10 * overall) / (len(top) + 10)
-        weight = 1 - (coverage / _COMPLETE_SHARE) ** 2
-        new = peaks[~is_labelled & (peaks.score >= adopted) & (weight > 0)]
+        weight = sure * ~is_labelled * (1 - (coverage / _COMPLETE_SHARE) ** 2)
+        new = peaks[weight > 0]
         enriched.append(
             replace(
                 image,
                 label_xy=np.r_[image.label_xy, new.xy],
                 label_angle_deg=np.r_[image.label_angle_deg, new.angle_deg],
-                label_weight=np.r_[image.label_weight, np.full(len(new), weight)],
+                label_weight=np.r_[image.label_weight, weight[weight > 0]],
             )
         )
     return enriched
-
-
-def _score_around(falling_scores: NDArray[np.float64], rank: float) -> float:
-    """Return the mean score near a rank. Where scores have a gap there, that is its middle."""
-    first = min(int(0.9 * rank), len(falling_scores) - 1)
-    return float(np.rint(falling_scores[first : int(1.1 * rank) + 2].mean()))

@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import Backend
+from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.suppression import suppress
 from gpupick.particles.training.calibration import membership
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
 
 # Inner and outer radius of the dark part, in diameters. A bright rim around it brings the sum to 0.
 _TEMPLATES = ((0, 0.25), (0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.42), (0.25, 0.5))
-_RIM_DIAMETERS = 0.25
+_RIM_DIAMETERS = 0.3
 _APART_DIAMETERS = 0.4
 _LEAST_EXCESS_SD = 4.0
 _OUTLIER_OVER_MEDIAN = 1.8  # a match this much stronger than the usual one is dirt
@@ -38,33 +38,39 @@ def find_seeds(
     `profile` of the particle replaces the discs and rings.
     """
     matches = backend.workers.map(lambda image: _matches(image, diameter_px, profile), images)
-    trials = [(*_excess(pairs), [dark for dark, _ in pairs]) for pairs in zip(*matches, strict=True)]
-    excess_sd, count, found = max(trials, key=lambda trial: trial[0])
+    trials = [
+        (*_excess(pairs), [dark for dark, _ in pairs]) for pairs in zip(*matches, strict=True)
+    ]
+    excess_sd, count, clarity, found = max(trials, key=lambda trial: trial[0])
     if excess_sd < _LEAST_EXCESS_SD or count < MIN_LABELS:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter, give "
             "--contrast bright for negative stain, or label a few particles"
         )
     seeded = []
-    for image, dark, weight in zip(images, found, membership(found, count), strict=True):
+    for image, dark, weight in zip(images, found, membership(found, count, clarity), strict=True):
         usual = np.median(dark.score[weight >= 0.5]) if (weight >= 0.5).any() else np.inf
         kept = (weight > 0) & (dark.score < _OUTLIER_OVER_MEDIAN * usual)
         seeded.append(image.with_labels(dark.xy[kept], weight[kept]))
     return seeded
 
 
-def _excess(pairs: tuple[tuple[Picks, Picks], ...]) -> tuple[float, float]:
-    """Return the greatest excess of dark matches in standard deviations, and a particle count."""
-    dark, bright = (np.sort(np.concatenate([-p.score for p in side])) for side in zip(*pairs, strict=True))
+def _excess(pairs: tuple[tuple[Picks, Picks], ...]) -> tuple[float, float, float]:
+    """Return the greatest excess of dark matches in standard deviations, the number of particles,
+    and the share of the clear matches that noise does not explain."""
+    dark, bright = (
+        np.sort(np.concatenate([-p.score for p in side])) for side in zip(*pairs, strict=True)
+    )
     n_dark, n_bright = np.arange(1, len(dark) + 1), np.searchsorted(bright, dark)
     excess = n_dark - n_bright
     if excess.max(initial=0) <= 0:
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     # The excess stops growing where the rest sink into the noise: the more bright matches there
     # are by then, the more particles remain below.
     level = int(np.argmax(excess >= _LEVELS_OFF * excess.max()))
-    count = n_dark[level] ** 2 / excess[level] / _LEVELS_OFF
-    return float((excess / np.sqrt(n_dark + n_bright)).max()), float(min(count, len(dark) / 2))
+    clarity = float(excess[level] / n_dark[level])
+    count = min(float(n_dark[level] / clarity / _LEVELS_OFF), len(dark) / 2)
+    return float((excess / np.sqrt(n_dark + n_bright)).max()), count, clarity
 
 
 def _matches(

@@ -1,0 +1,154 @@
+"""A matched filter made of centred boxes: the score that a soft cascade starts from.
+
+Where the signal is faint the best detector is all but linear, and the steps of trees only
+approximate a line. The filter also rejects most windows for the price of a few features.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Template
+
+MAX_BOXES = 24
+_RING_SPACING_PX = 1.3
+_RIDGE = 0.03  # of the mean variance
+_RIDGE_LABELS = 8.0  # more ridge, over the positives' total weight
+_CLIP_SD = 4.0
+_CEILING_QUANTILE = 0.95  # of the positives. Dirt matches better still, and trees must undo that
+_MAX_LOG_ODDS_PER_SD = 2.5
+_SLOPE_SHARE = 0.4
+_FITTED_WINDOWS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTemplate:
+    """A template, and the log odds that it gives the samples."""
+
+    template: Template
+    log_odds: NDArray[np.float64]
+
+
+def fit_template(
+    windows: NDArray[np.uint8],
+    target: NDArray[np.float64],
+    weight: NDArray[np.float64],
+    is_round: bool,
+) -> FittedTemplate:
+    """Fit the linear discriminant of (n, channels, side, side) windows' first channel.
+
+    The side is odd. The filter is alike in both mirrors and, if round, at every angle. Windows of
+    weight 0 have no say. Matrix products here are of integers, and so exact in any order.
+    """
+    quadrant = _folded(windows[:, 0])
+    n, reach = quadrant.shape[:2]
+    smooth = quadrant.reshape(n, -1) @ _smooth_basis(reach, (0,) if is_round else (0, 2, 4, 6))
+    response = _discriminant(smooth, weight * target, weight * (1 - target))
+    sums = quadrant.cumsum(axis=1).cumsum(axis=2)  # [h, w] is the box of 2h + 1 by 2w + 1
+    some = np.flatnonzero(weight)[:: max(1, n // _FITTED_WINDOWS)]
+    box_weight = _few_boxes(sums[some], response[some], is_round)
+    rows, columns = np.nonzero(box_weight)
+    used, box_weight = sums[:, rows, columns], box_weight[rows, columns]
+
+    response = (used * box_weight).sum(axis=1)
+    positive = (target > 0) & (weight > 0)
+    ceiling = np.quantile(
+        response[positive], _CEILING_QUANTILE, weights=weight[positive], method="inverted_cdf"
+    )
+    slope, offset = _logistic(np.minimum(response, ceiling), target, weight)
+    area = (2 * rows + 1) * (2 * columns + 1)
+    slope = min(
+        slope, SCORE_LIMIT / 8 / NEUTRAL_GREY / SCORE_ONE / _total_weight(box_weight, rows, columns)
+    )
+    fixed = np.rint(box_weight * slope * SCORE_ONE)
+    bias, top = round(offset * SCORE_ONE), round((slope * ceiling + offset) * SCORE_ONE)
+    corner = reach - 1 - np.array([columns, rows])
+    boxes = np.stack([0 * rows, *corner, 2 * columns + 1, 2 * rows + 1, fixed], axis=1).astype(
+        np.int32
+    )
+    template = Template(boxes, bias - NEUTRAL_GREY * int(fixed @ area), top)
+    return FittedTemplate(template, np.minimum(used @ fixed + bias, top) / SCORE_ONE)
+
+
+def _folded(windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """Add each window's four quadrants, about neutral grey. [0, 0] is the centre."""
+    centre, pixels = windows.shape[-1] // 2, windows.astype(np.int16) - NEUTRAL_GREY
+    half = pixels[:, centre:].copy()
+    half[:, 1:] += pixels[:, centre - 1 :: -1]
+    quadrant = half[:, :, centre:].astype(np.float64)
+    quadrant[:, :, 1:] += half[:, :, centre - 1 :: -1]
+    return quadrant
+
+
+def _smooth_basis(reach: int, orders: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return (reach * reach, n) rings times cosines, as integers of equal norm."""
+    y, x = np.indices((reach, reach)).reshape(2, -1)
+    repeats, basis = (1 + (x > 0)) * (1 + (y > 0)), []
+    for order in orders:
+        for radius in np.arange(order / 2, reach - 1, _RING_SPACING_PX * (1.3 if order else 1)):
+            ring = np.maximum(1 - np.abs(np.hypot(x, y) - radius) / (1.3 * _RING_SPACING_PX), 0)
+            wave = ring * np.cos(order * np.arctan2(y, x))
+            basis.append(wave / np.sqrt((repeats * wave * wave).sum()))
+    return np.rint(1024 * np.array(basis).T)
+
+
+def _discriminant(
+    values: NDArray[np.float64], positive: NDArray[np.float64], negative: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return Fisher's response, in units of the negatives' spread."""
+    share = negative / negative.sum()
+    centred = values - np.einsum("n,na->a", share, values)
+    limit = _CLIP_SD * np.sqrt(np.einsum("n,na->a", share, centred * centred))
+    tamed = np.clip(centred, -limit, limit)
+    covariance = np.einsum("na,nb->ab", tamed * share[:, None], tamed)
+    ridge = (_RIDGE + _RIDGE_LABELS / positive.sum()) * np.diag(covariance).mean() + 1
+    difference = np.einsum("n,na->a", positive / positive.sum(), centred)
+    direction = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), difference)
+    spread = np.sqrt(np.einsum("a,ab,b", direction, covariance, direction))
+    return np.einsum("na,a->n", values, direction) / max(spread, 1e-9)
+
+
+def _few_boxes(
+    sums: NDArray[np.float64], response: NDArray[np.float64], is_round: bool
+) -> NDArray[np.float64]:
+    """Return (reach, reach) weights, few of them other than 0, whose boxes follow the response."""
+    n, reach = sums.shape[:2]
+    columns = (sums + sums.swapaxes(1, 2) if is_round else sums).reshape(n, -1)
+    gram, overlap = columns.T @ columns, columns.T @ np.rint(response * 1024) / 1024
+    left_gram, left_overlap, chosen = gram.copy(), overlap.copy(), []
+    for _ in range(MAX_BOXES // 2 if is_round else MAX_BOXES):
+        left = np.diag(left_gram)
+        gain = np.where(left > 1e-6 * np.diag(gram), left_overlap**2 / np.maximum(left, 1), 0)
+        if not gain.any():
+            break
+        chosen.append(best := int(gain.argmax()))
+        step = left_gram[best] / left[best]
+        left_overlap -= step * left_overlap[best]
+        left_gram -= np.outer(step, left_gram[best])
+    weights = np.zeros((reach, reach))
+    weights.flat[chosen] = np.linalg.solve(gram[np.ix_(chosen, chosen)], overlap[chosen])
+    return weights + weights.T if is_round else weights
+
+
+def _total_weight(
+    weight: NDArray[np.float64], rows: NDArray[np.int64], columns: NDArray[np.int64]
+) -> float:
+    """Return a bound on the sum over pixels of the filter's absolute value."""
+    y, x = np.indices((rows.max(initial=0) + 1, columns.max(initial=0) + 1))[..., None]
+    return 4 * float(np.abs((weight * (y <= rows) * (x <= columns)).sum(axis=2)).sum()) + 1e-9
+
+
+def _logistic(
+    response: NDArray[np.float64], target: NDArray[np.float64], weight: NDArray[np.float64]
+) -> tuple[float, float]:
+    """Return the slope of two Gaussians' log odds, and the offset that gives the right total."""
+    positive, negative = (np.average(response, weights=weight * t) for t in (target, 1 - target))
+    slope = float(np.clip(_SLOPE_SHARE * (positive - negative), 0, _MAX_LOG_ODDS_PER_SD))
+    offset, wanted = -slope * positive, (weight * target).sum()
+    for _ in range(8):
+        offset += np.log(
+            wanted / (weight * (1 + np.tanh((slope * response + offset) / 2)) / 2).sum()
+        )
+    return slope, float(offset)
