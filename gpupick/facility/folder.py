@@ -23,7 +23,7 @@ STATE = ".gpupick"
 
 
 class ForeignFileError(InputError):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path) -> None:
         super().__init__(
             f"{path}: gpupick did not write this file, or it was edited since, so it is left as "
             "it is; move it away, or choose another --out"
@@ -84,24 +84,25 @@ class OutputFolder:
             write_bytes(path, data)
 
 
-def own_digest(path: Path, known: Collection[str]) -> str | None:
+def own_digest(path: str | Path, known: Collection[str]) -> str | None:
     """Return the digest of a file, or None if there is none. It must be one of those known."""
     if not os.path.lexists(path):
         return None
-    found = digest(read_if_there(path) or b"") if path.is_file() else None
+    found = digest(read_if_there(path) or b"") if os.path.isfile(path) else None
     if found is None or found not in known:
         raise ForeignFileError(path)
     return found
 
 
-def read_if_there(path: Path) -> bytes | None:
+def read_if_there(path: str | Path) -> bytes | None:
     with reading(path, "output"):
         try:
-            return path.read_bytes()
+            with open(path, "rb") as file:
+                return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
 
-def write_bytes(path: Path, data: bytes) -> None:
+def write_bytes(path: str | Path, data: bytes) -> None:
     with atomic_output(path) as file:
         file.write(data)

@@ -49,8 +49,8 @@ class Outputs:
         identity = f"{micrograph.uid} {micrograph.exposure_group_id}"
         return scan_key, f"{self._picks_key} {identity}"
 
-    def _path(self, micrograph: Micrograph, suffix: str) -> Path:
-        return Path(self._prefix + micrograph.name + suffix)
+    def _path(self, micrograph: Micrograph, suffix: str) -> str:
+        return self._prefix + micrograph.name + suffix
 
     def need(self, micrograph: Micrograph, stamp: Stamp | None, record: Record | None) -> Need:
         scan_key, picks_key = self._keys(micrograph)
@@ -63,10 +63,10 @@ class Outputs:
                 return Need.SELECTING
         return Need.NOTHING
 
-    def _is_settled(self, path: Path, suffix: str, record: Record) -> bool:
+    def _is_settled(self, path: str, suffix: str, record: Record) -> bool:
         """A killed run may have left a file unwritten, or an old one in place."""
         if suffix not in record.replaced:
-            return suffix in record.files and path.exists()
+            return suffix in record.files and os.access(path, os.F_OK)
         try:
             found = own_digest(path, record.digests(suffix))
         except ForeignFileError:
@@ -123,7 +123,7 @@ class Outputs:
             if present.get(suffix) != record.files[suffix]:
                 write_bytes(self._path(micrograph, suffix), content)
         for suffix in stale:
-            self._path(micrograph, suffix).unlink(missing_ok=True)
+            Path(self._path(micrograph, suffix)).unlink(missing_ok=True)
         return record
 
     def withdraw(self, micrograph: Micrograph, stamp: Stamp | None) -> None:
@@ -131,7 +131,7 @@ class Outputs:
         record = self.records.read(micrograph.name)
         if record and stamp and record.stamp[:2] != stamp[:2]:
             for suffix in self._own_files(micrograph, record):
-                self._path(micrograph, suffix).unlink(missing_ok=True)
+                Path(self._path(micrograph, suffix)).unlink(missing_ok=True)
 
     def _own_files(
         self, micrograph: Micrograph, record: Record, without: tuple[str, ...] = ()

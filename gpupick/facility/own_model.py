@@ -52,7 +52,10 @@ def own_model(
     progress: Progress,
 ) -> Model:
     """Load the folder's model if it was trained as this one would be, or else train it."""
-    path, request = folder.path / MODEL, _request(training, micrographs)
+    labelled = _labelled(training, micrographs)
+    # The micrographs are no part of the request, as more of them may come.
+    path = folder.path / MODEL
+    request = fingerprint(training.options, {m.name: found for m, found in labelled.items()})
     with folder.locked("model"):
         data = read_if_there(path)
         if data and folder.read_json("training", None) == [request, digest(data)]:
@@ -60,6 +63,9 @@ def own_model(
             return Model.load(path)
         if training.labels is None:
             micrographs = _usable(micrographs, training)
+        else:
+            broken = {micrograph for micrograph in labelled if _is_broken(micrograph)}
+            micrographs = [m for m in micrographs if m not in broken] or micrographs
         if data:
             _log.info("Training again, as %s was made with other settings or labels", path)
         from gpupick.particles.training import train
@@ -73,14 +79,22 @@ def own_model(
         return Model.load(path)
 
 
-def _request(training: Training, micrographs: Sequence[Micrograph]) -> str:
-    """Name the options and the labels, but not the micrographs, of which more may come."""
-    labels = {}
-    if training.labels is not None:
-        pixel_size = training.options.get("pixel_size_angstrom")
-        read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size)
-        labels = {m.name: digest(picks.xy.tobytes()) for m, picks in read.picks.items() if picks}
-    return fingerprint(training.options, labels)
+def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Micrograph, str]:
+    """Return the digest of each labelled micrograph's centres."""
+    if training.labels is None:
+        return {}
+    pixel_size = training.options.get("pixel_size_angstrom")
+    read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size)
+    return {m: digest(picks.xy.tobytes()) for m, picks in read.picks.items() if len(picks)}
+
+
+def _is_broken(micrograph: Micrograph) -> bool:
+    """Picking reports such a file later; it must not end the training."""
+    try:
+        open_source(micrograph)
+    except InputError:
+        return True
+    return False
 
 
 def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micrograph]:

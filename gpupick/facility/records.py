@@ -22,7 +22,7 @@ Stamp = tuple[int, int, int]
 def stamp_of(path: str | Path) -> Stamp | None:
     """Return a file's size and its times of modification and of change; None if it is missing."""
     try:
-        status = os.stat(path)  # noqa: PTH116 (paths are also text)
+        status = os.stat(path)
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -68,13 +68,13 @@ class Records:
     def __init__(self, folder: OutputFolder) -> None:
         self._prefix = f"{folder.state}/peaks/"
 
-    def path(self, name: str) -> Path:
-        return Path(f"{self._prefix}{name}.peaks")
+    def path(self, name: str) -> str:
+        return f"{self._prefix}{name}.peaks"
 
     def read(self, name: str) -> Record | None:
         """Return None for a record that is missing or damaged; its micrograph is scanned again."""
         try:
-            with self.path(name).open("rb") as file:
+            with open(self.path(name), "rb") as file:
                 return _parsed(file.readline(), os.fstat(file.fileno()).st_size - file.tell())
         except OSError:
             return None

@@ -5,18 +5,22 @@ Each run merges its rows into those of earlier runs and of other shards, under a
 
 import csv
 import io
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpupick.facility.folder import OutputFolder
 from gpupick.facility.records import Record
-from gpupick.formats import Micrograph
+from gpupick.formats import Micrograph, atomic_output
+from gpupick.formats.reading import reading
 from gpupick.formats.relion import coordinate_list
 from gpupick.formats.star import star_lines
 
 LIST, TABLE = "autopick.star", "summary.csv"
+ROWS = "rows.jsonl"
 COLUMNS = (
     *("micrograph", "coordinates", "picks", "threshold"),
     *("score_min", "score_median", "score_max", "seconds", "modified", "error"),
@@ -56,11 +60,16 @@ def require_own_summary(folder: OutputFolder) -> None:
 
 
 def read_rows(folder: OutputFolder) -> Iterator[Row]:
-    return (Row(*values) for values in folder.read_json("rows", []))
+    path = folder.state / ROWS
+    if path.exists():
+        with reading(path, "output"), path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):  # lost in a power cut; a rerun brings the row back
+                    yield Row(*json.loads(line))
 
 
-def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> list[Row]:
-    """Write both files, and return their rows. Earlier rows stay while their micrograph exists."""
+def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> None:
+    """Write both files. The rows of other runs stay while their micrographs exist."""
     with folder.locked("summary"):
         locations = {row.location for row in own.values()}
         others = [
@@ -71,14 +80,17 @@ def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> list[Row]:
             and os.access(row.location, os.F_OK)
         ]
         rows = sorted([*others, *own.values()], key=lambda row: row.name)
-        folder.write_json("rows", rows)
-        listed = [row for row in rows if row.suffix]
-        prefix = str(folder.path / "_")[:-1]
-        files = [prefix + row.name + row.suffix for row in listed]
-        blocks = coordinate_list([row.listed_name for row in listed], files)
-        folder.write(LIST, b"".join(star_lines(blocks)))
+        with atomic_output(folder.state / ROWS) as file:
+            file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        folder.write(LIST, _list(folder, [row for row in rows if row.suffix]))
         folder.write(TABLE, _table(rows))
-    return rows
+
+
+def _list(folder: OutputFolder, rows: list[Row]) -> bytes:
+    files = [f"{folder.path}/{row.name}{row.suffix}".removeprefix("./") for row in rows]
+    data = io.BytesIO()
+    data.writelines(star_lines(coordinate_list([row.listed_name for row in rows], files)))
+    return data.getvalue()
 
 
 def _table(rows: Iterable[Row]) -> bytes:

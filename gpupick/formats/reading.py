@@ -8,7 +8,7 @@ from gpupick.errors import InputError
 
 
 @contextmanager
-def reading(path: Path, kind: str, *damage: type[Exception]) -> Iterator[None]:
+def reading(path: str | Path, kind: str, *damage: type[Exception]) -> Iterator[None]:
     """Report a system error, or any of `damage` from the decoder of `kind`, as an InputError."""
     failures: tuple[type[Exception], ...] = (OSError, *damage)
     try:

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 import random
 import resource
 import shutil
@@ -28,15 +29,15 @@ def failing_from(step, error, monkeypatch):
 
     def guarded(action):
         def act(path, *arguments, **options):
-            is_cleaning_up = action.__name__ == "unlink" and path.suffix in (".tmp", ".lock")
+            is_cleaning_up = action.__name__ == "unlink" and Path(path).suffix in (".tmp", ".lock")
             if not is_cleaning_up and next(steps) >= step:
                 raise error
             return action(path, *arguments, **options)
 
         return act
 
-    monkeypatch.setattr(Path, "replace", guarded(Path.replace))
-    monkeypatch.setattr(Path, "unlink", guarded(Path.unlink))
+    monkeypatch.setattr(os, "replace", guarded(os.replace))
+    monkeypatch.setattr(os, "unlink", guarded(os.unlink))
 
 
 @pytest.mark.parametrize("earlier", [None, (), ("--format", "box")])

@@ -190,6 +190,15 @@ def test_labels_train_once_and_a_scheme_picks_only_what_is_new(option, trainings
     assert support.f1(picks, simulated) > 0.9
 
 
+def test_broken_micrograph_with_labels_does_not_end_the_training(trainings):
+    for i in range(2):
+        support.save_labels(Path(f"labels/m{i}.star"), support.micrograph(i).particles.xy)
+    support.save_micrograph(f"{MOVIES}/m0.mrc", support.micrograph(0).image)
+    Path(MOVIES, "m1.mrc").write_text("rubbish")
+    assert job("--in_coords", "labels", "--diameter", "150A", model=()) == ["EXIT_SUCCESS"]
+    assert len(helpers.coordinate_files(JOB)) == 2
+
+
 def test_scheme_goes_on_while_training_waits_for_micrographs(capsys, trainings):
     assert job("--diameter", "150A", "--train_after", 8, model=()) == ["EXIT_SUCCESS"]
     assert "nothing is picked yet" in capsys.readouterr().err
