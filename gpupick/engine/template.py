@@ -18,8 +18,7 @@ _RIDGE = 0.03  # of the mean variance
 _RIDGE_LABELS = 8.0  # more ridge, over the positives' total weight
 _CLIP_SD = 4.0
 _CEILING_QUANTILE = 0.95  # of the positives. Dirt matches better still, and trees must undo that
-_MAX_LOG_ODDS_PER_SD = 2.5
-_SLOPE_SHARE = 0.4
+_LOG_ODDS_PER_SD = 0.9  # less than two Gaussians would give, so that trees can overrule it
 _FITTED_WINDOWS = 1500
 
 
@@ -57,11 +56,12 @@ def fit_template(
     ceiling = np.quantile(
         response[positive], _CEILING_QUANTILE, weights=weight[positive], method="inverted_cdf"
     )
-    slope, offset = _logistic(np.minimum(response, ceiling), target, weight)
-    area = (2 * rows + 1) * (2 * columns + 1)
-    slope = min(
-        slope, SCORE_LIMIT / 8 / NEUTRAL_GREY / SCORE_ONE / _total_weight(box_weight, rows, columns)
+    overflowing = (
+        SCORE_LIMIT / 8 / NEUTRAL_GREY / SCORE_ONE / _total_weight(box_weight, rows, columns)
     )
+    slope = min(_LOG_ODDS_PER_SD, overflowing)
+    offset = _offset(slope * np.minimum(response, ceiling), target, weight)
+    area = (2 * rows + 1) * (2 * columns + 1)
     fixed = np.rint(box_weight * slope * SCORE_ONE)
     bias, top = round(offset * SCORE_ONE), round((slope * ceiling + offset) * SCORE_ONE)
     corner = reach - 1 - np.array([columns, rows])
@@ -140,15 +140,11 @@ def _total_weight(
     return 4 * float(np.abs((weight * (y <= rows) * (x <= columns)).sum(axis=2)).sum()) + 1e-9
 
 
-def _logistic(
-    response: NDArray[np.float64], target: NDArray[np.float64], weight: NDArray[np.float64]
-) -> tuple[float, float]:
-    """Return the slope of two Gaussians' log odds, and the offset that gives the right total."""
-    positive, negative = (np.average(response, weights=weight * t) for t in (target, 1 - target))
-    slope = float(np.clip(_SLOPE_SHARE * (positive - negative), 0, _MAX_LOG_ODDS_PER_SD))
-    offset, wanted = -slope * positive, (weight * target).sum()
+def _offset(
+    log_odds: NDArray[np.float64], target: NDArray[np.float64], weight: NDArray[np.float64]
+) -> float:
+    """Return what to add to log odds so that they predict the positives' total weight."""
+    offset, wanted = -log_odds.max(), (weight * target).sum()
     for _ in range(8):
-        offset += np.log(
-            wanted / (weight * (1 + np.tanh((slope * response + offset) / 2)) / 2).sum()
-        )
-    return slope, float(offset)
+        offset += np.log(wanted / (weight / (1 + np.exp(np.minimum(-log_odds - offset, 50)))).sum())
+    return float(offset)

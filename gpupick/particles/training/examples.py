@@ -19,11 +19,12 @@ from gpupick.particles.training.images import TrainingImage
 
 _CLEAR_DIAMETERS = 0.25  # nothing this near a label serves as a negative
 _LABEL_SIDE_DIAMETERS = 0.25  # a label weighs as much as a square of this side
+_ANY_ANGLE_SHARE = 0.5
 _TEMPER = 0.7  # below 1, rare draws of easy windows weigh less than their area
 _MAX_COPIES_OF_A_LABEL = 24
 _MIN_AREA_PER_NEGATIVE_PX = 30
 _MISTAKE_COPIES, _MAX_MISTAKE_WINDOWS, _MISTAKE_WEIGHT = 16, 3000, 4.0
-_DIRT_SHARE, _DIRT_WEIGHT = 0.1, 0.3
+_DIRT_SHARE, _DIRT_WEIGHT = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ def draw_examples(
     area_px = sum(image.usable.size for image in images)
     label_copies = min(n_positives / n_labels, _MAX_COPIES_OF_A_LABEL)
     mistake_copies = min(_MAX_MISTAKE_WINDOWS / max(n_mistakes, 1), _MISTAKE_COPIES)
-    negatives_per_px = min(n_negatives / area_px, 1 / _MIN_AREA_PER_NEGATIVE_PX)
+    negatives_per_px = min(
+        n_negatives / area_px, geometry.orientations.count**0.5 / _MIN_AREA_PER_NEGATIVE_PX
+    )
 
     def cut(
         task: tuple[TrainingImage, NDArray[np.uint32], np.random.Generator],
@@ -80,9 +83,9 @@ def draw_examples(
         mistake = _repeated(len(image.mistake_xy), mistake_copies, rng)
         count = max(1, round(negatives_per_px * image.usable.size))
         draw = draw_by_score(image_hits, _open_area(image, geometry.diameter_px), count, rng)
-        drawn_deg = np.where(
-            draw.orientation < 0, np.nan, draw.orientation * geometry.orientations.step_deg
-        )
+        # What fools the classifier at one angle is as much a negative at all the others.
+        any_angle = (draw.orientation < 0) | (rng.random(len(draw.xy)) < _ANY_ANGLE_SHARE)
+        drawn_deg = np.where(any_angle, np.nan, draw.orientation * geometry.orientations.step_deg)
         xy = np.concatenate([
             image.label_xy[label],
             draw.xy + rng.uniform(-0.5, 0.5, draw.xy.shape),

@@ -13,14 +13,9 @@ from gpupick.engine.soft_cascade import Classifier, learn_classifier
 from gpupick.engine.template import fit_template
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.detector import Detector
-from gpupick.particles.training.calibration import (
-    Calibration,
-    Outcome,
-    calibrate,
-    membership,
-    score_around,
-)
+from gpupick.particles.detector import Detector, inverted
+from gpupick.particles.training.calibration import Calibration, Outcome, calibrate
+from gpupick.particles.training.counting import excess_of, falling_scores, membership, score_around
 from gpupick.particles.training.examples import Examples, Geometry, draw_examples
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.options import TrainingOptions
@@ -30,15 +25,14 @@ from gpupick.progress import Progress
 N_FOLDS = 3
 _POSITIVES, _NEGATIVES = 4000, 8000  # windows in the last round
 _DEPTH, _LEARNING_RATE = 4, 0.2
-_DAMPING = 4.0  # at 2,000 labels
+_DAMPING = 4.0
 _MINING_SHARE = 0.3  # of the negatives' weight passes a cascade that only serves training
 _COMPLETE_SHARE = 0.7  # labels that cover this much of an image's best picks are all there are
-_OUTWEIGHED = 5.0
-_DAMPING_POWER = 0.5
+_SPARSE = 3.0  # picks for each label
+_DECOY_APART_DIAMETERS = 0.4
+_BARELY_ADDED = 1.2  # all labels, over those that the user gave
 _FOLD_SHARE = 0.25
-_FEW_DEPTH = 4
-_FIRST_RATE = 0.8
-_PER_LEVEL = 64
+_FEATURES_PER_LEVEL = 64
 _TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold
 _TAIL_LOG_ODDS = 5.0
 _SCOUT_FEATURES = 500
@@ -67,15 +61,17 @@ class _Rounds:
     def run(self, images: list[TrainingImage]) -> Outcome:
         self.progress("Scouting for hard examples", 0.1)
         no_hits = [np.zeros(image.shape_yx, np.uint32) for image in images]
-        scout = self._learn(self._examples(images, no_hits, 0.3), 0.1, _SCOUT_FEATURES)
-        hits = self._scan(self._lenient(scout), images)
-
-        hits = self._held_out_hits(images, self._examples(images, hits, 0.7))
-        calibration = calibrate(
-            images, self._peaks(self._lenient(scout), images, hits), self.geometry.diameter_px
+        scout = self._lenient(
+            self._learn(self._examples(images, no_hits, 0.3), 0.1, _SCOUT_FEATURES)
         )
+        scout_hits = self._scan(scout, images)
+
+        hits = self._held_out_hits(images, self._examples(images, scout_hits, 0.7))
+        calibration = calibrate(images, self._peaks(scout, images, hits), self.geometry.diameter_px)
         if calibration is None:
             raise InputError("no held-out label was found again, so the labels teach nothing")
+        if calibration.n_picks > _SPARSE * _label_weight(images):
+            calibration = self._with_decoy_count(calibration, scout, images, scout_hits)
         enriched = _with_adopted(images, calibration)
 
         self.progress("Boosting the cascade", 0.5)
@@ -83,14 +79,14 @@ class _Rounds:
         self.progress("Setting the threshold", 0.85)
         lenient = replace(self._lenient(final), suppression_px=calibration.suppression_px)
         peaks = self._peaks(lenient, images, self._scan(lenient, images))
-        scores = np.sort(np.concatenate([found.score for found in peaks]))[::-1]
-        if _label_weight(enriched) > _OUTWEIGHED * _label_weight(images):
-            # The user's labels then had little say in the last trees, which rank them better.
-            calibration = calibrate(images, peaks, self.geometry.diameter_px) or calibration
-        threshold = float(round(score_around(scores, calibration.n_picks)))
+        scores, n_picks = falling_scores(peaks), float(calibration.n_picks)
+        threshold = float(round(score_around(scores, n_picks)))
+        if _label_weight(enriched) < _BARELY_ADDED * _label_weight(images):
+            # Few labels score higher in training than new particles will.
+            held_out = score_around(falling_scores(calibration.peaks), n_picks)
+            threshold = min(threshold, float(round(held_out)))
         tail = max(
-            score_around(scores, _TAIL_PICKS * calibration.n_picks),
-            threshold - _TAIL_LOG_ODDS * SCORE_ONE,
+            score_around(scores, _TAIL_PICKS * n_picks), threshold - _TAIL_LOG_ODDS * SCORE_ONE
         )
         return Outcome(
             replace(lenient, cascade=final.cascade(tail / SCORE_ONE), threshold=threshold),
@@ -98,6 +94,21 @@ class _Rounds:
             float((scores >= threshold).sum() / sum(image.share_of_micrograph for image in images)),
             sum(len(a.label_xy) - len(b.label_xy) for a, b in zip(enriched, images, strict=True)),
         )
+
+    def _with_decoy_count(
+        self,
+        calibration: Calibration,
+        scout: Detector,
+        images: list[TrainingImage],
+        hits: list[NDArray[np.uint32]],
+    ) -> Calibration:
+        """Few labels can undercount the particles by chance. Decoys give a floor to the count."""
+        scout = replace(scout, suppression_px=_DECOY_APART_DIAMETERS * scout.diameter_px)
+        negatives = [replace(image, channels=inverted(image.channels)) for image in images]
+        decoys = self._peaks(scout, negatives, self._scan(scout, negatives))
+        counted = excess_of(self._peaks(scout, images, hits), decoys).n_particles
+        most = calibration.n_picks / max(calibration.recall, 0.5)  # decoys cannot tell dirt apart
+        return replace(calibration, n_picks=round(np.clip(counted, calibration.n_picks, most)))
 
     def _examples(
         self, images: list[TrainingImage], hits: list[NDArray[np.uint32]], share: float
@@ -115,14 +126,12 @@ class _Rounds:
                 features, window_px, min(n_features, options.n_features or n_features), self.rng
             )
         symmetry: haar.Symmetry = "square" if self.geometry.orientations.count == 1 else "rectangle"
-        n_positives = samples.weight[samples.target > 0].sum()
         settings = TreeSettings(
             n_trees=max(2, round(share * options.trees)),
-            first_learning_rate=_FIRST_RATE,
-            features_per_level=_PER_LEVEL if n_features else None,
-            depth=_DEPTH if n_positives > 200 else _FEW_DEPTH,
+            features_per_level=_FEATURES_PER_LEVEL if n_features else None,
+            depth=_DEPTH,
             learning_rate=min(_LEARNING_RATE / np.sqrt(share), 0.5),
-            damping=_DAMPING * (n_positives / 2000) ** _DAMPING_POWER,
+            damping=_DAMPING,
         )
         copies = haar.symmetric_copies(features, window_px, symmetry)
         real_weight = samples.weight * (examples.image >= 0)

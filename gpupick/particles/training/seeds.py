@@ -10,7 +10,7 @@ from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.training.calibration import membership
+from gpupick.particles.training.counting import excess_of, membership
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
 
@@ -20,7 +20,6 @@ _RIM_DIAMETERS = 0.3
 _APART_DIAMETERS = 0.4
 _LEAST_EXCESS_SD = 4.0
 _OUTLIER_OVER_MEDIAN = 1.8  # a match this much stronger than the usual one is dirt
-_LEVELS_OFF = 0.95
 
 # From each pixel's distance to the centre, in diameters, to a template that sums to 0.
 Profile = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -38,39 +37,20 @@ def find_seeds(
     `profile` of the particle replaces the discs and rings.
     """
     matches = backend.workers.map(lambda image: _matches(image, diameter_px, profile), images)
-    trials = [
-        (*_excess(pairs), [dark for dark, _ in pairs]) for pairs in zip(*matches, strict=True)
-    ]
-    excess_sd, count, clarity, found = max(trials, key=lambda trial: trial[0])
-    if excess_sd < _LEAST_EXCESS_SD or count < MIN_LABELS:
+    trials = [list(zip(*pairs, strict=True)) for pairs in zip(*matches, strict=True)]
+    excess, found = max(((excess_of(*trial), trial[0]) for trial in trials), key=lambda t: t[0].sd)
+    if excess.sd < _LEAST_EXCESS_SD or excess.n_particles < MIN_LABELS:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter, give "
             "--contrast bright for negative stain, or label a few particles"
         )
     seeded = []
-    for image, dark, weight in zip(images, found, membership(found, count, clarity), strict=True):
+    weights = membership(found, excess.n_particles, excess.clarity)
+    for image, dark, weight in zip(images, found, weights, strict=True):
         usual = np.median(dark.score[weight >= 0.5]) if (weight >= 0.5).any() else np.inf
         kept = (weight > 0) & (dark.score < _OUTLIER_OVER_MEDIAN * usual)
         seeded.append(image.with_labels(dark.xy[kept], weight[kept]))
     return seeded
-
-
-def _excess(pairs: tuple[tuple[Picks, Picks], ...]) -> tuple[float, float, float]:
-    """Return the greatest excess of dark matches in standard deviations, the number of particles,
-    and the share of the clear matches that noise does not explain."""
-    dark, bright = (
-        np.sort(np.concatenate([-p.score for p in side])) for side in zip(*pairs, strict=True)
-    )
-    n_dark, n_bright = np.arange(1, len(dark) + 1), np.searchsorted(bright, dark)
-    excess = n_dark - n_bright
-    if excess.max(initial=0) <= 0:
-        return 0.0, 0.0, 0.0
-    # The excess stops growing where the rest sink into the noise: the more bright matches there
-    # are by then, the more particles remain below.
-    level = int(np.argmax(excess >= _LEVELS_OFF * excess.max()))
-    clarity = float(excess[level] / n_dark[level])
-    count = min(float(n_dark[level] / clarity / _LEVELS_OFF), len(dark) / 2)
-    return float((excess / np.sqrt(n_dark + n_bright)).max()), count, clarity
 
 
 def _matches(
