@@ -46,7 +46,6 @@ def compare(data: Path, snr: float) -> dict[str, tuple[float, float]]:
         sources = {
             "True labels": {"labels": [one.particles.xy for one in training]},
             "Map": {"map": path},
-            "Neither": {},
         }
         return {
             name: figures(gpupick.train(images, **source, **ribosome.SCALE), tests)
@@ -56,10 +55,10 @@ def compare(data: Path, snr: float) -> dict[str, tuple[float, float]]:
 
 @click.command(help=__doc__)
 @click.option("--data", type=click.Path(exists=True, path_type=Path), required=True)
-@click.option("--snr", "snrs", type=float, multiple=True, default=(0.1, 0.03, 0.01))
+@click.option("--snr", "snrs", type=float, multiple=True, default=(0.1, 0.05, 0.03))
 def main(data: Path, snrs: tuple[float, ...]) -> None:
     print("Average precision / F1 at the model's threshold\n")
-    print("| SNR | True labels | Map | Neither |\n|---|---|---|---|")
+    print("| SNR | True labels | Map |\n|---|---|---|")
     for snr in snrs:
         cells = (f"{ap:.3f} / {f1:.3f}" for ap, f1 in compare(data, snr).values())
         print(f"| {snr} | {' | '.join(cells)} |", flush=True)

@@ -24,7 +24,8 @@ TRAINING_SEEDS = (100, 101, 102)
 BOX_PX, RESCALED_PX = 72, 40
 BOX_ANGSTROM = BOX_PX * ribosome.PIXEL_SIZE_ANGSTROM
 REFERENCE_ANGSTROM = 40
-ITERATIONS = 5
+REFERENCE_PEAK = 0.3
+ITERATIONS = 4
 REFINE_OPTIONS = (
     f"--ref reference.mrc --firstiter_cc --ini_high {REFERENCE_ANGSTROM} --iter {ITERATIONS} "
     "--K 1 --sym C1 --ctf --ctf_corrected_ref --tau2_fudge 2 --particle_diameter 300 "
@@ -86,6 +87,8 @@ def write_project(density: NDArray[np.float32]) -> None:
     ):
         write_picks(picks_path("true", listed), gpupick.Picks.at(one.particles.xy), listed)
     reference = on_refinement_grid(ribosome.low_passed(density, REFERENCE_ANGSTROM))
+    # RELION takes its first prior from the reference's power, so that must suit the particles.
+    reference *= REFERENCE_PEAK / reference.max()
     write_mrc("reference.mrc", reference, BOX_ANGSTROM / RESCALED_PX)
 
 

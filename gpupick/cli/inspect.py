@@ -43,6 +43,8 @@ def command(model_path: Path, out: Path | None) -> None:
         (f"{i}: stage {stage}", boxes)
         for i, (stage, boxes) in enumerate(chosen_features(cascade), 1)
     ]
+    if len(cascade.template.boxes):
+        features.insert(0, ("Template", cascade.template.boxes))
     shown, out = features[:_PICTURED_FEATURES], out or Path(f"{model_path.stem}_features.png")
     save_features(out, model.average, shown)
     click.echo(f"Wrote {out}, with the first {len(shown)} of {len(features)} features")

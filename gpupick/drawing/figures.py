@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PANELS_PER_ROW = 8
-_ADDED, _SUBTRACTED = (1.0, 0.45, 0.0, 0.5), (0.0, 0.45, 1.0, 0.5)
+_ADDED, _SUBTRACTED = (1.0, 0.45, 0.0, 0.6), (0.0, 0.45, 1.0, 0.6)
 
 
 def save_curves(
@@ -38,7 +38,7 @@ def save_curves(
 def save_features(
     path: str | Path, average: NDArray[Any], features: Sequence[tuple[str, NDArray[np.int32]]]
 ) -> None:
-    """Draw a (side, side) average alone, then under each titled feature's (3, 6) boxes."""
+    """Draw a (side, side) average alone, then under each titled feature's (n, 6) boxes."""
     n_rows = len(features) // _PANELS_PER_ROW + 1
     figure = _figure(1.3 * _PANELS_PER_ROW, 1.5 * n_rows + 0.4)
     panels = figure.subplots(n_rows, _PANELS_PER_ROW, squeeze=False).ravel()
@@ -47,8 +47,10 @@ def save_features(
     no_boxes = np.zeros((0, 6), np.int32)
     for axes, (title, boxes) in zip(panels, [("Average", no_boxes), *features], strict=False):
         weight = pixel_weights(boxes, len(average))[..., None]
+        tint = np.where(weight > 0, _ADDED, _SUBTRACTED)
+        tint[..., 3:] *= np.sqrt(np.abs(weight) / max(np.abs(weight).max(), 1))
         axes.imshow(average, cmap="gray")
-        axes.imshow((weight > 0) * _ADDED + (weight < 0) * _SUBTRACTED)
+        axes.imshow(tint)
         axes.set_title(title, fontsize=9)
     figure.supxlabel("Orange pixels are added, and blue ones subtracted", fontsize=10)
     _save(figure, path)

@@ -73,4 +73,4 @@ def _background(
     y, x = np.indices((side_px, side_px), np.float64) - side_px // 2
     outside = np.hypot(x, y) > boxing.background_px / 2 * side_px / boxing.box_px
     planes = np.stack([np.ones_like(x), x, y], axis=-1)
-    return outside, planes, np.linalg.pinv(planes[outside])
+    return outside, planes, np.linalg.pinv(planes[outside]).astype(np.float64)

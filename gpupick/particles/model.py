@@ -70,7 +70,8 @@ class Model:
         detector, found = self.detector, self.training
         n_orientations, cascade = detector.orientations.count, detector.cascade
         taught_by = f"{found['labels']} labels" if found["labels"] else f"{found['seeds']} seeds"
-        taught_by = f"{found['projections']} projections" if found["projections"] else taught_by
+        if found["projections"]:
+            taught_by = f"{found['projections']} projections, then {taught_by} that they found"
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
         recall = found["held_out_recall"]
         return [

@@ -14,7 +14,7 @@ from gpupick.particles.training.inputs import LabelsLike
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.qda import train_qda
 from gpupick.particles.training.rounds import train_trees
-from gpupick.particles.training.survey import survey
+from gpupick.particles.training.survey import labelled_by, survey
 from gpupick.progress import Progress, silent
 
 _INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
@@ -45,6 +45,12 @@ def train(
     progress("Reading micrographs", 0.0)
     found = survey(backend, micrographs, labels, negatives, settings, rng)
     learn = train_qda if settings.learner == "qda" else train_trees
+    n_projections = found.n_labels if settings.map else 0
+    if settings.map:
+        # Projections find the particles; these then teach their real detail and surroundings.
+        progress("Learning from projections", 0.05)
+        scout = learn(backend, found, settings, rng, silent).detector
+        found = labelled_by(backend, found, scout, settings.bright, rng)
     outcome = learn(backend, found, settings, rng, progress)
     sample = [image.channels for image in found.images[:_INSPECTED_IMAGES]]
     progress("Trained", 1.0)
@@ -60,8 +66,8 @@ def train(
             "options": asdict(settings),
             "micrographs": len(found.exposures),
             "labels": found.n_labels if found.is_labelled else 0,
-            "seeds": 0 if found.is_labelled or settings.map else found.n_labels,
-            "projections": found.n_labels if settings.map else 0,
+            "seeds": 0 if found.is_labelled else found.n_labels,
+            "projections": n_projections,
             "adopted": outcome.n_adopted,
             "held_out_recall": outcome.held_out_recall if found.is_labelled else None,
             "picks_per_micrograph": outcome.picks_per_micrograph,

@@ -1,4 +1,4 @@
-"""Labels without clicks: projections of a 3-D map, laid into the gaps of the micrographs."""
+"""Labels without clicks: projections of a 3-D map, laid onto the micrographs."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
+from gpupick.particles.detector import inverted
 from gpupick.particles.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.particles.simulation.layout import draw_tilts_deg
 from gpupick.particles.training.images import TrainingImage
@@ -22,11 +23,12 @@ from gpupick.particles.training.seeds import Profile, find_seeds
 DEFOCUS_RANGE_UM = (0.8, 2.5)  # where none is given
 MAX_MAP_SIDE = 640
 _MAX_PROJECTIONS = 1500
-_PROJECTIONS_PER_SQUARE_DIAMETER = 0.15  # more would crowd the images beyond recognition
+_PROJECTIONS_PER_SQUARE_DIAMETER = 0.25
 _BOX_DIAMETERS = 1.3
 _CONTRAST_RANGE = (0.8, 1.2)
 _TEMPLATE_RADIUS_DIAMETERS = 0.75
 _BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
+_SURE_QUANTILE = 0.8  # in faint micrographs the other matches are largely noise
 _AVERAGED_VIEWS = 60
 _VOXELS_PER_PX = 1.5
 
@@ -92,10 +94,10 @@ def with_projections(
     imaging: Imaging,
     rng: np.random.Generator,
 ) -> list[TrainingImage]:
-    """Add projections to the images, and make them the labels.
+    """Add projections to the images' negatives, and make them the labels.
 
-    The best matches of the average projection show where no room is, and how strong a projection
-    must be to pass for a particle.
+    A negative keeps a micrograph's noise, but holds no dark particle that would go unlabelled. The
+    best matches of the average projection show how strong a projection must be to pass for one.
     """
     diameter_px = imaging.diameter_px
     coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
@@ -103,9 +105,10 @@ def with_projections(
     seeded = find_seeds(backend, images, diameter_px, _profile(views, diameter_px))
     area = sum(image.usable.sum() for image in images) / diameter_px**2
     per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
-    gaps = [_gaps(i, ceil(per_px * i.usable.sum()), diameter_px, rng) for i in seeded]
-    gain, planted = _gain(seeded, gaps, views, diameter_px), []
-    for image, xy in zip(seeded, gaps, strict=True):
+    gain, planted = _gain(seeded, views, diameter_px, rng), []
+    for image in images:
+        count = ceil(per_px * image.usable.sum())
+        xy = suppress(Picks.at(image.random_places(4 * count, rng)), diameter_px).xy[:count]
         contrast = gain * rng.uniform(*_CONTRAST_RANGE, (len(xy), 1, 1))
         planted.append(_planted(image, xy, contrast * imaging.views(coarse, xy - np.rint(xy), rng)))
     return planted
@@ -131,11 +134,11 @@ def _profile(views: NDArray[np.float32], diameter_px: float) -> Profile:
 
 def _gain(
     seeded: list[TrainingImage],
-    gaps: list[NDArray[np.float64]],
     views: NDArray[np.float32],
     diameter_px: float,
+    rng: np.random.Generator,
 ) -> float:
-    """Return the factor that gives a view in a gap the variance of a match.
+    """Return the factor that gives a view in a gap the variance of a sure match.
 
     Fitting the average view to the matches would overrate them, as they were chosen for that fit.
     """
@@ -153,7 +156,9 @@ def _gain(
         windows = (i.windows(np.rint(xy), 0, side) for i, xy in zip(seeded, places, strict=True))
         return variance(np.concatenate(list(windows))[:, 0])
 
-    excess = variance_at([image.label_xy for image in seeded]) - variance_at(gaps)
+    gaps = [_gaps(image, rng) for image in seeded]
+    sure = np.quantile(np.concatenate([image.label_weight for image in seeded]), _SURE_QUANTILE)
+    excess = variance_at([i.label_xy[i.label_weight >= sure] for i in seeded]) - variance_at(gaps)
     if not excess > 0:
         raise InputError(
             "nothing like the map stands out in these micrographs; check its voxel size and the "
@@ -162,15 +167,12 @@ def _gain(
     return float(np.sqrt(excess / variance(views)))
 
 
-def _gaps(
-    image: TrainingImage, count: int, diameter_px: float, rng: np.random.Generator
-) -> NDArray[np.float64]:
-    """Return up to `count` places a diameter apart, and as far as need be from the labels."""
+def _gaps(image: TrainingImage, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return some of the places that lie furthest from the labels."""
     from scipy.spatial import cKDTree
 
-    xy = image.random_places(40 * count, rng)
-    room_px = np.minimum(cKDTree(image.label_xy).query(xy)[0], diameter_px)
-    return suppress(Picks(xy, room_px, room_px), diameter_px).xy[:count]
+    xy = image.random_places(400, rng)
+    return xy[np.argsort(-cKDTree(image.label_xy).query(xy)[0], kind="stable")[:100]]
 
 
 def _planted(
@@ -180,5 +182,5 @@ def _planted(
     layer = np.zeros((height + side, width + side))
     for (left, top), view in zip(np.rint(xy).astype(int), views, strict=True):
         layer[top : top + side, left : left + side] += view
-    grey = image.channels + layer[side // 2 :, side // 2 :][:height, :width]
+    grey = inverted(image.channels) + layer[side // 2 :, side // 2 :][:height, :width]
     return replace(image, channels=np.rint(grey).clip(1, 255).astype(np.uint8)).with_labels(xy)

@@ -14,13 +14,16 @@ from gpupick.engine.adaboost import StageSamples, qda_learner, train_restarting_
 from gpupick.engine.cascade import assemble
 from gpupick.engine.trees import run_stages
 from gpupick.errors import InputError
+from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
 from gpupick.particles.training.calibration import Outcome, calibrate
+from gpupick.particles.training.counting import falling_scores, score_around
 from gpupick.particles.training.examples import Geometry
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.survey import Survey
 from gpupick.progress import Progress
+from gpupick.scoring import match, precision_recall
 
 POSITIVES, NEGATIVES = 1200, 3100
 KEEP_SHARE = 0.995
@@ -29,6 +32,8 @@ _CLEAR_DIAMETERS = 0.25  # nothing this near a label serves as a negative
 _JITTER_DIAMETERS = 0.025  # labels are no more exact than this
 _CONTRAST_RANGE = (0.6, 1.2)  # a few micrographs lack the spread of a whole data set
 _MISTAKE_COPIES = 8
+_SELECTION_SHARES = (0, 0.2, 0.4, 0.6)  # the paper's T
+_CLOSE_TO_BEST = 0.97  # a lower T spares more of the particles that training never saw
 
 _log = logging.getLogger(__name__)
 
@@ -53,12 +58,7 @@ def train_qda(
 
     def detector_of(trees: Trees, stages: Stages) -> Detector:
         cascade = assemble(geometry.window_px, features[:, None], trees, stages)
-        return Detector(
-            cascade,
-            geometry.orientations,
-            geometry.diameter_px,
-            by_components=options.preset == "paper",
-        )
+        return Detector(cascade, geometry.orientations, geometry.diameter_px, by_components=True)
 
     def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples | None:
         stage = 0 if so_far is None else len(so_far[1].end)
@@ -71,28 +71,42 @@ def train_qda(
         matrix = backend.feature_bins(windows, features[:, None], MAX_BINS)
         return StageSamples(qda_learner(backend, matrix), np.arange(len(windows)) < len(positives))
 
-    trees, stages = train_restarting_stages(draw, options.stages, KEEP_SHARE)
-    if options.preset == "paper":
-        # The last stage selects. Below a majority of its votes, neighbours' components would merge.
-        stages.floor[-1] = max(stages.floor[-1], 0)
-    detector = detector_of(trees, stages)
+    detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
     progress("Setting the threshold", 0.9)
-    return _calibrated(backend, detector, images)
+    return _calibrated(backend, _selective(backend, detector, images), images)
+
+
+def _peaks(backend: Backend, detector: Detector, images: list[TrainingImage]) -> list[Picks]:
+    found = [detector.peaks(backend, detector.scan(backend, i.channels[None]))[0] for i in images]
+    return [picks[image.is_usable(picks.xy)] for picks, image in zip(found, images, strict=True)]
+
+
+def _selective(backend: Backend, detector: Detector, images: list[TrainingImage]) -> Detector:
+    """Raise the last stage's floor from a majority of its votes until components stop merging."""
+    cascade, trials = detector.cascade, []
+    first = np.r_[0, cascade.stages.end][-2]
+    all_votes = np.abs(cascade.trees.leaves[first:, 0]).sum()
+    for share in _SELECTION_SHARES:
+        floor = np.r_[cascade.stages.floor[:-1], int(share * all_votes)].astype(np.int32)
+        raised = replace(cascade, stages=replace(cascade.stages, floor=floor))
+        trial = replace(detector, cascade=raised)
+        curve = precision_recall(
+            match(picks.xy, picks.score, image.label_xy, image.shape_yx, detector.diameter_px)
+            for picks, image in zip(_peaks(backend, trial, images), images, strict=True)
+        )
+        trials.append((curve.average_precision, trial))
+    enough = _CLOSE_TO_BEST * max(merit for merit, _ in trials)
+    return next(trial for merit, trial in trials if merit >= enough)
 
 
 def _calibrated(backend: Backend, detector: Detector, images: list[TrainingImage]) -> Outcome:
-    found = [detector.peaks(backend, detector.scan(backend, i.channels[None]))[0] for i in images]
-    peaks = [picks[image.is_usable(picks.xy)] for picks, image in zip(found, images, strict=True)]
+    peaks = _peaks(backend, detector, images)
     calibration = calibrate(images, peaks, detector.diameter_px)
     if calibration is None:
         raise InputError("no label was found again, so the labels teach nothing")
-    # Training's own labels score higher than new particles will, so the cut lies past them.
-    threshold = (
-        calibration.score_at(calibration.n_picks - 1) + calibration.score_at(calibration.n_picks)
-    ) / 2
-    suppression_px = 0.0 if detector.by_components else calibration.suppression_px
+    threshold = score_around(falling_scores(calibration.peaks), calibration.n_picks)
     return Outcome(
-        replace(detector, suppression_px=suppression_px, threshold=threshold),
+        replace(detector, threshold=threshold),
         None,
         calibration.n_picks / sum(image.share_of_micrograph for image in images),
     )

@@ -1,7 +1,7 @@
 """The first look at the training data: checks it, and chooses the scale and the orientations."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import Orientations
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
+from gpupick.particles.detector import Detector
 from gpupick.particles.training import inputs
 from gpupick.particles.training.alignment import Alignment, align
 from gpupick.particles.training.examples import Geometry
@@ -111,6 +112,22 @@ def survey(
         border_diameters,
         diameter_angstrom,
     )
+
+
+def labelled_by(
+    backend: Backend, found: Survey, detector: Detector, bright: bool, rng: np.random.Generator
+) -> Survey:
+    """Return the survey's micrographs afresh, with a detector's picks as their labels."""
+    diameter_px, images = found.geometry.diameter_px, []
+    for image in load_images(backend, found.exposures, diameter_px, bright, 0, rng):
+        peaks = detector.peaks(backend, detector.scan(backend, image.channels[None]))[0]
+        images.append(image.with_labels(peaks.xy[peaks.score >= detector.threshold]))
+    if (count := sum(len(image.label_xy) for image in images)) < MIN_LABELS:
+        raise InputError(
+            f"only {count} places in these micrographs look like the map; check its voxel size "
+            "and the diameter, or label a few particles"
+        )
+    return replace(found, images=align(images, diameter_px, rng).images)
 
 
 def _require_enough(labels_name: str, count: int, that: str) -> None:

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpupick
+from gpupick.formats.mrc import write_mrc
+from gpupick.particles.simulation.shapes import _beads_xyz
+from tests.support import f1, micrograph, pick, run
+
+TRAIN = "train mics --map map.mrc --diameter 150A --out m.npz --trees 20 --features 200"
+
+
+def globular_map():
+    """The simulated particle, blurred, in 6 Å voxels over a solvent that is not 0."""
+    offset = np.arange(35) - 17 - 25 * _beads_xyz("globular").T[..., None]
+    x, y, z = np.exp(-(offset**2) / 4)
+    return np.einsum("nz,ny,nx->zyx", z, y, x).astype(np.float32) + 7
+
+
+def test_a_map_teaches_the_particle_with_no_labels(project):
+    write_mrc("map.mrc", globular_map(), 6)
+    assert "projections" in run(*TRAIN.split(), "--defocus", 1.5).output
+    assert f1(pick(gpupick.Model.load("m.npz"), micrograph(7).image), micrograph(7)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("density", "voxel_size", "words", "message"),
+    [
+        (globular_map(), 0, "", "give --map-voxel-size"),
+        (globular_map()[17], 6, "", "is 35 x 35 x 1 voxels"),
+        (np.zeros((9, 9, 9), "f4"), 6, "", "map.mrc: the map has no positive voxel"),
+        (globular_map(), 6, "--labels labels", "not both"),
+        (globular_map(), 6, "--defocus 15000", "not in Å"),
+        (globular_map(), 6, "--map none.mrc", "none.mrc: no such file"),
+        (globular_map(), 6, "--map labels/m0.star", "m0.star: is"),
+    ],
+)
+def test_unusable_maps_are_refused_with_the_cause(project, density, voxel_size, words, message):
+    write_mrc("map.mrc", density, voxel_size)
+    assert message in run(*TRAIN.split(), *words.split()).output
+    assert not Path("m.npz").exists()
+
+
+def test_a_truncated_map_is_refused(project):
+    write_mrc("map.mrc", globular_map(), 6)
+    Path("map.mrc").write_bytes(Path("map.mrc").read_bytes()[:9000])
+    assert "truncated" in run(*TRAIN.split()).output
