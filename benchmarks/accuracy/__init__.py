@@ -1,0 +1,1 @@
+"""The accuracy tables. `python -m benchmarks.accuracy --help` says how to make them."""
