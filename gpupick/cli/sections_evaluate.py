@@ -27,9 +27,9 @@ def command(membranes: Path | None, synapses: Path | None, reach: float, **input
 
     kind, labels = the_one_kind(membranes, synapses)
     if kind == "membranes":
-        pixels = score_membranes(labels=labels, **inputs)
+        point = score_membranes(labels=labels, **inputs)
         click.echo(
-            f"Pixel precision {pixels.precision:.3f}, recall {pixels.recall:.3f}, F1 {pixels.f1:.3f}"
+            f"Pixel precision {point.precision:.3f}, recall {point.recall:.3f}, F1 {point.f1:.3f}"
         )
         return
     curve = score_synapses(labels=labels, reach_px=reach, **inputs)

@@ -83,7 +83,7 @@ def _scan(
 
 
 def _step_px(model: Model, section: Section, given_angstrom: float | None) -> float:
-    """Return a working pixel's side. Where either pixel size is unknown, they are taken as equal."""
+    """Return a working pixel's side. An unknown pixel size is taken to equal the other."""
     if given_angstrom is not None and not 0 < given_angstrom < math.inf:
         raise UsageError(f"the pixel size is {given_angstrom} Å; it must be above 0")
     if given_angstrom and model.pixel_size_angstrom is None:

@@ -31,6 +31,7 @@ class HaarSettings:
     n_negatives: int
     positive_share: float | None
     keep_log_odds: float
+    averages_turns: bool = False
 
 
 def train_haar(
@@ -57,8 +58,17 @@ def train_haar(
         if i:
             planes = list(map(with_context, planes, hits))
         classifier, samples = learn(n_trees, 1)
+        if settings.averages_turns:
+            classifier = _averaged_over_turns(classifier)
         cascades.append(classifier.cascade(settings.keep_log_odds))
     return HaarClassifier(tuple(cascades[1:])), _stage_rates(classifier, cascades[-1], samples)
+
+
+def _averaged_over_turns(classifier: Classifier) -> Classifier:
+    """Return the mean of its eight turned and mirrored forms, which few examples leave unequal."""
+    copies = haar.symmetric_copies(classifier.copies[:, 0], classifier.window_px, "square")
+    leaves = np.rint(classifier.trees.leaves / copies.shape[1]).astype(np.int32)
+    return replace(classifier, copies=copies, trees=replace(classifier.trees, leaves=leaves))
 
 
 def _features(
@@ -118,7 +128,8 @@ def _windows(
 
 
 def _stage_rates(classifier: Classifier, cascade: Cascade, samples: Samples) -> NDArray[np.float64]:
-    passes = classifier.history[cascade.stages.end - 1] * SCORE_ONE >= cascade.stages.floor[:, None]
+    last_trees = cascade.stages.end // classifier.copies.shape[1] - 1
+    passes = classifier.history[last_trees] * SCORE_ONE >= cascade.stages.floor[:, None]
     alive, is_positive = np.logical_and.accumulate(passes), samples.target >= 0.5
     rates = [np.average(alive, 1, samples.weight * side) for side in (is_positive, ~is_positive)]
     return np.stack(rates, axis=1)

@@ -47,7 +47,7 @@ RECIPES = {
         ),
     ),
     ("haar", "synapses"): Recipe(
-        size_px=6.5,
+        size_px=6,
         learning=HaarSettings(
             window_px=11,
             trees_per_cascade=(200,),
@@ -56,11 +56,12 @@ RECIPES = {
             n_positives=6000,
             n_negatives=10_000,
             positive_share=0.03,
-            keep_log_odds=-3.0,
+            keep_log_odds=-4.0,
+            averages_turns=True,
         ),
         smoothing_passes=2,
-        point_reach_px=2.3,
-        suppression_px=9.5,
+        point_reach_px=2.1,
+        suppression_px=9,
     ),
     ("discs", "membranes"): Recipe(
         size_px=9, learning=NodeSettings(), least_step_px=0.5, smoothing_passes=1

@@ -16,7 +16,7 @@ _SIGMAS_PX = 0.7 * 2 ** (np.arange(19) / 4)
 _WIDTH_PER_SIGMA = 4.5
 _CROP_PX, _N_CROPS = 384, 4
 _BLOB_REACH_PX, _MAX_BLOBS = 128, 200
-_SIZE_PER_SIGMA = 3.0
+_SIZE_PER_SIGMA = 2.1
 
 
 def drawn_width_px(masks: Iterable[Mask]) -> float:

@@ -1,4 +1,4 @@
-"""Membranes with no model: a difference of Gaussians, stretched, cut, and cleared of small parts."""
+"""Membranes with no model: a difference of Gaussians, stretched, cut and cleared of small parts."""
 
 import math
 

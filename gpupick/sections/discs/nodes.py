@@ -1,5 +1,6 @@
 """A cascade of AdaBoost nodes over a table of (n_features, n_samples) 16-bit values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,21 +48,29 @@ class Nodes:
     sums: NDArray[np.int32]
 
     def run(self, values: NDArray[np.int16]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Return how many nodes each sample passes, and its score in the last."""
-        results = np.empty((2, values.shape[1]), np.int64)
+        """Return how many nodes each sample passes, and its score in the last that it reaches."""
+        n_passed, score = np.zeros((2, values.shape[1]), np.int64)
         for start in range(0, values.shape[1], _CHUNK_SAMPLES):
-            part = slice(start, start + _CHUNK_SAMPLES)
-            table = values[:, part]
+            table = values[:, start : start + _CHUNK_SAMPLES]
             if len(self.sums):
                 table = np.concatenate([table, projected(self.sums, table)])
-            results[:, part] = run_stages(self.trees, self.stages, table)
-        return results[0], results[1]
+            alive = start + np.arange(table.shape[1])
+            for trees, stage in self._one_by_one():
+                passes, score[alive] = run_stages(trees, stage, table)
+                table, alive = table.T[passes == 1].T, alive[passes == 1]
+                n_passed[alive] += 1
+        return n_passed, score
+
+    def _one_by_one(self) -> Iterator[tuple[Trees, Stages]]:
+        end, floor, restart = self.stages.end, self.stages.floor, self.stages.restart
+        for i, start in enumerate([0, *end[:-1]]):
+            yield self.trees[start : end[i]], Stages(end[[i]] - start, floor[[i]], restart[[i]])
 
     def accepts(self, values: NDArray[np.int16]) -> NDArray[np.bool_]:
         return self.run(values)[0] == len(self.stages.end)
 
     def scores(self, values: NDArray[np.int16]) -> NDArray[np.float64]:
-        """Return scores in 0..1 that rank by the nodes passed, and then by the last one's vote."""
+        """Return scores in 0..1 that rank by the nodes passed, and then by the last vote."""
         n_passed, last = self.run(values)
         return (n_passed + unit_score(last)) / (len(self.stages.end) + 1)
 

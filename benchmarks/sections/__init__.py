@@ -1,0 +1,1 @@
+"""Benchmarks of `gpupick sections`."""
