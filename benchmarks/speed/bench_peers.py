@@ -12,7 +12,7 @@ from benchmarks.speed.conftest import backend_or_skip
 from gpupick.backends.workers import usable_cores
 from gpupick.formats import Picks, write_star
 
-READ_BYTES = 256 << 10  # small enough to stay in cache, which reads faster than a whole-file buffer
+READ_BYTES = 1 << 20  # small enough to stay in cache, which reads faster than a whole-file buffer
 
 
 def installed(executable):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Template
 
-MAX_BOXES = 24
+_SHAPES = 12  # of boxes; a round filter has each both ways up
 _RING_SPACING_PX = 1.3
 _RIDGE = 0.03  # of the mean variance
 _RIDGE_LABELS = 8.0  # more ridge, over the positives' total weight
@@ -118,7 +118,7 @@ def _few_boxes(
     columns = (sums + sums.swapaxes(1, 2) if is_round else sums).reshape(n, -1)
     gram, overlap = columns.T @ columns, columns.T @ np.rint(response * 1024) / 1024
     left_gram, left_overlap, chosen = gram.copy(), overlap.copy(), []
-    for _ in range(MAX_BOXES // 2 if is_round else MAX_BOXES):
+    for _ in range(_SHAPES):
         left = np.diag(left_gram)
         gain = np.where(left > 1e-6 * np.diag(gram), left_overlap**2 / np.maximum(left, 1), 0)
         if not gain.any():

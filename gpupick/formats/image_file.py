@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpupick.errors import InputError
 from gpupick.formats.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE_PX
 
-BLOCK_BYTES = 256 * 1024  # stays in the L2 cache between reading and binning
+BLOCK_BYTES = 1 << 20  # stays in cache until it is binned, and takes few calls from Python
 KEPT_DTYPES = frozenset(map(np.dtype, ("i1", "u1", "i2", "u2", "f2", "f4")))
 
 

@@ -14,11 +14,13 @@ from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 from gpupick.particles.components import component_picks
 from gpupick.particles.prepare import Prepared
+from gpupick.particles.source import border_distance_px
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this far over the threshold
 _EXCESS_SD = 4.5  # of picks over decoys, at any score
 _FEW_PICKS = 6  # times as many picks as decoys is proof too
+_EDGE_LEAD_SHARE = 0.0625
 _DECOY_MARGIN = 0.5 * SCORE_ONE
 
 
@@ -62,12 +64,21 @@ class Detector:
         images = np.stack([prepared.channels for prepared in batch])
         found = self.peaks(backend, self.scan(backend, images))
         found = [picks[~p.on_junk(picks.xy)] for picks, p in zip(found, batch, strict=True)]
+        if self.by_components:  # the paper takes none of the steps below
+            return found
         doubtful = [i for i, picks in enumerate(found) if not self._convincing(picks)]
-        if doubtful and not self.by_components:  # the paper has no such check
+        if doubtful:
             decoys = self.peaks(backend, self.scan(backend, inverted(images[doubtful])))
             for i, decoy in zip(doubtful, decoys, strict=True):
                 found[i] = self._discounted(found[i], decoy)
-        return found
+        return [self._edge_last(picks, batch[0].shape_yx) for picks in found]
+
+    def _edge_last(self, picks: Picks, shape_yx: tuple[int, int]) -> Picks:
+        """Rank picks whose extraction box would leave the image just above the threshold."""
+        lead = picks.score - self.threshold
+        at_edge = (border_distance_px(picks.xy, shape_yx) < self.diameter_px) & (lead > 0)
+        picks = replace(picks, score=picks.score - at_edge * lead * (1 - _EDGE_LEAD_SHARE))
+        return picks[np.argsort(-picks.score, kind="stable")]
 
     def _convincing(self, picks: Picks) -> bool:
         accepted = picks.score[picks.score >= self.threshold]

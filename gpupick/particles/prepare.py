@@ -17,6 +17,7 @@ GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2
 _BACKGROUND_REACH_CELLS = 3  # three passes of this box blur over about two diameters
 _BOWL_PASSES = 3
+_STREAK_SHARE = 0.1
 _SD_PER_MEAN_DEVIATION = 1.25
 _SD_PER_MEDIAN_DEVIATION = 1.4826
 _SCALE_SAMPLES = 30_000
@@ -58,7 +59,7 @@ def prepare(image: NDArray[np.float32], diameter_px: float, bright: bool = False
     if not len(lively):
         return Prepared(channels, np.ones(mean.shape, bool), cell_px)
     usual_spread, level = middle(lively), local_median(mean)
-    junk = find_junk(level, spread, usual_spread)
+    junk = find_junk(level, spread * ~_is_streaked(image, cell_px), usual_spread)
     # Small dense objects and hot pixels would drag the background with them.
     tamed = np.clip(mean, level - usual_spread, level + usual_spread)
     flat = _subtract_cells(image, _background(tamed, ~junk), junk, cell_px)
@@ -93,6 +94,21 @@ def _cell_statistics(
                 for x in range(column * cell_px, (column + 1) * cell_px):
                     centre[x] = out[row, column]
     return mean, spread * np.float32(_SD_PER_MEAN_DEVIATION)
+
+
+@numba.njit(nogil=True, cache=True)
+def _is_streaked(image: NDArray[np.float32], cell_px: int) -> NDArray[np.bool_]:
+    """Mark cells that hardly change along one axis: padding made by repeating the image's edge."""
+    streaked = np.empty((image.shape[0] // cell_px, image.shape[1] // cell_px), np.bool_)
+    for row, column in np.ndindex(streaked.shape):
+        across = down = 0.0
+        for step in range(cell_px - 1):  # both diagonals stand for the cell
+            y = row * cell_px + step
+            for x in (column * cell_px + step, (column + 1) * cell_px - 2 - step):
+                across += abs(image[y, x + 1] - image[y, x])
+                down += abs(image[y + 1, x] - image[y, x])
+        streaked[row, column] = min(across, down) < _STREAK_SHARE * max(across, down)
+    return streaked
 
 
 @numba.njit(nogil=True, cache=True)

@@ -92,9 +92,10 @@ def test_empty_micrograph_gives_next_to_nothing(small_model, kind):
     assert len(pick(small_model, image)) <= 1
 
 
-def test_contaminants_that_training_never_saw_are_left(small_model):
+def test_contaminants_that_training_never_saw_are_left():
+    model = train_on([micrograph(0), micrograph(1)], trees=80, features=1000)  # the defaults
     dirty = micrograph(9, count=25, contaminants=20)
-    picks = pick(small_model, dirty.image)
+    picks = pick(model, dirty.image)
     distance = np.linalg.norm(dirty.contaminant_xy[:, None] - picks.xy, axis=2).min(axis=1)
     assert (distance < DIAMETER_PX / 2).sum() <= 2
     assert f1(picks, dirty) > 0.9

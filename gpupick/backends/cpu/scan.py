@@ -212,16 +212,19 @@ def _run_stage(
     floor: int,
     restart: int,
     scores: NDArray[np.int32],
-    start: int,
-    stop: int,
+    vectors: NDArray[np.int64],
+    n_vectors: int,
 ) -> int:
-    """Add one stage's trees to a row's living scores; return whether any still live."""
+    """Add one stage's trees to a row's living scores.
+
+    `vectors` lists where the vectors that hold survivors start. Returns how many are left in it.
+    """
     n_trees, depth, n_leaves = tests.shape[0], tests.shape[1], leaves.shape[1]
-    u, any_alive, next_leaves = start, 0, _splat(-min(n_leaves, LANES))
-    while u < stop:
-        alive = _living_lanes(_load(scores, u))
+    done, n_left, next_leaves = 0, 0, _splat(-min(n_leaves, LANES))
+    for i in range(n_vectors):
+        u = max(vectors[i], done)
+        alive = _living_lanes(_load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
         if not alive:
-            u += LANES
             continue
         u += trailing_zeros(alive)  # start the vector on a survivor, to fill more of its lanes
         before = _load(scores, u)
@@ -246,9 +249,9 @@ def _run_stage(
         total = _where_at_least(total, _splat(floor), total, _splat(_REJECTED))
         total = _where_at_least(_splat(_REJECTED), before, before, total)
         _store(scores, u, total)
-        any_alive |= _living_lanes(total)
-        u += LANES
-    return any_alive
+        vectors[n_left], done = u, u + LANES
+        n_left += _living_lanes(total) != 0
+    return n_left
 
 
 @numba.njit(inline="always")
@@ -278,6 +281,7 @@ def scan_rows(
     n_frames, _, table_rows, table_columns = tables.shape
     n_columns = table_columns - window_px
     scores = np.full(n_columns + 2 * LANES, _REJECTED, np.int32)
+    vectors = np.empty(n_columns // LANES + 1, np.int64)
     for frame in range(n_frames):
         table = tables[frame]
         cos, sin = numba.int64(placements[frame, 2]), numba.int64(placements[frame, 3])
@@ -291,20 +295,21 @@ def scan_rows(
                 _start_row(table, v * table_columns, template[turns], scores, start, stop)
                 for skipped in range(1, stride):
                     scores[start + (skipped - start) % stride : stop : stride] = _REJECTED
-                begin = 0
+                begin, n_vectors = 0, -(-(stop - start) // LANES)
+                for i in range(n_vectors):
+                    vectors[i] = start + i * LANES
                 for stage in range(len(stages)):
                     end, floor, restart = stages[stage, 0], stages[stage, 1], stages[stage, 2]
-                    if not _run_stage(
+                    n_vectors = _run_stage(
                         table, v * table_columns, tests[turns, begin:end], leaves[begin:end],
-                        floor, restart, scores, start, stop,
-                    ):  # fmt: skip
-                        break
+                        floor, restart, scores, vectors, n_vectors,
+                    )  # fmt: skip
                     begin = end
-                else:
-                    orientation = turns * n_frames + frame
-                    for u in range(start, stop):
-                        if scores[np.uint64(u)] != _REJECTED:
+                    if not n_vectors:
+                        break
+                for i in range(n_vectors):
+                    for u in range(vectors[i], vectors[i] + LANES):
+                        if scores[u] != _REJECTED:
                             hit = ((scores[u] + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1
                             pixel = (y + u * sin) >> FRACTION_BITS, (x + u * cos) >> FRACTION_BITS
-                            hits[pixel] = max(hits[pixel], hit - orientation)
-                            scores[u] = _REJECTED
+                            hits[pixel] = max(hits[pixel], hit - (turns * n_frames + frame))

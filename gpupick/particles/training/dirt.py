@@ -9,7 +9,7 @@ _BEYOND_PARTICLES_SD = 3.5  # fainter dirt could not be told from a dense partic
 _DENSER_BY = 3.0  # the densest dirt, over the faintest
 _BLOB_RADIUS_DIAMETERS = (0.35, 0.9)
 _EDGE_RADIUS_DIAMETERS = (1.0, 8.0)
-_EDGE_SHARE, _PARTICLE_LIKE_SHARE = 0.2, 0.4
+_EDGE_SHARE, _PARTICLE_LIKE_SHARE = 0.2, 0.25
 _MEASURED_PARTICLES = 1000
 
 
@@ -40,13 +40,13 @@ def with_dirt(
     turn, is_edge = uniform(0, 2 * np.pi), uniform(0, 1) < _EDGE_SHARE
     along, across = x * np.cos(turn) + y * np.sin(turn), y * np.cos(turn) - x * np.sin(turn)
     radius = np.where(is_edge, uniform(*_EDGE_RADIUS_DIAMETERS), uniform(*_BLOB_RADIUS_DIAMETERS))
-    offset = np.where(is_edge, radius + uniform(-0.7, 0.1), radius * uniform(0, 1) ** 2)
+    offset = np.where(is_edge, radius + uniform(-0.7, 0.1), radius * uniform(0, 1))
     beyond_rim = np.sqrt((along - offset) ** 2 + (across * uniform(0.8, 1.25)) ** 2) - radius
     thickness = np.clip(-beyond_rim / uniform(0.05, 0.35), 0, 1)
-    fringe = uniform(0, 0.45) * np.clip(1 - np.abs(beyond_rim - 0.1) / uniform(0.1, 0.25), 0, 1)
+    fringe = uniform(0, 0.6) * np.clip(1 - np.abs(beyond_rim - 0.1) / uniform(0.1, 0.25), 0, 1)
     ellipse = (fringe - thickness) * strength(-(np.hypot(x, y) < 0.35).astype(np.float32))
     # A denser particle of about the same size has the microscope's own fringes.
-    distance_px = np.hypot(along - uniform(0, 0.4), across) * diameter_px / uniform(0.8, 1.3)
+    distance_px = np.hypot(along - uniform(0, 0.5), across) * diameter_px / uniform(0.8, 1.3)
     denser = profile[np.minimum(distance_px + 0.5, side // 2).astype(np.int64)]
     denser *= strength(profile[ring])
     dirty = windows[:, 0] + np.where(uniform(0, 1) < _PARTICLE_LIKE_SHARE, denser, ellipse)

@@ -24,7 +24,7 @@ _TEMPER = 0.7  # below 1, rare draws of easy windows weigh less than their area
 _MAX_COPIES_OF_A_LABEL = 24
 _MIN_AREA_PER_NEGATIVE_PX = 30
 _MISTAKE_COPIES, _MAX_MISTAKE_WINDOWS, _MISTAKE_WEIGHT = 16, 3000, 4.0
-_DIRT_SHARE, _DIRT_WEIGHT = 0.1, 0.2
+_DIRT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,13 @@ def draw_examples(
     geometry: Geometry,
     n_positives: int,
     n_negatives: int,
+    dirt_weight: float,
     rng: np.random.Generator,
 ) -> Examples:
-    """Cut about so many windows, the negatives by their score in `hits`."""
+    """Cut about so many windows, the negatives by their score in `hits`.
+
+    Made-up dirt is added, with `dirt_weight` times the labels' weight.
+    """
     n_labels = sum(len(image.label_xy) for image in images)
     n_mistakes = sum(len(image.mistake_xy) for image in images)
     area_px = sum(image.usable.size for image in images)
@@ -102,7 +106,7 @@ def draw_examples(
 
     parts = backend.workers.map(cut, zip(images, hits, rng.spawn(len(images)), strict=True))
     real = Samples.joined([samples for samples, _ in parts])
-    dirt = _dirt_samples(real, geometry.diameter_px, rng)
+    dirt = _dirt_samples(real, geometry.diameter_px, dirt_weight, rng)
     made_up = np.full(len(dirt.target), -1)
     return Examples(
         Samples.joined([real, dirt]),
@@ -136,11 +140,13 @@ def _tempered(weight: NDArray[np.float64]) -> NDArray[np.float64]:
     return anchor * (weight / anchor) ** _TEMPER
 
 
-def _dirt_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
+def _dirt_samples(
+    real: Samples, diameter_px: float, share: float, rng: np.random.Generator
+) -> Samples:
     positive = real.target > 0
     count = max(1, round(_DIRT_SHARE * (~positive).sum()))
     sure = positive & (real.weight >= real.weight[positive].max() / 2)
     backdrops = real.windows[rng.choice(np.flatnonzero(~positive), count)]
     windows = with_dirt(backdrops, real.windows[sure], diameter_px, rng)
-    weight = _DIRT_WEIGHT * real.weight[positive].sum() / count
+    weight = share * real.weight[positive].sum() / count
     return Samples(windows, np.zeros(count), np.full(count, weight))

@@ -32,9 +32,14 @@ _SPARSE = 3.0  # picks for each label
 _DECOY_APART_DIAMETERS = 0.4
 _BARELY_ADDED = 1.2  # all labels, over those that the user gave
 _FOLD_SHARE = 0.25
+_WEAK_RANK = 0.9  # of the picks; the particles there are weak, but particles
+_WEAK_MARGIN = 1.5 * SCORE_ONE
+_EASY_TREES = 20
 _FEATURES_PER_LEVEL = 64
 _TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold
-_TAIL_LOG_ODDS = 5.0
+_TAIL_LOG_ODDS = (2.5, 5.0)  # but no further below the threshold, on easy and on hard data
+_HARD_MISS_SHARE = 0.12
+_DIRT_WEIGHT = (1.0, 0.2)  # less on hard data, where it draws trees from the particles
 _SCOUT_FEATURES = 500
 
 
@@ -75,19 +80,22 @@ class _Rounds:
         enriched = _with_adopted(images, calibration)
 
         self.progress("Boosting the cascade", 0.5)
-        final = self._learn(self._examples(enriched, hits, 1), 1, self.options.n_features)
+        # Where a few trees already find every held-out label, more would only slow picking down.
+        given = np.concatenate([image.label_weight for image in images])
+        doubt = (given * (1 - given)).sum() / given.sum()  # of seeds, which are easy to find again
+        difficulty = min((1 - calibration.recall + doubt) / _HARD_MISS_SHARE, 1)
+        share = float(np.interp(difficulty, (0, 1), (min(_EASY_TREES / self.options.trees, 1), 1)))
+        final = self._learn(
+            self._examples(enriched, hits, 1, difficulty), share, self.options.n_features
+        )
         self.progress("Setting the threshold", 0.85)
         lenient = replace(self._lenient(final), suppression_px=calibration.suppression_px)
         peaks = self._peaks(lenient, images, self._scan(lenient, images))
         scores, n_picks = falling_scores(peaks), float(calibration.n_picks)
-        threshold = float(round(score_around(scores, n_picks)))
-        if _label_weight(enriched) < _BARELY_ADDED * _label_weight(images):
-            # Few labels score higher in training than new particles will.
-            held_out = score_around(falling_scores(calibration.peaks), n_picks)
-            threshold = min(threshold, float(round(held_out)))
-        tail = max(
-            score_around(scores, _TAIL_PICKS * n_picks), threshold - _TAIL_LOG_ODDS * SCORE_ONE
-        )
+        is_complete = _label_weight(enriched) < _BARELY_ADDED * _label_weight(images)
+        threshold = _threshold(scores, calibration, is_complete)
+        reach = np.interp(difficulty, (0, 1), _TAIL_LOG_ODDS) * SCORE_ONE
+        tail = max(score_around(scores, _TAIL_PICKS * n_picks), threshold - reach)
         return Outcome(
             replace(lenient, cascade=final.cascade(tail / SCORE_ONE), threshold=threshold),
             calibration.recall,
@@ -111,10 +119,15 @@ class _Rounds:
         return replace(calibration, n_picks=round(np.clip(counted, calibration.n_picks, most)))
 
     def _examples(
-        self, images: list[TrainingImage], hits: list[NDArray[np.uint32]], share: float
+        self,
+        images: list[TrainingImage],
+        hits: list[NDArray[np.uint32]],
+        share: float,
+        difficulty: float = 1,
     ) -> Examples:
         counts = round(share * _POSITIVES), round(share * _NEGATIVES)
-        return draw_examples(self.backend, images, hits, self.geometry, *counts, self.rng)
+        dirt = float(np.interp(difficulty, (0, 1), _DIRT_WEIGHT))
+        return draw_examples(self.backend, images, hits, self.geometry, *counts, dirt, self.rng)
 
     def _learn(self, examples: Examples, share: float, n_features: int | None) -> Classifier:
         """Boost this share of the trees, with steps that are longer to match."""
@@ -180,6 +193,17 @@ class _Rounds:
                     above : above + bottom - top
                 ]
         return hits
+
+
+def _threshold(scores: NDArray[np.float64], calibration: Calibration, is_complete: bool) -> float:
+    """Carry the held-out number of picks over to the last classifier's falling scores."""
+    weak_rank = _WEAK_RANK * calibration.n_picks
+    weak = score_around(scores, weak_rank)
+    # Dirt that training never saw lands in any wide gap below the particles, so stay high in it.
+    threshold = max(score_around(scores, calibration.n_picks), min(weak - _WEAK_MARGIN, 0))
+    if is_complete:  # few labels score higher in training than new particles will
+        threshold = min(threshold, score_around(falling_scores(calibration.peaks), weak_rank))
+    return float(round(threshold))
 
 
 def _label_weight(images: list[TrainingImage]) -> float:

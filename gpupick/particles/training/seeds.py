@@ -19,7 +19,7 @@ _TEMPLATES = ((0, 0.25), (0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.
 _RIM_DIAMETERS = 0.3
 _APART_DIAMETERS = 0.4
 _LEAST_EXCESS_SD = 4.0
-_OUTLIER_OVER_MEDIAN = 1.8  # a match this much stronger than the usual one is dirt
+_DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
 # From each pixel's distance to the centre, in diameters, to a template that sums to 0.
 Profile = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -47,10 +47,23 @@ def find_seeds(
     seeded = []
     weights = membership(found, excess.n_particles, excess.clarity)
     for image, dark, weight in zip(images, found, weights, strict=True):
-        usual = np.median(dark.score[weight >= 0.5]) if (weight >= 0.5).any() else np.inf
-        kept = (weight > 0) & (dark.score < _OUTLIER_OVER_MEDIAN * usual)
-        seeded.append(image.with_labels(dark.xy[kept], weight[kept]))
+        xy, weight = dark.xy[weight > 0], weight[weight > 0]
+        kept = ~_is_dirt(image, xy, weight >= 0.5, diameter_px)
+        seeded.append(image.with_labels(xy[kept], weight[kept]))
     return seeded
+
+
+def _is_dirt(
+    image: TrainingImage, xy: NDArray[np.float64], is_sure: NDArray[np.bool_], diameter_px: float
+) -> NDArray[np.bool_]:
+    """Mark the matches whose disc is far darker than the sure ones' are."""
+    if is_sure.sum() < MIN_LABELS:
+        return np.zeros(len(xy), bool)
+    reach = round(_DISC_RADIUS_DIAMETERS * diameter_px)
+    disc = np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1]) <= reach
+    grey = image.windows(xy, 0, len(disc))[:, 0, disc].mean(axis=1)
+    middle, lighter = np.quantile(grey[is_sure], (0.5, 0.84))  # dirt swells the darker side
+    return grey < middle - _DIRT_BEYOND_SD * (lighter - middle)
 
 
 def _matches(
