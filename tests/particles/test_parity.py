@@ -59,6 +59,14 @@ def test_a_batch_is_one_launch_of_the_scan(small_model):
     assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["find_peaks"] == 1
 
 
+def test_batches_shrink_to_stay_under_the_memory_cap(small_model, monkeypatch):
+    monkeypatch.setattr("gpupick.backends.cuda.backend.TABLE_BYTES_CAP", 250_000)  # two tables
+    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=emulated_cupy(checked=False)))
+    for image, picks in picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5):
+        assert_same_picks(picks, pick(small_model, image))
+    assert picker.batch_size == 2
+
+
 @pytest.mark.hardware
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_cupy_arrays_give_the_picks_of_numpy_arrays(small_model, dtype):

@@ -27,6 +27,7 @@ CUT_THREADS, INTERVAL_THREADS, TAKE_THREADS, TAKE_ROWS_PER_BLOCK = 1024, 256, 25
 SHRINK_THREADS = 128
 
 PIXELS_PER_EXPECTED_PEAK = 128
+TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the card
 
 
 def _real_cupy() -> Any:
@@ -84,6 +85,9 @@ class CudaBackend:
         n_images, n_channels, height, width = images.shape
         n_frames, (rows, columns) = len(frames.placement), frames.table_shape
         n_tables = n_images * n_frames * n_channels
+        sharing = self.workers.threads // self.workers.available
+        if n_images > 1 and 4 * n_tables * rows * columns * sharing > TABLE_BYTES_CAP:
+            raise DeviceMemoryError(f"a batch of {n_images} images would pass the GPU memory cap")
         with self._on_stream():
             tables = self._cupy.empty((n_images, n_frames, n_channels, rows, columns), np.uint32)
             self._kernels.launch(

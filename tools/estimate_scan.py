@@ -1,0 +1,50 @@
+"""Estimates the scan kernel's time on an H100 from the emulator's counts of loads.
+
+    python -m tools.estimate_scan MODEL MICROGRAPH [--diameter-px D]
+
+It gives a floor, not a measurement: bank conflicts, idle lanes and barriers are not counted.
+"""
+
+import argparse
+
+import gpupick
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.particles.prepare import prepare
+from gpupick.particles.source import open_source
+from tools.emulator import emulated_cupy
+
+SHARED_WORDS_PER_SECOND = 7e12  # 132 multiprocessors, 32 words a cycle
+CROP_PX = 192  # the emulator checks every load, so it is slow
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("micrograph")
+parser.add_argument("--diameter-px", type=float)
+arguments = parser.parse_args()
+
+model, source, cupy = (
+    gpupick.Model.load(arguments.model),
+    open_source(arguments.micrograph),
+    emulated_cupy(),
+)
+backend, detector = CudaBackend(cupy=cupy), model.detector
+diameter_px = arguments.diameter_px or model.diameter_px_in(source)
+image = prepare(
+    source.shrunk(backend, diameter_px, detector.diameter_px), detector.diameter_px
+).channels
+crop = image[None, :, :CROP_PX, :CROP_PX].copy()
+backend.to_host(detector.scan(backend, crop))
+
+shared, loaded = (
+    sum(count for kernel, count in loads.items() if kernel.startswith("scan"))
+    / crop.size
+    / detector.orientations.count
+    for loads in (cupy.counts.shared_loads, cupy.counts.global_loads)
+)
+n_windows = image.size * detector.orientations.count
+print(
+    f"{n_windows / 1e6:.2f} million windows; for each, {shared:.0f} shared and {loaded:.0f} global loads"
+)
+print(
+    f"Estimated floor on an H100: {1e3 * n_windows * (shared + loaded) / SHARED_WORDS_PER_SECOND:.3f} ms"
+)
