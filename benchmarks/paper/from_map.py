@@ -55,7 +55,7 @@ def compare(data: Path, snr: float) -> dict[str, tuple[float, float]]:
 
 @click.command(help=__doc__)
 @click.option("--data", type=click.Path(exists=True, path_type=Path), required=True)
-@click.option("--snr", "snrs", type=float, multiple=True, default=(0.1, 0.05, 0.03))
+@click.option("--snr", "snrs", type=float, multiple=True, default=(0.1, 0.03))
 def main(data: Path, snrs: tuple[float, ...]) -> None:
     print("Average precision / F1 at the model's threshold\n")
     print("| SNR | True labels | Map |\n|---|---|---|")

@@ -16,7 +16,12 @@ VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
 )
 _OPTICS_BEFORE_3_1 = (VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST, PIXEL_SIZE)
 _DROPPED_IN_3_1 = ("rlnMagnification", "rlnDetectorPixelSize")
-_CTF_PREFIXES = ("rlnDefocus", "rlnCtf", "rlnPhaseShift")
+_CTF_PREFIXES = ("rlndefocus", "rlnctf", "rlnphaseshift")
+_DEFOCUS_AXES = ("rlnDefocusU", "rlnDefocusV")
+_SPELLING = {
+    name.lower(): name
+    for name in (NAME, GROUP, *_OPTICS_BEFORE_3_1, *_DEFOCUS_AXES, "rlnDefocusAngle")
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Acquisition:
     @property
     def defocus_um(self) -> float | None:
         """The larger of the two axes."""
-        axes = [float(self.ctf[c]) for c in ("rlnDefocusU", "rlnDefocusV") if c in self.ctf]
+        axes = [float(self.ctf[c]) for c in _DEFOCUS_AXES if c in self.ctf]
         return max(axes) / 1e4 if axes else None
 
 
@@ -44,7 +49,10 @@ def read_acquisitions(inputs: Iterable[str]) -> dict[str, Acquisition]:
 
 
 def _read(path: Path) -> dict[str, Acquisition]:
-    blocks = {block.lower(): table for block, table in read_star(path).items()}
+    blocks = {
+        block.lower(): {_SPELLING.get(name.lower(), name): cells for name, cells in table.items()}
+        for block, table in read_star(path).items()
+    }
     groups = {_number(path, row, GROUP): row for row in _rows(blocks.pop("optics", {}))}
     found = {}
     for row in (row for table in blocks.values() if NAME in table for row in _rows(table)):
@@ -62,7 +70,8 @@ def _read(path: Path) -> dict[str, Acquisition]:
         ctf = {
             column: value
             for column, value in row.items()
-            if column.startswith(_CTF_PREFIXES) and not column.endswith(("Image", "Spectrum"))
+            if column.lower().startswith(_CTF_PREFIXES)
+            and not column.lower().endswith(("image", "spectrum"))
         }
         for column in (*ctf, *optics.keys() & _OPTICS_BEFORE_3_1):
             _number(path, optics | ctf, column)

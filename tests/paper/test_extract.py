@@ -103,8 +103,9 @@ def test_relion_classifies_the_particles(listed, micrographs, ctf):
     assert average[6:11, 6:11].mean() > 3 * np.abs(average[0]).mean()
 
 
-def test_optics_in_the_rows_of_an_old_list_become_a_group(listed):
-    Path("list.star").write_text(LIST_BEFORE_3_1)
+@pytest.mark.parametrize("text", [LIST_BEFORE_3_1, LIST_BEFORE_3_1.lower()], ids=["as is", "lower"])
+def test_optics_in_the_rows_of_an_old_list_become_a_group(listed, text):
+    Path("list.star").write_text(text)
     assert "Assuming" not in run(*EXTRACT.split(), "--rescale", 24).output
     written = starfile.read("out/particles.star")
     assert written["optics"][["rlnVoltage", "rlnImagePixelSize"]].values.tolist() == [[120, 10]]

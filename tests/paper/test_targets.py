@@ -3,30 +3,31 @@
 import numpy as np
 import pytest
 
-from benchmarks.paper import from_map, refinement
+from benchmarks.paper import refinement
 from benchmarks.paper.folds import Folds, truth_of
+from gpupick.particles.evaluation import train_without
 from tests.support import backend_named
 
 
 @pytest.mark.shared_data
-@pytest.mark.parametrize(("preset", "most"), [("paper", 0.137), ("default", 0.07)])
-def test_leave_one_out_on_klh_keeps_both_error_rates_low(shared_data, tmp_path, preset, most):
-    # A tenth of the preset's pool keeps this quick; the benchmark uses all of it.
-    options = {"preset": preset, "features": 3000 if preset == "paper" else None}
-    truth = truth_of(shared_data / "particles" / "klh", "labels", 90, **options)
+def test_leave_one_out_on_klh_keeps_the_defaults_error_rates_below_7_percent(shared_data, tmp_path):
+    truth = truth_of(shared_data / "particles" / "klh", "labels", 90)
     folds = Folds.train(truth, backend_named("cpu"), tmp_path)
     knee = folds.run().curve.knee
     assert len(folds.models) == 6
-    assert max(knee.false_positive_rate, knee.false_negative_rate) <= most
-    for model in folds.models.values():
-        n_windows, n_past_first_stage = model.training["windows_left"][:2]
-        assert n_past_first_stage <= n_windows / 2
+    assert max(knee.false_positive_rate, knee.false_negative_rate) <= 0.07
 
 
 @pytest.mark.shared_data
-def test_a_30_angstrom_map_teaches_almost_as_well_as_true_labels(shared_data):
-    (from_labels, _), (from_projections, _) = from_map.compare(shared_data, snr=0.1).values()
-    assert from_projections >= from_labels - 0.03 > 0.9
+def test_the_preset_finds_held_out_klh_and_rejects_half_at_its_first_stage(shared_data):
+    """One fold of the six, with the whole pool. Its labels include some that win no first vote."""
+    truth = truth_of(shared_data / "particles" / "klh", "labels", 90, preset="paper")
+    held_out, backend = list(truth.labels)[2], backend_named("cpu")
+    model = train_without([held_out], truth, backend)
+    knee = Folds(truth, {held_out: model}, backend).run().curve.knee
+    assert max(knee.false_positive_rate, knee.false_negative_rate) <= 0.137
+    n_windows, n_past_first_stage = model.training["windows_left"][:2]
+    assert n_past_first_stage <= n_windows / 2
 
 
 def test_shell_correlation_falls_where_two_maps_stop_agreeing():

@@ -57,7 +57,7 @@ def train_qda(
     supply = _Supply(backend, images, geometry, rng)
 
     def detector_of(trees: Trees, stages: Stages) -> Detector:
-        cascade = assemble(geometry.window_px, features[:, None], trees, stages)
+        cascade = assemble(geometry.window_px, features[:, None], trees, _rejecting(trees, stages))
         return Detector(cascade, geometry.orientations, geometry.diameter_px, by_components=True)
 
     def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples | None:
@@ -74,6 +74,12 @@ def train_qda(
     detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
     progress("Setting the threshold", 0.9)
     return _calibrated(backend, _selective(backend, detector, images), images)
+
+
+def _rejecting(trees: Trees, stages: Stages) -> Stages:
+    """Make each stage want one vote at least, or a few faint labels would let all windows pass."""
+    all_against = -np.add.reduceat(np.abs(trees.leaves[:, 0]), np.r_[0, stages.end[:-1]])
+    return replace(stages, floor=np.maximum(stages.floor, all_against + 1).astype(np.int32))
 
 
 def _peaks(backend: Backend, detector: Detector, images: list[TrainingImage]) -> list[Picks]:
