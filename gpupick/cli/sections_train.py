@@ -28,7 +28,7 @@ from gpupick.errors import UsageError
 @click.option("--learner", type=click.Choice(["stumps", "perceptrons"]), help="discs: [stumps]")
 @click.option("--nodes", type=int, help="discs: the most nodes. [8]")
 @click.option("--rounds", type=int, help="discs: learners a node. [membranes 50, synapses 120]")
-@click.option("--true-positive-rate", type=float, help="discs: what a node keeps. [0.98, 0.99]")
+@click.option("--true-positive-rate", type=float, help="discs: what a node keeps. [0.95, 0.99]")
 @click.option("--negatives-per-positive", type=int, help="discs: in a node's sample. [2]")
 @click.option(
     "--key-point-scales",

@@ -98,7 +98,7 @@ def _samples(
         allowed = [p.weight * ((p.target >= 0.5) == is_positive) for p in patches]
         counts = shares_of(round(share * count), [each.sum(dtype=np.float64) for each in allowed])
         parts = []
-        for i in np.flatnonzero(counts):
+        for i in np.flatnonzero(counts).tolist():
             target = patches[i].target
             own_hits = trimmed(hits[i], (len(hits[i]) - len(target)) // 2) * (not is_positive)
             draw = draw_by_score(own_hits, allowed[i], counts[i], rng)

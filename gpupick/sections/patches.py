@@ -44,7 +44,9 @@ class Lesson:
     def patch(self, tile: Tile) -> Patch:
         weight = np.where(self.is_look_alike[tile], _LOOK_ALIKE_WEIGHT, self.is_known[tile])
         grey = tile.with_margin(self.grey, MARGIN_PX)
-        return Patch(grey, self.target[tile] / np.float32(255), weight.astype(np.float32))
+        return Patch(
+            grey, np.divide(self.target[tile], 255, dtype=np.float32), weight.astype(np.float32)
+        )
 
 
 def choose_patches(lessons: Sequence[Lesson], rng: np.random.Generator) -> list[Patch]:

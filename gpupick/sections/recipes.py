@@ -64,7 +64,7 @@ RECIPES = {
         suppression_px=9,
     ),
     ("discs", "membranes"): Recipe(
-        size_px=9, learning=NodeSettings(), least_step_px=0.5, smoothing_passes=1
+        size_px=16, learning=NodeSettings(), least_step_px=0.4, smoothing_passes=8
     ),
     ("discs", "synapses"): Recipe(
         size_px=13,

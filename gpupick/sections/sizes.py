@@ -23,9 +23,9 @@ def drawn_width_px(masks: Iterable[Mask]) -> float:
     """Return the mean width of strokes: twice their area over the length of their outline."""
     area = steps = 0
     for mask in masks:
-        area += np.count_nonzero(mask)
-        steps += np.count_nonzero(mask[1:] != mask[:-1])
-        steps += np.count_nonzero(mask[:, 1:] != mask[:, :-1])
+        area += int(np.count_nonzero(mask))
+        steps += int(np.count_nonzero(mask[1:] != mask[:-1]))
+        steps += int(np.count_nonzero(mask[:, 1:] != mask[:, :-1]))
     return 2 * area / max(steps * math.pi / 4, 1)  # steps overstate a slanting outline
 
 

@@ -89,13 +89,13 @@ def _resampled(
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Yield bands of the output, holding only the input rows that each of them needs."""
     rows, columns = (
-        Taps(*(part[np.minimum(np.arange(n_out), len(part) - 1)] for part in area_taps(n, step_px)))
+        _some(area_taps(n, step_px), np.arange(n_out))
         for n, n_out in zip(input_shape, output_shape, strict=True)
     )
     band_rows = max(1, int(_BAND_PIXELS / output_shape[1] / max(step_px, 1) ** 2))
     held, held_top = next(blocks), 0
     for top in range(0, output_shape[0], band_rows):
-        first, length, weights = (part[top : top + band_rows] for part in rows)
+        first, length, weights = _some(rows, np.arange(top, min(top + band_rows, output_shape[0])))
         start, stop = int(first[0]), int(first[-1] + length[-1])
         held, held_top = held[start - held_top :], start
         if len(held) < stop - start:
@@ -106,6 +106,12 @@ def _resampled(
             held = np.concatenate(pieces)
         band = shrink_array(held[: stop - start], Taps(first - start, length, weights), columns)
         yield slice(top, top + len(band)), band
+
+
+def _some(taps: Taps, outputs: NDArray[np.intp]) -> Taps:
+    """Return the taps of these outputs. Those past the end repeat the last."""
+    outputs = np.minimum(outputs, len(taps.first) - 1)
+    return Taps(taps.first[outputs], taps.length[outputs], taps.weights[outputs])
 
 
 def _textured(band: NDArray[np.float32], stride: int) -> NDArray[np.float32]:

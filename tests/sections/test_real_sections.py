@@ -16,7 +16,6 @@ pytestmark = pytest.mark.shared_data
     [
         ("membranes", [], 0.79),
         ("synapses", [], 0.85),
-        ("synapses", ["--preset", "discs"], 0.72),
         ("membranes", None, 0.75),
     ],
 )

@@ -12,10 +12,12 @@ from gpupick.backends.workers import Workers
 from gpupick.engine import model_file
 from gpupick.engine.cascade import check_trees
 from gpupick.errors import InputError
+from gpupick.sections.channels import blurred
 from gpupick.sections.discs.features import N_FEATURES, RADII_PX, disc_features
 from gpupick.sections.discs.keypoints import key_points
 from gpupick.sections.discs.nodes import Nodes, NodeSettings, train_nodes
 from gpupick.sections.patches import Patch, shares_of
+from gpupick.sections.tiles import trimmed
 
 # A key point is seen from five places, which multiplies the examples and steadies its score.
 _SHIFTS_XY = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
@@ -39,23 +41,32 @@ class DiscClassifier:
 
     def scores(self, backend: Backend, grey: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Return scores in 0..1 inside the margin; 0 where there is no key point."""
-        scores = np.zeros(np.subtract(grey.shape, 2 * _MARGIN_PX), np.float32)
-        if self.key_point_scales_px is None:
-            xy, shifts = np.argwhere(scores == 0)[:, ::-1] + _MARGIN_PX, _SHIFTS_XY[:1]
-        else:
-            xy, shifts = key_points(grey, _MARGIN_PX, self.key_point_scales_px), _SHIFTS_XY
+        scores = np.zeros(grey.shape, np.float32)
+        if self.key_point_scales_px is not None:
+            xy = key_points(grey, _MARGIN_PX, self.key_point_scales_px)
+            seen = [self._at(backend, grey, xy + shift) for shift in _SHIFTS_XY]
+            scores[xy[:, 1], xy[:, 0]] = sum(seen) / len(seen)
+            return trimmed(scores, _MARGIN_PX)
+        # Neighbours' discs hardly differ, so one pixel in four is scored and the rest interpolated.
+        reach = RADII_PX[-1]
+        xy = 2 * np.argwhere(trimmed(scores, reach)[::2, ::2] == 0)[:, ::-1] + reach
+        scores[xy[:, 1], xy[:, 0]] = 4 * self._at(backend, grey, xy)
+        return blurred(trimmed(scores, reach))
 
-        def score(start: int) -> None:
-            points = xy[start : start + _CHUNK_POINTS]
-            seen = [self.nodes.scores(disc_features(grey, points + shift)) for shift in shifts]
-            scores[tuple((points - _MARGIN_PX).T[::-1])] = sum(seen) / len(seen)
-
-        backend.workers.map(score, range(0, len(xy), _CHUNK_POINTS))
-        return scores
+    def _at(
+        self, backend: Backend, grey: NDArray[np.uint8], xy: NDArray[np.intp]
+    ) -> NDArray[np.float64]:
+        chunks = np.array_split(xy, len(xy) // _CHUNK_POINTS + 1)
+        return np.concatenate(
+            backend.workers.map(lambda chunk: self.nodes.scores(disc_features(grey, chunk)), chunks)
+        )
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         scales = np.array(self.key_point_scales_px or (), np.float64)
-        own = {"perceptrons": self.nodes.sums, "key_point_scales_px": scales}
+        own: dict[str, NDArray[Any]] = {
+            "perceptrons": self.nodes.sums,
+            "key_point_scales_px": scales,
+        }
         return model_file.tree_arrays(self.nodes.trees, self.nodes.stages) | own
 
     @classmethod

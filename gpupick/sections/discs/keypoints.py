@@ -47,5 +47,6 @@ def key_points(
     allowed = np.zeros(grey.shape, np.bool_)
     inner = (slice(margin_px, -margin_px),) * 2
     allowed[inner] = dark_mask(grey)[inner]
-    yx = sift.keypoints[(scales_px[0] <= sift.sigmas) & (sift.sigmas <= scales_px[1])]
+    sigmas = np.asarray(sift.sigmas)
+    yx = np.asarray(sift.keypoints)[(scales_px[0] <= sigmas) & (sigmas <= scales_px[1])]
     return np.unique(yx[allowed[tuple(yx.T)]], axis=0)[:, ::-1].astype(np.intp)

@@ -25,7 +25,7 @@ class NodeSettings:
     learner: str = "stumps"
     nodes: int = 8
     rounds: int = 50
-    true_positive_rate: float = 0.98
+    true_positive_rate: float = 0.95
     negatives_per_positive: int = 2
 
     def __post_init__(self) -> None:
