@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.spatial import cKDTree
 
 from gpupick import InputError, UsageError
 from gpupick.sections.drawn_area import drawn_area
@@ -70,20 +69,17 @@ def test_one_stroke_is_enough_to_train():
 
 @pytest.mark.parametrize("preset", ["haar", "discs"])
 def test_look_alikes_lower_their_own_scores(preset):
-    """The labelled area omits the granules, so they are seen only as negatives."""
+    """The second section's spots are just like synapses, so only its negatives can lower them."""
     truth, other = tissue(0), tissue(1)
-    pixel_xy = np.moveaxis(np.indices(truth.image.shape)[::-1], 0, -1)
-    labelled = cKDTree(truth.granule_xy).query(pixel_xy)[0] > 12
 
-    def granule_score(**negatives):
-        model = train(
-            truth.image, synapses=truth.synapses, labelled=labelled, preset=preset, **negatives
-        )
+    def look_alike_score(**negatives):
+        images, marks = [truth.image, other.image], [truth.synapses, None]
+        model = train(images, synapses=marks, preset=preset, **negatives)
         found = detect(other.image, model)
-        near = np.linalg.norm(found.xy[:, None] - other.granule_xy, axis=2) < 8
+        near = np.linalg.norm(found.xy[:, None] - other.synapse_xy, axis=2) < 8
         return (found.score[:, None] * near).max(axis=0).mean() / model.threshold
 
-    assert granule_score(negatives=truth.granule_xy) < 0.8 * granule_score()
+    assert look_alike_score(negatives=[None, other.synapse_xy]) < 0.8 * look_alike_score()
 
 
 @pytest.mark.parametrize("kind", ["membranes", "synapses", "synapse_xy"])
