@@ -25,7 +25,7 @@ BOX_PX, RESCALED_PX = 72, 40
 BOX_ANGSTROM = BOX_PX * ribosome.PIXEL_SIZE_ANGSTROM
 REFERENCE_ANGSTROM = 40
 REFERENCE_PEAK = 0.3
-ITERATIONS = 4
+ITERATIONS = 3
 REFINE_OPTIONS = (
     f"--ref reference.mrc --firstiter_cc --ini_high {REFERENCE_ANGSTROM} --iter {ITERATIONS} "
     "--K 1 --sym C1 --ctf --ctf_corrected_ref --tau2_fudge 2 --particle_diameter 300 "
