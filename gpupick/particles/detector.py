@@ -21,6 +21,7 @@ _CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this fa
 _EXCESS_SD = 4.5  # of picks over decoys, at any score
 _FEW_PICKS = 6  # times as many picks as decoys is proof too
 _EDGE_LEAD_SHARE = 0.0625
+_BOX_SIDES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])
 _DECOY_MARGIN = 0.5 * SCORE_ONE
 
 
@@ -71,12 +72,16 @@ class Detector:
             decoys = self.peaks(backend, self.scan(backend, inverted(images[doubtful])))
             for i, decoy in zip(doubtful, decoys, strict=True):
                 found[i] = self._discounted(found[i], decoy)
-        return [self._edge_last(picks, batch[0].shape_yx) for picks in found]
+        return [self._edge_last(*pair) for pair in zip(found, batch, strict=True)]
 
-    def _edge_last(self, picks: Picks, shape_yx: tuple[int, int]) -> Picks:
-        """Rank picks whose extraction box would leave the image just above the threshold."""
+    def _edge_last(self, picks: Picks, prepared: Prepared) -> Picks:
+        """Rank just above the threshold the picks whose box would meet junk or the edge."""
         lead = picks.score - self.threshold
-        at_edge = (border_distance_px(picks.xy, shape_yx) < self.diameter_px) & (lead > 0)
+        at_edge = border_distance_px(picks.xy, prepared.shape_yx) < self.diameter_px
+        if prepared.junk.any():
+            around = picks.xy[:, None] + self.diameter_px * _BOX_SIDES
+            at_edge |= prepared.on_junk(around.reshape(-1, 2)).reshape(-1, 4).any(axis=1)
+        at_edge &= lead > 0
         picks = replace(picks, score=picks.score - at_edge * lead * (1 - _EDGE_LEAD_SHARE))
         return picks[np.argsort(-picks.score, kind="stable")]
 
