@@ -11,6 +11,7 @@ from gpupick.formats import Picks
 _LEAST_RECALL = 0.3  # below it, a label or two among the very best peaks would win
 _SHARPNESS = 3.0
 _LEVELS_OFF = 0.95
+_HIDDEN_POWER = 1.3  # fitted to simulations and training sets
 _LEAST_SOFTNESS = 0.15
 _LEAST_SURE = 0.05
 
@@ -61,7 +62,7 @@ def excess_of(peaks: Sequence[Picks], decoys: Sequence[Picks]) -> Excess:
     # then, the more particles remain below.
     level = int(np.argmax(excess >= _LEVELS_OFF * excess.max()))
     clarity = float(excess[level] / n_peaks[level])
-    count = min(float(n_peaks[level] / clarity / _LEVELS_OFF), len(scores))
+    count = min(float(n_peaks[level] / clarity**_HIDDEN_POWER / _LEVELS_OFF), len(scores))
     return Excess(float((excess / np.sqrt(n_peaks + n_decoys)).max()), count, clarity)
 
 

@@ -112,7 +112,9 @@ def _threshold(scores: NDArray[np.float64], calibration: Calibration, is_complet
     # Dirt that training never saw lands in any wide gap below the particles, so stay high in it.
     threshold = max(score_around(scores, calibration.n_picks), min(weak - _WEAK_MARGIN, 0))
     if is_complete:  # few labels score higher in training than new particles will
-        threshold = min(threshold, score_around(falling_scores(calibration.peaks), weak_rank + _SPARE_PICKS))
+        threshold = min(
+            threshold, score_around(falling_scores(calibration.peaks), weak_rank + _SPARE_PICKS)
+        )
     return float(round(threshold))
 
 

@@ -1,4 +1,4 @@
-"""First labels when the user has none: the best matches of a dark disc or ring."""
+"""First labels when the user has none: the best matches of a dark disc, ring or rod."""
 
 from collections.abc import Callable
 
@@ -15,10 +15,13 @@ from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
 
 # Inner and outer radius of the dark part, in diameters. A bright rim around it brings the sum to 0.
-_TEMPLATES = ((0, 0.25), (0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.42), (0.25, 0.5))
+_RINGS = ((0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.42), (0.25, 0.5))
+_ROD_HALF_AXIS, _ROD_RADIUS, _ROD_ANGLES = 0.28, 0.18, np.arange(6) * np.pi / 6
 _RIM_DIAMETERS = 0.3
-_APART_DIAMETERS = 0.4
+_ONE_PARTICLE_DIAMETERS = 0.8  # so that a template gains nothing by matching a particle twice
+_APART_DIAMETERS = 0.5
 _LEAST_EXCESS_SD = 4.0
+_OWN_EXCESS_SD = 6.0
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
 # From each pixel's distance to the centre, in diameters, to a template that sums to 0.
@@ -34,11 +37,17 @@ def find_seeds(
     """Label the images with the template whose dark matches most outnumber its bright ones.
 
     Noise gives as many of one as of the other, so the excess counts real particles. A known
-    `profile` of the particle replaces the discs and rings.
+    `profile` of the particle replaces the usual templates.
     """
     matches = backend.workers.map(lambda image: _matches(image, diameter_px, profile), images)
     trials = [list(zip(*pairs, strict=True)) for pairs in zip(*matches, strict=True)]
-    excess, found = max(((excess_of(*trial), trial[0]) for trial in trials), key=lambda t: t[0].sd)
+
+    def merit(trial: list[tuple[Picks, ...]]) -> float:
+        apart_px = _ONE_PARTICLE_DIAMETERS * diameter_px
+        return excess_of(*([suppress(p, apart_px) for p in side] for side in trial)).sd
+
+    found, decoys = max(trials, key=merit)
+    excess = excess_of(found, decoys)
     if excess.sd < _LEAST_EXCESS_SD or excess.n_particles < MIN_LABELS:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter, give "
@@ -46,7 +55,10 @@ def find_seeds(
         )
     seeded = []
     weights = membership(found, excess.n_particles, excess.clarity)
-    for image, dark, weight in zip(images, found, weights, strict=True):
+    for image, dark, bright, weight in zip(images, found, decoys, weights, strict=True):
+        own = excess_of([dark], [bright])
+        if own.sd > _OWN_EXCESS_SD:  # contrast varies with defocus, so an image's own count is best
+            (weight,) = membership([dark], own.n_particles, own.clarity)
         xy, weight = dark.xy[weight > 0], weight[weight > 0]
         kept = ~_is_dirt(image, xy, weight >= 0.5, diameter_px)
         seeded.append(image.with_labels(xy[kept], weight[kept]))
@@ -75,18 +87,38 @@ def _matches(
     height, width = image.shape_yx
     shape = [fft.next_fast_len(side + round(diameter_px), real=True) for side in image.shape_yx]
     spectrum = fft.rfft2(image.channels[0] - np.float32(NEUTRAL_GREY), shape)
-    y, x = (np.minimum(np.arange(side), side - np.arange(side)) for side in shape)
-    radius = (np.hypot(y[:, None], x) / diameter_px).astype(np.float32)
+    y, x = (fft.fftfreq(side, diameter_px / side).astype(np.float32) for side in shape)
+    y, radius = y[:, None], np.hypot(y[:, None], x)
+    if profile:
+        families = [[profile(radius)]]
+    else:
+        families = [[_ring(radius, *radii)] for radii in _RINGS]
+        families.append([_rod(x, y, angle) for angle in _ROD_ANGLES])
     found = []
-    for template in [profile(radius)] if profile else (_ring(radius, *t) for t in _TEMPLATES):
-        response = fft.irfft2(spectrum * fft.rfft2(template), shape)[:height, :width] * image.usable
-        found.append((_summits(response, diameter_px), _summits(-response, diameter_px)))
+    for templates in families:
+        responses = [fft.irfft2(spectrum * fft.rfft2(t), shape)[:height, :width] for t in templates]
+        dark, bright = np.max(responses, axis=0), -np.min(responses, axis=0)
+        found.append(
+            (
+                _summits(dark * image.usable, diameter_px),
+                _summits(bright * image.usable, diameter_px),
+            )
+        )
     return found
 
 
 def _ring(radius: NDArray[np.float32], inner: float, outer: float) -> NDArray[np.float32]:
-    dark = (inner <= radius) & (radius < outer)
-    rim = ~dark & (radius < outer + _RIM_DIAMETERS)
+    return _with_rim((inner <= radius) & (radius < outer), radius < outer + _RIM_DIAMETERS)
+
+
+def _rod(x: NDArray[np.float32], y: NDArray[np.float32], angle: float) -> NDArray[np.float32]:
+    along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    off_axis = np.hypot(np.maximum(np.abs(along) - _ROD_HALF_AXIS, 0), across)
+    return _with_rim(off_axis < _ROD_RADIUS, off_axis < _ROD_RADIUS + _RIM_DIAMETERS)
+
+
+def _with_rim(dark: NDArray[np.bool_], whole: NDArray[np.bool_]) -> NDArray[np.float32]:
+    rim = whole & ~dark
     return (rim / rim.sum() - dark / dark.sum()).astype(np.float32)
 
 
