@@ -42,9 +42,6 @@ shared, loaded = (
     for loads in (cupy.counts.shared_loads, cupy.counts.global_loads)
 )
 n_windows = image.size * detector.orientations.count
-print(
-    f"{n_windows / 1e6:.2f} million windows; for each, {shared:.0f} shared and {loaded:.0f} global loads"
-)
-print(
-    f"Estimated floor on an H100: {1e3 * n_windows * (shared + loaded) / SHARED_WORDS_PER_SECOND:.3f} ms"
-)
+floor_ms = 1e3 * n_windows * (shared + loaded) / SHARED_WORDS_PER_SECOND
+print(f"{n_windows:,} windows, each with {shared:.0f} shared and {loaded:.0f} global loads")
+print(f"Estimated floor on an H100: {floor_ms:.3f} ms")

@@ -10,6 +10,7 @@ from PIL import Image
 
 from gpupick.errors import InputError
 from gpupick.formats import open_image
+from gpupick.formats.image_file import BLOCK_BYTES
 
 
 def noise(dtype, shape=(37, 53)):
@@ -53,7 +54,7 @@ def test_row_blocks_are_whole_groups_of_rows_that_add_up_to_the_image(tmp_path, 
     blocks = []
     for block in open_image(tmp_path / name).row_blocks(multiple_of):
         assert block.flags.c_contiguous and block.dtype == np.float32
-        assert block.nbytes <= 256 * 1024 or len(block) <= multiple_of
+        assert block.nbytes <= BLOCK_BYTES or len(block) <= multiple_of
         blocks.append(block.copy())
     assert all(len(block) % multiple_of == 0 for block in blocks[:-1])
     assert_array_equal(np.concatenate(blocks), pixels)
