@@ -8,7 +8,7 @@ import click
 from gpupick.cli import options
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import PICK_FORMATS, read_labels
-from gpupick.formats.converting import convert
+from gpupick.formats.converting import convert, warn_of_picks_outside
 
 
 @click.command("convert")
@@ -49,9 +49,15 @@ def command(
     read = read_labels(
         labels, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
     )
+    if not read.has_rows:
+        if not read.picks:
+            raise InputError(f"{labels}: has no rows of coordinates; there is nothing to convert")
+        click.echo(f"Warning: {labels}: has no rows of coordinates", err=True)
     read.report()
     if not read.picks:
         raise InputError(f"{labels}: none of its labels fits a micrograph; check --micrographs")
+    if listed:
+        warn_of_picks_outside(read.picks)
     n_files = convert(read.picks, out, file_format, box_size)
     n_picks = sum(map(len, read.picks.values()))
     click.echo(f"{n_picks} picks of {len(read.picks)} micrographs in {n_files} files: {out}")

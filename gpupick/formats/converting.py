@@ -1,10 +1,12 @@
 """Writes labels again in another format, without replacing any file."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
+from gpupick.formats.images import open_image
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.output import atomic_output
 from gpupick.formats.picks import Picks
@@ -46,6 +48,26 @@ def convert(
             yield path, picks_bytes(own, micrograph, chosen, box_px=box_px)
 
     return _write_new(files)
+
+
+def warn_of_picks_outside(picks: Mapping[Micrograph, Picks]) -> None:
+    n_outside, example = 0, ""
+    for micrograph, own in picks.items():
+        try:
+            height, width = open_image(micrograph.path).shape_yx
+        except InputError:  # a list may name files that are elsewhere; most formats need none
+            continue
+        outside = own.xy[((own.xy < -1) | (own.xy > (width, height))).any(axis=1)]
+        n_outside += len(outside)
+        if len(outside) and not example:
+            x, y = outside[0]
+            example = f"x = {x:g}, y = {y:g} in {micrograph.path} ({width} x {height} pixels)"
+    if n_outside:
+        logging.getLogger(__name__).warning(
+            "%d of %d picks lie outside their micrographs, such as %s; they are kept, "
+            "but check --binning and --micrographs",
+            *(n_outside, sum(map(len, picks.values())), example),
+        )
 
 
 def _write_new(files: Callable[[], Iterator[tuple[Path, bytes]]]) -> int:

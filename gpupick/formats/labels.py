@@ -43,6 +43,7 @@ class Labels:
     picks: dict[Micrograph, Picks]
     unmatched: list[str]
     notes: list[str]
+    has_rows: bool = True
 
     def report(self) -> None:
         """Log the notes, and the labels that found no micrograph."""
@@ -96,7 +97,8 @@ def read_labels(
         notes.append(f"{n_below_threshold} cbox picks below {cbox_threshold} were left out")
     if refusals:
         notes.append(f"{len(refusals)} files hold no labels, such as {next(iter(refusals))}")
-    return Labels(picks, [describe(labels) for labels in unmatched], notes)
+    has_rows = any(len(labels.picks) for labels in label_sets)
+    return Labels(picks, [describe(labels) for labels in unmatched], notes, has_rows)
 
 
 def _is_one_unnamed(label_sets: list[LabelSet]) -> bool:

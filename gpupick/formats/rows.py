@@ -15,7 +15,8 @@ from gpupick.formats.reading import reading
 CHUNK_ROWS = 1_000  # few enough that their text is still in the cache when it is converted
 NOT_SET = frozenset(("", "<na>", "na", "n/a", "nan", "none", "null"))
 MAX_THOUSANDS = 12  # of pixels along a detector
-POINT_THOUSANDS = re.compile(r"[1-9]\d?\.\d{3}")
+POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+")
 COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -71,16 +72,29 @@ class Rows:
     def coordinates(self, column: str) -> NDArray[np.float64]:
         """Return `numbers` of a table that a spreadsheet may have saved, with 1280 as 1.280."""
         values = self.numbers(column)
-        fractional = np.flatnonzero(values % 1)
-        if len(fractional) and values[fractional].max() < MAX_THOUSANDS:
-            texts = self.texts(column)
-            if all(POINT_THOUSANDS.fullmatch(texts[row]) for row in fractional):
-                raise InputError(
-                    f"{self.path}, line {self.line_numbers[fractional[0]]}: {column} is "
-                    f"{texts[fractional[0]]!r}, whose point may mark decimals or thousands; "
-                    "write it like 1234 or 1.2340"
-                )
+        row = self._first_grouped_row(self.texts(column), values)
+        if row is not None:
+            raise InputError(
+                f"{self.path}, line {self.line_numbers[row]}: {column} is "
+                f"{self.texts(column)[row]!r}, whose point may mark decimals or thousands; "
+                "write it like 1234 or 1.2340"
+            )
         return values
+
+    def _first_grouped_row(self, texts: list[str], values: NDArray[np.float64]) -> int | None:
+        """A point may group thousands beside decimal commas, or where no other number has one."""
+        if "," in "".join(self.cells) and any(map(DECIMAL_COMMA.fullmatch, self.cells)):
+            return next(
+                (i for i, text in enumerate(texts) if POINT_THOUSANDS.fullmatch(text)), None
+            )
+        if not (abs(values) < MAX_THOUSANDS).any():
+            return None
+        pointed = [row for row, text in enumerate(texts) if "." in text]
+        if not pointed or abs(values[pointed]).max() >= MAX_THOUSANDS:
+            return None
+        if len(pointed) == len(texts) and not (values % 1).any():
+            return None  # whole numbers, all written to three decimals
+        return pointed[0] if all(POINT_THOUSANDS.fullmatch(texts[i]) for i in pointed) else None
 
     def numbers(self, column: str, default: float | None = None) -> NDArray[np.float64]:
         """Return a column of finite numbers. `default` stands for an absent column or value."""

@@ -100,3 +100,19 @@ def test_table_as_people_save_it_trains_the_same_model(text, put):
         call = f"train a.mrc --labels {name} --diameter 150A --trees 6 --features 100 --backend cpu"
         assert run(*call.split(), "--out", f"{name}.npz").exit_code == 0
     assert Path("saved.npz").read_bytes() == Path("clean.npz").read_bytes()
+
+
+@pytest.mark.usefixtures("listed")
+def test_picks_outside_their_images_are_counted_and_kept():
+    assert "outside" not in convert("labels", "inside").output
+    result = convert("labels", "out", "--binning", 2)
+    assert result.exit_code == 0 and "2 of 4 picks lie outside" in result.stderr
+    assert "4 picks of 3 micrographs" in result.output
+
+
+@pytest.mark.usefixtures("listed")
+@pytest.mark.parametrize(("name", "exit_code"), [("all.csv", 1), ("b.1.csv", 0)])
+def test_a_file_without_rows_is_said_to_have_none(name, exit_code, put):
+    put(name, "micrograph,x,y\n")
+    result = convert(name, "out")
+    assert result.exit_code == exit_code and f"{name}: has no rows" in result.stderr
