@@ -1,7 +1,6 @@
 """One micrograph's outputs: whether they are up to date, and how they are made and replaced."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -112,7 +111,9 @@ class Outputs:
             known = [new, *(before.digests(suffix) if before else ())]
             if found := own_digest(self._path(micrograph, suffix), known):
                 present[suffix] = found
-        others = self._own_files(micrograph, before, without=tuple(made.data)) if before else {}
+        others = (
+            before.own_files(self._prefix + micrograph.name, tuple(made.data)) if before else {}
+        )
         still_right = before.files if before and _same_picks(before, record) else {}
         kept = {s: found for s, found in others.items() if still_right.get(s) == found}
         replaced = {s: found for s, found in present.items() if found != record.files[s]}
@@ -130,19 +131,7 @@ class Outputs:
         """Delete the picks of a file that has since been replaced by one that cannot be picked."""
         record = self.records.read(micrograph.name)
         if record and stamp and record.stamp[:2] != stamp[:2]:
-            for suffix in self._own_files(micrograph, record):
-                Path(self._path(micrograph, suffix)).unlink(missing_ok=True)
-
-    def _own_files(
-        self, micrograph: Micrograph, record: Record, without: tuple[str, ...] = ()
-    ) -> dict[str, str]:
-        """Return the digests of the recorded files that are there and were not edited."""
-        present = {}
-        for suffix in (record.files | record.replaced).keys() - without:
-            with suppress(ForeignFileError):
-                if found := own_digest(self._path(micrograph, suffix), record.digests(suffix)):
-                    present[suffix] = found
-        return present
+            record.delete_own_files(self._prefix + micrograph.name)
 
 
 def _same_picks(a: Record, b: Record) -> bool:

@@ -5,12 +5,19 @@ One file a micrograph needs no lock, so any number of processes on any hosts can
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gpupick.facility.folder import OutputFolder, read_if_there, write_bytes
+from gpupick.facility.folder import (
+    ForeignFileError,
+    OutputFolder,
+    own_digest,
+    read_if_there,
+    write_bytes,
+)
 from gpupick.formats import Picks
 
 PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
@@ -62,6 +69,19 @@ class Record:
 
     def digests(self, suffix: str) -> list[str]:
         return [known[suffix] for known in (self.files, self.replaced) if suffix in known]
+
+    def own_files(self, stem: str, without: tuple[str, ...] = ()) -> dict[str, str]:
+        """Return the digests of the files at `stem` + suffix that are there and were not edited."""
+        present = {}
+        for suffix in (self.files | self.replaced).keys() - without:
+            with suppress(ForeignFileError):
+                if found := own_digest(stem + suffix, self.digests(suffix)):
+                    present[suffix] = found
+        return present
+
+    def delete_own_files(self, stem: str) -> None:
+        for suffix in self.own_files(stem):
+            Path(stem + suffix).unlink(missing_ok=True)
 
 
 class Records:

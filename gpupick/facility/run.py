@@ -70,6 +70,7 @@ class Run:
         self._wrong_call: UsageError | None = None
         self._n_wrong_calls = 0
         self._scales: set[str] = set()
+        self._has_warned_of_border = False
         self._scanner: Scanner | None = None
         quoted(str(job.out))
         require_own_summary(self.folder)
@@ -195,8 +196,20 @@ class Run:
         if scale not in self._scales and len(self._scales) < MAX_SCALES_SHOWN:
             self._scales.add(scale)
             _log.info("%s", scale)
+        self._check_border(micrograph, record)
         self.done[need] += 1
         self.rows[micrograph.name] = Row.of_record(micrograph, record, self._outputs.suffix)
+
+    def _check_border(self, micrograph: Micrograph, record: Record) -> None:
+        height, width = record.scan.shape_yx
+        border_px = record.border_diameters * record.scan.diameter_px
+        if 2 * border_px > min(height, width) - 1 and not self._has_warned_of_border:
+            self._has_warned_of_border = True  # likely true of every file
+            _log.warning(
+                "%s: a border of %.0f px leaves no room for picks in its %d x %d pixels; "
+                "give a smaller --border",
+                *(micrograph.path, border_px, width, height),
+            )
 
     def _fail(self, task: _Task, error: GpupickError, fatal: bool = False) -> None:
         micrograph, modified_s = task.micrograph, task.stamp and task.stamp[1] / 1e9

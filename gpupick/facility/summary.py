@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpupick.facility.folder import OutputFolder
-from gpupick.facility.records import Record
+from gpupick.facility.records import Record, Records
 from gpupick.formats import Micrograph, atomic_output
 from gpupick.formats.reading import reading
 from gpupick.formats.relion import coordinate_list
@@ -72,18 +72,26 @@ def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> None:
     """Write both files. The rows of other runs stay while their micrographs exist."""
     with folder.locked("summary"):
         locations = {row.location for row in own.values()}
-        others = [
-            row
-            for row in read_rows(folder)
-            if row.name not in own
-            and row.location not in locations
-            and os.access(row.location, os.F_OK)
-        ]
+        others = []
+        for row in read_rows(folder):
+            if row.name in own:
+                continue
+            if row.location in locations:
+                _delete_under_old_name(folder, row)
+            elif os.access(row.location, os.F_OK):
+                others.append(row)
         rows = sorted([*others, *own.values()], key=lambda row: row.name)
         with atomic_output(folder.state / ROWS) as file:
             file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         folder.write(LIST, _list(folder, [row for row in rows if row.suffix]))
         folder.write(TABLE, _table(rows))
+
+
+def _delete_under_old_name(folder: OutputFolder, row: Row) -> None:
+    """The record stays, so that a return to this name needs no scan."""
+    record = Records(folder).read(row.name)
+    if record and record.location == row.location:
+        record.delete_own_files(f"{folder.path}/{row.name}")
 
 
 def _list(folder: OutputFolder, rows: list[Row]) -> bytes:

@@ -16,6 +16,7 @@ from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import Stopped, held
 from gpupick.facility.summary import utc_text
 from gpupick.formats import Micrograph, find_micrographs, open_image
+from gpupick.formats.folders import absolute
 from gpupick.formats.mrc import ends_in_zeros
 
 STATUS = "status.json"
@@ -53,7 +54,7 @@ class Watcher:
         self._n_companions = 0
         self._last_activity_s = time.monotonic()
         self._search_fault: InputError | None = None
-        self._warning = ""
+        self._warnings: dict[str, str] = {}  # those that still hold, by step; the latest is last
         self._tried_training_on: list[tuple[Micrograph, Stamp | None]] = []
         self._state, self._status_due_s = "", 0.0
 
@@ -67,7 +68,7 @@ class Watcher:
             with suppress(Stopped):
                 self._write_status("stopped")
         except Exception as fault:
-            self._warning = str(fault)
+            self._warnings["fault"] = str(fault)
             with suppress(GpupickError):  # the disk may be full
                 self._write_status("failed")
             raise
@@ -95,8 +96,9 @@ class Watcher:
             found = find_micrographs(self._inputs, self._include, allow_empty=True, growing=True)
         except InputError as fault:  # a list that is being rewritten, or a folder still to be made
             self._search_fault = fault
-            self._warn(f"{fault}. Trying again")
+            self._warn("search", f"{fault}. Trying again")
             return
+        self._warnings.pop("search", None)
         self._search_fault, self._n_companions = None, sum(found.skipped.values())
         before, self._files = self._files, {}
         for micrograph in found.micrographs:
@@ -110,8 +112,8 @@ class Watcher:
 
     def _forget(self, unlisted: list[Micrograph]) -> None:
         """A file that was renamed, or a row that was read half written, is no failure."""
-        for micrograph in unlisted:
-            self.run.rows.pop(micrograph.name, None)
+        gone = {absolute(micrograph.path) for micrograph in unlisted}
+        self.run.rows = {n: row for n, row in self.run.rows.items() if row.location not in gone}
         if self.run.model:
             self.run.write_summary()
 
@@ -120,9 +122,12 @@ class Watcher:
         ready = [m for m, file in self._files.items() if self._is_ready(m, file, is_last_chance)]
         if not ready or not (self.run.model or self._get_model(ready, is_last_chance)):
             return False
+        self._warnings.pop("training", None)
         self.run.pick(ready)
         if self.run.wrong_call:
-            self._warn(str(self.run.wrong_call))
+            self._warn("picking", str(self.run.wrong_call))
+        else:
+            self._warnings.pop("picking", None)
         for micrograph in ready:
             self._files[micrograph].is_handled = True
         _log.info("%(picks)d picks in %(picked)d micrographs, %(failed)d failed", self._counts())
@@ -148,13 +153,13 @@ class Watcher:
             try:
                 self.run.prepare(ready)
             except (InputError, UsageError) as fault:  # the next files may be better
-                self._warn(f"{fault}. Waiting for more")
+                self._warn("training", f"{fault}. Waiting for more")
         return self.run.model is not None
 
-    def _warn(self, text: str) -> None:
-        if text != self._warning:
+    def _warn(self, step: str, text: str) -> None:
+        if text != self._warnings.pop(step, None):
             _log.warning("%s", text)
-        self._warning = text
+        self._warnings[step] = text
 
     def _update_status(self, with_model: str, without_model: str) -> None:
         state = with_model if self.run.model else without_model
@@ -179,7 +184,7 @@ class Watcher:
             "host": platform.node(),
             "pid": os.getpid(),
             **self._counts(),
-            "last_warning": self._warning,
+            "last_warning": next(reversed(self._warnings.values()), ""),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S
         with held(), self.run.folder.locked("status"):

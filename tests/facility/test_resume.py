@@ -266,3 +266,23 @@ def test_memory_holds_a_row_for_each_file_and_none_of_its_pixels_or_peaks():
     pick()
     few, many = peak_bytes(20), peak_bytes(220)
     assert many - few < 200 * 2500
+
+
+def test_own_files_under_an_earlier_name_go_and_edited_ones_stay():
+    for grid in (1, 2):
+        support.save_micrograph(Path(f"g/g{grid}/a.mrc"), helpers.small_image(grid))
+    call = "--model", "model.npz", "--out", "out", "--overlay"
+    for name in ("g/g1/a.mrc", "g/g2/a.mrc"):
+        support.run("pick", name, *call)
+    Path("out/a_overlay.jpg").write_text("mine")
+    assert support.run("pick", "g", *call).exit_code == 0
+    assert list(coordinate_files("out")) == ["g1/a_autopick.star", "g2/a_autopick.star"]
+    assert len(list(Path("out").rglob("*.jpg"))) == 3
+    assert Path("out/a_overlay.jpg").read_text() == "mine"
+    assert support.run("pick", "g/g1/a.mrc", *call[:-1]).exit_code == 0
+    assert list(coordinate_files("out")) == ["a_autopick.star", "g2/a_autopick.star"]
+
+
+def test_a_border_that_leaves_no_room_is_warned_of_once():
+    assert "no room" not in pick("--border", "70px").stderr
+    assert pick("--border", "76px").stderr.count("76 px leaves no room") == 1

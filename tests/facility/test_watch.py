@@ -148,3 +148,14 @@ def test_signal_stops_it_cleanly(number, launch):
     code, output = helpers.finish(process)
     assert code == 0 and "Traceback" not in output
     assert status()["state"] == "stopped" and coordinate_files("out")
+
+
+def test_the_warning_of_a_missing_folder_goes_when_it_appears(watch):
+    def script():
+        yield 5
+        assert "later" in status()["last_warning"]
+        Path("later").mkdir()
+        yield 5
+        assert status()["last_warning"] == ""
+
+    assert watch(script(), source="later").exit_code == 0
