@@ -1,7 +1,8 @@
 """gpupick sections detect"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from gpupick.backends import open_backend
 from gpupick.cli import options, sections_options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError, UsageError
+from gpupick.facility.folder import OutputFolder
 from gpupick.progress import Progress
 
 _UNLEARNED = {"width_px": "--width", "min_area_px": "--min-area", "min_length_px": "--min-length"}
@@ -40,26 +42,42 @@ def command(images: tuple[str, ...], out: Path, overlay: bool, **settings: Any) 
 
     IMAGES are files, folders or globs; a TIFF may be a stack.
     """
-    from gpupick.sections import Membranes, save_overlay
     from gpupick.sections.section import find_files, pages_of
 
-    n_failed = 0
+    folder, failures = OutputFolder(out), []
+
+    @contextmanager
+    def failing_alone() -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            click.echo(f"Error: {error}", err=True)
+            failures.append(str(error))
+
     with progress_bar() as progress:
         find = _finder(progress, **settings)
         for file in find_files(images, [out]):
-            try:
+            with failing_alone():
                 for section in pages_of(file):
-                    found = find(section)
-                    found.save(out, section.name)
-                    if overlay:
-                        kind = "membranes" if isinstance(found, Membranes) else "synapses"
-                        save_overlay(out / f"{section.name}_{kind}_overlay.png", section, found)
-                    click.echo(f"{section.name}: {found.summary()}")
-                    del found  # a mosaic's result must not outlive its turn
-            except InputError as error:
-                click.echo(f"Error: {error}", err=True)
-                n_failed += 1
-    sys.exit(int(n_failed > 0))
+                    with failing_alone():
+                        _detect_into(folder, section, find, overlay)
+    sys.exit(int(bool(failures)))
+
+
+def _detect_into(
+    folder: OutputFolder, section: Any, find: Callable[..., Any], overlay: bool
+) -> None:
+    from gpupick.sections import Membranes, save_overlay
+
+    found = find(section)
+    summary = found.summary()
+    with folder.staging() as stage:
+        found.save(stage, section.name)
+        if overlay:
+            kind = "membranes" if isinstance(found, Membranes) else "synapses"
+            save_overlay(stage / f"{section.name}_{kind}_overlay.png", section, found)
+        del found  # a mosaic's result must go before its files are read back
+    click.echo(f"{section.name}: {summary}")
 
 
 def _finder(

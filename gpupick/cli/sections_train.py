@@ -8,7 +8,10 @@ import click
 
 from gpupick.cli import options, sections_options
 from gpupick.cli.console import progress_bar
-from gpupick.errors import UsageError
+from gpupick.errors import InputError, UsageError
+from gpupick.facility.folder import read_if_there
+
+_PLOT_MARK = b"tEXtSoftware\0gpupick"
 
 
 @click.command("train")
@@ -51,6 +54,8 @@ def command(images: tuple[str, ...], out: Path, plot: Path | None, **settings: A
     require_replaceable(out)
     if plot and (plot.suffix.lower() != ".png" or plot.resolve() == out.resolve()):
         raise UsageError(f"{plot}: give the plot a name of its own that ends in .png")
+    if plot and plot.exists() and _PLOT_MARK not in (read_if_there(plot) or b""):
+        raise InputError(f"{plot}: exists and is no plot by gpupick; give --plot another name")
     start = time.perf_counter()
     with progress_bar() as progress:
         model = train(images, progress=progress, **settings)

@@ -84,4 +84,4 @@ def _figure(width_inches: float, height_inches: float) -> "Figure":
 
 def _save(figure: "Figure", path: str | Path) -> None:
     with atomic_output(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+        figure.savefig(file, format="png", dpi=110, metadata={"Software": "gpupick"})

@@ -6,6 +6,8 @@ therefore knows both the old file and the new for its own.
 
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ from filelock import FileLock
 from gpupick.errors import GpupickError, InputError
 from gpupick.facility.settings import digest
 from gpupick.formats import atomic_output
+from gpupick.formats.output import atomic_path
 from gpupick.formats.reading import reading
 
 FORMAT_VERSION = 1
@@ -77,11 +80,30 @@ class OutputFolder:
 
     def write(self, name: str, data: bytes) -> None:
         """Write a file that concerns the whole folder. Call it under a lock."""
-        path, new = self.path / name, digest(data)
-        old = own_digest(path, [new, *self.read_json(f"written/{name}", [])])
+        if self._claim(name, digest(data)):
+            write_bytes(self.path / name, data)
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """Yield an empty folder, whose files then move here; none does if one is in the way."""
+        with self.locked("staging"), tempfile.TemporaryDirectory(dir=self.state) as temporary:
+            stage = Path(temporary)
+            yield stage
+            changed = [
+                file
+                for file in sorted(stage.rglob("*"))
+                if file.is_file()
+                and self._claim(file.relative_to(stage).as_posix(), digest(file.read_bytes()))
+            ]
+            for file in changed:
+                with atomic_path(self.path / file.relative_to(stage)) as target:
+                    shutil.move(file, target)
+
+    def _claim(self, name: str, new: str) -> bool:
+        """Note the digest that a file is about to have. Return whether it has to be written."""
+        old = own_digest(self.path / name, [new, *self.read_json(f"written/{name}", [])])
         self.write_json(f"written/{name}", [new, old])
-        if old != new:
-            write_bytes(path, data)
+        return old != new
 
 
 def own_digest(path: str | Path, known: Collection[str]) -> str | None:

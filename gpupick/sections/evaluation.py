@@ -11,6 +11,7 @@ from gpupick.formats import Picks
 from gpupick.scoring import Curve, OperatingPoint, precision_recall
 from gpupick.scoring.regions import REACH_PX, match_regions, pixel_agreement
 from gpupick.sections.drawn_area import drawn_cells
+from gpupick.sections.label_check import require_synapse_shapes
 from gpupick.sections.labels import LabelSource, Marks, Mask, read_marks, read_masks
 from gpupick.sections.lessons import white_on_black
 from gpupick.sections.section import Image, Section, open_sections
@@ -43,6 +44,8 @@ def score_membranes(
         if drawn_cells(truth, drawn_width_px([truth])).mean() < _PARTIAL_SHARE:
             _log.warning("%s: its mask seems to cover only a part; give --labelled", section.title)
         pairs.append((found[section], truth))
+    if not any(truth.any() for _, truth in pairs):
+        raise _nothing_to_find(labels, "membranes")
     return pixel_agreement(pairs)
 
 
@@ -58,6 +61,7 @@ def score_synapses(
     """Return precision and recall at every score, pooled over the sections that have labels."""
     sections = open_sections(images)
     truths = white_on_black(read_marks(labels, sections, "synapses", flip_y))
+    require_synapse_shapes(truths)
     found = read_marks(results, sections, "synapses")
     tables = {section: own for section, own in found.items() if isinstance(own, Picks)}
     _require_results(results, list(truths), list(tables))
@@ -70,7 +74,17 @@ def score_synapses(
             truth = _marks_inside(truth, regions[section])
         marked = truth.xy if isinstance(truth, Picks) else truth
         matchings.append(match_regions(picks.xy, picks.score, marked, reach_px))
+    if not any(matching.label_counts.sum() for matching in matchings):
+        raise _nothing_to_find(labels, "synapses")
     return precision_recall(matchings)
+
+
+def _nothing_to_find(labels: LabelSource, kind: str) -> InputError:
+    name = labels if isinstance(labels, str | Path) else "the labels"
+    return InputError(
+        f"{name}: no {kind} are marked in what is scored, so there is no score; "
+        "give labels that mark some"
+    )
 
 
 def _inside(picks: Picks, region: Mask) -> Picks:

@@ -1,4 +1,4 @@
-"""What the grey levels under the marks say: the stain's contrast, and rows counted upside down."""
+"""What the marks give away: the stain's contrast, rows counted upside down, the wrong kind."""
 
 from collections.abc import Mapping
 
@@ -8,10 +8,26 @@ from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.sections.labels import Marks
 from gpupick.sections.section import Section
+from gpupick.sections.sizes import drawn_width_px, synapse_size_px
 from gpupick.sections.working import GREY_PER_SD, to_working, working_grey, working_share
 
 _CLEAR_SD = 0.5  # marks on real objects differ from their image by more than this
 _CHANCE_ERRORS = 3.0  # standard errors
+_MOST_WIDTHS = 12  # in the root of a synapse's area; such a stroke is 144 times as long as wide
+
+
+def require_synapse_shapes(marks: Mapping[Section, Marks]) -> None:
+    """Refuse masks that are networks of thin lines, as those of membranes are."""
+    for section, own in marks.items():
+        if isinstance(own, Picks) or not own.any():
+            continue
+        size_px, width_px = synapse_size_px({section: own}), drawn_width_px([own])
+        if size_px > _MOST_WIDTHS * width_px:
+            raise InputError(
+                f"{section.title}: its mask of synapses is a network of lines {width_px:.0f} px "
+                f"wide and {size_px**2 / width_px:,.0f} px long, like membranes; "
+                "give it as --membranes, or give masks of synapses"
+            )
 
 
 def contrast_under(marks: Mapping[Section, Marks], size_px: float) -> str:

@@ -10,7 +10,7 @@ from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.sections import sizes
 from gpupick.sections.drawn_area import drawn_area
-from gpupick.sections.label_check import contrast_under
+from gpupick.sections.label_check import contrast_under, require_synapse_shapes
 from gpupick.sections.labels import Marks, Mask
 from gpupick.sections.patches import Lesson, within
 from gpupick.sections.recipes import Recipe
@@ -64,6 +64,8 @@ def appearance_of(labelling: Labelling, recipe: Recipe, size_px: float | None) -
     }
     if not marks:
         raise InputError(f"the labels mark no {labelling.kind}; draw them white on black")
+    if labelling.kind == "synapses":
+        require_synapse_shapes(marks)
     if size_px is None and labelling.kind == "synapses":
         size_px = sizes.synapse_size_px(marks)
     elif size_px is None:

@@ -111,7 +111,7 @@ def test_a_bad_file_fails_alone_and_results_beside_images_are_no_inputs(folder):
     for _ in range(2):
         result = sections_run("detect", "images", "--out", "images", "--overlay")
         assert result.exit_code == 1 and "images/a.tif: is damaged" in result.output
-    assert len(list((folder / "images").iterdir())) == 5
+    assert len(list((folder / "images").glob("[!.]*"))) == 5
 
 
 def test_a_mask_of_the_wrong_size_names_both_files_and_sizes(folder):
@@ -145,3 +145,50 @@ def test_a_second_point_is_false_and_a_speck_counts_neither_way():
     assert matching.is_true.tolist() == [False, True, False, False, True]
     assert matching.is_false.tolist() == [True, False, False, True, False]
     assert matching.label_counts.sum() == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["a_membranes.png", "a_probability.tif", "a_membranes_overlay.png", "a_synapses.csv"]
+)
+def test_a_file_in_the_way_fails_its_section_alone(name, folder):
+    model_of("synapses").save("m.npz")
+    (folder / "out").mkdir()
+    (folder / "out" / name).write_text("mine")
+    model = ("--model", "m.npz") * name.endswith("csv")
+    result = sections_run("detect", "images", *model, "--out", "out", "--overlay")
+    assert result.exit_code == 1 and f"out/{name}: gpupick did not write" in result.output
+    assert [path.read_text() for path in folder.glob("out/a_*")] == ["mine"]
+    assert list(folder.glob("out/b_*"))
+
+
+def test_own_results_are_replaced_until_they_are_edited(folder):
+    call, mask = ("detect", "images/a.tif", "--out", "out"), folder / "out/a_membranes.png"
+    sections_run(*call)
+    first = mask.read_bytes()
+    assert sections_run(*call, "--threshold", 0.9).exit_code == 0 and mask.read_bytes() != first
+    mask.write_bytes(edited := (folder / "membranes/a.png").read_bytes())
+    assert sections_run(*call).exit_code == 1 and mask.read_bytes() == edited
+
+
+def test_a_plot_replaces_only_a_plot(folder):
+    call = "train", "images/a.tif", "--synapses", "synapses/a.csv", "--out", "m.npz", "--plot"
+    before = (folder / "membranes/a.png").read_bytes()
+    assert "is no plot by gpupick" in sections_run(*call, "membranes/a.png").output
+    assert (folder / "membranes/a.png").read_bytes() == before
+    assert [sections_run(*call, "rates.png").exit_code for _ in range(2)] == [0, 0]
+
+
+def test_membrane_masks_are_refused_as_synapses(folder):
+    for call in (
+        ("train", "images", "--out", "m.npz"),
+        ("evaluate", "synapses", "--images", "images"),
+    ):
+        result = sections_run(*call, "--synapses", "membranes")
+        assert result.exit_code == 1 and "give it as --membranes" in result.output
+
+
+@pytest.mark.parametrize("kind", ["membranes", "synapses"])
+def test_labels_that_mark_nothing_give_no_score(kind, folder):
+    Image.fromarray(np.zeros_like(tissue(0).image)).save("blank.png")
+    result = sections_run("evaluate", kind, "--images", "images/a.tif", f"--{kind}", "blank.png")
+    assert result.exit_code == 1 and f"blank.png: no {kind} are marked" in result.output
