@@ -98,6 +98,12 @@ def test_bad_micrograph_is_named_with_its_cause(project, spoil, cause):
             1,
             "y is flipped",
         ),
+        (
+            "train train --labels train_labels --binning 0.5 --diameter 30px --out m.npz",
+            1,
+            "--binning 1\n",
+        ),
+        ("train train --diameter 30px --out small.npz/m.npz", 1, "cannot be written"),
         ("demo --out test", 1, "new or empty folder"),
     ],
 )

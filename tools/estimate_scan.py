@@ -2,7 +2,8 @@
 
     python -m tools.estimate_scan MODEL MICROGRAPH [--diameter-px D]
 
-It gives a floor, not a measurement: bank conflicts, idle lanes and barriers are not counted.
+It gives a floor from shared-memory loads, not a measurement. Bank conflicts, barriers and global
+loads, most of which a warp shares, are not in it.
 """
 
 import argparse
@@ -42,6 +43,6 @@ shared, loaded = (
     for loads in (cupy.counts.shared_loads, cupy.counts.global_loads)
 )
 n_windows = image.size * detector.orientations.count
-floor_ms = 1e3 * n_windows * (shared + loaded) / SHARED_WORDS_PER_SECOND
+floor_ms = 1e3 * n_windows * shared / SHARED_WORDS_PER_SECOND
 print(f"{n_windows:,} windows, each with {shared:.0f} shared and {loaded:.0f} global loads")
 print(f"Estimated floor on an H100: {floor_ms:.3f} ms")

@@ -16,6 +16,7 @@ from gpupick.particles.demo import run_demo
 def command(out: Path, backend: str, threads: int | None) -> None:
     """Simulate micrographs, train, pick unseen ones, score and draw."""
     engine = open_backend(backend, threads=threads)
+    click.echo("The first run also compiles, which takes about half a minute")
     with progress_bar() as progress:
         result = run_demo(out, engine, progress)
     click.echo(

@@ -27,7 +27,9 @@ def command(model_path: Path, out: Path | None) -> None:
     model = Model.load(model_path)
     cascade = model.detector.cascade
     size = f"{model.diameter_angstrom:.4g} Å, " if model.diameter_angstrom else ""
-    settings = (f"{k}={v}" for k, v in model.training["options"].items() if v is not None)
+    given = model.training["options"]
+    unused = "trees" if given["learner"] == "qda" else "stages"
+    settings = (f"{k}={v}" for k, v in given.items() if v is not None and k != unused)
     counts = model.training["windows_left"]
     lines = [
         f"Diameter {size}{model.diameter_px:.1f} px in training; {model.contrast} particles",

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -38,6 +39,12 @@ def require_replaceable(path: str | Path) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: is a folder; give the model's file name, such as model.npz")
+    try:  # known before training, a folder that takes no file costs nothing
+        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written ({error.strerror}); choose another folder"
+        ) from None
     if path.exists() and path.stat().st_size:
         with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             if {"header.npy", "tree_leaves.npy"} <= set(archive.namelist()):

@@ -73,9 +73,9 @@ class Model:
         if found["projections"]:
             taught_by = f"{found['projections']} projections, then {taught_by} that they found"
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
-        recall = found["held_out_recall"]
+        recall, n_images = found["held_out_recall"], found["micrographs"]
         return [
-            f"Learned from {taught_by} on {found['micrographs']} micrographs{adopted}",
+            f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{adopted}",
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",

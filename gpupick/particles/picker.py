@@ -1,6 +1,7 @@
 """Picks micrographs with a trained model, one at a time or as a stream."""
 
 import itertools
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -133,6 +134,8 @@ class Picker:
             outcomes = [next(scanned) if isinstance(item, _Loaded) else item for item in loaded]
             return list(zip(batch, outcomes, strict=True))
 
+        if isinstance(micrographs, str | os.PathLike) or getattr(micrographs, "ndim", 0) == 2:
+            raise UsageError("give a list of micrographs, or call pick for a single one")
         workers, remaining = self.backend.workers, iter(micrographs)
         # A short list is shared among all threads before batches grow.
         share = -(-length_hint(micrographs, 1 << 30) // workers.threads)

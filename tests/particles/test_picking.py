@@ -52,6 +52,12 @@ def test_file_gives_the_picks_of_its_array(small_model, tmp_path):
     )
 
 
+@pytest.mark.parametrize("one", ["a.mrc", UNSEEN.image])
+def test_pick_many_asks_for_a_list(small_model, one):
+    with pytest.raises(gpupick.UsageError, match="give a list"):
+        list(gpupick.Picker(small_model, "cpu").pick_many(one))
+
+
 def test_gain_offset_and_a_ramp_move_no_pick(small_model):
     ramp = np.add.outer(np.linspace(0, 9, 421), np.linspace(0, -14, 517))
     plain, changed = (

@@ -41,6 +41,12 @@ def test_noise_yields_no_model():
         train_on([micrograph(seed, count=0) for seed in range(3)], None)
 
 
+def test_a_few_labels_that_miss_the_edge_by_chance_set_no_border(caplog):
+    inner = XY[0][((XY[0] > 30) & (XY[0] < 390)).all(axis=1)][:9]
+    assert train_on(TRAINING[:1], [inner]).border_diameters == 0
+    assert "threshold is rough" in caplog.text
+
+
 def test_negatives_remove_an_unwanted_view():
     made = [micrograph(seed, particle="barrel", top_view_share=0.4) for seed in range(4)]
     labels = [one.particles.xy[:12] for one in made[:3]]

@@ -46,8 +46,10 @@ def test_undrawn_membranes_are_not_learned_as_background():
     drawn = tissue(0).membranes & corner
     for labelled in (None, corner):
         model = train(tissue(0).image, membranes=drawn, labelled=labelled)
-        assert f1(detect(tissue(1).image, model), tissue(1)) > 0.85
-        assert model.threshold > 0.3
+        found = detect(tissue(1).image, model)
+        assert f1(found, tissue(1)) > 0.85
+        # Learned as background, most membranes would get a probability near 0.
+        assert np.median(found.probability[tissue(1).membranes]) > 255 / 2
 
 
 def test_the_drawn_area_follows_an_l_shaped_drawing():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpupick.formats import Picks
 
+LEAST_EXCESS_SD = 4.0  # less may be chance
 _LEAST_RECALL = 0.3  # below it, a label or two among the very best peaks would win
 _SHARPNESS = 3.0
 _LEVELS_OFF = 0.95

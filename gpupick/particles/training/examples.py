@@ -23,7 +23,8 @@ _ANY_ANGLE_SHARE = 0.5
 _TEMPER = 0.7  # below 1, rare draws of easy windows weigh less than their area
 _MAX_COPIES_OF_A_LABEL = 24
 _MIN_AREA_PER_NEGATIVE_PX = 30
-_MISTAKE_COPIES, _MAX_MISTAKE_WINDOWS, _MISTAKE_WEIGHT = 16, 3000, 4.0
+_MISTAKE_COPIES, _MAX_MISTAKE_WINDOWS = 32, 3000
+_MISTAKE_WEIGHT = (4.0, 20.0)  # within these, the mistakes together weigh as much as the labels
 _DIRT_SHARE = 0.1
 
 
@@ -75,6 +76,8 @@ def draw_examples(
     area_px = sum(image.usable.size for image in images)
     label_copies = min(n_positives / n_labels, _MAX_COPIES_OF_A_LABEL)
     mistake_copies = min(_MAX_MISTAKE_WINDOWS / max(n_mistakes, 1), _MISTAKE_COPIES)
+    label_weight = sum(image.label_weight.sum() for image in images)
+    mistake_weight = np.clip(label_weight / max(n_mistakes, 1), *_MISTAKE_WEIGHT)
     negatives_per_px = min(
         n_negatives / area_px, geometry.orientations.count**0.5 / _MIN_AREA_PER_NEGATIVE_PX
     )
@@ -99,7 +102,7 @@ def draw_examples(
         weight = np.r_[
             image.label_weight[label] / label_copies,
             _tempered(draw.area_px / (_LABEL_SIDE_DIAMETERS * geometry.diameter_px) ** 2),
-            np.full(len(mistake), _MISTAKE_WEIGHT / mistake_copies),
+            np.full(len(mistake), mistake_weight / mistake_copies),
         ]
         windows = image.windows(xy, geometry.angles_near(angle_deg, rng), geometry.window_px)
         return Samples(windows, (np.arange(len(xy)) < len(label)).astype(float), weight), xy[:, 1]

@@ -15,6 +15,7 @@ from gpupick.particles.training.inputs import ENOUGH_LABELS, Exposure
 SCAN_BUDGET_PX = 2_500_000  # working pixels that training scans, unless labels are too few
 _MIN_BAND_DIAMETERS = 8
 _MAX_BORDER_DIAMETERS = 1.5
+_BORDER_LABELS_EXPECTED = 4.0  # a border that should hold fewer may be empty by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,4 +130,6 @@ def labelled_border_diameters(exposures: list[Exposure]) -> float:
         2 * len(e.label_xy) * e.diameter_px * sum(1 / side for side in e.source.shape_yx)
         for e in labelled
     )
+    if nearest * labels_per_diameter < _BORDER_LABELS_EXPECTED:
+        return 0.0
     return float(np.clip(nearest - 1 / labels_per_diameter, 0, _MAX_BORDER_DIAMETERS))

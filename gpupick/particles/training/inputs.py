@@ -109,8 +109,10 @@ def _centres(
     if labels is None or not len(labels):
         return np.empty((0, 2))
     xy = labels.xy if isinstance(labels, Picks) else np.asarray(labels, np.float64)
-    if xy.ndim != 2 or xy.shape[1] != 2 or not np.isfinite(xy).all():
-        raise InputError(f"labels must be finite (n, 2) x, y centres; one set has shape {xy.shape}")
+    if xy.ndim != 2 or xy.shape[1] != 2:
+        raise InputError(f"labels must be (n, 2) x, y centres; one set has shape {xy.shape}")
+    if not np.isfinite(xy).all():
+        raise InputError(f"labels must be finite; one is {xy[~np.isfinite(xy).all(axis=1)][0]}")
     return xy
 
 

@@ -12,6 +12,7 @@ from gpupick.particles.source import border_distance_px, to_working
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.inputs import Exposure
+from gpupick.particles.training.options import TrainingOptions
 
 MIN_LABELS = 8
 _TESTED_LABELS = 400
@@ -31,17 +32,22 @@ def _scaled(factor: float) -> Correction:
     return lambda xy, _: xy * factor
 
 
-CORRECTIONS: dict[str, Correction] = {
-    "y is flipped; give --flip-y": lambda xy, last: np.c_[xy[:, 0], last[1] - xy[:, 1]],
-    "x is flipped": lambda xy, last: np.c_[last[0] - xy[:, 0], xy[:, 1]],
-    "x and y are swapped; swap the columns back": lambda xy, _: xy[:, ::-1],
-    "x and y are swapped and y is flipped": lambda xy, last: np.c_[xy[:, 1], last[1] - xy[:, 0]],
-    **{
-        f"they are scaled by a binning factor; give --binning {factor:.6g}": _scaled(factor)
-        for whole in _BINNING_FACTORS
-        for factor in (whole, 1 / whole)
-    },
-}
+def _corrections(options: TrainingOptions) -> dict[str, Correction]:
+    """Return what may be wrong with labels that were read with these options, and its cure."""
+    flip = f"y is flipped; {'drop' if options.flip_y else 'give'} --flip-y"
+    return {
+        flip: lambda xy, last: np.c_[xy[:, 0], last[1] - xy[:, 1]],
+        "x is flipped": lambda xy, last: np.c_[last[0] - xy[:, 0], xy[:, 1]],
+        "x and y are swapped": lambda xy, _: xy[:, ::-1],
+        "x and y are swapped and y is flipped": lambda xy, last: np.c_[
+            xy[:, 1], last[1] - xy[:, 0]
+        ],
+        **{
+            f"their scale is off; give --binning {factor * options.binning:.6g}": _scaled(factor)
+            for whole in _BINNING_FACTORS
+            for factor in (whole, 1 / whole)
+        },
+    }
 
 
 class LabelCheck:
@@ -53,9 +59,11 @@ class LabelCheck:
         exposures: list[Exposure],
         images: list[TrainingImage],
         diameter_px: float,
+        options: TrainingOptions,
         rng: np.random.Generator,
     ) -> None:
         self._name, self._diameter_px = labels_name, diameter_px
+        self._corrections = _corrections(options)
         self._pairs = list(zip(exposures, images, strict=True))
         self._control = control_harmonics(images, diameter_px, rng)
         share = _TESTED_LABELS / sum(len(exposure.label_xy) for exposure in exposures)
@@ -86,14 +94,15 @@ class LabelCheck:
 
     def _refuse(self, fault: str) -> NoReturn:
         explanation = self._explanation(self._signal(lambda xy, _: xy))
-        remedy = "Check that they belong to these micrographs, and check the diameter"
+        remedy = "Check the diameter and that they belong to these micrographs, or label more"
         raise InputError(
-            f"{self._name}: {fault}. "
-            + (f"They would fit if {explanation}" if explanation else remedy)
+            f"{self._name}: {fault}. " + (f"It seems that {explanation}" if explanation else remedy)
         )
 
     def _explanation(self, signal_as_given: float) -> str | None:
-        signals = {reason: self._signal(correction) for reason, correction in CORRECTIONS.items()}
+        signals = {
+            reason: self._signal(correction) for reason, correction in self._corrections.items()
+        }
         best = max(signals, key=signals.__getitem__)
         return best if signals[best] > _BETTER_BY * signal_as_given else None
 

@@ -1,5 +1,6 @@
 """The rounds of default training: scout, hold out, adopt what is surely unlabelled, and learn."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,12 @@ from gpupick.errors import InputError
 from gpupick.particles.detector import Detector, inverted
 from gpupick.particles.training.adoption import with_adopted
 from gpupick.particles.training.calibration import Calibration, Outcome, calibrate
-from gpupick.particles.training.counting import excess_of, falling_scores, score_around
+from gpupick.particles.training.counting import (
+    LEAST_EXCESS_SD,
+    excess_of,
+    falling_scores,
+    score_around,
+)
 from gpupick.particles.training.folds import held_out_hits
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.options import TrainingOptions
@@ -20,6 +26,8 @@ from gpupick.progress import Progress
 
 _SPARSE = 3.0  # picks for each label
 _DECOY_APART_DIAMETERS = 0.4
+_MOST_OVER_DECOYS = 1.8
+_FEW_LABELS = 30
 _BARELY_ADDED = 1.2  # all labels, over those that the user gave
 
 _HARD_MISS_SHARE = 0.12  # of held-out labels; data are easy where none are missed
@@ -30,6 +38,8 @@ _SPARE_PICKS = 6  # with few labels, the weakest particle has not been seen yet
 _WEAK_MARGIN = 1.5 * SCORE_ONE
 _TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold,
 _TAIL_LOG_ODDS = (2.5, 8.0)  # but no further below it than this, on easy and on hard data
+
+_log = logging.getLogger(__name__)
 
 
 def train_trees(
@@ -80,13 +90,20 @@ def _held_out(
     if calibration is None:
         raise InputError("no held-out label was found again, so the labels teach nothing")
     if calibration.n_picks > _SPARSE * _label_weight(images):
-        # Few labels can undercount the particles by chance. Decoys cannot, but they count dirt too.
         counted = _count_against_decoys(trainer, scout, images, scout_hits)
-        most = calibration.n_picks / max(calibration.recall, 0.5)
-        calibration = replace(
-            calibration, n_picks=round(np.clip(counted, calibration.n_picks, most))
-        )
+        calibration = replace(calibration, n_picks=_steadied(calibration, counted))
+        if _label_weight(images) < _FEW_LABELS:
+            _log.warning(
+                "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
+            )
     return hits, calibration
+
+
+def _steadied(calibration: Calibration, counted: float) -> int:
+    """Few labels miscount the particles by chance. Decoys do not, but they count dirt too."""
+    if counted < calibration.n_picks:
+        return round(min(calibration.n_picks, _MOST_OVER_DECOYS * counted or np.inf))
+    return round(min(counted, calibration.n_picks / max(calibration.recall, 0.5)))
 
 
 def _count_against_decoys(
@@ -95,7 +112,8 @@ def _count_against_decoys(
     detector = replace(detector, suppression_px=_DECOY_APART_DIAMETERS * detector.diameter_px)
     negatives = [replace(image, channels=inverted(image.channels)) for image in images]
     decoys = trainer.peaks(detector, negatives, trainer.scan(detector, negatives))
-    return excess_of(trainer.peaks(detector, images, hits), decoys).n_particles
+    excess = excess_of(trainer.peaks(detector, images, hits), decoys)
+    return excess.n_particles if excess.sd > LEAST_EXCESS_SD else 0
 
 
 def _difficulty(images: list[TrainingImage], calibration: Calibration) -> float:

@@ -10,7 +10,7 @@ from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.training.counting import excess_of, membership
+from gpupick.particles.training.counting import LEAST_EXCESS_SD, excess_of, membership
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
 
@@ -20,7 +20,6 @@ _ROD_HALF_AXIS, _ROD_RADIUS, _ROD_ANGLES = 0.28, 0.18, np.arange(6) * np.pi / 6
 _RIM_DIAMETERS = 0.3
 _ONE_PARTICLE_DIAMETERS = 0.8  # so that a template gains nothing by matching a particle twice
 _APART_DIAMETERS = 0.5
-_LEAST_EXCESS_SD = 4.0
 _OWN_EXCESS_SD = 6.0
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
@@ -48,7 +47,7 @@ def find_seeds(
 
     found, decoys = max(trials, key=merit)
     excess = excess_of(found, decoys)
-    if excess.sd < _LEAST_EXCESS_SD or excess.n_particles < MIN_LABELS:
+    if excess.sd < LEAST_EXCESS_SD or excess.n_particles < MIN_LABELS:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter, give "
             "--contrast bright for negative stain, or label a few particles"

@@ -81,7 +81,7 @@ def survey(
         raise UsageError("a map needs the micrographs' pixel size; give --pixel-size")
     if points is not None:
         whole = load_images(backend, exposures, ROUND.diameter_px, options.bright)
-        check = LabelCheck(labels_name, exposures, whole, ROUND.diameter_px, rng)
+        check = LabelCheck(labels_name, exposures, whole, ROUND.diameter_px, options, rng)
         check.require_inside(exposures)
         check.require_signal()
     border_diameters = labelled_border_diameters(exposures)
