@@ -34,7 +34,7 @@ _HARD_MISS_SHARE = 0.12  # of held-out labels; data are easy where none are miss
 _EASY_TREES = 20  # more would only slow picking down
 
 _WEAK_RANK = 0.9  # of the picks; the particles there are weak, but particles
-_SPARE_PICKS = 6  # with few labels, the weakest particle has not been seen yet
+_UNSEEN_WEAK = 300  # over the picks, more ranks: few labels have not shown the weakest particle
 _WEAK_MARGIN = 1.5 * SCORE_ONE
 _TAIL_PICKS = 3.5  # times the expected picks stay for those who lower the threshold,
 _TAIL_LOG_ODDS = (2.5, 8.0)  # but no further below it than this, on easy and on hard data
@@ -130,8 +130,9 @@ def _threshold(scores: NDArray[np.float64], calibration: Calibration, is_complet
     # Dirt that training never saw lands in any wide gap below the particles, so stay high in it.
     threshold = max(score_around(scores, calibration.n_picks), min(weak - _WEAK_MARGIN, 0))
     if is_complete:  # few labels score higher in training than new particles will
+        spare = min(_UNSEEN_WEAK / calibration.n_picks, calibration.n_picks / 2)
         threshold = min(
-            threshold, score_around(falling_scores(calibration.peaks), weak_rank + _SPARE_PICKS)
+            threshold, score_around(falling_scores(calibration.peaks), weak_rank + spare)
         )
     return float(round(threshold))
 
