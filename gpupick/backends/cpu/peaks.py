@@ -19,12 +19,15 @@ def find_peaks(hits: NDArray[np.uint32], radius_squared: int) -> NDArray[np.int6
     for image in range(len(hits)):
         plane = hits[image]
         for y in range(plane.shape[0]):
-            for x in range(plane.shape[1]):
-                # Most hits lose to a direct neighbour, so those are tried first.
-                if (
-                    plane[y, x]
-                    and _unbeaten(plane, y, x, 1, radius_squared)
-                    and _unbeaten(plane, y, x, reach, radius_squared)
+            line, last = plane[y], plane.shape[1] - 1
+            for x in range(len(line)):
+                # Most hits lose to a neighbour in their row, so those are tried first.
+                if not line[x] or (
+                    reach and max(line[max(x - 1, 0)], line[min(x + 1, last)]) > line[x]
+                ):
+                    continue
+                if _unbeaten(plane, y, x, 1, radius_squared) and _unbeaten(
+                    plane, y, x, reach, radius_squared
                 ):
                     found.append((image, y, x))
     peaks = np.empty((len(found), PEAK_COLUMNS), np.int64)

@@ -233,7 +233,8 @@ def _run_stage(
             leaf = _splat(0)
             for _ in range(depth):
                 value = _weighted_box(tables, row_start + u, tests, test + 4)
-                value = _add(value, _weighted_box(tables, row_start + u, tests, test + 8))
+                if _word(tests, test + 11):
+                    value = _add(value, _weighted_box(tables, row_start + u, tests, test + 8))
                 if _word(tests, test + 15):
                     value = _add(value, _weighted_box(tables, row_start + u, tests, test + 12))
                 value = _sub(value, _splat(_word(tests, test)))

@@ -28,16 +28,18 @@ def best_cut(
     """Return the best gain among `features`, with its feature and the last bin below the cut."""
     best = (-1.0, 0, 0)
     sums, gains = np.empty((_AT_ONCE, n_leaves * n_bins), np.int64), np.empty(n_bins)
+    running = np.empty(n_bins, np.int64)
+    leaf_slot = leaf.astype(np.uint16) * np.uint16(n_bins)
     for first in range(0, len(features), _AT_ONCE):
         group = features[first : first + _AT_ONCE]
-        _fill_histograms(bins, group, pairs, leaf, n_bins, sums)
+        _fill_histograms(bins, group, pairs, leaf_slot, sums)
         for i in range(len(group)):
             gains[:] = 0
             for node in range(n_leaves):
-                running = sums[i, node * n_bins : (node + 1) * n_bins]
-                for cut in range(1, n_bins):
-                    running[cut] += running[cut - 1]
-                total = running[-1]
+                total, first_slot = 0, np.uint64(node * n_bins)
+                for cut in range(n_bins):
+                    total += sums[i, first_slot + np.uint64(cut)]
+                    running[cut] = total
                 for cut in range(n_bins):
                     below, above = running[cut], total - running[cut]
                     g_below, h_below = float(np.int32(below >> 32)), float(np.int32(below))
@@ -56,11 +58,11 @@ def best_discriminant(
 ) -> tuple[int, int, int, int]:
     """Return the least error among features [start, stop), with its feature and interval."""
     best = (1 << 62, 0, 0, 0)
-    sums, one_leaf = np.empty((_AT_ONCE, n_bins), np.int64), np.zeros(bins.shape[1:], np.uint8)
+    sums, one_leaf = np.empty((_AT_ONCE, n_bins), np.int64), np.zeros(bins.shape[1:], np.uint16)
     features = np.arange(start, stop, dtype=np.int32)
     for first in range(0, len(features), _AT_ONCE):
         group = features[first : first + _AT_ONCE]
-        _fill_histograms(bins, group, pairs, one_leaf, n_bins, sums)
+        _fill_histograms(bins, group, pairs, one_leaf, sums)
         for i in range(len(group)):
             error, low, high = _discriminant(sums[i])
             if error < best[0]:
@@ -73,21 +75,23 @@ def _fill_histograms(
     bins: NDArray[np.uint8],
     group: NDArray[np.int32],
     pairs: NDArray[np.int64],
-    leaf: NDArray[np.uint8],
-    n_bins: int,
+    leaf_slot: NDArray[np.uint16],
     sums: NDArray[np.int64],
 ) -> None:
     sums[:] = 0
     sum0, sum1, sum2, sum3, last = sums[0], sums[1], sums[2], sums[3], len(group) - 1
     for copy in range(bins.shape[1]):
-        nodes, bins0, bins1 = leaf[copy], bins[group[0], copy], bins[group[min(1, last)], copy]
+        nodes, bins0, bins1 = leaf_slot[copy], bins[group[0], copy], bins[group[min(1, last)], copy]
         bins2, bins3 = bins[group[min(2, last)], copy], bins[group[last], copy]
         for sample in range(len(pairs)):
-            pair, first = pairs[sample], np.uint64(nodes[sample]) * np.uint64(n_bins)
-            sum0[first + bins0[sample]] += pair
-            sum1[first + bins1[sample]] += pair
-            sum2[first + bins2[sample]] += pair
-            sum3[first + bins3[sample]] += pair
+            pair, first = pairs[sample], np.uint64(nodes[sample])
+            # Reads come first, as the compiler must assume that a write could alter them.
+            a, b = first + bins0[sample], first + bins1[sample]
+            c, d = first + bins2[sample], first + bins3[sample]
+            sum0[a] += pair
+            sum1[b] += pair
+            sum2[c] += pair
+            sum3[d] += pair
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
