@@ -26,6 +26,8 @@ from gpupick.facility.summary import TABLE
 from gpupick.formats import PICK_FORMATS
 from gpupick.particles.model import Model
 
+_SUSPICIOUS_SHARE = 0.1  # of the picks that the model expects
+
 
 def _devices(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
     if text is None:
@@ -142,11 +144,19 @@ def _training(given: dict[str, Any], labels: Path | None) -> Training:
 
 def show_totals(run: Run, seconds: float) -> None:
     n_picks = sum(row.n_picks or 0 for row in run.rows.values())
+    n_micrographs = len(run.rows) - len(run.failed)
     click.echo(
-        f"{n_picks} picks in {len(run.rows) - len(run.failed)} micrographs, {seconds:.1f} s "
+        f"{n_picks} picks in {n_micrographs} micrographs, {seconds:.1f} s "
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
+    expected = run.model.training["picks_per_micrograph"] if run.model else 0
+    if n_picks < _SUSPICIOUS_SHARE * expected * n_micrographs:
+        click.echo(
+            f"Warning: training gave about {expected:.0f} picks a micrograph. Unless these are "
+            "empty or the options ask for few, check the pixel size and the diameter",
+            err=True,
+        )
     if run.failed:
         click.echo(
             f"Warning: {len(run.failed)} of {len(run.rows)} micrographs failed; "
