@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Before NumPy loads: simulations vary in their last bits with its threads, and models follow.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tests import support
 

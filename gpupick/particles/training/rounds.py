@@ -51,7 +51,8 @@ def train_trees(
 ) -> Outcome:
     trainer, images = Trainer(backend, survey.geometry, options, rng), survey.images
     hits, calibration = _held_out(trainer, images, progress)
-    enriched, difficulty = with_adopted(images, calibration), _difficulty(images, calibration)
+    enriched = with_adopted(images, calibration, survey.geometry.diameter_px)
+    difficulty = _difficulty(images, calibration)
 
     progress("Boosting the cascade", 0.5)
     share = float(np.interp(difficulty, (0, 1), (min(_EASY_TREES / options.trees, 1), 1)))
@@ -130,10 +131,8 @@ def _threshold(scores: NDArray[np.float64], calibration: Calibration, is_complet
     # Dirt that training never saw lands in any wide gap below the particles, so stay high in it.
     threshold = max(score_around(scores, calibration.n_picks), min(weak - _WEAK_MARGIN, 0))
     if is_complete:  # few labels score higher in training than new particles will
-        spare = min(_UNSEEN_WEAK / calibration.n_picks, calibration.n_picks / 2)
-        threshold = min(
-            threshold, score_around(falling_scores(calibration.peaks), weak_rank + spare)
-        )
+        rank = min(weak_rank + _UNSEEN_WEAK / calibration.n_picks, calibration.n_picks)
+        threshold = min(threshold, score_around(falling_scores(calibration.peaks), rank))
     return float(round(threshold))
 
 
