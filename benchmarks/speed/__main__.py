@@ -1,6 +1,8 @@
 """Times every backend present and the peers, and writes speed.md, speed.png and speed.json.
 
-Other arguments go to pytest: --tiny, --data DIR, --topaz EXECUTABLE, --work DIR, -k EXPRESSION.
+Other arguments go to pytest, and all are optional. --tiny: tiny inputs, to test the harness.
+--data DIR: real data, with particles/betagal. --topaz EXECUTABLE. --work DIR: where simulated files
+are kept. -k EXPRESSION: only some jobs.
 """
 
 import argparse
@@ -20,9 +22,9 @@ arguments.out.mkdir(parents=True, exist_ok=True)
 with tempfile.TemporaryDirectory() as scratch:
     raw = Path(scratch) / "raw.json"
     status = pytest.main([
-        str(Path(__file__).parent), "-q", "-o", "python_files=bench_*.py", "-p", "no:xdist", "-rfE",
+        str(Path(__file__).parent), "-q", "-o", "python_files=bench_*.py", "-p", "no:xdist", "-rfEs",
         "--tb=short", "--benchmark-quiet", f"--benchmark-json={raw}", *for_pytest,
     ])  # fmt: skip
     if raw.exists() and raw.stat().st_size:
-        print(write_report(json.loads(raw.read_text()), arguments.out))
+        print(write_report(json.loads(raw.read_text()), arguments.out, "--tiny" in for_pytest))
 sys.exit(status)

@@ -37,7 +37,7 @@ RATIOS = {
 }
 
 
-def write_report(raw: dict, out: Path) -> str:
+def write_report(raw: dict, out: Path, tiny: bool) -> str:
     """Write speed.json, speed.md and speed.png; return the table."""
     results = {}
     for entry in raw["benchmarks"]:
@@ -56,11 +56,12 @@ def write_report(raw: dict, out: Path) -> str:
         else None
         for label, (a, b) in RATIOS.items()
     }
-    summary = {"hardware": hardware, "results": results, "ratios": ratios}
+    summary = {"tiny": tiny, "hardware": hardware, "results": results, "ratios": ratios}
     (out / "speed.json").write_text(
         json.dumps(summary, indent=1, ensure_ascii=False) + "\n", "utf-8"
     )
     title = f"{hardware['cpu']}, {hardware['cores']} cores; GPU: {hardware['gpu'] or 'none'}"
+    title += ". Tiny inputs: these times mean nothing" * tiny
     table = "\n".join([title, "", *_time_rows(results), "", *_ratio_rows(ratios)]) + "\n"
     (out / "speed.md").write_text(table, "utf-8")
     _plot(results, title, out / "speed.png")
