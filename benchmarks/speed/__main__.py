@@ -22,8 +22,8 @@ arguments.out.mkdir(parents=True, exist_ok=True)
 with tempfile.TemporaryDirectory() as scratch:
     raw = Path(scratch) / "raw.json"
     status = pytest.main([
-        str(Path(__file__).parent), "-q", "-o", "python_files=bench_*.py", "-p", "no:xdist", "-rfEs",
-        "--tb=short", "--benchmark-quiet", f"--benchmark-json={raw}", *for_pytest,
+        str(Path(__file__).parent), "-q", "-o", "python_files=bench_*.py", "-p", "no:xdist",
+        "-rfEs", "--tb=short", "--benchmark-quiet", f"--benchmark-json={raw}", *for_pytest,
     ])  # fmt: skip
     if raw.exists() and raw.stat().st_size:
         print(write_report(json.loads(raw.read_text()), arguments.out, "--tiny" in for_pytest))
