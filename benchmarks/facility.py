@@ -21,7 +21,7 @@ from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
 from gpupick.facility.settings import Job, Machines
 from gpupick.formats import Picks, find_micrographs
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.simulation import Specimen, simulate
 
 SPECIMEN = Specimen((421, 517), pixel_size_angstrom=5, count=45, snr=0.3)

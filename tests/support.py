@@ -11,7 +11,7 @@ import gpupick
 from gpupick.backends import open_backend
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.cli import main
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.simulation import Specimen, simulate
 from gpupick.scoring import match, precision_recall
 

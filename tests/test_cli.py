@@ -7,7 +7,7 @@ import pytest
 import starfile
 import tifffile
 
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from tests.support import micrograph, run, save_labels, save_micrograph
 
 QUICK = ("--trees", 12, "--features", 200, "--backend", "cpu")

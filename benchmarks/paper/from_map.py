@@ -10,7 +10,7 @@ import click
 
 import gpupick
 from benchmarks.paper import ribosome
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.simulation import SimulatedMicrograph
 from gpupick.scoring import match, precision_recall
 

@@ -16,7 +16,7 @@ import gpupick
 from benchmarks.paper import ribosome
 from gpupick.cli import main as gpupick_main
 from gpupick.formats import find_micrographs, picks_path, read_star, write_picks, write_star
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 
 SNR = 0.1
 N_MICROGRAPHS = 10

@@ -8,7 +8,7 @@ import click
 from gpupick.cli import options
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import PICK_FORMATS, read_labels
-from gpupick.formats.converting import convert, warn_of_picks_outside
+from gpupick.formats.coordinates.converting import convert, warn_of_picks_outside
 
 
 @click.command("convert")

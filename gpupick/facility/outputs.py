@@ -10,8 +10,8 @@ from gpupick.facility.folder import ForeignFileError, OutputFolder, own_digest, 
 from gpupick.facility.records import Record, Records, Scan, Stamp
 from gpupick.facility.settings import Job, digest, fingerprint
 from gpupick.formats import Micrograph, Picks, open_image
+from gpupick.formats.coordinates.writing import SUFFIXES, picks_bytes
 from gpupick.formats.folders import absolute
-from gpupick.formats.writing import SUFFIXES, picks_bytes
 from gpupick.particles.model import Model
 
 OVERLAY = "_overlay.jpg"

@@ -11,7 +11,7 @@ from gpupick.errors import GpupickError, InputError, UsageError
 from gpupick.facility.folder import ForeignFileError, OutputFolder, read_if_there
 from gpupick.facility.settings import Training, digest, fingerprint
 from gpupick.formats import Micrograph, read_labels
-from gpupick.formats.mrc import ends_in_zeros
+from gpupick.formats.images.mrc import ends_in_zeros
 from gpupick.particles.model import Model
 from gpupick.particles.source import open_source
 from gpupick.progress import Progress

@@ -29,9 +29,9 @@ from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import held
 from gpupick.facility.summary import Row, require_own_summary, update_summary
 from gpupick.formats import Micrograph
+from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
 from gpupick.formats.micrograph import inside_folder
-from gpupick.formats.star import quoted
 from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 

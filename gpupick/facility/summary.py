@@ -15,9 +15,9 @@ from typing import NamedTuple
 from gpupick.facility.folder import OutputFolder
 from gpupick.facility.records import Record, Records
 from gpupick.formats import Micrograph, atomic_output
+from gpupick.formats.coordinates.relion import coordinate_list
+from gpupick.formats.coordinates.star import star_lines
 from gpupick.formats.reading import reading
-from gpupick.formats.relion import coordinate_list
-from gpupick.formats.star import star_lines
 
 LIST, TABLE = "autopick.star", "summary.csv"
 ROWS = "rows.jsonl"

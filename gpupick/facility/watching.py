@@ -17,7 +17,7 @@ from gpupick.facility.stopping import Stopped, held
 from gpupick.facility.summary import utc_text
 from gpupick.formats import Micrograph, find_micrographs, open_image
 from gpupick.formats.folders import absolute
-from gpupick.formats.mrc import ends_in_zeros
+from gpupick.formats.images.mrc import ends_in_zeros
 
 STATUS = "status.json"
 STATUS_INTERVAL_S = 2.0

@@ -1,15 +1,20 @@
 """Images and coordinates on disk. Each format converts to gpupick's frame at its own boundary."""
 
+from gpupick.formats.coordinates.labels import Labels, read_labels
+from gpupick.formats.coordinates.relion import write_coordinate_list
+from gpupick.formats.coordinates.star import read_star, write_star
+from gpupick.formats.coordinates.writing import (
+    PICK_FORMATS,
+    picks_path,
+    write_combined_picks,
+    write_picks,
+)
 from gpupick.formats.finding import FoundMicrographs, find_micrographs
-from gpupick.formats.image_file import ImageFile
 from gpupick.formats.images import open_image
-from gpupick.formats.labels import Labels, read_labels
+from gpupick.formats.images.image_file import ImageFile
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.output import atomic_output
 from gpupick.formats.picks import Picks
-from gpupick.formats.relion import write_coordinate_list
-from gpupick.formats.star import read_star, write_star
-from gpupick.formats.writing import PICK_FORMATS, picks_path, write_combined_picks, write_picks
 
 __all__ = [
     "PICK_FORMATS",

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpupick.errors import InputError
-from gpupick.formats import cryosparc, relion
+from gpupick.formats.coordinates import cryosparc, relion
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import READERS, image_extension
-from gpupick.formats.limits import MAX_MICROGRAPHS
 from gpupick.formats.micrograph import Micrograph, inside_folder, without_extension
+from gpupick.formats.reading import MAX_MICROGRAPHS
 
 COMPANION = re.compile(
     r"_(PS|noDW|EVN|ODD|DWS|Stk|ctf_diag_2D|patch_aligned_background|thumb_@\dx|overlay)$"

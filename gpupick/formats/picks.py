@@ -31,3 +31,9 @@ class Picks:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
         return type(self)(self.xy[rows], self.score[rows], self.angle_deg[rows])
+
+
+def flipped(picks: Picks, ny: int) -> Picks:
+    """Return the picks as they lie on the image turned upside down."""
+    xy = np.column_stack((picks.xy[:, 0], ny - 1 - picks.xy[:, 1]))
+    return Picks(xy, picks.score, -picks.angle_deg % 360)

@@ -1,10 +1,16 @@
-"""Turns the failures of reading a file into messages."""
+"""The sizes past which a file is refused, and the messages for one that cannot be read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from gpupick.errors import InputError
+
+# Each lies well above anything real.
+MAX_IMAGE_SIDE_PX = 65_536
+MAX_IMAGE_PIXELS = 2**29  # twice a Falcon 4 rendered at 16,384 x 16,384
+MAX_MICROGRAPHS = 2_000_000
+MAX_LABELS = 50_000_000
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpupick.errors import InputError
 from gpupick.formats import read_star
-from gpupick.formats.relion import GROUP, NAME, PIXEL_SIZE
+from gpupick.formats.coordinates.relion import GROUP, NAME, PIXEL_SIZE
 
 VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
     "rlnVoltage",

@@ -10,7 +10,7 @@ from gpupick.backends.protocol import Backend
 from gpupick.drawing import GREEN, RED, YELLOW, Circles, save_overlay
 from gpupick.errors import InputError
 from gpupick.formats import Micrograph, Picks, atomic_output, picks_path, write_picks
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.picker import Picker
 from gpupick.particles.simulation import SimulatedMicrograph, Specimen, simulate
 from gpupick.particles.training import train

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import Micrograph, Picks, relion, write_star
+from gpupick.formats import Micrograph, Picks, write_star
+from gpupick.formats.coordinates import relion
+from gpupick.formats.images.tiff import TiffPage
 from gpupick.formats.output import atomic_path
-from gpupick.formats.row_order import flipped
-from gpupick.formats.tiff import TiffFile
+from gpupick.formats.picks import flipped
 from gpupick.particles.acquisition import Acquisition
 from gpupick.particles.extraction import Boxing
 from gpupick.particles.source import Source, border_distance_px
@@ -55,7 +56,7 @@ def write_stack(
         raise InputError(
             f"{source.name}: has NaN or infinite pixels; replace them, or leave it out"
         )
-    if isinstance(source.pixels, TiffFile):  # RELION's astigmatism angle is in this row order too
+    if isinstance(source.pixels, TiffPage):  # RELION's astigmatism angle is in this row order too
         image, picks = image[::-1], flipped(picks, len(image))
     path = out_dir / f"{micrograph.name}.mrcs"
     if path.exists() and path.samefile(micrograph.path):

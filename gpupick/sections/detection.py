@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
-from gpupick.formats.limits import MAX_IMAGE_PIXELS
+from gpupick.formats.reading import MAX_IMAGE_PIXELS
 from gpupick.progress import Progress, silent
 from gpupick.sections import points
 from gpupick.sections.model import MAX_STEP_PX, MIN_STEP_PX, Model

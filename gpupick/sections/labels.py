@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile, Picks, read_labels
+from gpupick.formats.coordinates.label_set import LabelSet
+from gpupick.formats.coordinates.labels import READERS
+from gpupick.formats.coordinates.matching import match
 from gpupick.formats.folders import absolute, files_under
-from gpupick.formats.images import image_extension
-from gpupick.formats.label_set import LabelSet
-from gpupick.formats.labels import READERS
-from gpupick.formats.matching import match
+from gpupick.formats.images import image_extension, open_pages
 from gpupick.formats.micrograph import without_extension
-from gpupick.formats.pages import open_pages
-from gpupick.formats.row_order import flipped
+from gpupick.formats.picks import flipped
 from gpupick.sections.section import ROLES, Section, page_suffix
 
 Mask = NDArray[np.bool_]

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile, Micrograph, find_micrographs
+from gpupick.formats.images import open_pages
 from gpupick.formats.micrograph import without_extension
-from gpupick.formats.pages import open_pages
 
 # What a file that belongs to a section may hold, by the last word of its name.
 ROLES = ("membranes", "synapses", "negatives", "labelled", "probability", "overlay")

@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist
 import gpupick
 from gpupick.facility.settings import ScanSettings, fingerprint
 from gpupick.formats import find_micrographs, read_labels, read_star
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, pick, table, undisturbed

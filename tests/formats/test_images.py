@@ -10,7 +10,8 @@ from PIL import Image
 
 from gpupick.errors import InputError
 from gpupick.formats import open_image
-from gpupick.formats.image_file import BLOCK_BYTES
+from gpupick.formats.images.mrc import BLOCK_BYTES
+from gpupick.formats.images.tiff import READ_BYTES
 
 
 def noise(dtype, shape=(37, 53)):
@@ -46,17 +47,15 @@ def test_every_mrc_mode_comes_back_native_in_its_stored_type(tmp_path, order, dt
     assert_array_equal(image.read(), pixels)
 
 
-@pytest.mark.parametrize("name", ["a.mrc", "a.tif"])
-@pytest.mark.parametrize("multiple_of", [1, 7, 100, 1000])
-def test_row_blocks_are_whole_groups_of_rows_that_add_up_to_the_image(tmp_path, name, multiple_of):
-    pixels = noise(">f4", (401, 1031))
+@pytest.mark.parametrize(("name", "limit_bytes"), [("a.mrc", BLOCK_BYTES), ("a.tif", READ_BYTES)])
+def test_row_blocks_are_small_and_add_up_to_the_image(tmp_path, name, limit_bytes):
+    pixels = noise(">f4", (1201, 1031))
     (write_mrc if name == "a.mrc" else tifffile.imwrite)(tmp_path / name, pixels)
     blocks = []
-    for block in open_image(tmp_path / name).row_blocks(multiple_of):
+    for block in open_image(tmp_path / name).row_blocks():
         assert block.flags.c_contiguous and block.dtype == np.float32
-        assert block.nbytes <= BLOCK_BYTES or len(block) <= multiple_of
+        assert block.nbytes <= limit_bytes
         blocks.append(block.copy())
-    assert all(len(block) % multiple_of == 0 for block in blocks[:-1])
     assert_array_equal(np.concatenate(blocks), pixels)
 
 

@@ -154,7 +154,7 @@ def test_a_faulty_file_is_refused_even_among_sound_ones(put, micrographs, name, 
 
 
 def test_too_many_labels_are_refused(put, monkeypatch):
-    monkeypatch.setattr("gpupick.formats.label_set.MAX_LABELS", 1)
+    monkeypatch.setattr("gpupick.formats.coordinates.label_set.MAX_LABELS", 1)
     with pytest.raises(InputError, match="limit of 1 labels"):
         read_labels(put("a.star", SAME_LABELS["a.star"]), None)
 

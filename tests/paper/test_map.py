@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpupick
-from gpupick.formats.mrc import write_mrc
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.simulation.shapes import _beads_xyz
 from tests.support import f1, micrograph, pick, run
 

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 from gpupick import InputError, sections
-from gpupick.formats.pages import open_pages
+from gpupick.formats.images import open_pages
 from gpupick.scoring.regions import match_regions
 from gpupick.sections import working
 from gpupick.sections.labels import read_marks

@@ -6,6 +6,7 @@ have a wrong machine stamp, so the byte order comes from the mode and the width.
 
 import gzip
 import io
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -17,12 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.image_file import ImageFile, not_one_image, truncated
+from gpupick.formats.images.image_file import ImageFile, not_one_image, truncated
 from gpupick.formats.output import atomic_path
 from gpupick.formats.reading import reading
 
 HEADER_BYTES = 1024
 PAGE_BYTES = 4096
+BLOCK_BYTES = 1 << 20  # stays in cache until it is binned, and takes few calls from Python
 # nx, ny, nz, mode; mx; the cell's x length; dmin, dmax; extended header bytes; IMOD's stamp, flags
 HEADER_WORDS = "4i 12x i 8x f 32x 2f 8x i 56x 2i"
 IMOD_STAMP = 1146047817
@@ -31,10 +33,10 @@ MODE_DTYPES = {0: "i1", 1: "i2", 2: "f4", 3: "c8", 4: "c8", 6: "u2", 12: "f2", P
 
 
 class MrcFile(ImageFile):
-    def __init__(self, path: Path, file_bytes: int) -> None:
+    def __init__(self, path: Path) -> None:
         self._gzipped = path.suffix.lower() == ".gz"
         with _reading(path), self._open(path) as file:
-            header = file.read(HEADER_BYTES)
+            header, file_bytes = file.read(HEADER_BYTES), os.fstat(file.fileno()).st_size
         if len(header) < HEADER_BYTES:
             raise truncated(path, len(header), HEADER_BYTES)
         order, words = _header_words(path, header)
@@ -59,8 +61,8 @@ class MrcFile(ImageFile):
         (pixels,) = self._blocks(self.shape_yx[0])
         return pixels
 
-    def row_blocks(self, multiple_of: int = 1) -> Iterator[NDArray[Any]]:
-        return self._blocks(self.rows_per_block(multiple_of))
+    def row_blocks(self) -> Iterator[NDArray[Any]]:
+        return self._blocks(max(1, BLOCK_BYTES // (self.shape_yx[1] * self.dtype.itemsize)))
 
     def _blocks(self, n_rows: int) -> Iterator[NDArray[Any]]:
         ny, nx = self.shape_yx

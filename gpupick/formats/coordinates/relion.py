@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
+from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
+from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows
+from gpupick.formats.coordinates.star import loop_header, star_rows, write_star
+from gpupick.formats.images import TIFF
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import Picks
-from gpupick.formats.rows import NotCoordinatesError, Rows
-from gpupick.formats.star import loop_header, star_rows, write_star
-from gpupick.formats.tiff import TiffFile
 
 NOT_SET = -999.0
 NAME = "rlnMicrographName"
@@ -99,7 +99,7 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
             path,
             name,
             picks_from(values),
-            flipped_for=TiffFile,
+            flipped_for=TIFF,
             shift_angstrom=shift.copy() if shift.any() else None,
             pixel_size_angstrom=float(values[0, 6]) if len(values) and values[0, 6] > 0 else None,
         )

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpupick.errors import InputError
+from gpupick.formats.coordinates.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered_lines
 from gpupick.formats.output import atomic_output
-from gpupick.formats.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered_lines
 
 # A quote closes only before white space, and # starts a comment only at the start of a word.
 WORD = re.compile(r""" "(.*?)"(?!\S) | '(.*?)'(?!\S) | \#.* | (\S+) """, re.VERBOSE)

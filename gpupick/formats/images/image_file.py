@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE_PX
+from gpupick.formats.reading import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE_PX
 
-BLOCK_BYTES = 1 << 20  # stays in cache until it is binned, and takes few calls from Python
 KEPT_DTYPES = frozenset(map(np.dtype, ("i1", "u1", "i2", "u2", "f2", "f4")))
 
 
@@ -48,18 +47,9 @@ class ImageFile(ABC):
     def read(self) -> NDArray[Any]:
         """Return the (ny, nx) pixels in `dtype`, C-contiguous, with rows in the stored order."""
 
-    def row_blocks(self, multiple_of: int = 1) -> Iterator[NDArray[Any]]:
-        """Yield consecutive (rows, nx) blocks of `read()`, each valid only until the next.
-
-        All but the last have a multiple of `multiple_of` rows.
-        """
-        pixels, step = self.read(), self.rows_per_block(multiple_of)
-        for start in range(0, len(pixels), step):
-            yield pixels[start : start + step]
-
-    def rows_per_block(self, multiple_of: int) -> int:
-        group_bytes = multiple_of * self.shape_yx[1] * self.dtype.itemsize
-        return max(1, BLOCK_BYTES // group_bytes) * multiple_of
+    def row_blocks(self) -> Iterator[NDArray[Any]]:
+        """Yield consecutive (rows, nx) blocks of `read()`, each valid only until the next."""
+        yield self.read()
 
     def checked(self, decoded: NDArray[Any]) -> NDArray[Any]:
         """Return a library's pixels as `read` promises them."""

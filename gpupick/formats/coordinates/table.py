@@ -1,5 +1,6 @@
 """Tables of centres with named columns: plain CSV, CryoPPP's CSV and Topaz's text."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.delimited import delimited_rows
-from gpupick.formats.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.mrc import MrcFile
+from gpupick.formats.coordinates.delimited import delimited_rows
+from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
+from gpupick.formats.images import MRC
+from gpupick.formats.picks import Picks
 
 HEADINGS = {
     "x": ("xcoord", "xcoordinate", "coordinatex", "rlncoordinatex", "centerx", "centrex"),
@@ -21,6 +23,7 @@ HEADINGS = {
     ),
     "psi": ("anglepsi", "rlnanglepsi"),
 }
+TOPAZ_HEADER = "image_name\tx_coord\ty_coord\tscore\n"
 CRYOPPP_HEADINGS = frozenset(("xcoordinate", "ycoordinate", "diameter"))
 ALIASES = {heading: column for column, headings in HEADINGS.items() for heading in headings}
 
@@ -44,4 +47,11 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
 
     for name, values in by_micrograph(path, pieces()):
         # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
-        yield LabelSet(path, name, picks_from(values), MrcFile if is_cryoppp else None)
+        yield LabelSet(path, name, picks_from(values), MRC if is_cryoppp else ())
+
+
+def topaz_rows(picks: Picks, image_name: str) -> str:
+    if re.search(r'["\t\r\n]|^[\s#]', image_name):
+        image_name = '"' + image_name.replace('"', '""') + '"'
+    row = image_name.replace("%", "%%") + "\t%d\t%d\t%.9f\n"
+    return row * len(picks) % tuple(np.column_stack((picks.xy, picks.score)).ravel().tolist())

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.formats.image_file import ImageFile, luminance, not_one_image
+from gpupick.formats.images.image_file import ImageFile, luminance, not_one_image
 from gpupick.formats.reading import reading
 
 GREY_MODE_DTYPES = {"L": "u1", "I;16": "u2", "I": "i4"}
 
 
 class PngOrJpegFile(ImageFile):
-    def __init__(self, path: Path, file_bytes: int) -> None:
+    def __init__(self, path: Path) -> None:
         with reading(path, "PNG or JPEG", Exception), _open(path) as picture:
             if (n_frames := getattr(picture, "n_frames", 1)) > 1:
                 raise not_one_image(path, n_frames)

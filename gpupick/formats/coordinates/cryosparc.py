@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.label_set import NO_SCORE, LabelSet, check_label_count
+from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, check_label_count
+from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import Picks
 from gpupick.formats.reading import reading
-from gpupick.formats.rows import NotCoordinatesError
 
 EXPOSURE_PATH = "micrograph_blob/path"
 PATH, UID, SHAPE = (f"location/micrograph_{field}" for field in ("path", "uid", "shape"))

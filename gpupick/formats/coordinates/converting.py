@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
+from gpupick.formats.coordinates.writing import (
+    COMBINED_FORMATS,
+    combined_picks_bytes,
+    picks_bytes,
+    picks_path,
+)
 from gpupick.formats.images import open_image
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.output import atomic_output
 from gpupick.formats.picks import Picks
 from gpupick.formats.reading import reading
-from gpupick.formats.writing import COMBINED_FORMATS, combined_picks_bytes, picks_bytes, picks_path
 
 FORMAT_OF_EXTENSION = {
     ".star": "star",

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.image_file import ImageFile
-from gpupick.formats.limits import MAX_LABELS
 from gpupick.formats.picks import Picks
+from gpupick.formats.reading import MAX_LABELS
 
 NO_SCORE = 1.0  # as in Picks.at
 
@@ -20,7 +19,7 @@ class LabelSet:
     source: Path
     micrograph_name: str | None  # None where only the file's own name tells
     picks: Picks
-    flipped_for: type[ImageFile] | None = None  # of such images, y counts from the last row
+    flipped_for: tuple[str, ...] = ()  # of images with these extensions, y counts from the last row
     shift_angstrom: NDArray[np.float64] | None = None  # (n, 2), to subtract
     pixel_size_angstrom: float | None = None
     fraction_of_yx: tuple[int, int] | None = None  # set if xy are fractions of the image's sides

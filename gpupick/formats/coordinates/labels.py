@@ -10,22 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import box, cbox, cryosparc, csv_table, relion
+from gpupick.formats.coordinates import box, cryosparc, relion, table
+from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
+from gpupick.formats.coordinates.matching import RELION_SUFFIX, describe, label_name, match
+from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.folders import files_under
-from gpupick.formats.images import image_extension, open_image, reader_of
-from gpupick.formats.label_set import LabelSet, check_label_count
-from gpupick.formats.matching import RELION_SUFFIX, describe, label_name, match
+from gpupick.formats.images import image_extension, open_image
 from gpupick.formats.micrograph import Micrograph
-from gpupick.formats.picks import Picks
-from gpupick.formats.row_order import flipped
-from gpupick.formats.rows import NotCoordinatesError
+from gpupick.formats.picks import Picks, flipped
 
 READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
     ".star": relion.read_labels,
-    ".box": box.read_labels,
-    ".cbox": cbox.read_labels,
+    ".box": box.read_box,
+    ".cbox": box.read_cbox,
     ".cs": cryosparc.read_labels,
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), csv_table.read_labels),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), table.read_labels),
 }
 RELION_3_POINTER = "coords_suffix"
 BOOKKEEPING = re.compile(  # of RELION's jobs and of gpupick's output folders
@@ -62,7 +61,7 @@ def read_labels(
     flip_y: bool = False,
     binning: float = 1.0,
     pixel_size_angstrom: float | None = None,
-    cbox_threshold: float = cbox.THRESHOLD,
+    cbox_threshold: float = box.CBOX_THRESHOLD,
 ) -> Labels:
     """Read a file or folder of labels, in the order of `micrographs`.
 
@@ -212,9 +211,7 @@ def _in_frame(
             pixel_size_angstrom or _pixel_size(labels, micrograph, binning)
         )
     picks = replace(labels.picks, xy=xy)
-    format_flips = labels.flipped_for is not None and labels.flipped_for is reader_of(
-        micrograph.path
-    )
+    format_flips = image_extension(micrograph.path.name) in labels.flipped_for
     if format_flips != flip_y:
         if not micrograph.path.exists():
             raise InputError(

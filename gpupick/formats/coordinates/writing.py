@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import UsageError
-from gpupick.formats import box, cbox, cryosparc, relion, topaz
-from gpupick.formats.images import open_image, reader_of
+from gpupick.formats.coordinates import box, cryosparc, relion, table
+from gpupick.formats.images import TIFF, image_extension, open_image
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.output import atomic_output
-from gpupick.formats.picks import Picks
-from gpupick.formats.row_order import flipped
-from gpupick.formats.tiff import TiffFile
+from gpupick.formats.picks import Picks, flipped
 
 SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
 PICK_FORMATS = tuple(SUFFIXES)
@@ -61,15 +59,15 @@ def picks_bytes(
     if format == "cs":
         return _npy(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
     if format == "topaz":
-        return topaz.HEADER.encode() + _topaz_rows(picks, micrograph)
+        return table.TOPAZ_HEADER.encode() + _topaz_rows(picks, micrograph)
     picks = _rounded(picks)
-    if reader_of(micrograph.path) is TiffFile:
+    if image_extension(micrograph.path.name) in TIFF:
         picks = flipped(picks, _shape(micrograph, shape_yx)[0])
     if format == "star":
         return relion.picks_text(picks).encode()
     if box_px is None or box_px < 1:
         raise UsageError(f"a {format} file needs a box size in pixels, but it is {box_px}")
-    return (box if format == "box" else cbox).picks_text(picks, round(box_px)).encode()
+    return (box.box_text if format == "box" else box.cbox_text)(picks, round(box_px)).encode()
 
 
 def write_combined_picks(path: str | Path, entries: Iterable[Entry], format: str) -> None:
@@ -83,7 +81,7 @@ def combined_picks_bytes(entries: Iterable[Entry], format: str) -> bytes:
     _check_format(format, COMBINED_FORMATS)
     if format == "topaz":
         rows = (_topaz_rows(picks, micrograph) for micrograph, picks, _ in entries)
-        return b"".join([topaz.HEADER.encode(), *rows])
+        return b"".join([table.TOPAZ_HEADER.encode(), *rows])
     tables = [
         cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx))
         for micrograph, picks, shape_yx in entries
@@ -107,11 +105,11 @@ def _rounded(picks: Picks) -> Picks:
 
 
 def _topaz_rows(picks: Picks, micrograph: Micrograph) -> bytes:
-    return topaz.rows_text(_rounded(picks), micrograph.name).encode(errors="surrogateescape")
+    return table.topaz_rows(_rounded(picks), micrograph.name).encode(errors="surrogateescape")
 
 
-def _npy(table: NDArray[Any]) -> bytes:
+def _npy(records: NDArray[Any]) -> bytes:
     # Straight to a file, NumPy writes through C and can lose the reason for a failure.
     buffer = io.BytesIO()
-    np.save(buffer, table)
+    np.save(buffer, records)
     return buffer.getvalue()

@@ -1,21 +1,24 @@
-"""Chooses an image's reader by the file's extension."""
+"""Image files. The extension chooses the reader."""
 
 import stat
 from collections.abc import Callable
 from pathlib import Path
 
 from gpupick.errors import InputError
-from gpupick.formats.image_file import ImageFile
-from gpupick.formats.mrc import MrcFile
-from gpupick.formats.png_jpeg import PngOrJpegFile
+from gpupick.formats.images.image_file import ImageFile
+from gpupick.formats.images.mrc import MrcFile
+from gpupick.formats.images.png_jpeg import PngOrJpegFile
+from gpupick.formats.images.tiff import open_tiff, tiff_pages
 from gpupick.formats.reading import reading
-from gpupick.formats.tiff import TiffFile
 
+MRC = (".mrc", ".mrc.gz", ".mrcs", ".mrcs.gz", ".map", ".map.gz")
+TIFF = (".tif", ".tiff")
+PNG_JPEG = (".png", ".jpg", ".jpeg")
 # Of files that differ only in extension, a folder search takes the one listed first.
-READERS: dict[str, Callable[[Path, int], ImageFile]] = {
-    **dict.fromkeys((".mrc", ".mrc.gz", ".mrcs", ".mrcs.gz", ".map", ".map.gz"), MrcFile),
-    **dict.fromkeys((".tif", ".tiff"), TiffFile),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), PngOrJpegFile),
+READERS: dict[str, Callable[[Path], ImageFile]] = {
+    **dict.fromkeys(MRC, MrcFile),
+    **dict.fromkeys(TIFF, open_tiff),
+    **dict.fromkeys(PNG_JPEG, PngOrJpegFile),
 }
 
 
@@ -24,10 +27,6 @@ def image_extension(name: str) -> str:
     name = name.lower()
     extension = name[name.rfind(".", 0, len(name.removesuffix(".gz"))) :]
     return extension if extension in READERS else ""
-
-
-def reader_of(path: Path) -> Callable[[Path, int], ImageFile] | None:
-    return READERS.get(image_extension(path.name))
 
 
 def open_image(path: str | Path) -> ImageFile:
@@ -39,9 +38,16 @@ def open_image(path: str | Path) -> ImageFile:
         raise InputError(f"{path}: is a folder or a device; give an image file")
     if status.st_size == 0:
         raise InputError(f"{path}: is empty; copy it again, or wait until it is written")
-    if (reader := reader_of(path)) is None:
+    if (reader := READERS.get(image_extension(path.name))) is None:
         raise InputError(
             f"{path}: the extension '{path.suffix}' is not that of a micrograph; "
             f"give one of {', '.join(READERS)}"
         )
-    return reader(path, status.st_size)
+    return reader(path)
+
+
+def open_pages(path: str | Path) -> list[ImageFile]:
+    """Return each page of a TIFF, or the one image of another file."""
+    path = Path(path)
+    is_tiff = image_extension(path.name) in TIFF and path.is_file()
+    return list(tiff_pages(path)) if is_tiff else [open_image(path)]

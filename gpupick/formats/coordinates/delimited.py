@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpupick.formats.coordinates.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered_lines
 from gpupick.formats.reading import reading
-from gpupick.formats.rows import CHUNK_ROWS, NotCoordinatesError, Rows, numbered_lines
 
 MAX_TITLE_LINES = 100
 WHITE_SPACE = " "

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpupick.errors import InputError
+from gpupick.formats.coordinates.label_set import LabelSet
 from gpupick.formats.folders import absolute
-from gpupick.formats.label_set import LabelSet
 from gpupick.formats.micrograph import Micrograph, relion_name, without_extension
 
 # RELION lets users choose a picker's suffix, so any last word of letters may be one.

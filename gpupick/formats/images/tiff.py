@@ -1,7 +1,8 @@
-"""The pages of a TIFF stack or mosaic, each read a strip or a row of tiles at a time."""
+"""TIFF images, stacks and mosaics, in the row order in which they are stored."""
 
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.image_file import ImageFile, luminance, truncated
-from gpupick.formats.images import image_extension, open_image
+from gpupick.formats.images.image_file import ImageFile, luminance, not_one_image, truncated
 from gpupick.formats.reading import reading
 
-_READ_BYTES = 4 << 20
+READ_BYTES = 4 << 20
 
 
-def open_pages(path: str | Path) -> list[ImageFile]:
-    """Return each page of a TIFF, without its reduced copies, or the one image of another file."""
-    import tifffile
+def open_tiff(path: Path) -> "TiffPage":
+    pages = tiff_pages(path)
+    if len(pages) > 1:
+        raise not_one_image(path, len(pages))
+    return pages[0]
 
-    path = Path(path)
-    if image_extension(path.name) not in (".tif", ".tiff") or not path.is_file():
-        return [open_image(path)]
-    with reading(path, "TIFF", Exception), tifffile.TiffFile(path) as tiff:
+
+def tiff_pages(path: Path) -> list["TiffPage"]:
+    """Return each page but the reduced copies."""
+    with _opened(path) as tiff:
         pages = [page.aspage() for page in tiff.pages]
         pages = [page for page in pages if not page.is_reduced] or [tiff.pages.first]
         n_images = (tiff.imagej_metadata or {}).get("images", 1)
@@ -34,8 +36,20 @@ def open_pages(path: str | Path) -> list[ImageFile]:
         return [TiffPage(path, page) for page in pages]
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import tifffile
+
+    # Decoders raise nearly anything on a damaged file.
+    with reading(path, "TIFF", Exception), tifffile.TiffFile(path) as tiff:
+        yield tiff
+
+
 class TiffPage(ImageFile):
-    """Holds no pixels. Only a compressed single strip and separate colours are decoded whole."""
+    """One page, read a strip or a row of tiles at a time.
+
+    Resolution tags describe printing far more often than the specimen, so they are not used.
+    """
 
     def __init__(self, path: Path, page: Any, plane: int = 0) -> None:
         n_planes, depth, ny, nx, n_samples = page.shaped
@@ -43,7 +57,7 @@ class TiffPage(ImageFile):
         if depth > 1 or (n_planes * n_samples > 2 and not self._colour):
             raise InputError(
                 f"{path}: has {depth * n_planes * n_samples} planes in one page; "
-                "save it with one section a page"
+                "save it with one image a page"
             )
         super().__init__(path, (ny, nx), np.dtype("f4" if self._colour else page.dtype))
         self._index, self._skipped_bytes = page.index, plane * page.nbytes
@@ -52,15 +66,10 @@ class TiffPage(ImageFile):
             raise truncated(path, file_bytes, end + self._skipped_bytes)
 
     def read(self) -> NDArray[Any]:
-        return self.checked(np.concatenate(list(self._pieces())))
+        return self.checked(np.concatenate(list(self.row_blocks())))
 
-    def row_blocks(self, multiple_of: int = 1) -> Iterator[NDArray[Any]]:
-        return self._pieces() if multiple_of == 1 else super().row_blocks(multiple_of)
-
-    def _pieces(self) -> Iterator[NDArray[Any]]:
-        import tifffile
-
-        with reading(self.path, "TIFF", Exception), tifffile.TiffFile(self.path) as tiff:
+    def row_blocks(self) -> Iterator[NDArray[Any]]:
+        with _opened(self.path) as tiff:
             page = tiff.pages[self._index].aspage()
             if page.shaped[0] > 1:
                 pieces = iter([np.moveaxis(page.asarray(squeeze=False)[:, 0, :, :, 0], 0, -1)])
@@ -73,7 +82,7 @@ class TiffPage(ImageFile):
     def _plain_rows(self, page: Any) -> Iterator[NDArray[Any]]:
         (ny, nx), file = self.shape_yx, page.parent.filehandle
         stored, n_samples = page.dtype.newbyteorder(page.parent.byteorder), page.shaped[-1]
-        n_rows = max(1, _READ_BYTES // (page.nbytes // ny))
+        n_rows = max(1, READ_BYTES // (page.nbytes // ny))
         file.seek(page.dataoffsets[0] + self._skipped_bytes)
         for top in range(0, ny, n_rows):
             shape = min(n_rows, ny - top), nx, n_samples
@@ -81,7 +90,7 @@ class TiffPage(ImageFile):
 
     def _decoded_rows(self, page: Any) -> Iterator[NDArray[Any]]:
         ny, nx = self.shape_yx
-        segments = page.segments(maxworkers=1, buffersize=_READ_BYTES)
+        segments = page.segments(maxworkers=1, buffersize=READ_BYTES)
         for top, row in itertools.groupby(segments, key=lambda segment: segment[1][2]):
             tiles = [
                 np.zeros(shape, page.dtype) if data is None else data for data, _, shape in row
