@@ -177,3 +177,16 @@ def test_without_micrographs_they_are_named_after_the_labels(put):
     put("labels/grid/a_autopick.star", SAME_LABELS["a.star"])
     put("labels/table.txt", "image_name x y\nb 1 2\n")
     assert [m.listed_name for m in read_labels("labels", None).picks] == ["grid/a.mrc", "b.mrc"]
+
+
+def test_labels_of_several_paths_all_count_and_none_twice(put, micrographs):
+    put("first/b.csv", "x,y,score\n1,2,0.5\n3,4,0.6\n")
+    put("first/stray.csv", "x,y\n1,2\n")
+    put("second/a.star", STAR + "7 8\n")
+    put("second/b.star", STAR + "3.2 4\n5 6\n")
+    labels = read_labels(["first", "second", "second/a.star"], micrographs("a.mrc", "b.mrc"))
+    assert [(m.name, p.xy.tolist(), p.score.tolist()) for m, p in labels.picks.items()] == [
+        ("a", [[7, 8]], [1]),
+        ("b", [[1, 2], [3, 4], [5, 6]], [0.5, 0.6, 1]),
+    ]
+    assert labels.unmatched == ["first/stray.csv"]

@@ -2,9 +2,10 @@
 
 import logging
 import math
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ class Labels:
 
 
 def read_labels(
-    path: str | Path,
+    path: str | Path | Iterable[str | Path],
     micrographs: Sequence[Micrograph] | None,
     *,
     flip_y: bool = False,
@@ -63,41 +64,57 @@ def read_labels(
     pixel_size_angstrom: float | None = None,
     cbox_threshold: float = box.CBOX_THRESHOLD,
 ) -> Labels:
-    """Read a file or folder of labels, in the order of `micrographs`.
+    """Read a file or folder of labels, or several, in the order of `micrographs`.
 
     Labels were made on images `binning` times smaller. `flip_y` flips on top of the format's own
     convention. `pixel_size_angstrom` is the micrographs', for refined shifts. Without
     `micrographs`, they are named after the labels and taken to be MRC unless a name says otherwise.
+    A label that an earlier path has already put on the same pixel counts once.
     """
     if not 0 < binning < math.inf:
         raise UsageError(f"the labels' binning factor is {binning}; it must be above 0")
-    path = Path(path)
-    root = path if path.is_dir() else path.parent
-    label_sets, refusals = _read_sets(path)
+    picks: dict[Micrograph, Picks] = {}
     unmatched: list[LabelSet] = []
-    notes = []
-    if micrographs is None:
-        matched = _with_implied_micrographs(label_sets, root)
-    else:
-        matched, unmatched = match(label_sets, micrographs, root)
-        _raise_for_label_files(refusals, micrographs, matched, root)
-        if len(micrographs) == 1 and path.is_file() and _is_one_unnamed(unmatched):
-            matched = {micrographs[0]: unmatched.pop()}
-            notes.append(
-                f"{path} is taken as the labels of {micrographs[0].path}; the names differ"
-            )
-    picks, n_below_threshold = {}, 0
-    for micrograph, labels in matched.items():
-        picks[micrograph] = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
-        if labels.source.suffix.lower() == ".cbox":
-            picks[micrograph] = picks[micrograph][labels.picks.score >= cbox_threshold]
-            n_below_threshold += len(labels.picks) - len(picks[micrograph])
+    notes: list[str] = []
+    has_rows, n_below_threshold = False, 0
+    for source in [path] if isinstance(path, str | os.PathLike) else path:
+        matched, strays = _read_matched(Path(source), micrographs, notes)
+        unmatched += strays
+        has_rows |= any(len(labels.picks) for labels in (*matched.values(), *strays))
+        for micrograph, labels in matched.items():
+            own = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
+            if labels.source.suffix.lower() == ".cbox":
+                own = own[own.score >= cbox_threshold]
+                n_below_threshold += len(labels.picks) - len(own)
+            picks[micrograph] = _union(picks[micrograph], own) if micrograph in picks else own
     if n_below_threshold:
         notes.append(f"{n_below_threshold} cbox picks below {cbox_threshold} were left out")
+    in_order = {m: picks[m] for m in micrographs or picks if m in picks}
+    return Labels(in_order, [describe(labels) for labels in unmatched], notes, has_rows)
+
+
+def _union(first: Picks, second: Picks) -> Picks:
+    taken = set(map(tuple, np.rint(first.xy).tolist()))
+    new = second[np.array([tuple(xy) not in taken for xy in np.rint(second.xy).tolist()], bool)]
+    return Picks(*map(np.concatenate, zip(astuple(first), astuple(new), strict=True)))
+
+
+def _read_matched(
+    path: Path, micrographs: Sequence[Micrograph] | None, notes: list[str]
+) -> tuple[dict[Micrograph, LabelSet], list[LabelSet]]:
+    """Return each micrograph's labels and those that fit none, and add to `notes`."""
+    root = path if path.is_dir() else path.parent
+    label_sets, refusals = _read_sets(path)
     if refusals:
         notes.append(f"{len(refusals)} files hold no labels, such as {next(iter(refusals))}")
-    has_rows = any(len(labels.picks) for labels in label_sets)
-    return Labels(picks, [describe(labels) for labels in unmatched], notes, has_rows)
+    if micrographs is None:
+        return _with_implied_micrographs(label_sets, root), []
+    matched, unmatched = match(label_sets, micrographs, root)
+    _raise_for_label_files(refusals, micrographs, matched, root)
+    if len(micrographs) == 1 and path.is_file() and not matched and _is_one_unnamed(unmatched):
+        notes.append(f"{path} is taken as the labels of {micrographs[0].path}; the names differ")
+        return {micrographs[0]: unmatched[0]}, []
+    return matched, unmatched
 
 
 def _is_one_unnamed(label_sets: list[LabelSet]) -> bool:
