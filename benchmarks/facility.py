@@ -22,7 +22,7 @@ from gpupick.facility.scanning import LocalScanner
 from gpupick.facility.settings import Job, Machines
 from gpupick.formats import Picks, find_micrographs
 from gpupick.formats.images.mrc import write_mrc
-from gpupick.particles.simulation import Specimen, simulate
+from gpupick.simulation import Specimen, simulate
 
 SPECIMEN = Specimen((421, 517), pixel_size_angstrom=5, count=45, snr=0.3)
 SMALL = replace(SPECIMEN, shape_yx=(128, 160), count=5)

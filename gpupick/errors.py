@@ -1,5 +1,7 @@
 """The errors that gpupick reports to users, each with a message that needs no traceback."""
 
+import math
+
 
 class GpupickError(Exception):
     """Base of every error whose message is meant for the user."""
@@ -19,3 +21,10 @@ class BackendError(GpupickError):
 
 class DeviceMemoryError(BackendError):
     """The GPU ran out of memory. A smaller batch may fit."""
+
+
+def positive(what: str, value: float | None) -> float | None:
+    """Return an optional setting as a float, or refuse it."""
+    if value is not None and not 0 < value < math.inf:
+        raise UsageError(f"{what} must be a positive number, not {value}")
+    return None if value is None else float(value)

@@ -12,8 +12,8 @@ from gpupick.backends import open_backend
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.cli import main
 from gpupick.formats.images.mrc import write_mrc
-from gpupick.particles.simulation import Specimen, simulate
 from gpupick.scoring import match, precision_recall
+from gpupick.simulation import Specimen, simulate
 
 SPECIMEN = Specimen((421, 517), pixel_size_angstrom=5, diameter_angstrom=150, count=45, snr=0.3)
 QUICK = {"trees": 12, "features": 200}

@@ -10,8 +10,9 @@ import argparse
 
 import gpupick
 from gpupick.backends.cuda.backend import CudaBackend
-from gpupick.particles.prepare import prepare
-from gpupick.particles.source import open_source
+from gpupick.imaging.image import open_micrograph
+from gpupick.imaging.prepare import prepare
+from gpupick.imaging.scale import shrunk
 from tools.emulator import emulated_cupy
 
 SHARED_WORDS_PER_SECOND = 7e12  # 132 multiprocessors, 32 words a cycle
@@ -25,13 +26,13 @@ arguments = parser.parse_args()
 
 model, source, cupy = (
     gpupick.Model.load(arguments.model),
-    open_source(arguments.micrograph),
+    open_micrograph(arguments.micrograph),
     emulated_cupy(),
 )
 backend, detector = CudaBackend(cupy=cupy), model.detector
 diameter_px = arguments.diameter_px or model.diameter_px_in(source)
 image = prepare(
-    source.shrunk(backend, diameter_px, detector.diameter_px), detector.diameter_px
+    shrunk(backend, source, diameter_px, detector.diameter_px), detector.diameter_px
 ).channels
 crop = image[None, :, :CROP_PX, :CROP_PX].copy()
 backend.to_host(detector.scan(backend, crop))

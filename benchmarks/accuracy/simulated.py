@@ -6,8 +6,8 @@ import numpy as np
 
 import gpupick
 from gpupick.backends.protocol import Backend
-from gpupick.particles.simulation import Specimen, simulate
 from gpupick.scoring import centring_error_px, match, precision_recall
+from gpupick.simulation import Specimen, simulate
 
 BASE = Specimen((900, 900), pixel_size_angstrom=4, diameter_angstrom=150, count=120, snr=0.1)
 SPECIMENS = {

@@ -11,8 +11,8 @@ import click
 import gpupick
 from benchmarks.paper import ribosome
 from gpupick.formats.images.mrc import write_mrc
-from gpupick.particles.simulation import SimulatedMicrograph
 from gpupick.scoring import match, precision_recall
+from gpupick.simulation import SimulatedMicrograph
 
 MAP_RESOLUTION_ANGSTROM = 30
 TRAINING_SEEDS, TEST_SEEDS = range(200, 205), range(300, 305)

@@ -6,7 +6,7 @@ import mrcfile
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.particles.simulation import DensityMap, SimulatedMicrograph, Specimen, simulate
+from gpupick.simulation import DensityMap, SimulatedMicrograph, Specimen, simulate
 
 PIXEL_SIZE_ANGSTROM = 5.0  # the map's header gives none
 DIAMETER_ANGSTROM = 250.0

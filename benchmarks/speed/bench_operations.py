@@ -10,7 +10,7 @@ from benchmarks.speed.conftest import backend_or_skip
 from gpupick.backends.frames import frames_for
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
-from gpupick.particles.prepare import prepare
+from gpupick.imaging.prepare import prepare
 
 WINDOW_PX, POSITIVES, NEGATIVES, FEATURES = 50, 1200, 3100, 30_000
 BOOSTING = TreeSettings(n_trees=50, depth=4, n_bins=64, features_per_level=None)

@@ -9,8 +9,9 @@ import pytest
 from benchmarks.speed.commands import in_new_process, in_this_process, picks_in
 from benchmarks.speed.conftest import backend_or_skip
 from gpupick.engine.cascade import without_rejection
-from gpupick.particles.prepare import prepare
-from gpupick.particles.source import open_source
+from gpupick.imaging.image import open_micrograph
+from gpupick.imaging.prepare import prepare
+from gpupick.imaging.scale import shrunk
 
 LEAST_F1 = 0.9
 
@@ -85,8 +86,8 @@ def test_cascade(timed, work, backend, rejects):
     workload = work["round"]
     detector = workload.model().detector
     whole = replace(detector, cascade=without_rejection(detector.cascade))
-    source = open_source(workload.unseen_image())
-    image = source.shrunk(backend, workload.specimen.diameter_px, detector.diameter_px)
+    source = open_micrograph(workload.unseen_image())
+    image = shrunk(backend, source, workload.specimen.diameter_px, detector.diameter_px)
     images = np.stack([prepare(image, detector.diameter_px).channels] * backend.batch_size)
 
     def picks_of(which, backend=backend):

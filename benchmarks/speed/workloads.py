@@ -11,8 +11,8 @@ import numpy as np
 
 import gpupick
 from gpupick.formats import Micrograph, Picks, open_image, read_labels, write_picks
-from gpupick.particles.simulation import Specimen, simulate
 from gpupick.scoring import match, precision_recall
+from gpupick.simulation import Specimen, simulate
 
 MRC_MODES = {"float32": 2, "float16": 12, "int8": 0}
 DEFOCI_UM = (1.2, 2.0, 1.6)  # two to train on, and one to pick

@@ -37,6 +37,23 @@ def open_backend(
     return CpuBackend(threads)
 
 
+def gpu_count() -> int:
+    """Return how many GPUs the driver shows."""
+    from gpupick.backends.cuda.backend import device_count
+
+    try:
+        return device_count()
+    except Exception as error:  # CuPy is missing, or its driver; they share no base
+        raise BackendError(f"found no GPU ({error}); see gpupick doctor") from None
+
+
+def describe_kernels() -> str:
+    """Say where the CUDA sources are installed."""
+    from gpupick.backends.cuda.launch import KERNEL_FOLDER, kernel_files
+
+    return f"Kernels in {KERNEL_FOLDER}: {', '.join(kernel_files())}"
+
+
 def _checked_cuda(threads: int | None, device: int) -> Backend:
     from gpupick.backends.cuda.backend import CudaBackend
     from gpupick.backends.parity import first_disagreement

@@ -144,7 +144,8 @@ class Backend(Protocol):
     def peaks(self, hits: BackendArray, radius_px: float) -> NDArray[np.int64]:
         """Return the hits that none within the radius beats, as rows sorted by image, y and x.
 
-        Of equal hits the first in reading order wins.
+        `hits` is what `scan` returned, or its copy on the host. Of equal hits the first in reading
+        order wins.
         """
 
     def feature_bins(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends import protocol
 from gpupick.backends.frames import FRACTION_BITS, NEUTRAL_GREY, ONE_PIXEL, Frames
+from gpupick.backends.integral_image import feature_values, integrate
 from gpupick.backends.protocol import Cascade, FeatureBins, Splits, hit_score, quarter_turned
 from gpupick.backends.shrinking import Taps
 from gpupick.backends.workers import Workers
@@ -120,12 +121,6 @@ class ReferenceBackend:
         return array
 
 
-def integrate(images: NDArray[np.uint8]) -> NDArray[np.uint32]:
-    """Return (..., h + 1, w + 1) tables; entry [y, x] is image[:y, :x].sum() mod 2**32."""
-    padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(1, 0), (1, 0)])
-    return padded.cumsum(-1, dtype=np.uint32).cumsum(-2, dtype=np.uint32)
-
-
 def turned(
     images: NDArray[np.uint8], placement: NDArray[np.int32], shape_yx: tuple[int, int]
 ) -> NDArray[np.uint8]:
@@ -142,20 +137,6 @@ def turned(
             column = np.clip((x >> FRACTION_BITS) + dx + 1, 0, padded.shape[-1] - 1)
             total += weight_y * weight_x * padded[..., row, column]
     return (total >> 16).astype(np.uint8)
-
-
-def feature_values(
-    table: NDArray[np.uint32], boxes: NDArray[np.int32], u: Any, v: Any
-) -> NDArray[np.int32]:
-    """Return one feature of the windows that start at [v, u] in a (channels, ...) table."""
-    total: Any = 0
-    for channel, left, top, width, height, weight in boxes[boxes[:, protocol.WEIGHT] != 0]:
-        plane, x, y = table[channel], u + left, v + top
-        area = (
-            plane[y + height, x + width] - plane[y + height, x] - plane[y, x + width] + plane[y, x]
-        )
-        total = total + weight * area.view(np.int32)
-    return total
 
 
 def _position(placement: NDArray[np.int32], u: Any, v: Any) -> tuple[Any, Any]:

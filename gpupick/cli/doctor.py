@@ -7,8 +7,7 @@ from importlib import metadata
 import click
 
 from gpupick import __version__
-from gpupick.backends import open_backend
-from gpupick.backends.cuda.launch import KERNEL_FOLDER, kernel_files
+from gpupick.backends import describe_kernels, open_backend
 from gpupick.backends.parity import first_disagreement
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError
@@ -22,7 +21,7 @@ def command() -> None:
     installed = {found.name.lower(): found.version for found in metadata.distributions()}
     click.echo(f"gpupick {__version__}, Python {platform.python_version()}, {usable_cores()} cores")
     click.echo(", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed))
-    click.echo(f"Kernels in {KERNEL_FOLDER}: {', '.join(kernel_files())}")
+    click.echo(describe_kernels())
     failed = False
     for name in ("cuda", "cpu"):
         try:

@@ -12,9 +12,9 @@ from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError
 from gpupick.formats import Micrograph, read_labels
+from gpupick.imaging.image import open_micrograph
 from gpupick.particles import acquisition
 from gpupick.particles.extraction import BACKGROUND_SHARE, Boxing
-from gpupick.particles.source import open_source
 from gpupick.particles.stacks import Stack, write_particles_star, write_stack
 
 # RELION reads no particles without these.
@@ -78,7 +78,7 @@ def command(
 
     def extract(micrograph: Micrograph) -> Stack | InputError:
         try:
-            source, own = open_source(micrograph, pixel_size), boxing
+            source, own = open_micrograph(micrograph, pixel_size), boxing
             if diameter:
                 diameter_px = diameter.px or source.diameter_px(diameter.angstrom or 0)
                 own = replace(boxing, background_px=diameter_px)

@@ -14,9 +14,9 @@ from gpupick.formats import (
     write_coordinate_list,
     write_picks,
 )
+from gpupick.imaging.image import open_micrograph
 from gpupick.particles.acquisition import Acquisition, read_acquisitions
 from gpupick.particles.defocus_pairs import align_pair
-from gpupick.particles.source import open_source
 
 
 @click.command("pair")
@@ -70,7 +70,7 @@ def command(
             raise UsageError(f"{first.path}: is in both --far and --near; give each its own files")
         if first not in found.picks:
             raise InputError(f"{picks}: holds no picks for {first.path}; pick it first")
-        one, other = open_source(first, pixel_size), open_source(second, pixel_size)
+        one, other = open_micrograph(first, pixel_size), open_micrograph(second, pixel_size)
         alignment = align_pair(one, other, defocus_um, voltage or taken.voltage_kv or 300)
         carried, path = (
             alignment.carried(found.picks[first], other.shape_yx),

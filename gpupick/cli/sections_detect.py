@@ -42,7 +42,7 @@ def command(images: tuple[str, ...], out: Path, overlay: bool, **settings: Any) 
 
     IMAGES are files, folders or globs; a TIFF may be a stack.
     """
-    from gpupick.sections.section import find_files, pages_of
+    from gpupick.sections.opening import find_files, pages_of
 
     folder, failures = OutputFolder(out), []
 

@@ -12,8 +12,8 @@ from gpupick.facility.folder import ForeignFileError, OutputFolder, read_if_ther
 from gpupick.facility.settings import Training, digest, fingerprint
 from gpupick.formats import Micrograph, read_labels
 from gpupick.formats.images.mrc import ends_in_zeros
+from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
-from gpupick.particles.source import open_source
 from gpupick.progress import Progress
 
 MODEL = "model.npz"
@@ -91,7 +91,7 @@ def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Mic
 def _is_broken(micrograph: Micrograph) -> bool:
     """Picking reports such a file later; it must not end the training."""
     try:
-        open_source(micrograph)
+        open_micrograph(micrograph)
     except InputError:
         return True
     return False
@@ -116,7 +116,7 @@ def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micro
 
 
 def _check(micrograph: Micrograph, options: dict[str, Any], with_pixels: bool) -> None:
-    source = open_source(micrograph, options.get("pixel_size_angstrom"))
+    source = open_micrograph(micrograph, options.get("pixel_size_angstrom"))
     if diameter_angstrom := options.get("diameter_angstrom"):
         source.diameter_px(diameter_angstrom)
     if ends_in_zeros(micrograph.path):

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Sequence
 from typing import Protocol
 
-from gpupick.backends import open_backend
+from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
 from gpupick.facility.records import Scan
@@ -67,12 +67,10 @@ def device_numbers(machines: Machines) -> tuple[int, ...]:
         return machines.devices
     if machines.backend not in ("auto", "cuda"):
         raise UsageError(f"--devices all counts GPUs, but the backend is {machines.backend}")
-    from gpupick.backends.cuda.backend import device_count
-
     try:
-        return tuple(range(max(1, device_count())))
-    except Exception as error:  # CuPy is missing, or its driver; they share no base
-        raise BackendError(f"--devices all found no GPU ({error}); see gpupick doctor") from None
+        return tuple(range(max(1, gpu_count())))
+    except BackendError as error:
+        raise BackendError(f"--devices all {error}") from None
 
 
 def local_backend(machines: Machines) -> Backend:

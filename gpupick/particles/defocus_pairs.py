@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import ImageFile, Picks
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.acquisition import wavelength_angstrom
-from gpupick.particles.source import Source, border_distance_px
 
 _AMPLITUDE_CONTRAST = 0.1
 _FALSE_MATCH_CHANCE = 1e-6  # that unrelated images pass as a pair
@@ -37,7 +38,7 @@ def first_zero_per_angstrom(defocus_um: float, voltage_kv: float) -> float:
 
 
 def align_pair(
-    first: Source, second: Source, defocus_um: float, voltage_kv: float = 300.0
+    first: Image, second: Image, defocus_um: float, voltage_kv: float = 300.0
 ) -> PairAlignment:
     """Find the shift between two exposures, of which the further from focus has this defocus.
 
@@ -75,7 +76,7 @@ def align_pair(
     return PairAlignment((x, y), peak_sd)
 
 
-def _common_pixel_size(first: Source, second: Source) -> float:
+def _common_pixel_size(first: Image, second: Image) -> float:
     sizes = [source.pixel_size_angstrom or 0 for source in (first, second)]
     if not all(sizes):
         name = (first, second)[sizes.index(0)].name
@@ -89,12 +90,12 @@ def _common_pixel_size(first: Source, second: Source) -> float:
     return sizes[0]
 
 
-def _tapered(source: Source) -> NDArray[np.float32]:
+def _tapered(source: Image) -> NDArray[np.float32]:
     pixels = source.pixels.read() if isinstance(source.pixels, ImageFile) else source.pixels
     image = np.array(pixels, np.float32)
     if not np.isfinite(image).all():
         raise InputError(
-            f"{source.name}: has NaN or infinite pixels; replace them, or leave it out"
+            f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"
         )
     image -= image.mean(dtype=np.float64)
     for lines in (image, image.T):

@@ -12,10 +12,10 @@ from gpupick.errors import InputError
 from gpupick.formats import Micrograph, Picks, atomic_output, picks_path, write_picks
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.particles.picker import Picker
-from gpupick.particles.simulation import SimulatedMicrograph, Specimen, simulate
 from gpupick.particles.training import train
 from gpupick.progress import Progress
 from gpupick.scoring import match, precision_recall
+from gpupick.simulation import SimulatedMicrograph, Specimen, simulate
 
 SPECIMEN = Specimen(shape_yx=(900, 1100), count=130, snr=0.08, contaminants=5, large_contaminants=1)
 _TRAIN_DEFOCI_UM, _TEST_DEFOCI_UM = (1.0, 1.6, 2.4), (1.3, 1.1, 2.0, 2.6)

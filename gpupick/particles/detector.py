@@ -12,9 +12,9 @@ from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
+from gpupick.imaging.prepare import Prepared
+from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.components import component_picks
-from gpupick.particles.prepare import Prepared
-from gpupick.particles.source import border_distance_px
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _CONVINCING_LEAD = 2.0 * SCORE_ONE  # noise seldom lifts its median pick this far over the threshold

@@ -8,9 +8,9 @@ from gpupick.backends.protocol import Backend
 from gpupick.drawing import BLUE, GREEN, RED, YELLOW, Circles, save_overlay
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks, read_labels
+from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
-from gpupick.particles.source import open_source
 from gpupick.particles.training import train
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress, silent
@@ -39,7 +39,7 @@ class Verdict:
             Circles("Missed", self.labels.xy[matching.missed(self.threshold)], YELLOW),
             Circles("Not counted", xy[kept & ~matching.is_true & ~matching.is_false], BLUE),
         ]
-        image = open_source(self.micrograph).pixels.read()
+        image = open_micrograph(self.micrograph).pixels.read()
         save_overlay(path, image, groups, self.diameter_px, title=self.micrograph.name)
 
 
@@ -53,7 +53,7 @@ class Truth:
 
     def judge(self, micrograph: Micrograph, picks: Picks, threshold: float) -> Verdict:
         options, labels = self.options, self.labels[micrograph]
-        source = open_source(micrograph, options.pixel_size_angstrom)
+        source = open_micrograph(micrograph, options.pixel_size_angstrom)
         diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
         ignored = self.doubtful.get(micrograph, Picks.at([])).xy
         matching = match(picks.xy, picks.score, labels.xy, source.shape_yx, diameter_px, ignored)

@@ -13,8 +13,8 @@ from gpupick.backends.protocol import ORIENTATION_BITS
 from gpupick.engine import model_file
 from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
 from gpupick.errors import UsageError
+from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
-from gpupick.particles.source import Source
 
 KIND = "particles"
 CONTRASTS = ("dark", "bright")
@@ -42,7 +42,7 @@ class Model:
         """The score, in 0..1, from which a peak is a pick."""
         return float(unit_score(self.detector.threshold))
 
-    def diameter_px_in(self, source: Source) -> float:
+    def diameter_px_in(self, source: Image) -> float:
         """Return the particle's diameter in a micrograph's pixels, or ask for what is missing."""
         if self.diameter_angstrom is not None:
             return source.diameter_px(self.diameter_angstrom)
@@ -50,7 +50,7 @@ class Model:
             return self.diameter_px
         difference = "has a pixel size" if source.pixel_size_angstrom else "has another shape"
         raise UsageError(
-            f"{source.name}: the model was trained on micrographs of unknown pixel size, with a "
+            f"{source.title}: the model was trained on micrographs of unknown pixel size, with a "
             f"diameter of {self.diameter_px:g} px, and this one {difference}; give --diameter"
         )
 

@@ -14,18 +14,12 @@ from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.engine.cascade import unit_score
 from gpupick.engine.suppression import clear_of, suppress
-from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError
+from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.formats import Picks
+from gpupick.imaging.image import Image, MicrographLike, open_micrograph
+from gpupick.imaging.prepare import Prepared, prepare
+from gpupick.imaging.scale import border_distance_px, shrunk, to_stored
 from gpupick.particles.model import Model
-from gpupick.particles.prepare import Prepared, prepare
-from gpupick.particles.source import (
-    MicrographLike,
-    Source,
-    border_distance_px,
-    open_source,
-    positive,
-    to_stored,
-)
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
 
@@ -52,7 +46,7 @@ class Selection:
 class Scanned:
     """Every peak of one micrograph, by falling score, in its stored pixels."""
 
-    source: Source
+    source: Image
     diameter_px: float
     peaks: Picks
     seconds: float
@@ -60,7 +54,7 @@ class Scanned:
 
 @dataclass(frozen=True, eq=False)
 class _Loaded:
-    source: Source
+    source: Image
     diameter_px: float
     prepared: Prepared
     seconds: float
@@ -150,7 +144,7 @@ class Picker:
     def select(self, scanned: Scanned) -> Picks:
         return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
 
-    def diameter_px_in(self, source: Source) -> float:
+    def diameter_px_in(self, source: Image) -> float:
         if self._diameter_angstrom is not None:
             return source.diameter_px(self._diameter_angstrom)
         return self._diameter_px or self.model.diameter_px_in(source)
@@ -166,7 +160,7 @@ class Picker:
     def _load(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> _Loaded:
         start = time.perf_counter()
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
-        source = open_source(micrograph, given)
+        source = open_micrograph(micrograph, given)
         diameter_px, other = self.diameter_px_in(source), None
         if excluder := self._excluder:
             other_px = diameter_px * excluder.model.size_relative_to(self.model)
@@ -174,9 +168,9 @@ class Picker:
         prepared = self._prepare(source, diameter_px)
         return _Loaded(source, diameter_px, prepared, time.perf_counter() - start, other)
 
-    def _prepare(self, source: Source, diameter_px: float) -> Prepared:
+    def _prepare(self, source: Image, diameter_px: float) -> Prepared:
         working_px = self.model.detector.diameter_px
-        image = source.shrunk(self.backend, diameter_px, working_px)
+        image = shrunk(self.backend, source, diameter_px, working_px)
         return prepare(image, working_px, bright=self.model.contrast == "bright")
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:

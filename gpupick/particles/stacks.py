@@ -12,9 +12,10 @@ from gpupick.formats.coordinates import relion
 from gpupick.formats.images.tiff import TiffPage
 from gpupick.formats.output import atomic_path
 from gpupick.formats.picks import flipped
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.acquisition import Acquisition
 from gpupick.particles.extraction import Boxing
-from gpupick.particles.source import Source, border_distance_px
 
 _GROUP_NAME = "rlnOpticsGroupName"
 _UNSET = {"rlnCtfScalefactor": "1", "rlnCtfBfactor": "0", "rlnPhaseShift": "0"}
@@ -34,7 +35,7 @@ class Stack:
 def write_stack(
     out_dir: Path,
     micrograph: Micrograph,
-    source: Source,
+    source: Image,
     picks: Picks,
     boxing: Boxing,
     acquisition: Acquisition,
@@ -43,18 +44,18 @@ def write_stack(
     import mrcfile
 
     if source.pixel_size_angstrom is None:
-        raise UsageError(f"{source.name}: its pixel size is unknown; give --pixel-size")
+        raise UsageError(f"{source.title}: its pixel size is unknown; give --pixel-size")
     outside = border_distance_px(picks.xy, source.shape_yx) < -0.5
     if outside.any():
         (x, y), (height, width) = picks.xy[outside][0], source.shape_yx
         raise InputError(
-            f"{source.name}: is {width} x {height} pixels, and a pick lies at {x:g}, {y:g}; "
+            f"{source.title}: is {width} x {height} pixels, and a pick lies at {x:g}, {y:g}; "
             "check that the picks are this micrograph's, and --binning"
         )
     image, picks = source.pixels.read(), Picks(np.rint(picks.xy), picks.score, picks.angle_deg)
     if not np.isfinite(image).all():
         raise InputError(
-            f"{source.name}: has NaN or infinite pixels; replace them, or leave it out"
+            f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"
         )
     if isinstance(source.pixels, TiffPage):  # RELION's astigmatism angle is in this row order too
         image, picks = image[::-1], flipped(picks, len(image))

@@ -3,16 +3,15 @@
 from gpupick.sections.detection import detect
 from gpupick.sections.evaluation import score_membranes, score_synapses
 from gpupick.sections.model import Model
+from gpupick.sections.opening import open_sections
 from gpupick.sections.pictures import save_overlay
 from gpupick.sections.results import Membranes, Synapses
-from gpupick.sections.section import Section, open_sections
 from gpupick.sections.training import train
 from gpupick.sections.unlearned import unlearned_membranes
 
 __all__ = [
     "Membranes",
     "Model",
-    "Section",
     "Synapses",
     "detect",
     "open_sections",

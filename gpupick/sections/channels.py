@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.imaging.scale import to_bytes
 from gpupick.sections.tiles import trimmed
-from gpupick.sections.working import to_bytes
 
 N_OF_GREY, N_OF_SCORES = 6, 4
 MARGIN_PX = 8

@@ -10,19 +10,21 @@ from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
 from gpupick.formats.reading import MAX_IMAGE_PIXELS
+from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import enlarged, to_bytes, to_stored
 from gpupick.progress import Progress, silent
 from gpupick.sections import points
 from gpupick.sections.model import MAX_STEP_PX, MIN_STEP_PX, Model
+from gpupick.sections.opening import ImageLike, one_section
 from gpupick.sections.results import Membranes, Synapses
-from gpupick.sections.section import Image, Section, one_section
 from gpupick.sections.tiles import TILE_PX, Tile, tiles_of, trimmed
-from gpupick.sections.working import enlarged, to_bytes, to_stored, working_grey
 
 MIN_TILE_PX, MAX_TILE_PX = 16, 4096
 
 
 def detect(
-    image: Image,
+    image: ImageLike,
     model: Model | str | Path,
     *,
     threshold: float | None = None,
@@ -82,7 +84,7 @@ def _scan(
     return levels, np.concatenate(maxima)
 
 
-def _step_px(model: Model, section: Section, given_angstrom: float | None) -> float:
+def _step_px(model: Model, section: Image, given_angstrom: float | None) -> float:
     """Return a working pixel's side. An unknown pixel size is taken to equal the other."""
     if given_angstrom is not None and not 0 < given_angstrom < math.inf:
         raise UsageError(f"the pixel size is {given_angstrom} Å; it must be above 0")

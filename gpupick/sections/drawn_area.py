@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.imaging.scale import enlarged, working_shape, working_share
 from gpupick.sections.labels import Mask
-from gpupick.sections.working import enlarged, working_shape, working_share
 
 _GAP_WIDTHS = 12  # gaps of up to twice this many membrane widths count as drawn
 _WHOLE_SHARE = 0.9

@@ -8,13 +8,14 @@ import numpy as np
 
 from gpupick.errors import InputError
 from gpupick.formats import Picks
+from gpupick.imaging.image import Image
 from gpupick.scoring import Curve, OperatingPoint, precision_recall
 from gpupick.scoring.regions import REACH_PX, match_regions, pixel_agreement
 from gpupick.sections.drawn_area import drawn_cells
 from gpupick.sections.label_check import require_synapse_shapes
 from gpupick.sections.labels import LabelSource, Marks, Mask, read_marks, read_masks
 from gpupick.sections.lessons import white_on_black
-from gpupick.sections.section import Image, Section, open_sections
+from gpupick.sections.opening import ImageLike, open_sections
 from gpupick.sections.sizes import drawn_width_px
 
 _PARTIAL_SHARE = 0.7
@@ -24,7 +25,7 @@ _log = logging.getLogger(__name__)
 def score_membranes(
     results: LabelSource,
     labels: LabelSource,
-    images: Image | Iterable[Image],
+    images: ImageLike | Iterable[ImageLike],
     *,
     labelled: LabelSource | None = None,
     flip_y: bool = False,
@@ -52,7 +53,7 @@ def score_membranes(
 def score_synapses(
     results: LabelSource,
     labels: LabelSource,
-    images: Image | Iterable[Image],
+    images: ImageLike | Iterable[ImageLike],
     *,
     labelled: LabelSource | None = None,
     reach_px: float = REACH_PX,
@@ -97,7 +98,7 @@ def _marks_inside(marks: Marks, region: Mask) -> Marks:
 
 
 def _require_results(
-    results: LabelSource, labelled: Sequence[Section], found: Sequence[Section]
+    results: LabelSource, labelled: Sequence[Image], found: Sequence[Image]
 ) -> None:
     if missing := [section for section in labelled if section not in found]:
         name = results if isinstance(results, str | Path) else "the results"

@@ -14,9 +14,9 @@ from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import Backend, Cascade, hit_score
 from gpupick.engine import model_file
 from gpupick.engine.cascade import unit_score
+from gpupick.imaging.scale import to_bytes
 from gpupick.sections import channels
 from gpupick.sections.tiles import trimmed
-from gpupick.sections.working import to_bytes
 
 
 @dataclass(frozen=True, eq=False)

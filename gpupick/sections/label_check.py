@@ -6,17 +6,18 @@ import numpy as np
 
 from gpupick.errors import InputError
 from gpupick.formats import Picks
+from gpupick.imaging.grey_levels import GREY_PER_SD, working_grey
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import to_working, working_share
 from gpupick.sections.labels import Marks
-from gpupick.sections.section import Section
 from gpupick.sections.sizes import drawn_width_px, synapse_size_px
-from gpupick.sections.working import GREY_PER_SD, to_working, working_grey, working_share
 
 _CLEAR_SD = 0.5  # marks on real objects differ from their image by more than this
 _CHANCE_ERRORS = 3.0  # standard errors
 _MOST_WIDTHS = 12  # in the root of a synapse's area; such a stroke is 144 times as long as wide
 
 
-def require_synapse_shapes(marks: Mapping[Section, Marks]) -> None:
+def require_synapse_shapes(marks: Mapping[Image, Marks]) -> None:
     """Refuse masks that are networks of thin lines, as those of membranes are."""
     for section, own in marks.items():
         if isinstance(own, Picks) or not own.any():
@@ -30,7 +31,7 @@ def require_synapse_shapes(marks: Mapping[Section, Marks]) -> None:
             )
 
 
-def contrast_under(marks: Mapping[Section, Marks], size_px: float) -> str:
+def contrast_under(marks: Mapping[Image, Marks], size_px: float) -> str:
     """Return whether the marked objects are dark or bright. Refuse marks that fit upside down."""
     step_px = max(size_px / 3, 1)
     sums, count, n_independent = np.zeros(2), 0, 0.0

@@ -18,7 +18,8 @@ from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_pages
 from gpupick.formats.micrograph import without_extension
 from gpupick.formats.picks import flipped
-from gpupick.sections.section import ROLES, Section, page_suffix
+from gpupick.imaging.image import Image
+from gpupick.sections.opening import ROLES, page_suffix
 
 Mask = NDArray[np.bool_]
 Marks = Mask | Picks
@@ -30,8 +31,8 @@ _log = logging.getLogger(__name__)
 
 
 def read_marks(
-    source: LabelSource, sections: Sequence[Section], role: str, flip_y: bool = False
-) -> dict[Section, Marks]:
+    source: LabelSource, sections: Sequence[Image], role: str, flip_y: bool = False
+) -> dict[Image, Marks]:
     """Return the marks of each section that has some. `role` says what they mark."""
     if isinstance(source, str | Path):
         found = _from_files(Path(source), sections, role)
@@ -53,8 +54,8 @@ def read_marks(
 
 
 def read_masks(
-    source: LabelSource, sections: Sequence[Section], role: str, flip_y: bool = False
-) -> dict[Section, Mask]:
+    source: LabelSource, sections: Sequence[Image], role: str, flip_y: bool = False
+) -> dict[Image, Mask]:
     found = read_marks(source, sections, role, flip_y)
     masks = {section: marks for section, marks in found.items() if not isinstance(marks, Picks)}
     if len(masks) < len(found):
@@ -63,7 +64,7 @@ def read_masks(
     return masks
 
 
-def _from_arrays(source: Any, sections: Sequence[Section], role: str) -> dict[Section, Marks]:
+def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Image, Marks]:
     is_one = isinstance(source, Picks) or (
         len(sections) == 1 and (not len(source) or np.ndim(source[0]) == 1)
     )
@@ -72,7 +73,7 @@ def _from_arrays(source: Any, sections: Sequence[Section], role: str) -> dict[Se
         raise InputError(
             f"{role}: {len(items)} arrays were given for {len(sections)} sections; give one each"
         )
-    found: dict[Section, Marks] = {}
+    found: dict[Image, Marks] = {}
     for section, item in zip(sections, items, strict=True):
         if isinstance(item, Picks):
             found[section] = item
@@ -88,11 +89,11 @@ def _from_arrays(source: Any, sections: Sequence[Section], role: str) -> dict[Se
     return found
 
 
-def _from_files(path: Path, sections: Sequence[Section], role: str) -> dict[Section, Marks]:
+def _from_files(path: Path, sections: Sequence[Image], role: str) -> dict[Image, Marks]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; check the path")
     files = [Path(file) for file in files_under(str(path))] if path.is_dir() else [path]
-    found: dict[Section, Marks] = {}
+    found: dict[Image, Marks] = {}
     for section, page in _mask_pages(path, files, sections, role).items():
         _require_size(str(page.path), page.shape_yx, section)
         is_lossy = image_extension(page.path.name) in (".jpg", ".jpeg")
@@ -112,8 +113,8 @@ def _from_files(path: Path, sections: Sequence[Section], role: str) -> dict[Sect
 
 
 def _mask_pages(
-    path: Path, files: list[Path], sections: Sequence[Section], role: str
-) -> dict[Section, ImageFile]:
+    path: Path, files: list[Path], sections: Sequence[Image], role: str
+) -> dict[Image, ImageFile]:
     """Pair masks with sections by name, or in order where one file has a page for each."""
     images = {absolute(s.pixels.path) for s in sections if isinstance(s.pixels, ImageFile)}
     other_roles = tuple(f"_{other}" for other in ROLES if other != role and path.is_dir())
@@ -139,7 +140,7 @@ def _mask_pages(
     return {s: pages[matched[s.entry].source] for s in sections if s.entry in matched}
 
 
-def _require_size(name: str, shape: tuple[int, ...], section: Section) -> None:
+def _require_size(name: str, shape: tuple[int, ...], section: Image) -> None:
     if shape != section.shape_yx:
         found, wanted = (" x ".join(map(str, each[::-1])) for each in (shape, section.shape_yx))
         raise InputError(

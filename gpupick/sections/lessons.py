@@ -8,14 +8,15 @@ import numpy as np
 
 from gpupick.errors import InputError
 from gpupick.formats import Picks
+from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import working_share
 from gpupick.sections import sizes
 from gpupick.sections.drawn_area import drawn_area
 from gpupick.sections.label_check import contrast_under, require_synapse_shapes
 from gpupick.sections.labels import Marks, Mask
 from gpupick.sections.patches import Lesson, within
 from gpupick.sections.recipes import Recipe
-from gpupick.sections.section import Section
-from gpupick.sections.working import working_grey, working_share
 
 # Nothing is known this near a synapse, in its sizes. A point does not show where its synapse ends.
 _DOUBT_AROUND_MASK, _DOUBT_AROUND_POINT = 1.0, 1.6
@@ -28,12 +29,12 @@ class Labelling:
     """The marks of one kind, look-alikes, and the regions in which the marks are complete."""
 
     kind: str
-    marks: Mapping[Section, Marks]
-    look_alikes: Mapping[Section, Marks]
-    regions: Mapping[Section, Mask]
+    marks: Mapping[Image, Marks]
+    look_alikes: Mapping[Image, Marks]
+    regions: Mapping[Image, Mask]
 
     @property
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[Image]:
         return list({**self.marks, **self.look_alikes})
 
 
@@ -46,9 +47,9 @@ class Appearance:
     contrast: str
 
 
-def white_on_black(marks: Mapping[Section, Marks]) -> dict[Section, Marks]:
+def white_on_black(marks: Mapping[Image, Marks]) -> dict[Image, Marks]:
     """Invert masks that are mostly set, as some published ones draw membranes in black."""
-    inverted: dict[Section, Marks] = {
+    inverted: dict[Image, Marks] = {
         section: ~mask
         for section, mask in marks.items()
         if not isinstance(mask, Picks) and mask.mean() > _MOST_MARKED_SHARE
@@ -74,7 +75,7 @@ def appearance_of(labelling: Labelling, recipe: Recipe, size_px: float | None) -
     return Appearance(size_px, step_px, contrast_under(marks, size_px))
 
 
-def lesson_of(section: Section, labelling: Labelling, recipe: Recipe, look: Appearance) -> Lesson:
+def lesson_of(section: Image, labelling: Labelling, recipe: Recipe, look: Appearance) -> Lesson:
     grey = working_grey(section, look.step_px, look.contrast)
     marks, region = labelling.marks.get(section), labelling.regions.get(section)
     nothing = np.zeros(grey.shape, np.bool_)

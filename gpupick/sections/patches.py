@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.formats import Picks
+from gpupick.imaging.scale import to_working, working_share
 from gpupick.sections.labels import Marks
 from gpupick.sections.tiles import Tile, tiles_of, trimmed
-from gpupick.sections.working import to_working, working_share
 
 MARGIN_PX = 64  # no classifier looks farther
 _TILE_PX = 256

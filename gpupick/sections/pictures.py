@@ -5,16 +5,17 @@ from pathlib import Path
 from gpupick.drawing import GREEN, YELLOW, Circles
 from gpupick.drawing import save_overlay as save_circles
 from gpupick.drawing.tint import save_tinted
+from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.scale import to_working, working_share
+from gpupick.sections.opening import ImageLike, one_section
 from gpupick.sections.results import Membranes, Synapses
-from gpupick.sections.section import Image, one_section
-from gpupick.sections.working import to_working, working_grey, working_share
 
 _MAX_SIDE_PX = 2048
 _CIRCLE_PX = 28
 _DOUBTFUL_SHARE = 0.5  # of the threshold
 
 
-def save_overlay(path: str | Path, image: Image, found: Membranes | Synapses) -> None:
+def save_overlay(path: str | Path, image: ImageLike, found: Membranes | Synapses) -> None:
     """Write a PNG of at most 2,048 px a side, with membranes tinted or synapses circled."""
     section = one_section(image)
     step_px = max(max(section.shape_yx) / _MAX_SIDE_PX, 1)

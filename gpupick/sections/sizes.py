@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.formats import Picks
+from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.image import Image
 from gpupick.sections.labels import Marks, Mask
-from gpupick.sections.section import Section
 from gpupick.sections.tiles import Tile, tiles_of
-from gpupick.sections.working import working_grey
 
 _SIGMAS_PX = 0.7 * 2 ** (np.arange(19) / 4)
 _WIDTH_PER_SIGMA = 4.5
@@ -29,7 +29,7 @@ def drawn_width_px(masks: Iterable[Mask]) -> float:
     return 2 * area / max(steps * math.pi / 4, 1)  # steps overstate a slanting outline
 
 
-def ridge_width_px(section: Section, contrast: str = "dark") -> float:
+def ridge_width_px(section: Image, contrast: str = "dark") -> float:
     """Return the width of a section's dark lines, from the scale at which detail is most skewed.
 
     Noise is as often bright as dark, so it adds nothing to the third moment.
@@ -48,7 +48,7 @@ def ridge_width_px(section: Section, contrast: str = "dark") -> float:
     return _WIDTH_PER_SIGMA * float(_SIGMAS_PX[np.argmax(skew / np.sqrt(_SIGMAS_PX[:-2]))])
 
 
-def synapse_size_px(marks: Mapping[Section, Marks]) -> float:
+def synapse_size_px(marks: Mapping[Image, Marks]) -> float:
     """Return the root of a typical synapse's area."""
     from scipy.ndimage import label
 
@@ -68,7 +68,7 @@ def dots_as_points(marks: Marks) -> Marks:
     return marks if (marks[:, 1:] & marks[:, :-1]).any() else Picks.at(np.argwhere(marks)[:, ::-1])
 
 
-def _blob_size_px(points: Mapping[Section, Picks]) -> float:
+def _blob_size_px(points: Mapping[Image, Picks]) -> float:
     """Return the size of the blob whose Laplacian of Gaussian responds most at the points."""
     total: NDArray[np.float64] = np.zeros((2 * _BLOB_REACH_PX + 1,) * 2)
     for section, picks in points.items():

@@ -10,6 +10,8 @@ import numpy as np
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import to_bytes
 from gpupick.progress import Progress, silent
 from gpupick.sections.discs.classifier import DiscClassifier, Scales, train_discs
 from gpupick.sections.discs.keypoints import ANY_SCALE, require_scikit_image
@@ -19,18 +21,17 @@ from gpupick.sections.haar_training import train_haar
 from gpupick.sections.labels import LabelSource, read_marks, read_masks
 from gpupick.sections.lessons import Labelling, appearance_of, lesson_of, white_on_black
 from gpupick.sections.model import MAX_STEP_PX, Model
+from gpupick.sections.opening import ImageLike, open_sections
 from gpupick.sections.patches import Patch, choose_patches
 from gpupick.sections.recipes import PRESETS, RECIPES, Recipe
-from gpupick.sections.section import Image, Section, open_sections
 from gpupick.sections.sizes import dots_as_points
-from gpupick.sections.working import to_bytes
 
 _THRESHOLD_PATCHES = 12
 _log = logging.getLogger(__name__)
 
 
 def train(
-    images: Image | Iterable[Image],
+    images: ImageLike | Iterable[ImageLike],
     *,
     membranes: LabelSource | None = None,
     synapses: LabelSource | None = None,
@@ -126,7 +127,7 @@ def _recipe(preset: str, kind: str, node_settings: dict, scales_px: Scales | Non
 
 
 def _labelling(
-    sections: Sequence[Section],
+    sections: Sequence[Image],
     kind: str,
     source: LabelSource,
     negatives: LabelSource | None,
@@ -146,7 +147,7 @@ def _labelling(
     return labelling
 
 
-def _pixel_size(sections: Sequence[Section], given_angstrom: float | None) -> float | None:
+def _pixel_size(sections: Sequence[Image], given_angstrom: float | None) -> float | None:
     if given_angstrom is not None:
         if not 0 < given_angstrom < math.inf:
             raise UsageError(f"the pixel size is {given_angstrom} Å; it must be above 0")

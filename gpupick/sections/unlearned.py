@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
+from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.scale import enlarged, to_bytes
+from gpupick.sections.opening import ImageLike, one_section
 from gpupick.sections.results import Membranes
-from gpupick.sections.section import Image, one_section
 from gpupick.sections.sizes import ridge_width_px
 from gpupick.sections.tiles import Tile, tiles_of, trimmed
-from gpupick.sections.working import enlarged, to_bytes, working_grey
 
 _WORKING_WIDTH_PX = 4.5
 _SIGMAS_WIDTHS = 0.155, 1.55
@@ -23,7 +24,7 @@ _ZERO = 128
 
 
 def unlearned_membranes(
-    image: Image,
+    image: ImageLike,
     *,
     width_px: float | None = None,
     min_area_px: float | None = None,

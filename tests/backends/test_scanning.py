@@ -7,12 +7,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpupick.backends import protocol
-from gpupick.backends.cpu.tables import cut_windows
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.backends.frames import Orientations, frames_for, placements
 from gpupick.backends.parity import random_cascade
 from gpupick.backends.protocol import SCORE_ONE, Cascade, Stages, Trees, hit_orientation, hit_score
 from gpupick.backends.reference import turned
+from gpupick.backends.turning import cut_windows
 from gpupick.engine.cascade import NO_FLOOR, without_rejection
 from tests.support import backend_named
 from tools.emulator import emulated_cupy
@@ -190,6 +190,7 @@ def test_peaks_equal_brute_force_even_with_ties(backend, radius_px):
     peaks = backend.peaks(uploaded(backend, hits), radius_px)
     assert_array_equal(peaks[:, :3], expected)
     assert_array_equal(peaks, REFERENCE.peaks(hits, radius_px))
+    assert_array_equal(backend.peaks(hits, radius_px), peaks, "from a copy on the host")
 
 
 def test_no_hits_give_no_peaks(backend):

@@ -5,7 +5,7 @@ import pytest
 
 import gpupick
 from gpupick.formats.images.mrc import write_mrc
-from gpupick.particles.simulation.shapes import _beads_xyz
+from gpupick.simulation.shapes import _beads_xyz
 from tests.support import f1, micrograph, pick, run
 
 TRAIN = "train mics --map map.mrc --diameter 150A --out m.npz --trees 20 --features 200"

@@ -7,9 +7,9 @@ from scipy import ndimage
 
 from gpupick import InputError
 from gpupick.formats import read_labels, write_star
+from gpupick.imaging.image import open_micrograph
 from gpupick.particles.defocus_pairs import align_pair, first_zero_per_angstrom
-from gpupick.particles.simulation import Specimen, ctf, simulate
-from gpupick.particles.source import open_source
+from gpupick.simulation import Specimen, ctf, simulate
 from tests.support import micrograph, run, save_labels, save_micrograph
 
 PAIR = "pair picks --far far --near near --out carried"
@@ -19,7 +19,7 @@ def exposure(seed, defocus_um, shift_xy=(0, 0)):
     """A 701 x 803 view at 3 Å of a larger area, whose contents lie `shift_xy` further on."""
     specimen = Specimen((800, 900), 3, count=90, defocus_um=defocus_um, snr=0.1)
     spectrum = ndimage.fourier_shift(np.fft.fft2(simulate(specimen, seed).image), shift_xy[::-1])
-    return open_source(np.fft.ifft2(spectrum).real[50:751, 50:853], 3)
+    return open_micrograph(np.fft.ifft2(spectrum).real[50:751, 50:853], 3)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -37,7 +37,7 @@ def test_different_areas_are_refused(seed):
 
 def test_a_blank_exposure_is_refused():
     with pytest.raises(InputError, match="do not show the same area"):
-        align_pair(exposure(0, 2.0), open_source(np.ones((701, 803)), 3), 2.0)
+        align_pair(exposure(0, 2.0), open_micrograph(np.ones((701, 803)), 3), 2.0)
 
 
 @pytest.mark.parametrize("defocus_um", [0.6, 2, 4])

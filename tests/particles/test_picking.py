@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpupick
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
-from gpupick.particles.prepare import prepare
+from gpupick.imaging.prepare import prepare
 from gpupick.scoring import match
 from tests.support import (
     SPECIMEN,

@@ -110,13 +110,13 @@ def test_large_input_is_sampled_across_all_of_it(tmp_path, monkeypatch):
     path, opened, plain = (
         save_micrograph(tmp_path / "a.mrc", TRAINING[0].image),
         [],
-        inputs.open_source,
+        inputs.open_micrograph,
     )
     links = [tmp_path / f"link{i:03}.mrc" for i in range(300)]
     for link in links:
         link.symlink_to(path)
     monkeypatch.setattr(
-        inputs, "open_source", lambda m, size: opened.append(int(m.name[4:])) or plain(m, size)
+        inputs, "open_micrograph", lambda m, size: opened.append(int(m.name[4:])) or plain(m, size)
     )
     monkeypatch.setattr(inputs, "ENOUGH_LABELS", 100)
     gpupick.train(links, [XY[0]] * 300, diameter_px=30, trees=2, features=20, backend="cpu")

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gpupick import InputError, UsageError, sections
-from gpupick.sections import points, working
+from gpupick.imaging import grey_levels, scale
+from gpupick.sections import points
 from tests import support
 from tests.sections.tissue import assert_same, average_precision, detect, f1, model_of, tissue
 
@@ -85,15 +86,15 @@ def test_tiny_and_blank_sections_give_results_of_their_own_size(shape):
 @pytest.mark.parametrize("step_px", [0.6, 1, 2.37, 30])
 def test_resampling_in_bands_equals_resampling_at_once(step_px, monkeypatch):
     (section,) = sections.open_sections(tissue(1).image)
-    share = working.working_share(tissue(1).membranes, step_px)
+    share = scale.working_share(tissue(1).membranes, step_px)
     grey, stored = (
-        working.working_grey(section, step_px),
-        working.enlarged(share, step_px, (263, 341)),
+        grey_levels.working_grey(section, step_px),
+        scale.enlarged(share, step_px, (263, 341)),
     )
-    monkeypatch.setattr(working, "_BAND_PIXELS", 5000)
-    np.testing.assert_array_equal(working.working_share(tissue(1).membranes, step_px), share)
-    np.testing.assert_array_equal(working.enlarged(share, step_px, (263, 341)), stored)
-    assert np.abs(working.working_grey(section, step_px) - grey.astype(int)).mean() < 1.5
+    monkeypatch.setattr(scale, "BAND_PIXELS", 5000)
+    np.testing.assert_array_equal(scale.working_share(tissue(1).membranes, step_px), share)
+    np.testing.assert_array_equal(scale.enlarged(share, step_px, (263, 341)), stored)
+    assert np.abs(grey_levels.working_grey(section, step_px) - grey.astype(int)).mean() < 1.5
 
 
 def test_a_long_synapse_gets_one_point_and_two_apart_get_two():

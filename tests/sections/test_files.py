@@ -7,8 +7,8 @@ from PIL import Image
 
 from gpupick import InputError, sections
 from gpupick.formats.images import open_pages
+from gpupick.imaging import grey_levels, scale
 from gpupick.scoring.regions import match_regions
-from gpupick.sections import working
 from gpupick.sections.labels import read_marks
 from tests.sections.tissue import detect, model_of, tissue
 from tests.support import run
@@ -58,10 +58,10 @@ def test_a_mosaic_is_never_held_whole(layout, tmp_path, monkeypatch):
     mosaic = np.tile(np.float32(tissue(0).image), (14, 11))
     tifffile.imwrite(tmp_path / "mosaic.tif", mosaic, **layout)
     (section,) = sections.open_sections(tmp_path / "mosaic.tif")
-    monkeypatch.setattr(working, "_BAND_PIXELS", 100_000)
-    expected = working.working_grey(*sections.open_sections(mosaic), 4)
+    monkeypatch.setattr(scale, "BAND_PIXELS", 100_000)
+    expected = grey_levels.working_grey(*sections.open_sections(mosaic), 4)
     tracemalloc.start()
-    grey = working.working_grey(section, 4)
+    grey = grey_levels.working_grey(section, 4)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_array_equal(grey, expected)

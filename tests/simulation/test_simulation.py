@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
 from gpupick.errors import InputError, UsageError
-from gpupick.particles.simulation import (
+from gpupick.simulation import (
     SHAPES,
     DensityMap,
     Specimen,

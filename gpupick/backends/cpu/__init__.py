@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.cpu import features, peaks, scan, splits, tables
+from gpupick.backends.cpu import features, peaks, scan, splits
 from gpupick.backends.frames import Frames
 from gpupick.backends.protocol import Cascade, FeatureBins, Splits
 from gpupick.backends.shrinking import Taps, shrink_array
+from gpupick.backends.turning import turn_and_integrate
 from gpupick.backends.workers import Workers
 
 
@@ -39,7 +40,7 @@ class CpuBackend:
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
-            tables.turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
+            turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
 
         self.workers.map(integrate, np.ndindex(shape[:3]))
         return out

@@ -127,6 +127,8 @@ class CudaBackend:
         n_images, height, width = hits.shape
         capacity, n_found = -1, hits.size // PIXELS_PER_EXPECTED_PEAK
         with self._on_stream():
+            if isinstance(hits, np.ndarray):
+                hits = self._upload(hits)
             while n_found > capacity:
                 capacity = n_found
                 table = self._cupy.zeros((1 + capacity, protocol.PEAK_COLUMNS), np.int32)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpupick.backends.cpu.tables import cut_windows
 from gpupick.backends.frames import placements
 from gpupick.backends.protocol import Backend
-from gpupick.particles.prepare import prepare
-from gpupick.particles.source import border_distance_px, to_working
+from gpupick.backends.turning import cut_windows
+from gpupick.imaging.prepare import prepare
+from gpupick.imaging.scale import border_distance_px, shrunk, to_working
 from gpupick.particles.training.inputs import ENOUGH_LABELS, Exposure
 
 SCAN_BUDGET_PX = 2_500_000  # working pixels that training scans, unless labels are too few
@@ -85,7 +85,7 @@ def load_images(
         exposure, place = task
         step_px = exposure.diameter_px / diameter_px
         prepared = prepare(
-            exposure.source.shrunk(backend, exposure.diameter_px, diameter_px), diameter_px, bright
+            shrunk(backend, exposure.source, exposure.diameter_px, diameter_px), diameter_px, bright
         )
         usable, (height, width) = ~prepared.junk_mask(), prepared.shape_yx
         border_px = int(border_diameters * diameter_px)

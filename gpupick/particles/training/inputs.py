@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Labels, Micrograph, Picks, find_micrographs, read_labels
-from gpupick.particles.source import MIN_DIAMETER_PX, MicrographLike, Source, open_source
+from gpupick.imaging.image import Image, MicrographLike, open_micrograph
+from gpupick.imaging.scale import MIN_DIAMETER_PX, shrunk
 from gpupick.particles.training.options import TrainingOptions
 
 ENOUGH_MICROGRAPHS = 24
@@ -29,7 +30,7 @@ Points = dict[int, NDArray[np.float64]]  # by the micrograph's place in the list
 class Exposure:
     """One training micrograph, with its labels and marked mistakes in stored pixels."""
 
-    source: Source
+    source: Image
     diameter_px: float
     label_xy: NDArray[np.float64]
     mistake_xy: NDArray[np.float64]
@@ -141,10 +142,10 @@ def draw_exposures(
 
     def expose(i: int) -> Exposure | None:
         try:
-            source = open_source(micrographs[i], options.pixel_size_angstrom)
+            source = open_micrograph(micrographs[i], options.pixel_size_angstrom)
             size_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
             if labels is None:
-                source.shrunk(backend, size_px, MIN_DIAMETER_PX)  # finds bad pixels
+                shrunk(backend, source, size_px, MIN_DIAMETER_PX)  # finds bad pixels
         except InputError as error:
             if labels is not None or len(chosen) == 1:
                 raise

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.particles.source import border_distance_px, to_working
+from gpupick.imaging.scale import border_distance_px, to_working
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.inputs import Exposure
@@ -71,7 +71,7 @@ class LabelCheck:
 
     def require_inside(self, exposures: list[Exposure]) -> None:
         for exposure in exposures:
-            (height, width), name = exposure.source.shape_yx, exposure.source.name
+            (height, width), name = exposure.source.shape_yx, exposure.source.title
             for kind, xy in (("label", exposure.label_xy), ("marked mistake", exposure.mistake_xy)):
                 inside_px = border_distance_px(xy, (height, width))
                 if (far := xy[inside_px < -exposure.diameter_px / 2]).size:

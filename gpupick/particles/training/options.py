@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpupick.errors import UsageError
+from gpupick.errors import UsageError, positive
 from gpupick.particles.model import CONTRASTS
-from gpupick.particles.source import positive
 
 LEARNERS = ("trees", "qda")
 PRESETS = ("default", "paper")

@@ -15,10 +15,10 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
 from gpupick.particles.detector import inverted
-from gpupick.particles.simulation import DensityMap, apply_ctf, project_map, view_rotations
-from gpupick.particles.simulation.layout import draw_tilts_deg
 from gpupick.particles.training.images import TrainingImage
 from gpupick.particles.training.seeds import Profile, find_seeds
+from gpupick.simulation import DensityMap, apply_ctf, project_map, view_rotations
+from gpupick.simulation.layout import draw_tilts_deg
 
 DEFOCUS_RANGE_UM = (0.8, 2.5)  # where none is given
 MAX_MAP_SIDE = 640

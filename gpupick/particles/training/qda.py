@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.backends.integral_image import feature_values, integrate
 from gpupick.backends.protocol import MAX_BINS, Backend, Cascade, Stages, Trees, hit_orientation
-from gpupick.backends.reference import feature_values, integrate
 from gpupick.engine import haar
 from gpupick.engine.adaboost import StageSamples, qda_learner, train_restarting_stages
 from gpupick.engine.cascade import assemble

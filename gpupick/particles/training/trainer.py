@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.cpu import CpuBackend
 from gpupick.backends.protocol import Backend
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings
@@ -80,8 +79,9 @@ class Trainer:
         return [self.hits(detector, image.channels) for image in images]
 
     def peaks(self, detector: Detector, images: list[TrainingImage], hits: Hits) -> list[Picks]:
-        host = CpuBackend(1)  # the maps are on the host already, for mining
-        found = self.backend.workers.map(lambda one: detector.peaks(host, one[None])[0], hits)
+        found = self.backend.workers.map(
+            lambda one: detector.peaks(self.backend, one[None])[0], hits
+        )
         return [
             peaks[image.is_usable(peaks.xy)] for peaks, image in zip(found, images, strict=True)
         ]

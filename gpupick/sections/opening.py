@@ -1,8 +1,11 @@
-"""One section, whether it is a file, a page of a stack or an array."""
+"""Finding the sections in files, stacks and arrays.
+
+A page of a stack goes by the stack's name and its number from 0, as in `stack_z003`.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,54 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats import ImageFile, Micrograph, find_micrographs
+from gpupick.formats import Micrograph, find_micrographs
 from gpupick.formats.images import open_pages
 from gpupick.formats.micrograph import without_extension
+from gpupick.imaging.image import Image
 
 # What a file that belongs to a section may hold, by the last word of its name.
 ROLES = ("membranes", "synapses", "negatives", "labelled", "probability", "overlay")
 _DERIVED = re.compile(rf"(.*?)(_z\d+)?(_({'|'.join(ROLES)}))+")
-_BLOCK_ROWS = 256
 
-
-@dataclass(frozen=True, eq=False)
-class Section:
-    """`entry` names it: outputs start with `entry.name`, and labels are matched to `entry.path`.
-
-    A page of a stack goes by the stack's name and its number from 0, as in `stack_z003`.
-    """
-
-    entry: Micrograph
-    pixels: ImageFile | NDArray[Any]
-
-    @property
-    def name(self) -> str:
-        return self.entry.name
-
-    @property
-    def title(self) -> str:
-        """What messages call it."""
-        return self.entry.listed_name
-
-    @property
-    def shape_yx(self) -> tuple[int, int]:
-        if isinstance(self.pixels, ImageFile):
-            return self.pixels.shape_yx
-        return self.pixels.shape[0], self.pixels.shape[1]
-
-    @property
-    def pixel_size_angstrom(self) -> float | None:
-        return self.pixels.pixel_size_angstrom if isinstance(self.pixels, ImageFile) else None
-
-    def row_blocks(self) -> Iterator[NDArray[Any]]:
-        """Yield consecutive blocks of rows, each valid only until the next."""
-        if isinstance(self.pixels, ImageFile):
-            return self.pixels.row_blocks()
-        pixels = self.pixels
-        return (pixels[top : top + _BLOCK_ROWS] for top in range(0, len(pixels), _BLOCK_ROWS))
-
-
-Image = str | Path | Section | NDArray[Any]
+ImageLike = str | Path | Image | NDArray[Any]
 
 
 def find_files(inputs: Iterable[str | Path], exclude_dirs: Iterable[Path] = ()) -> list[Micrograph]:
@@ -70,11 +35,14 @@ def find_files(inputs: Iterable[str | Path], exclude_dirs: Iterable[Path] = ()) 
     ]
 
 
-def pages_of(file: Micrograph) -> list[Section]:
+def pages_of(file: Micrograph) -> list[Image]:
     pages = open_pages(file.path)
     if len(pages) == 1:
-        return [Section(file, pages[0])]
-    return [Section(_page_entry(file, number), page) for number, page in enumerate(pages)]
+        return [Image(file, pages[0], pages[0].pixel_size_angstrom)]
+    return [
+        Image(_page_entry(file, number), page, page.pixel_size_angstrom)
+        for number, page in enumerate(pages)
+    ]
 
 
 def page_suffix(number: int) -> str:
@@ -91,26 +59,26 @@ def _page_entry(file: Micrograph, number: int) -> Micrograph:
     )
 
 
-def open_sections(images: Image | Iterable[Image]) -> list[Section]:
+def open_sections(images: ImageLike | Iterable[ImageLike]) -> list[Image]:
     """Return the sections in files, folders, globs, 2-D arrays and (n, h, w) arrays."""
-    given = [images] if isinstance(images, str | Path | Section | np.ndarray) else list(images)
+    given = [images] if isinstance(images, str | Path | Image | np.ndarray) else list(images)
     if given and all(isinstance(image, str | Path) for image in given):
         files = find_files(map(str, given))
         return [section for file in files for section in pages_of(file)]
-    sections: list[Section] = []
+    sections: list[Image] = []
     for image in given:
         if isinstance(image, str | Path):
             sections += open_sections(image)
-        elif isinstance(image, Section):
+        elif isinstance(image, Image):
             sections.append(image)
         else:
             for plane in _planes(np.asarray(image)):
                 name = f"image_{len(sections)}"
-                sections.append(Section(Micrograph(Path(name), name, name), plane))
+                sections.append(Image(Micrograph(Path(name), name, name), plane))
     return sections
 
 
-def one_section(image: Image) -> Section:
+def one_section(image: ImageLike) -> Image:
     sections = open_sections(image)
     if len(sections) > 1:
         raise InputError(

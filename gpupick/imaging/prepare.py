@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.particles.junk import find_junk, local_median, middle
+from gpupick.imaging.junk import find_junk, local_median, middle
 
 GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2

@@ -1,4 +1,8 @@
-"""Turning images and integrating them. Reference: `reference.turned` and `reference.integrate`."""
+"""Turning images on the host: training's windows and the cpu backend's tables.
+
+Both share one compiled sampler, and so one file, as Numba's cache misses a change in another.
+Reference: `reference.turned`.
+"""
 
 import numba
 import numpy as np

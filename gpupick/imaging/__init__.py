@@ -1,0 +1,1 @@
+"""The image handle, the working scale and preparation, for particles and sections alike."""

@@ -1,0 +1,89 @@
+"""The handle on one image, whether it is a file, a page of a stack, or a NumPy or CuPy array."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError, UsageError, positive
+from gpupick.formats import ImageFile, Micrograph, open_image
+
+MicrographLike = Any  # a path, a listed `Micrograph`, or a 2-D NumPy or CuPy array
+_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """An image whose header has been checked. `pixels` is an `ImageFile` or an array.
+
+    `entry` names it. `pixel_size_from` says, for messages, what gave the pixel size.
+    """
+
+    entry: Micrograph
+    pixels: Any
+    pixel_size_angstrom: float | None = None
+    pixel_size_from: str = "the header"
+
+    @property
+    def name(self) -> str:
+        """What its results are called."""
+        return self.entry.name
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.entry.listed_name
+
+    @property
+    def shape_yx(self) -> tuple[int, int]:
+        return self.pixels.shape_yx if isinstance(self.pixels, ImageFile) else self.pixels.shape
+
+    def row_blocks(self) -> Iterator[NDArray[Any]]:
+        """Yield consecutive blocks of rows, each valid only until the next."""
+        pixels = self.pixels
+        if isinstance(pixels, ImageFile):
+            return pixels.row_blocks()
+        return (pixels[top : top + _BLOCK_ROWS] for top in range(0, len(pixels), _BLOCK_ROWS))
+
+    def diameter_px(self, diameter_angstrom: float) -> float:
+        if self.pixel_size_angstrom is None:
+            raise UsageError(
+                f"{self.title}: its pixel size is unknown, so {diameter_angstrom:.4g} Å cannot be "
+                "turned into pixels; give --pixel-size, or --diameter in pixels (such as 40px)"
+            )
+        return diameter_angstrom / self.pixel_size_angstrom
+
+    def describe_scale(self, diameter_px: float) -> str:
+        size = "unknown"
+        if self.pixel_size_angstrom is not None:
+            size = f"{self.pixel_size_angstrom:.4g} Å, from {self.pixel_size_from}"
+        return f"Pixel size {size}; diameter {diameter_px:.1f} px"
+
+
+def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | None = None) -> Image:
+    """Check a micrograph's header. A given pixel size beats a list's, which beats the header's."""
+    sizes = [(positive("the pixel size", pixel_size_angstrom), "the call")]
+    if isinstance(micrograph, Micrograph):
+        sizes.append((micrograph.pixel_size_angstrom, "the list of micrographs"))
+        micrograph = micrograph.path
+    if isinstance(micrograph, str | os.PathLike):
+        name, pixels = str(micrograph), open_image(os.fspath(micrograph))
+        sizes.append((pixels.pixel_size_angstrom, "the header"))
+    else:
+        name, pixels = "the array", _checked_array(micrograph)
+    size, origin = next((pair for pair in sizes if pair[0] is not None), (None, ""))
+    return Image(Micrograph(Path(name), name, name), pixels, size, origin)
+
+
+def _checked_array(array: Any) -> Any:
+    pixels = array if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+    if len(pixels.shape) != 2 or pixels.dtype.kind not in "fiu":
+        raise InputError(
+            f"the array: has shape {pixels.shape} and dtype {pixels.dtype}; give one 2-D image of "
+            "real numbers, such as a movie's motion-corrected sum"
+        )
+    return pixels

@@ -1,0 +1,133 @@
+"""From an image's stored pixels to the working scale, and back.
+
+Working pixel i is centred on stored position (i + 0.5) * step_px - 0.5.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import MAX_SIDE_PX
+from gpupick.backends.protocol import Backend
+from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks
+from gpupick.errors import InputError
+from gpupick.formats import ImageFile
+from gpupick.imaging.image import Image
+
+MIN_DIAMETER_PX = 6.0
+BAND_PIXELS = 1 << 22
+
+
+def working_shape(shape_yx: tuple[int, int], step_px: float) -> tuple[int, int]:
+    rows, columns = (len(area_taps(side, step_px).first) for side in shape_yx)
+    return rows, columns
+
+
+def to_working(xy: NDArray[np.float64], step_px: float) -> NDArray[np.float64]:
+    return (xy + 0.5) / step_px - 0.5
+
+
+def to_stored(xy: NDArray[np.float64], step_px: float) -> NDArray[np.float64]:
+    return (xy + 0.5) * step_px - 0.5
+
+
+def border_distance_px(xy: NDArray[np.float64], shape_yx: tuple[int, int]) -> NDArray[np.float64]:
+    """Return how far (n, 2) points lie inside an image's outline; negative outside."""
+    return np.minimum(xy + 0.5, np.array(shape_yx[::-1]) - 0.5 - xy).min(axis=1)
+
+
+def shrunk(
+    backend: Backend, image: Image, diameter_px: float, working_diameter_px: float
+) -> NDArray[np.float32]:
+    """Read a micrograph, resampled so that a particle has the working diameter."""
+    step_px, (height, width) = diameter_px / working_diameter_px, image.shape_yx
+    if not MIN_DIAMETER_PX <= diameter_px <= min(height, width):
+        raise InputError(
+            f"{image.title}: is {width} x {height} pixels, and a particle would be "
+            f"{diameter_px:.4g} across; it must be at least {MIN_DIAMETER_PX:g} and fit "
+            "inside. Check the diameter, its unit and the pixel size"
+        )
+    if max(height, width) / step_px > MAX_SIDE_PX:
+        raise InputError(
+            f"{image.title}: is {max(height, width) / diameter_px:.0f} diameters across, past "
+            f"the limit of {MAX_SIDE_PX / working_diameter_px:.0f}; check the diameter, or crop"
+        )
+    taps = area_taps(height, step_px), area_taps(width, step_px)
+    if isinstance(image.pixels, ImageFile):
+        return _finite(shrink_blocks(image.row_blocks(), *taps), image)
+    return _finite(backend.shrink(image.pixels, *taps), image)
+
+
+def working_bands(image: Image, step_px: float) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """Yield the rows and pixels of each band of the working image, so that none is held whole."""
+    shape = working_shape(image.shape_yx, step_px)
+    for rows, band in _resampled(image.row_blocks(), image.shape_yx, step_px, shape):
+        yield rows, _finite(band, image)
+
+
+def working_share(mask: NDArray[np.bool_], step_px: float) -> NDArray[np.uint8]:
+    """Return how much of each working pixel a mask covers, in 0..255."""
+    share = np.empty(working_shape((mask.shape[0], mask.shape[1]), step_px), np.uint8)
+    pixels = mask.view(np.uint8)
+    for rows, band in _resampled(iter([pixels]), mask.shape, step_px, share.shape):
+        share[rows] = to_bytes(band * 255)
+    return share
+
+
+def enlarged(
+    working: NDArray[np.uint8], step_px: float, shape_yx: tuple[int, int]
+) -> NDArray[np.uint8]:
+    """Interpolate a working map linearly onto the stored pixels."""
+    stored = np.empty(shape_yx, np.uint8)
+    for rows, band in _resampled(iter([working]), working.shape, 1 / step_px, shape_yx):
+        stored[rows] = to_bytes(band)
+    return stored
+
+
+def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def _finite(pixels: NDArray[np.float32], image: Image) -> NDArray[np.float32]:
+    if not np.isfinite(pixels).all():
+        raise InputError(
+            f"{image.title}: has NaN or infinite pixels; replace them, or leave it out"
+        )
+    return pixels
+
+
+def _resampled(
+    blocks: Iterator[NDArray[Any]],
+    input_shape: tuple[int, ...],
+    step_px: float,
+    output_shape: tuple[int, ...],
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """Yield bands of the output, holding only the input rows that each of them needs."""
+    rows, columns = (
+        _taps_of(area_taps(n, step_px), np.arange(n_out))
+        for n, n_out in zip(input_shape, output_shape, strict=True)
+    )
+    band_rows = max(1, int(BAND_PIXELS / output_shape[1] / max(step_px, 1) ** 2))
+    held, held_top = next(blocks), 0
+    for top in range(0, output_shape[0], band_rows):
+        first, length, weights = _taps_of(
+            rows, np.arange(top, min(top + band_rows, output_shape[0]))
+        )
+        start, stop = int(first[0]), int(first[-1] + length[-1])
+        held, held_top = held[start - held_top :], start
+        if len(held) < stop - start:
+            pieces, n_rows = [held.copy()], len(held)
+            while n_rows < stop - start:
+                pieces.append(next(blocks).copy())
+                n_rows += len(pieces[-1])
+            held = np.concatenate(pieces)
+        band = shrink_array(held[: stop - start], Taps(first - start, length, weights), columns)
+        yield slice(top, top + len(band)), band
+
+
+def _taps_of(taps: Taps, outputs: NDArray[np.intp]) -> Taps:
+    """Return the taps of these outputs. Those past the end repeat the last."""
+    outputs = np.minimum(outputs, len(taps.first) - 1)
+    return Taps(taps.first[outputs], taps.length[outputs], taps.weights[outputs])
