@@ -1,6 +1,7 @@
 """Turns files, folders, globs and lists into the micrographs of a data set."""
 
 import fnmatch
+import functools
 import glob
 import os
 import re
@@ -17,7 +18,13 @@ from gpupick.formats.micrograph import Micrograph, inside_folder, without_extens
 from gpupick.formats.reading import MAX_MICROGRAPHS
 
 COMPANION = re.compile(
-    r"_(PS|noDW|EVN|ODD|DWS|Stk|ctf_diag_2D|patch_aligned_background|thumb_@\dx|overlay)$"
+    r"_(PS|noDW|EVN|ODD|DWS|Stk|Ctf|background|ctf_diag_2D|ctf_spline|thumb_@\dx|overlay)$"
+)
+GAIN = re.compile(r"gain\d*|(.*_)?gain[_-]?ref(erence)?([\d_.-].*)?|(count|super)ref_.*", re.I)
+# Warp keeps a micrograph in average/, and other images of the same name in these folders.
+WARP_FOLDER = re.compile(
+    r"(?P<project>.*?)/(?P<folder>average/(odd|even|denoised)"
+    r"|powerspectrum|deconv|denoising(/odd|/even)?|mask|thumbnails)"
 )
 WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
 GLOB_CHARACTER = re.compile(r"[*?[]")
@@ -36,7 +43,7 @@ class FoundMicrographs:
 class _File:
     listed_name: str
     absolute: str
-    was_named: bool  # given by itself, not met in a search
+    searched: str | None  # the folder whose search met it; None if it was given by itself
 
 
 def find_micrographs(
@@ -61,20 +68,21 @@ def find_micrographs(
     for item in given:
         path = Path(item)
         if path.is_dir():
-            roots.add(absolute(item))
-            found = _images(files_under(item, excluded))
+            root = absolute(item)
+            found = _images(files_under(item, excluded), root)
         elif GLOB_CHARACTER.search(item) and not path.exists():
-            roots.add(absolute(GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or path.anchor))
-            found = _images(_glob(item, excluded))
+            root = absolute(GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or path.anchor)
+            found = _images(_glob(item, excluded), root)
         elif path.suffix.lower() in (".star", ".cs"):
             listed += _read_list(path, growing)
             _check_count(item, len(listed) + len(files))
             continue
         elif image_extension(item) or path.exists():
-            roots.add(absolute(path.parent))
-            found = iter([_File(item, absolute(item), was_named=True)])
+            root = absolute(path.parent)
+            found = iter([_File(item, absolute(item), None)])
         else:
             raise InputError(f"{item}: no such file or folder; check the path")
+        roots.add(root)
         for file in found:
             files.append(file)
             _check_count(item, len(listed) + len(files))
@@ -111,21 +119,17 @@ def _glob(pattern: str, excluded: list[str]) -> Iterator[str]:
             yield from files_under(match, excluded) if is_folder else [match]
 
 
-def _images(paths: Iterable[str]) -> Iterator[_File]:
-    return (_File(path, absolute(path), False) for path in paths if image_extension(path))
+def _images(paths: Iterable[str], root: str) -> Iterator[_File]:
+    return (_File(path, absolute(path), root) for path in paths if image_extension(path))
 
 
 def _without_companions(
     files: list[_File], include: Sequence[str]
 ) -> tuple[list[_File], Counter[str]]:
-    best_rank: dict[str, int] = {}
-    for file in files:
-        stem = without_extension(file.absolute)
-        rank = PREFERENCE.get(image_extension(file.absolute), len(PREFERENCE))
-        best_rank[stem] = min(rank, best_rank.get(stem, rank))
+    companions = _Companions(files)
     kept, skipped = [], Counter[str]()
     for file in {file.absolute: file for file in files}.values():
-        kind = _companion_kind(file, best_rank)
+        kind = companions.kind(file)
         if kind and not any(_matches(file, pattern) for pattern in include):
             skipped[kind] += 1
         else:
@@ -133,20 +137,52 @@ def _without_companions(
     return kept, skipped
 
 
-def _companion_kind(file: _File, best_rank: dict[str, int]) -> str | None:
-    stem, extension = without_extension(file.absolute), image_extension(file.absolute)
-    # A shell expands *.mrc to named files, so those are skipped too, but only beside their sum.
-    if (match := COMPANION.search(stem)) and (
-        not file.was_named or stem[: match.start()] in best_rank
-    ):
-        return match[0]
-    if any(stem + suffix in best_rank for suffix in WEIGHTED_SUFFIXES):
-        return "unweighted copy"
-    if file.was_named:
-        return None
-    if extension.startswith(".mrcs"):
-        return "stack"
-    return "copy in another format" if PREFERENCE[extension] > best_rank[stem] else None
+class _Companions:
+    """Knows the images that programs write beside a micrograph.
+
+    A shell expands *.mrc to named files, so those are skipped too, but only beside a micrograph.
+    """
+
+    def __init__(self, files: list[_File]) -> None:
+        self._best_rank: dict[str, int] = {}
+        for file in files:
+            stem = without_extension(file.absolute)
+            rank = PREFERENCE.get(image_extension(file.absolute), len(PREFERENCE))
+            self._best_rank[stem] = min(rank, self._best_rank.get(stem, rank))
+        self._warp_folder = functools.cache(_warp_folder)
+
+    def kind(self, file: _File) -> str | None:
+        stem, extension = without_extension(file.absolute), image_extension(file.absolute)
+        folder, _, name = stem.rpartition("/")
+        if (match := COMPANION.search(name)) and (
+            file.searched or self._has_micrograph(stem.removesuffix(match[0]))
+        ):
+            return match[0]
+        if GAIN.fullmatch(name) and (file.searched or len(self._best_rank) > 1):
+            return "gain reference"
+        if warp := self._warp_folder(folder):
+            was_asked_for = (file.searched or folder).startswith(warp[0])
+            if not was_asked_for or f"{warp['project']}/average/{name}" in self._best_rank:
+                return f"in Warp's {warp['folder']}"
+        if any(stem + suffix in self._best_rank for suffix in WEIGHTED_SUFFIXES):
+            return "unweighted copy"
+        if not file.searched:
+            return None
+        if extension.startswith(".mrcs"):
+            return "stack"
+        return "copy in another format" if PREFERENCE[extension] > self._best_rank[stem] else None
+
+    def _has_micrograph(self, stem: str) -> bool:
+        return any(
+            stem + aligned + weighted in self._best_rank
+            for aligned in ("", "_patch_aligned", "_rigid_aligned")
+            for weighted in ("", *WEIGHTED_SUFFIXES)
+        )
+
+
+def _warp_folder(folder: str) -> re.Match[str] | None:
+    match = WARP_FOLDER.fullmatch(folder)
+    return match if match and Path(match["project"] + "/average").is_dir() else None
 
 
 def _matches(file: _File, pattern: str) -> bool:

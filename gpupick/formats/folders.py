@@ -23,7 +23,7 @@ def files_under(folder: str, excluded: Collection[str] = ()) -> Iterator[str]:
                 return
             visited.add((status.st_dev, status.st_ino))
             with os.scandir(current) as scan:
-                entries = sorted((entry.name, entry.is_dir()) for entry in scan)
+                entries = sorted((entry.name, _is_folder(entry)) for entry in scan)
         for name, is_folder in entries:
             if name.startswith(".") or name == "lost+found":
                 continue
@@ -33,3 +33,8 @@ def files_under(folder: str, excluded: Collection[str] = ()) -> Iterator[str]:
                 yield from walk(current / name, f"{prefix}{name}/")
 
     return walk(Path(folder), folder.rstrip("/") + "/")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that cannot be followed passes for a file, so that it fails alone when opened."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112

@@ -123,7 +123,7 @@ def _mask_pages(
         stem = without_extension(file.name)
         if stem == file.name or absolute(file) in images or stem.endswith(other_roles):
             continue
-        own = open_pages(file)
+        own = open_pages(file, raw=True)
         if file == path and len(own) == len(sections):
             return dict(zip(sections, own, strict=True))
         if len(own) == 1:

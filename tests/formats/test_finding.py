@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpupick.errors import InputError
-from gpupick.formats import find_micrographs, write_star
+from gpupick.formats import find_micrographs, open_image, write_star
 
 
 def names(*inputs, **options):
@@ -54,6 +54,47 @@ def test_companions_are_counted_and_can_be_included(put):
 def test_a_companion_named_by_itself_is_kept_but_not_beside_its_sum(put):
     assert names(put("a_noDW.mrc")) == ["a_noDW"]
     assert names(put("a_noDW.mrc"), put("a.mrc")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        ["a.mrc", "a_PS.mrc", "gain.mrc"],
+        ["a_DW.mrc", "a.mrc", "a_Ctf.mrc", "a_ODD.mrc", "CountRef_a.mrc"],
+        ["a_patch_aligned_doseweighted.mrc", "a_background.mrc", "a_patch_aligned_background.mrc"],
+        ["gain_corrected.mrc", "20240101_EER_GainReference.mrc", "gainref_2.tif"],
+        [f"{folder}/a.mrc" for folder in ("average", "average/odd", "average/denoised", "mask")],
+        ["average/a.mrc", "powerspectrum/a.mrc", "denoising/even/a.mrc", "thumbnails/a.png"],
+    ],
+)
+@pytest.mark.parametrize("by_shell", [False, True])
+def test_of_what_motion_correction_writes_only_the_sum_is_taken(put, written, by_shell):
+    paths = [put(f"in/{name}") for name in written]
+    found = find_micrographs(paths if by_shell else "in")
+    assert [m.path.absolute() for m in found.micrographs] == paths[:1]
+    assert sum(found.skipped.values()) == len(written) - 1
+
+
+def test_warps_folders_are_skipped_before_the_sum_arrives_but_taken_if_asked_for(put):
+    put("warp/average/denoised/a.mrc")
+    put("warp/powerspectrum/a.mrc")
+    assert names("warp", allow_empty=True) == []
+    assert names("warp/average/denoised") == ["a"]
+
+
+def test_folders_named_like_warps_are_ordinary_without_its_average(put):
+    put("in/odd/a.mrc")
+    put("in/deconv/a.mrc")
+    assert names("in") == ["deconv/a", "odd/a"]
+
+
+@pytest.mark.parametrize("target", ["b.mrc", "gone.mrc"])
+def test_a_link_that_leads_nowhere_fails_alone(put, target):
+    put("in/a.mrc")
+    Path("in/b.mrc").symlink_to(target)
+    assert names("in") == ["a", "b"]
+    with pytest.raises(InputError, match=r"b\.mrc"):
+        open_image("in/b.mrc")
 
 
 def test_links_are_followed_once_and_the_output_folder_is_left_out(put):

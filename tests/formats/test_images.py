@@ -12,6 +12,8 @@ from gpupick.errors import InputError
 from gpupick.formats import open_image
 from gpupick.formats.images.mrc import BLOCK_BYTES
 from gpupick.formats.images.tiff import READ_BYTES
+from gpupick.sections import open_sections
+from gpupick.sections.labels import read_marks
 
 
 def noise(dtype, shape=(37, 53)):
@@ -81,6 +83,18 @@ def test_old_unsigned_bytes_are_known_by_imods_flag_or_their_range(tmp_path, off
     assert_array_equal(open_image(path).read(), noise("u1"))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">u2", "i1", "<i2"])
+@pytest.mark.parametrize("mean", [0.1, 0.4, 0.5, 0.6])
+@pytest.mark.parametrize("statistics", ["unset", "of signed pixels"])
+def test_modes_0_and_1_are_unsigned_if_their_pixels_say_so(tmp_path, dtype, mean, statistics):
+    limits = np.iinfo(dtype)
+    shares = np.random.default_rng(0).normal(mean, 0.06, (67, 101)).clip(0, 1)
+    pixels = (limits.min + shares * (limits.max - limits.min)).astype(dtype)
+    unset = {"dmin": 0, "dmax": -1} if statistics == "unset" else {}
+    path = write_mrc(tmp_path / "a.mrc", pixels.view(dtype.replace("u", "i")), **unset)
+    assert_array_equal(open_image(path).read(), pixels)
+
+
 def test_packed_4_bit_rows_of_odd_width_are_unpacked_low_half_first(tmp_path):
     path = write_mrc(tmp_path / "a.mrc", np.array([[0x21, 0x03], [0x54, 0x0F]], "i1"))
     patch(path, 0, struct.pack("<4i", 3, 2, 1, 101))
@@ -105,6 +119,41 @@ def test_tiff_keeps_its_row_order(tmp_path, stored, expected, compression):
     image = open_image(tmp_path / "a.tiff")
     assert image.dtype == image.read().dtype == expected
     assert_array_equal(image.read(), noise(stored))
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("u1", 8), ("u2", 12), ("i2", 16), ("f4", 32)])
+def test_min_is_white_gives_the_plain_image(tmp_path, dtype, bits):
+    black = {"u": 2**bits - 1, "i": -1, "f": 0}[dtype[0]]
+    stored = black - noise(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="miniswhite", bitspersample=bits)
+    assert_array_equal(open_image(tmp_path / "a.tif").read(), noise(dtype))
+
+
+def test_a_tiff_that_does_not_say_what_is_white_is_not_inverted(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise("u1"), byteorder="<")
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        offset = tiff.pages.first.tags["PhotometricInterpretation"].offset
+    patch(tmp_path / "a.tif", offset, struct.pack("<H", 263))
+    assert_array_equal(open_image(tmp_path / "a.tif").read(), noise("u1"))
+
+
+@pytest.mark.parametrize("dtype", [bool, "u1"])
+def test_a_mask_that_is_shown_inverted_keeps_its_numbers(tmp_path, dtype):
+    mask = noise("u1") > 200
+    tifffile.imwrite(tmp_path / "a_mask.tif", mask.astype(dtype), photometric="miniswhite")
+    (section,) = sections = open_sections(noise("u1"))
+    assert_array_equal(read_marks(tmp_path / "a_mask.tif", sections, "membranes")[section], mask)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+@pytest.mark.parametrize(
+    "palette", [np.arange(256)[::-1], np.random.default_rng(0).permutation(256)]
+)
+def test_a_palette_gives_the_plain_image(tmp_path, name, palette):
+    picture = Image.fromarray(np.argsort(palette).astype("u1")[noise("u1")])
+    picture.putpalette(palette.repeat(3).tolist())
+    picture.save(tmp_path / name)
+    assert_allclose(open_image(tmp_path / name).read(), noise("u1"), atol=1)
 
 
 def test_a_thumbnail_does_not_make_a_tiff_a_movie(tmp_path):

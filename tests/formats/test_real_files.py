@@ -104,7 +104,8 @@ def test_mrc_pixels_are_those_that_mrcfile_reads(formats, name):
 def test_tiff_pixels_are_those_that_pillow_reads(formats, name):
     pixels = open_image(formats / name).read()
     with Image.open(formats / name) as picture:
-        assert_array_equal(pixels, np.asarray(picture).astype(pixels.dtype))
+        sign = -1 if picture.tag_v2.get(262) == 0 else 1  # Pillow ignores MinIsWhite for floats
+        assert_array_equal(pixels, sign * np.asarray(picture).astype(pixels.dtype))
 
 
 @pytest.mark.parametrize("name", NO_IMAGE)

@@ -46,8 +46,12 @@ def open_image(path: str | Path) -> ImageFile:
     return reader(path)
 
 
-def open_pages(path: str | Path) -> list[ImageFile]:
-    """Return each page of a TIFF, or the one image of another file."""
+def open_pages(path: str | Path, raw: bool = False) -> list[ImageFile]:
+    """Return each page of a TIFF, or the one image of another file.
+
+    `raw` is for masks, whose numbers count however they are shown: it ignores a TIFF's palette
+    and MinIsWhite.
+    """
     path = Path(path)
     is_tiff = image_extension(path.name) in TIFF and path.is_file()
-    return list(tiff_pages(path)) if is_tiff else [open_image(path)]
+    return list(tiff_pages(path, raw)) if is_tiff else [open_image(path)]

@@ -28,6 +28,7 @@ BLOCK_BYTES = 1 << 20  # stays in cache until it is binned, and takes few calls 
 # nx, ny, nz, mode; mx; the cell's x length; dmin, dmax; extended header bytes; IMOD's stamp, flags
 HEADER_WORDS = "4i 12x i 8x f 32x 2f 8x i 56x 2i"
 IMOD_STAMP = 1146047817
+SAMPLE_ROWS = 32
 PACKED_4_BIT = 101
 MODE_DTYPES = {0: "i1", 1: "i2", 2: "f4", 3: "c8", 4: "c8", 6: "u2", 12: "f2", PACKED_4_BIT: "u1"}
 
@@ -43,9 +44,7 @@ class MrcFile(ImageFile):
         nx, ny, nz, mode, mx, cell_angstrom, low, high, extended_bytes, stamp, imod_flags = words
         if nz > 1:
             raise not_one_image(path, nz)
-        # Bytes are signed since MRC2014; older files show by IMOD's flag or their range if not.
-        unsigned = not imod_flags & 1 if stamp == IMOD_STAMP else low >= 0 and 127 < high <= 255
-        stored = np.dtype(order + ("u1" if mode == 0 and unsigned else MODE_DTYPES[mode]))
+        stored = np.dtype(order + MODE_DTYPES[mode])
         # Six digits undo the rounding of float32, so that 1.06 comes back as 1.06.
         pixel_size = float(f"{cell_angstrom / (mx if mx > 0 else max(nx, 1)):.6g}")
         super().__init__(path, (ny, nx), stored, pixel_size)
@@ -56,6 +55,31 @@ class MrcFile(ImageFile):
         self._end = self._start + ny * self._row_bytes
         if not self._gzipped and file_bytes < self._end:
             raise truncated(path, file_bytes, self._end)
+        # Modes 0 and 1 are signed by MRC2014, but many programs put unsigned pixels in them.
+        if mode == 0 and stamp == IMOD_STAMP:
+            is_unsigned = not imod_flags & 1
+        elif stored.kind == "i":
+            largest = np.iinfo(stored).max
+            is_unsigned = (low >= 0 and largest < high <= 2 * largest + 1) or self._wraps(stored)
+        else:
+            is_unsigned = False
+        if is_unsigned:
+            self.dtype = np.dtype(f"u{stored.itemsize}")
+
+    def _wraps(self, signed: np.dtype[Any]) -> bool:
+        """Return whether neighbouring pixels differ less when they are read as unsigned."""
+        sample = b""
+        with _reading(self.path), self._open(self.path) as file:
+            for row in range(0, self.shape_yx[0], self.shape_yx[0] // SAMPLE_ROWS + 1):
+                file.seek(self._start + row * self._row_bytes)
+                sample += file.read(self._row_bytes)
+        as_signed, as_unsigned = (
+            np.abs(
+                np.diff(np.frombuffer(sample, dtype, len(sample) // signed.itemsize) * 1.0)
+            ).sum()
+            for dtype in (signed.str, signed.str.replace("i", "u"))
+        )
+        return bool(as_unsigned < as_signed)
 
     def read(self) -> NDArray[Any]:
         (pixels,) = self._blocks(self.shape_yx[0])

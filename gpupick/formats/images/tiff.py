@@ -14,6 +14,7 @@ from gpupick.formats.images.image_file import ImageFile, luminance, not_one_imag
 from gpupick.formats.reading import reading
 
 READ_BYTES = 4 << 20
+MIN_IS_WHITE, RGB, PALETTE, YCBCR = 0, 2, 3, 6  # values of the PhotometricInterpretation tag
 
 
 def open_tiff(path: Path) -> "TiffPage":
@@ -23,17 +24,17 @@ def open_tiff(path: Path) -> "TiffPage":
     return pages[0]
 
 
-def tiff_pages(path: Path) -> list["TiffPage"]:
+def tiff_pages(path: Path, raw: bool = False) -> list["TiffPage"]:
     """Return each page but the reduced copies."""
     with _opened(path) as tiff:
         pages = [page.aspage() for page in tiff.pages]
         pages = [page for page in pages if not page.is_reduced] or [tiff.pages.first]
         n_images = (tiff.imagej_metadata or {}).get("images", 1)
         if len(pages) == 1 and pages[0].is_final:  # a large ImageJ stack lists only its first page
-            return [TiffPage(path, pages[0], plane) for plane in range(n_images)]
+            return [TiffPage(path, pages[0], raw, plane) for plane in range(n_images)]
         if n_images > len(pages):
             raise InputError(f"{path}: holds {len(pages)} of its {n_images} pages; copy it again")
-        return [TiffPage(path, page) for page in pages]
+        return [TiffPage(path, page, raw) for page in pages]
 
 
 @contextmanager
@@ -51,15 +52,18 @@ class TiffPage(ImageFile):
     Resolution tags describe printing far more often than the specimen, so they are not used.
     """
 
-    def __init__(self, path: Path, page: Any, plane: int = 0) -> None:
+    def __init__(self, path: Path, page: Any, raw: bool, plane: int = 0) -> None:
         n_planes, depth, ny, nx, n_samples = page.shaped
-        self._colour = page.photometric in (2, 6) and n_planes * n_samples >= 3  # RGB, YCbCr
+        self._colour = page.photometric in (RGB, YCBCR) and n_planes * n_samples >= 3
         if depth > 1 or (n_planes * n_samples > 2 and not self._colour):
             raise InputError(
                 f"{path}: has {depth * n_planes * n_samples} planes in one page; "
                 "save it with one image a page"
             )
-        super().__init__(path, (ny, nx), np.dtype("f4" if self._colour else page.dtype))
+        # Without the tag, page.photometric would say MinIsWhite.
+        self._photometric = None if raw else page.tags.valueof("PhotometricInterpretation")
+        is_float = self._colour or self._photometric == PALETTE
+        super().__init__(path, (ny, nx), np.dtype("f4" if is_float else page.dtype))
         self._index, self._skipped_bytes = page.index, plane * page.nbytes
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
         if (file_bytes := page.parent.filehandle.size) < end + self._skipped_bytes:
@@ -76,8 +80,20 @@ class TiffPage(ImageFile):
             else:
                 pieces = self._plain_rows(page) if page.is_final else self._decoded_rows(page)
             for samples in pieces:
-                grey = luminance(samples) if self._colour else samples[..., 0]
-                yield np.ascontiguousarray(grey, self.dtype)
+                yield np.ascontiguousarray(self._brightness(page, samples), self.dtype)
+
+    def _brightness(self, page: Any, samples: NDArray[Any]) -> NDArray[Any]:
+        """Return (rows, nx) values that rise from black to white, as a viewer shows them."""
+        if self._colour:
+            return luminance(samples)
+        values = samples[..., 0]
+        if self._photometric == PALETTE:
+            return (luminance(page.colormap.T) / 257)[values.astype(np.intp)]  # 65,535 is 255
+        if self._photometric != MIN_IS_WHITE:
+            return values
+        if values.dtype.kind == "u":
+            return (1 << page.bitspersample) - 1 - values
+        return -values if values.dtype.kind == "f" else ~values
 
     def _plain_rows(self, page: Any) -> Iterator[NDArray[Any]]:
         (ny, nx), file = self.shape_yx, page.parent.filehandle
