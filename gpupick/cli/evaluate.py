@@ -15,7 +15,7 @@ from gpupick.errors import UsageError
 from gpupick.formats import atomic_output
 from gpupick.particles import evaluation
 from gpupick.particles.training.options import PRESETS, TrainingOptions
-from gpupick.scoring import Curve, OperatingPoint, precision_recall
+from gpupick.scoring import Curve, OperatingPoint, precision_recall, worst_recall
 
 
 @click.command("evaluate")
@@ -74,7 +74,7 @@ def command(
     if threshold is not None:
         verdicts = [replace(verdict, threshold=threshold) for verdict in verdicts]
     curve = precision_recall(verdict.matching for verdict in verdicts)
-    _print_figures(len(verdicts), evaluation.reported(verdicts), curve)
+    _print_figures(verdicts, curve)
     if out:
         _write_curve(out, curve)
         for verdict in verdicts:
@@ -82,10 +82,13 @@ def command(
         click.echo(f"Wrote curve.png, curve.csv and the overlays to {out}")
 
 
-def _print_figures(n_micrographs: int, point: OperatingPoint, curve: Curve) -> None:
-    click.echo(f"Micrographs: {n_micrographs}")
+def _print_figures(verdicts: list[evaluation.Verdict], curve: Curve) -> None:
+    point = evaluation.reported(verdicts)
+    worst = worst_recall([v.matching for v in verdicts], [v.threshold for v in verdicts])
+    click.echo(f"Micrographs: {len(verdicts)}")
     click.echo(f"Found {point.n_true} of {point.n_labels}, with {point.n_false} false picks")
     click.echo(f"Precision {point.precision:.3f}, recall {point.recall:.3f}, F1 {point.f1:.3f}")
+    click.echo(f"Worst recall of a micrograph {worst:.3f}")
     click.echo(f"Error rates: {_error_rates(point)}")
     click.echo(f"Average precision {curve.average_precision:.3f}")
     best, knee = curve.best, curve.knee

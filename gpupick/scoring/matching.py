@@ -1,12 +1,13 @@
 """Pairing the picks of one micrograph with its labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 MATCH_RADIUS_DIAMETERS = 1 / 3
+MIN_LABELS_FOR_RECALL = 10  # with fewer, one micrograph's recall says little
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,26 +43,28 @@ def match(
     shape_yx: tuple[int, int],
     diameter_px: float,
     doubtful_xy: ArrayLike = (),
+    border_diameters: float = 1.0,
 ) -> Matching:
     """Let picks, by falling score, each claim the nearest free label within a third of a diameter.
 
-    The border is half a diameter wide. Dropping picks below a threshold changes no other claim,
-    so one matching serves every threshold.
+    The border does not count, since labels often leave it out and a picker must gain nothing by
+    doing the same. Dropping picks below a threshold changes no other claim, so one matching
+    serves every threshold.
     """
     picks, labels, doubtful = (
         np.asarray(xy, np.float64).reshape(-1, 2) for xy in (pick_xy, label_xy, doubtful_xy)
     )
     scores = np.asarray(score, np.float64).reshape(len(picks))
-    radius_px = diameter_px * MATCH_RADIUS_DIAMETERS
+    radius_px, border_px = diameter_px * MATCH_RADIUS_DIAMETERS, diameter_px * border_diameters
     order = np.argsort(-scores, kind="stable")
     label_index = np.empty(len(picks), np.intp)
     label_index[order] = _claim_in_turn(picks[order], labels, radius_px)
 
     claimed = label_index >= 0
-    label_counts = _clear_of_border(labels, shape_yx, diameter_px)
+    label_counts = _clear_of_border(labels, shape_yx, border_px)
     is_true = claimed.copy()
     is_true[claimed] = label_counts[label_index[claimed]]
-    is_false = ~claimed & _clear_of_border(picks, shape_yx, diameter_px)
+    is_false = ~claimed & _clear_of_border(picks, shape_yx, border_px)
     if len(doubtful):
         is_false[_pairs_within(picks, doubtful, radius_px)[0]] = False
     offset_xy = np.full(picks.shape, np.nan)
@@ -77,11 +80,24 @@ def centring_error_px(matchings: Iterable[Matching], threshold: float = -np.inf)
     return float(np.sqrt(np.sum(offsets**2) / len(offsets))) if len(offsets) else np.nan
 
 
+def worst_recall(matchings: Sequence[Matching], thresholds: ArrayLike = -np.inf) -> float:
+    """Return the lowest recall of a micrograph with enough labels; with none, the pooled recall.
+
+    `thresholds` is one for all micrographs, or one for each.
+    """
+    pairs = zip(matchings, np.broadcast_to(thresholds, len(matchings)), strict=True)
+    n_found = np.array([matching.found(threshold).sum() for matching, threshold in pairs])
+    n_labels = np.array([matching.label_counts.sum() for matching in matchings])
+    enough = n_labels >= MIN_LABELS_FOR_RECALL
+    pooled = n_found.sum() / max(n_labels.sum(), 1)
+    return float(min(n_found[enough] / n_labels[enough], default=pooled))
+
+
 def _clear_of_border(
-    xy: NDArray[np.float64], shape_yx: tuple[int, int], diameter_px: float
+    xy: NDArray[np.float64], shape_yx: tuple[int, int], border_px: float
 ) -> NDArray[np.bool_]:
-    (x, y), (height, width), border = xy.T, shape_yx, diameter_px / 2
-    return (x >= border) & (y >= border) & (x <= width - 1 - border) & (y <= height - 1 - border)
+    far_corner = np.array(shape_yx[::-1]) - 1 - border_px
+    return ((xy >= border_px) & (xy <= far_corner)).all(axis=1)
 
 
 def _pairs_within(

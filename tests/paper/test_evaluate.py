@@ -80,3 +80,13 @@ def test_unclear_requests_are_a_wrong_call(project, words, message):
     result = run("evaluate", *TRUTH, *words.split())
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_a_micrograph_that_lost_its_picks_shows_in_the_worst_recall(project):
+    labels = [(50 + 40 * i, 200) for i in range(10)]
+    for seed, n_found in enumerate((10, 2, 9)):
+        save_labels(project / f"labels/m{seed}.star", labels)
+        save_labels(project / f"picks/m{seed}.star", labels[:n_found])
+    output = run("evaluate", "picks", *TRUTH).output
+    assert "recall 0.700" in output
+    assert "Worst recall of a micrograph 0.200" in output

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpupick.scoring import centring_error_px, match, precision_recall
+from gpupick.scoring import centring_error_px, match, precision_recall, worst_recall
 
 SHAPE_YX = (201, 317)
 DIAMETER_PX = 30
@@ -29,8 +29,8 @@ def test_a_label_is_claimed_from_up_to_a_third_of_a_diameter():
 
 
 def test_the_border_and_doubtful_objects_count_neither_way():
-    picks = [[16, 50], [100, 186], [200, 100], [301, 100], [14, 120]]
-    matching = judge(picks, np.ones(5), [[14, 50], [16, 120]], doubtful_xy=[[205, 100]])
+    picks = [[31, 50], [100, 171], [200, 100], [286, 100], [29, 120]]
+    matching = judge(picks, np.ones(5), [[29, 50], [30, 120]], doubtful_xy=[[205, 100]])
     assert matching.is_true.tolist() == [False, False, False, False, True]
     assert matching.is_false.tolist() == [False, False, False, True, False]
     assert matching.label_counts.tolist() == [False, True]
@@ -55,7 +55,18 @@ def test_no_picks_or_no_labels_score_zero(picks, labels):
     matching = judge(picks, np.ones(len(picks)), labels)
     curve = precision_recall([matching])
     assert curve.average_precision == curve.best.f1 == curve.at().precision == 0
+    assert worst_recall([matching]) == 0
     assert np.isnan(centring_error_px([matching]))
+
+
+def test_worst_recall_is_that_of_a_micrograph_with_ten_labels_clear_of_the_border():
+    labels = [[40 + 25 * i, 100] for i in range(10)]
+    most = judge(labels[:8], np.arange(8), labels)
+    few = judge(labels[:3], np.ones(3), [*labels[:9], [20, 100]])
+    whole = judge(labels, np.ones(10), labels)
+    assert worst_recall([whole, most, few]) == 0.8
+    assert worst_recall([whole, most, few], [1, 5, 1]) == 0.3
+    assert worst_recall([few, judge([], [], labels[:3])]) == 0.25
 
 
 def write_star(path, rows):
@@ -85,6 +96,7 @@ def test_figures_agree_with_the_independent_script(seed, shared_data, tmp_path):
     curve = precision_recall(matchings)
     figures = {"ap": curve.average_precision, "best_f1": curve.best.f1}
     figures |= {name: getattr(curve.at(), name) for name in ("precision", "recall", "f1")}
+    figures["worst_recall"] = worst_recall(matchings)
     assert {name: round(value, 3) for name, value in figures.items()} == score(
         tmp_path / "picks", tmp_path / "labels", tmp_path, DIAMETER_PX, tmp_path / "doubtful"
     )

@@ -97,7 +97,14 @@ def _selective(backend: Backend, detector: Detector, images: list[TrainingImage]
         raised = replace(cascade, stages=replace(cascade.stages, floor=floor))
         trial = replace(detector, cascade=raised)
         curve = precision_recall(
-            match(picks.xy, picks.score, image.label_xy, image.shape_yx, detector.diameter_px)
+            match(
+                picks.xy,
+                picks.score,
+                image.label_xy,
+                image.shape_yx,
+                detector.diameter_px,
+                border_diameters=0.5,
+            )
             for picks, image in zip(_peaks(backend, trial, images), images, strict=True)
         )
         trials.append((curve.average_precision, trial))
