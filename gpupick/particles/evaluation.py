@@ -66,15 +66,20 @@ def read_truth(
     micrographs: Sequence[Micrograph],
     options: TrainingOptions,
 ) -> Truth:
-    def read(path: Path) -> PicksOf:
+    def read(path: Path, negatives: bool = False) -> PicksOf:
         return _read(
-            path, micrographs, options.pixel_size_angstrom, options.flip_y, options.binning
+            path,
+            micrographs,
+            options.pixel_size_angstrom,
+            options.flip_y,
+            options.binning,
+            negatives,
         )
 
     labels = read(labels_path)
     if not any(map(len, labels.values())):
         raise InputError(f"{labels_path}: holds no labels for these micrographs")
-    return Truth(labels, read(doubtful_path) if doubtful_path else {}, options)
+    return Truth(labels, read(doubtful_path, negatives=True) if doubtful_path else {}, options)
 
 
 def judge_files(
@@ -144,6 +149,7 @@ def _read(
     pixel_size_angstrom: float | None,
     flip_y: bool = False,
     binning: float = 1.0,
+    negatives: bool = False,
 ) -> PicksOf:
     found = read_labels(
         path,
@@ -152,6 +158,7 @@ def _read(
         binning=binning,
         pixel_size_angstrom=pixel_size_angstrom,
         cbox_threshold=0,
+        negatives=negatives,
     )
     found.report()
     return found.picks

@@ -100,7 +100,7 @@ def _from_files(path: Path, sections: Sequence[Image], role: str) -> dict[Image,
         pixels = page.read() > 127 if is_lossy else page.read()
         found[section] = _as_mask(pixels, str(page.path), role)
     if not found and any(file.suffix.lower() in READERS for file in files):
-        labels = read_labels(path, [section.entry for section in sections])
+        labels = read_labels(path, [s.entry for s in sections], negatives=role == "negatives")
         labels.report()
         found = {s: labels.picks[s.entry] for s in sections if s.entry in labels.picks}
     if not found:

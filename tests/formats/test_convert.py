@@ -51,6 +51,14 @@ def test_one_file_needs_no_micrograph(put):
     assert np.loadtxt("a.star", comments=["#", "_", "data", "loop"])[:2].tolist() == [25, 35]
 
 
+def test_manual_picks_of_relion_5_stay_above_cryolos_threshold(put):
+    columns = "_rlnCoordinateX\n_rlnCoordinateY\n_rlnAutopickFigureOfMerit\n"
+    put("a_manualpick.star", f"data_\nloop_\n{columns}25 35 0.000000\n7 9 0.000000\n")
+    assert run("convert", "a_manualpick.star", "--box-size", 8, "--out", "a.cbox").exit_code == 0
+    (picks,) = read_labels("a.cbox", None).picks.values()
+    assert (picks.xy.tolist(), picks.score.tolist()) == ([[25, 35], [7, 9]], [1, 1])
+
+
 def test_unmatched_labels_are_named_and_set_the_status(listed, put):
     put("labels/stray.csv", "x,y\n1,2\n")
     result = convert("labels", "out")
@@ -116,3 +124,17 @@ def test_a_file_without_rows_is_said_to_have_none(name, exit_code, put):
     put(name, "micrograph,x,y\n")
     result = convert(name, "out")
     assert result.exit_code == exit_code and f"{name}: has no rows" in result.stderr
+
+
+def test_one_folder_gives_train_both_its_labels_and_its_negatives(put):
+    simulated = support.micrograph(0)
+    support.save_micrograph("a.mrc", simulated.image)
+    for name in ("both/a.star", "labels/a.star"):
+        support.save_labels(Path(name), simulated.particles.xy[5:])
+    for name in ("both/a_junk.star", "negatives/a.star"):
+        support.save_labels(Path(name), simulated.particles.xy[:5])
+    for labels, negatives in (("both", "both"), ("labels", "negatives")):
+        call = f"train a.mrc --labels {labels} --negatives {negatives} --out {labels}.npz"
+        result = run(*call.split(), "--diameter", "150A", "--trees", 6, "--features", 100)
+        assert result.exit_code == 0
+    assert Path("both.npz").read_bytes() == Path("labels.npz").read_bytes()

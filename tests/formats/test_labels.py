@@ -22,6 +22,11 @@ SAME_LABELS = {
     "a_numpy.txt": "# y x score\n20 80.5 1\n41 30 1\n",
     "a_commented.txt": "# x and y in pixels\n80.5 20\n30 41\n",
     "a.csv": 'Session 12 2024\nList of x and y\n"Y (px)";"X (px)"\n20;80,5\n;\n41;30\n',
+    "total.csv": "image,x,y\na,80.5,20\na,30,41\nTotal,110.5,61\nMean:,55.25,30.5\n",
+    "a_numbered.csv": "id,x,y\n-,px,px\n1,80.5,20\n2,30,41\nTOTAL,110.5,61\n",
+    "a_summed.csv": "x,y\n80.5,20\n30,41\nSum,61\n",
+    "a_remarks.csv": 'x,y,remark\n80.5,20,"two\nlines"\n30,41,average\n',
+    "a_pasted.csv": "```csv\nx,y\n80.500,20.000\n30.000,41.000\n```\n",
     "all.csv": ',Micrograph,x,y,\n0,C:\\data\\a.eer,"80,5",20,\n1,C:\\data\\a.eer,30,41,\n',
 }
 
@@ -42,19 +47,67 @@ def test_every_format_gives_the_same_centres_however_saved(put, micrographs, nam
 @pytest.mark.parametrize(
     ("name", "text", "flipped_for"),
     [
-        ("a.star", STAR + "80 20", "a.tif"),
-        ("a.box", "75 15 10 10", "a.tif"),
-        ("a.cbox", CBOX + "75 15 10 10 1 <NA>", "a.tif"),
-        ("a.txt", "image_name x_coord y_coord\na 80 20", None),
-        ("a.csv", "x,y\n80,20", None),
-        ("a.csv", "X-Coordinate,Y-Coordinate,Diameter\n80,20,9", "a.mrc"),
+        ("a.star", STAR + "80 20", ["a.tif"]),
+        ("a.box", "75 15 10 10", ["a.tif", "a.jpg", "a.png"]),
+        ("a.cbox", CBOX + "75 15 10 10 1 <NA>", ["a.tif", "a.jpg", "a.png"]),
+        ("a.txt", "image_name x_coord y_coord\na 80 20", []),
+        ("a.csv", "x,y\n80,20", []),
+        ("a.csv", "X-Coordinate,Y-Coordinate,Diameter\n80,20,9", ["a.mrc"]),
     ],
 )
-@pytest.mark.parametrize("image", ["a.mrc", "a.tif", "a.jpg"])
+@pytest.mark.parametrize("image", ["a.mrc", "a.tif", "a.jpg", "a.png"])
 @pytest.mark.parametrize("flip_y", [False, True])
 def test_rows_count_as_each_format_does(put, micrographs, name, text, flipped_for, image, flip_y):
     picks = only(read_labels(put(name, text), micrographs(image), flip_y=flip_y))
-    assert picks.xy.tolist() == [[80, 46 if (image == flipped_for) != flip_y else 20]]
+    assert picks.xy.tolist() == [[80, 46 if (image in flipped_for) != flip_y else 20]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "x"),
+    [
+        ("1,280.5;7", 1280.5),
+        ("1.280,5;7", 1280.5),
+        ("1\xa0280,5;7", 1280.5),
+        ("1'280;7", 1280),
+        ("1,280;7.5", 1280),
+        ("1.280;7,5", 1280),
+        ("14.010;7\n3;0,9", 14010),
+        ("1.280;7.5", 1.28),
+        ("1,280;700,125", 1.28),
+        ("80.125;20.500", 80.125),
+    ],
+)
+def test_thousands_are_told_from_decimals_by_the_other_numbers(put, rows, x):
+    assert only(read_labels(put("a.csv", f"x;y\n{rows}\n"), None)).xy[0, 0] == x
+
+
+def test_a_total_is_left_out_of_a_long_table_but_a_micrograph_called_sum_is_not(put):
+    rows = "a\t1\t2\n" * 1997 + "sum\t1\t2\n" * 2
+    labels = read_labels(put("all.txt", TOPAZ + rows + "Total\t1999\t3998\n"), None)
+    assert {m.name: len(picks) for m, picks in labels.picks.items()} == {"a": 1997, "sum": 2}
+
+
+@pytest.mark.parametrize(("column", "scores"), [((-3, -3), [1, 1]), ((-1, -2.5), [-1, -2.5])])
+def test_emans_particle_tag_is_no_score(put, column, scores):
+    path = put("a.box", "".join(f"1 2 10 10 {value}\n" for value in column))
+    assert only(read_labels(path, None)).score.tolist() == scores
+
+
+def test_a_compressed_cs_file_comes_with_advice(put):
+    put("a.cs").write_bytes(b"\x95CSDAT" + bytes(64))
+    with pytest.raises(InputError, match=r"compressed.*Dataset\.load\('a\.cs'\)\.save"):
+        read_labels("a.cs", None)
+
+
+def test_filaments_in_a_cs_file_are_no_particles(put):
+    fields = ["uid", "filament/filament_uid", "location/micrograph_path"]
+    fields += [
+        f"location/{name}" for name in ("center_x_frac", "center_y_frac", "micrograph_shape")
+    ]
+    with put("a.cs").open("wb") as file:
+        np.save(file, np.ones(2, [(field, "u8") for field in fields]))
+    with pytest.raises(InputError, match="filaments"):
+        read_labels("a.cs", None)
 
 
 def test_binned_labels_are_scaled_before_they_are_flipped(put, micrographs):
@@ -136,10 +189,22 @@ def test_an_empty_label_file_differs_from_none(put, micrographs, name, text):
         ("a.csv", "x,y\n1,5,2,5\n", "line 2: has 4 values"),
         ("a.csv", "x;y\n1,234;5\n", "line 2: .*decimals or thousands"),
         ("a.csv", "x;y\n30;5\n1.280;5\n", "line 3: .*decimals or thousands"),
-        ("a.csv", "x;y\n30;5\n2.000;5\n", "line 3: x is '2.000', whose point"),
-        ("a.csv", "x;y\n100,5;200,25\n1.010;340\n", "line 3: x is '1.010', whose point"),
-        ("a.csv", "x;y;score\n1;14.010;0,9\n", "line 2: y is '14.010', whose point"),
-        ("a.box", "100,5 2 10 10\n1.010 2 10 10\n", "line 2: x is '1.010', whose point"),
+        ("a.csv", "x;y\n30;5\n2.000;5\n", "line 3: x is '2.000', whose mark"),
+        ("a.csv", "x;y\n30;5\n45.123;5\n", "line 3: x is '45.123', whose mark"),
+        ("a.csv", "x;y\n100,5;200.25\n1.010;340\n", "line 3: x is '1.010', whose mark"),
+        ("a.csv", 'x,y,note\n1,2,"open\n3,4,\n', "line 3: .*quotes"),
+        ("a.csv", "row,column\n1,2\n", "add a header"),
+        ("a.csv", "x (nm)\ty (nm)\n1\t2\n", "in pixels"),
+        ("a.box", "10 10 40 40 -1\n200 100 40 40 -2\n", "filaments"),
+        ("a.box", "10 10 40 40 -1\n90 50 40 40 0\n200 100 40 40 -2\n", "filaments"),
+        (
+            "a.box",
+            "#micrograph: a\n#helix: (1, 2),(3, 4),4\n1 2\n",
+            "filaments",
+        ),
+        ("a.star", STAR + "_rlnHelicalTubeID\n1 2 1\n", "filaments"),
+        ("a.cbox", CBOX + "_filamentid\n1 2 4 4 1 <NA> 0.0\n", "filaments"),
+        ("a.csv", "x,y,rlnHelicalTubeID\n1,2,1\n", "filaments"),
         ("a.csv", "name,x,y\na,1,2\n,1,2\n", "line 3: names no micrograph"),
         ("a.csv", "x,y,X\n1,2,3\n", "2 columns for x"),
         ("a.csv", "1,2,3\n", "add a header"),

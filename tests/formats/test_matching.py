@@ -29,6 +29,11 @@ def matched(put):
         ("grid_1_2.mrc", "Grid 1.2.box"),
         ("a_1_DW.mrc", "a_1.box"),
         ("012345678901234567890_a_1_patch_aligned_doseweighted.mrc", "a_1.box"),
+        ("a_1_DW.mrc", "a_1_DW_patch_aligned_doseweighted.box"),
+        ("a_1_DW.mrc", "012345678901234567890_987654321098765432_a_1_DW_rigid_aligned_picks.box"),
+        ("a_1_DW_patch_aligned_doseweighted.mrc", "a_1_DW.box"),
+        ("thin_ice.mrc", "thin_ice.box"),
+        ("carbon/a.mrc", "carbon/a.box"),
     ],
 )
 def test_labels_find_their_micrograph_under_a_changed_name(matched, image, label_file):
@@ -59,6 +64,22 @@ def test_labels_that_fit_two_micrographs_are_refused(matched):
 def test_two_label_files_for_one_micrograph_are_refused(matched):
     with pytest.raises(InputError, match=r"both .*a_autopick\.box and .*a_manualpick\.box"):
         matched(["a.mrc"], ["a_autopick.box", "a_manualpick.box"])
+
+
+@pytest.mark.parametrize(
+    "name", ["{}_junk.box", "{}_Negatives.box", "{}_ice_manualpick.box", "bad/{}.box"]
+)
+def test_files_of_non_particles_are_negatives_only(put, micrographs, name):
+    found = micrographs("a.mrc", "b.mrc")
+    put("labels/" + name.format("a"), "1 1 0 0\n")
+    with pytest.raises(InputError, match="holds no particles"):
+        read_labels("labels", found)
+    put("labels/" + name.format("b"), "2 2 0 0\n")
+    put("labels/b_picks.box", "3 3 0 0\n")
+    particles, negatives = (read_labels("labels", found, negatives=n) for n in (False, True))
+    assert {m.name: p.xy[0, 0] for m, p in particles.picks.items()} == {"b": 3}
+    assert "2 files are named as non-particles" in particles.notes[0]
+    assert {m.name: p.xy[0, 0] for m, p in negatives.picks.items()} == {"a": 1, "b": 2}
 
 
 def test_one_file_for_one_micrograph_needs_no_common_name_but_is_noted(put, micrographs):

@@ -31,7 +31,7 @@ def written(micrograph, format, picks=PICKS):
 
 
 @pytest.mark.parametrize("format", PICK_FORMATS)
-@pytest.mark.parametrize("extension", ["mrc", "tif"])
+@pytest.mark.parametrize("extension", ["mrc", "tif", "png"])
 def test_picks_come_back_to_their_own_micrographs(micrographs, format, extension):
     stems = ['x/100% "größe", #1', 'y/100% "größe", #1', "y/0001", "y/none"]
     found = micrographs(*(f"{stem}.{extension}" for stem in stems))
@@ -67,6 +67,31 @@ def test_box_holds_corners_and_topaz_holds_unflipped_centres(micrographs):
     (tiff,) = micrographs("a.tif")
     assert written(tiff, "box").read_text().splitlines()[0] == "75\t41\t11\t11\t0.999999998"
     assert written(tiff, "topaz").read_text().splitlines()[1] == "a\t80\t20\t0.999999998"
+
+
+@pytest.mark.parametrize("image", ["a.png", "a.jpg"])
+def test_boxes_of_pictures_count_rows_from_the_last(micrographs, image):
+    assert written(*micrographs(image), "box").read_text().startswith("75\t41\t")
+
+
+def test_topaz_is_given_base_names(micrographs):
+    found = [replace(m, name=f"Movies/{m.name}") for m in micrographs("a.mrc", "b.1.mrc")]
+    write_combined_picks("all.txt", [(m, PICKS[:1], None) for m in found], "topaz")
+    for path, names in (("all.txt", ["a", "b.1"]), (written(found[0], "topaz"), ["a", "a"])):
+        assert np.loadtxt(path, str, skiprows=1, usecols=0).tolist() == names
+
+
+@pytest.mark.parametrize("scores", [[0.1, -2.5], [0.9, 0]])
+def test_picks_of_any_score_come_back_from_cbox(micrographs, scores):
+    found = micrographs("a.mrc")
+    path = written(*found, "cbox", replace(PICKS, score=np.array(scores)))
+    assert read_labels(path, found).picks[found[0]].score.tolist() == scores
+
+
+def test_cs_has_the_fields_of_cryosparcs_own_picks(micrographs):
+    row = np.load(written(*micrographs("a.mrc", pixel_size_angstrom=1.5), "cs"))[1]
+    assert (row["location/micrograph_psize_A"], row["location/min_dist_A"]) == (1.5, 0)
+    assert row["pick_stats/power"] == row["pick_stats/ncc_score"] == 0.5
 
 
 def test_cs_links_to_its_exposure_and_has_the_same_bytes_each_time(micrographs):

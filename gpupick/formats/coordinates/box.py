@@ -1,5 +1,6 @@
 """EMAN's .box and crYOLO's .cbox: the low corner and size of each box, and perhaps a score."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -7,32 +8,56 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.coordinates.delimited import delimited_rows
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, numbered_lines
+from gpupick.formats.coordinates.rows import (
+    NotCoordinatesError,
+    Rows,
+    holds_filaments,
+    numbered_lines,
+)
 from gpupick.formats.coordinates.star import star_rows
-from gpupick.formats.images import TIFF
+from gpupick.formats.coordinates.table import MAX_TITLE_LINES, open_table
+from gpupick.formats.images import PNG_JPEG, TIFF
 from gpupick.formats.picks import Picks
 
+FLIPPED_FOR = TIFF + PNG_JPEG
 COLUMNS = ("x", "y", "width", "height", "score")
+# In place of a score, EMAN may tag a box.
+FILAMENT_START, FILAMENT_MIDDLE, FILAMENT_END, PARTICLE = -1, 0, -2, -3
+
 CBOX_THRESHOLD = 0.3  # crYOLO's default; its files also hold the candidates below it
-PLAIN_COLUMNS = (*COLUMNS, "estimated width", "estimated height")
-BOX_COLUMNS = ("CoordinateX", "CoordinateY", "Width", "Height", "Confidence")
-ALL_COLUMNS = (
+OLD_CBOX_COLUMNS = (*COLUMNS, "estimated width", "estimated height")
+CBOX_COLUMNS = ("CoordinateX", "CoordinateY", "Width", "Height", "Confidence")
+WRITTEN_CBOX_COLUMNS = (
     *("CoordinateX", "CoordinateY", "CoordinateZ", "Width", "Height", "Depth"),
     *("EstWidth", "EstHeight", "Confidence", "NumBoxes", "Angle"),
 )
-CBOX_HEADER = "\ndata_global\n\n_cbox_format_version 1.0\n\ndata_cryolo\n\nloop_\n" + "".join(
-    f"_{column} #{number}\n" for number, column in enumerate(ALL_COLUMNS, 1)
+NO_CANDIDATES = "# Every row is a pick, whatever its confidence."
+CBOX_HEADER = (
+    f"{NO_CANDIDATES}\n\ndata_global\n\n_cbox_format_version 1.0\n\ndata_cryolo\n\nloop_\n"
+    + "".join(f"_{column} #{number}\n" for number, column in enumerate(WRITTEN_CBOX_COLUMNS, 1))
 )
 
 
 def read_box(path: Path) -> Iterator[LabelSet]:
-    return boxes_as_labels(path, plain_rows(path, COLUMNS), COLUMNS)
+    picks = _centres(path, _plain_rows(path, COLUMNS), COLUMNS)
+    tags = set(picks.score.tolist())
+    if tags - {FILAMENT_MIDDLE} == {FILAMENT_START, FILAMENT_END}:
+        raise holds_filaments(path)
+    yield LabelSet(path, None, Picks.at(picks.xy) if tags == {PARTICLE} else picks, FLIPPED_FOR)
 
 
-def plain_rows(path: Path, columns: Sequence[str]) -> Iterator[Rows]:
-    for rows in delimited_rows(path, {"w": "width", "h": "height"}, columns):
+def read_cbox(path: Path) -> Iterator[LabelSet]:
+    lines = [line.strip() for _, line in itertools.islice(numbered_lines(path), MAX_TITLE_LINES)]
+    if any(line.lower().startswith("data_") for line in lines):
+        picks = _centres(path, _cbox_rows(path), CBOX_COLUMNS)
+    else:
+        picks = _centres(path, _plain_rows(path, OLD_CBOX_COLUMNS), COLUMNS)
+    yield LabelSet(path, None, picks, FLIPPED_FOR, has_candidates=NO_CANDIDATES not in lines)
+
+
+def _plain_rows(path: Path, columns: Sequence[str]) -> Iterator[Rows]:
+    for rows in open_table(path, columns)[1]:
         if "height" not in rows:
             raise InputError(
                 f"{path}: has {len(rows.columns)} columns; a box needs x, y, width and height. "
@@ -41,9 +66,18 @@ def plain_rows(path: Path, columns: Sequence[str]) -> Iterator[Rows]:
         yield rows
 
 
-def boxes_as_labels(
-    path: Path, tables: Iterator[Rows], columns: Sequence[str]
-) -> Iterator[LabelSet]:
+def _cbox_rows(path: Path) -> Iterator[Rows]:
+    for rows in star_rows(path):
+        if rows.block.lower() in ("global", "cryolo_include") or not rows.cells:
+            continue
+        if (rows.numbers("filamentid", -1.0) >= 0).any():
+            raise holds_filaments(path)
+        if rows.numbers("CoordinateZ", 0.0).any():
+            raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
+        yield rows
+
+
+def _centres(path: Path, tables: Iterator[Rows], columns: Sequence[str]) -> Picks:
     """`columns` names the corner's x and y, the width, the height and the score."""
 
     def centres(rows: Rows) -> list[NDArray[np.float64]]:
@@ -51,36 +85,20 @@ def boxes_as_labels(
         score = rows.numbers(columns[4], NO_SCORE)
         return [x + width // 2, y + height // 2, score, np.full(len(rows), np.nan)]
 
-    for _, values in by_micrograph(path, ((None, centres(rows)) for rows in tables)):
-        yield LabelSet(path, None, picks_from(values), flipped_for=TIFF)
+    ((_, values),) = by_micrograph(path, ((None, centres(rows)) for rows in tables))
+    return picks_from(values)
 
 
 def box_text(picks: Picks, box_px: int) -> str:
-    values = np.column_stack((picks.xy - box_px // 2, picks.score))
-    return f"%d\t%d\t{box_px}\t{box_px}\t%.9f\n" * len(picks) % tuple(values.ravel().tolist())
-
-
-def read_cbox(path: Path) -> Iterator[LabelSet]:
-    if any(line.strip().lower().startswith("data_") for _, line in numbered_lines(path)):
-        return boxes_as_labels(path, _particle_rows(path), BOX_COLUMNS)
-    return boxes_as_labels(path, plain_rows(path, PLAIN_COLUMNS), COLUMNS)
-
-
-def _particle_rows(path: Path) -> Iterator[Rows]:
-    for rows in star_rows(path):
-        if rows.block.lower() in ("global", "cryolo_include"):
-            continue
-        if rows.block.lower() == "filament_vertices" and not rows.cells:
-            continue
-        if (rows.numbers("filamentid", -1.0) >= 0).any():
-            raise NotCoordinatesError(f"{path}: holds filaments, which gpupick does not trace")
-        if rows.numbers("CoordinateZ", 0.0).any():
-            raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
-        yield rows
+    return _corner_rows(f"%d\t%d\t{box_px}\t{box_px}\t%.9f\n", picks, box_px)
 
 
 def cbox_text(picks: Picks, box_px: int) -> str:
-    values = np.column_stack((picks.xy - box_px // 2, picks.score))
     size = f"{box_px}.0 {box_px}.0"
     row = f"%.1f %.1f <NA> {size} <NA> {size} %.9f <NA> <NA>\n"
-    return CBOX_HEADER + row * len(picks) % tuple(values.ravel().tolist())
+    return CBOX_HEADER + _corner_rows(row, picks, box_px)
+
+
+def _corner_rows(row: str, picks: Picks, box_px: int) -> str:
+    values = np.column_stack((picks.xy - box_px // 2, picks.score))
+    return row * len(picks) % tuple(values.ravel().tolist())

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, check_label_count
-from gpupick.formats.coordinates.rows import NotCoordinatesError
+from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, check_label_count, picks_from
+from gpupick.formats.coordinates.rows import NotCoordinatesError, holds_filaments
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import Picks
 from gpupick.formats.reading import reading
@@ -20,11 +20,17 @@ EXPOSURE_PATH = "micrograph_blob/path"
 PATH, UID, SHAPE = (f"location/micrograph_{field}" for field in ("path", "uid", "shape"))
 X, Y = "location/center_x_frac", "location/center_y_frac"
 SCORE, ANGLE = "pick_stats/ncc_score", "pick_stats/angle_rad"
+COMPRESSED = b"\x95CSDAT"
 Fields = dict[str, NDArray[Any]]
 
 
 def _load(path: Path) -> Fields:
     with reading(path, "cryoSPARC .cs", ValueError, MemoryError), path.open("rb") as file:
+        if file.peek().startswith(COMPRESSED):
+            raise InputError(
+                f"{path}: is in cryoSPARC's compressed format; save it plain with cryosparc-tools: "
+                f"cryosparc.dataset.Dataset.load({str(path)!r}).save('plain.cs')"
+            )
         table = np.lib.format.read_array(file)
     if table.ndim != 1 or "uid" not in (table.dtype.names or ()):
         raise NotCoordinatesError(f"{path}: has no field uid, so it is no cryoSPARC data set")
@@ -75,16 +81,16 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
     fields = _load_with(path, X, "export the particles with their locations")
     if missing := [field for field in (Y, PATH, SHAPE) if field not in fields]:
         raise InputError(f"{path}: has no field {missing[0]}; export the whole location group")
+    if "filament/filament_uid" in fields:
+        raise holds_filaments(path)
     n_picks = len(fields["uid"])
     check_label_count(path, n_picks)
     if n_picks == 0:
         yield LabelSet(path, None, Picks.at([]))
         return
-    picks = Picks(
-        np.column_stack((fields[X], fields[Y])).astype(np.float64),
-        fields.get(SCORE, np.full(n_picks, NO_SCORE)).astype(np.float64),
-        np.degrees(fields.get(ANGLE, np.full(n_picks, np.nan)), dtype=np.float64) % 360,
-    )
+    score = fields.get(SCORE, np.full(n_picks, NO_SCORE))
+    angle_deg = np.degrees(fields.get(ANGLE, np.full(n_picks, np.nan)), dtype=np.float64) % 360
+    picks = picks_from(np.column_stack((fields[X], fields[Y], score, angle_deg)))
     if len(bad := np.flatnonzero(~np.isfinite(picks.xy).all(axis=1))):
         raise InputError(
             f"{path}, row {bad[0] + 1}: the location is {picks.xy[bad[0]]}, not finite numbers; "
@@ -110,10 +116,12 @@ def picks_table(picks: Picks, micrograph: Micrograph, shape_yx: tuple[int, int])
         ("location/exp_group_id", "<u4", micrograph.exposure_group_id or 0),
         (PATH, f"S{len(listed_name) + 1}", listed_name),
         (SHAPE, "(2,)<u4", shape_yx),
+        ("location/micrograph_psize_A", "<f4", micrograph.pixel_size_angstrom or 0),
         (X, "<f4", picks.xy[:, 0] / shape_yx[1]),
         (Y, "<f4", picks.xy[:, 1] / shape_yx[0]),
+        ("location/min_dist_A", "<f4", 0),
         (SCORE, "<f4", picks.score),
-        ("pick_stats/power", "<f4", 0),
+        ("pick_stats/power", "<f4", picks.score),  # Inspect Particle Picks filters on both
         ("pick_stats/template_idx", "<u4", 0),
         (ANGLE, "<f4", np.radians(np.nan_to_num(picks.angle_deg))),
     ]

@@ -24,11 +24,14 @@ class LabelSet:
     pixel_size_angstrom: float | None = None
     fraction_of_yx: tuple[int, int] | None = None  # set if xy are fractions of the image's sides
     micrograph_uid: int | None = None
+    has_candidates: bool = False  # rows of low confidence are no picks
 
 
 def picks_from(values: NDArray[np.float64]) -> Picks:
     """Return the picks in (n, 4 or more) rows that start x, y, score, angle."""
-    return Picks(values[:, :2].copy(), values[:, 2].copy(), values[:, 3].copy())
+    # Manual pickers write 0 for every score.
+    score = values[:, 2].copy() if values[:, 2].any() else np.full(len(values), NO_SCORE)
+    return Picks(values[:, :2].copy(), score, values[:, 3].copy())
 
 
 def by_micrograph(

@@ -13,7 +13,13 @@ import numpy as np
 from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import box, cryosparc, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
-from gpupick.formats.coordinates.matching import RELION_SUFFIX, describe, label_name, match
+from gpupick.formats.coordinates.matching import (
+    RELION_SUFFIX,
+    describe,
+    files_of_non_particles,
+    label_name,
+    match,
+)
 from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.folders import files_under
 from gpupick.formats.images import image_extension, open_image
@@ -63,13 +69,15 @@ def read_labels(
     binning: float = 1.0,
     pixel_size_angstrom: float | None = None,
     cbox_threshold: float = box.CBOX_THRESHOLD,
+    negatives: bool = False,
 ) -> Labels:
     """Read a file or folder of labels, or several, in the order of `micrographs`.
 
     Labels were made on images `binning` times smaller. `flip_y` flips on top of the format's own
     convention. `pixel_size_angstrom` is the micrographs', for refined shifts. Without
     `micrographs`, they are named after the labels and taken to be MRC unless a name says otherwise.
-    A label that an earlier path has already put on the same pixel counts once.
+    A label that an earlier path has already put on the same pixel counts once. Files of a folder
+    that are named like a_junk.star are left out, unless `negatives` are what is asked for.
     """
     if not 0 < binning < math.inf:
         raise UsageError(f"the labels' binning factor is {binning}; it must be above 0")
@@ -78,12 +86,12 @@ def read_labels(
     notes: list[str] = []
     has_rows, n_below_threshold = False, 0
     for source in [path] if isinstance(path, str | os.PathLike) else path:
-        matched, strays = _read_matched(Path(source), micrographs, notes)
+        matched, strays = _read_matched(Path(source), micrographs, negatives, notes)
         unmatched += strays
         has_rows |= any(len(labels.picks) for labels in (*matched.values(), *strays))
         for micrograph, labels in matched.items():
             own = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
-            if labels.source.suffix.lower() == ".cbox":
+            if labels.has_candidates:
                 own = own[own.score >= cbox_threshold]
                 n_below_threshold += len(labels.picks) - len(own)
             picks[micrograph] = _union(picks[micrograph], own) if micrograph in picks else own
@@ -100,15 +108,26 @@ def _union(first: Picks, second: Picks) -> Picks:
 
 
 def _read_matched(
-    path: Path, micrographs: Sequence[Micrograph] | None, notes: list[str]
+    path: Path, micrographs: Sequence[Micrograph] | None, negatives: bool, notes: list[str]
 ) -> tuple[dict[Micrograph, LabelSet], list[LabelSet]]:
     """Return each micrograph's labels and those that fit none, and add to `notes`."""
     root = path if path.is_dir() else path.parent
     label_sets, refusals = _read_sets(path)
     if refusals:
-        notes.append(f"{len(refusals)} files hold no labels, such as {next(iter(refusals))}")
+        first = next(iter(refusals.values()))
+        notes.append(f"{len(refusals)} files are not used as labels, such as {first}")
     if micrographs is None:
         return _with_implied_micrographs(label_sets, root), []
+    if path.is_dir() and (junk := files_of_non_particles(label_sets, micrographs, root)):
+        label_sets = [labels for labels in label_sets if (labels.source in junk) == negatives]
+        if not negatives:
+            note = (
+                f"{len(junk)} files are named as non-particles, such as {min(junk)}, and are left "
+                "out; give them as negatives, or rename them"
+            )
+            if not label_sets:
+                raise InputError(f"{path}: holds no particles, as its {note}")
+            notes.append(note)
     matched, unmatched = match(label_sets, micrographs, root)
     _raise_for_label_files(refusals, micrographs, matched, root)
     if len(micrographs) == 1 and path.is_file() and not matched and _is_one_unnamed(unmatched):

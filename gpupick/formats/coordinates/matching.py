@@ -1,5 +1,6 @@
 """Finds the micrograph that each set of labels belongs to."""
 
+import functools
 import re
 import sys
 import unicodedata
@@ -18,8 +19,13 @@ PICKER_SUFFIX = re.compile(r"[_.\- ][A-Za-z]{3,}$")
 MAX_SUFFIX_WORDS = 3
 RELION_SUFFIX = re.compile(r"_(autopick|manualpick)$")
 OTHER_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}$")
-CRYOSPARC_UID = re.compile(r"^\d{18,21}_")
-MOTION_SUFFIX = re.compile(r"(_patch_aligned|_rigid_aligned)?(_doseweighted|_dw)?$")
+CRYOSPARC_UID = re.compile(r"^(\d{18,21}_)+")
+MOTION_SUFFIX = re.compile(r"(_patch_aligned|_rigid_aligned|_doseweighted|_denoised|_dw)+$")
+NOT_PARTICLES = re.compile(
+    r"(junk|bad|trash|neg|negative|background|ice|carbon|noise|dirt|contamination|contaminant"
+    r"|mistake|false|reject|rejected|discarded|excluded|ignore|ignored|doubtful)s?"
+)
+WORD = re.compile(r"[a-z]+")
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,14 @@ class Claim:
 
 def label_name(labels: LabelSet, root: Path) -> str:
     """Return the name that the labels go by, relative to the labels' folder, with no extension."""
-    if labels.micrograph_name is not None:
-        return relion_name(labels.micrograph_name.replace("\\", "/"))
-    return without_extension(labels.source.relative_to(root).with_suffix("").as_posix())
+    if _goes_by_its_file(labels):
+        return without_extension(labels.source.relative_to(root).with_suffix("").as_posix())
+    return relion_name(str(labels.micrograph_name).replace("\\", "/"))
+
+
+def _goes_by_its_file(labels: LabelSet) -> bool:
+    """Topaz's rows name no folder, but a file of one micrograph's rows lies in one."""
+    return labels.micrograph_name in (None, labels.source.stem)
 
 
 def describe(labels: LabelSet) -> str:
@@ -77,6 +88,22 @@ def match(
     return {m: winners[m].labels for m in micrographs if m in winners}, unmatched
 
 
+def files_of_non_particles(
+    label_sets: Sequence[LabelSet], micrographs: Sequence[Micrograph], root: Path
+) -> set[Path]:
+    """Return files such as a_junk.star and junk/a.star, unless their micrograph is called so."""
+    index = functools.cache(lambda: _Index(micrographs))
+    found = set()
+    for labels in label_sets:
+        folders = labels.source.parent.parts[len(root.parts) :]
+        last_word = re.split(r"[_.\- ]", RELION_SUFFIX.sub("", labels.source.stem))[-1]
+        if words := set(filter(NOT_PARTICLES.fullmatch, map(str.lower, (*folders, last_word)))):
+            fitting = index().claim(labels, root).micrographs
+            if fitting and not any(words <= set(WORD.findall(m.name.lower())) for m in fitting):
+                found.add(labels.source)
+    return found
+
+
 class _Index:
     def __init__(self, micrographs: Sequence[Micrograph]) -> None:
         self._by_uid = {m.uid: m for m in micrographs if m.uid is not None}
@@ -91,13 +118,12 @@ class _Index:
             return Claim(labels, [self._by_uid[labels.micrograph_uid]], (sys.maxsize, True, True))
         name = label_name(labels, root)
         own_folder, _, stem = name.rpartition("/")
-        if labels.micrograph_name is None:
-            stems, location = _stems(stem), absolute(labels.source)
+        is_named = labels.micrograph_name is not None
+        stems = [stem, OTHER_EXTENSION.sub("", stem)] if is_named else list(_stems(stem))
+        if _goes_by_its_file(labels):
+            location = absolute(labels.source)
         else:
-            stems, location = (
-                iter([stem, OTHER_EXTENSION.sub("", stem)]),
-                labels.micrograph_name.replace("\\", "/"),
-            )
+            location = str(labels.micrograph_name).replace("\\", "/")
         folders = location.split("/")[-2::-1]
         for short in stems:
             for tree, key in ((self._by_stem, short), (self._by_loose_stem, _loose(short))):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows
+from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, holds_filaments
 from gpupick.formats.coordinates.star import loop_header, star_rows, write_star
 from gpupick.formats.images import TIFF
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
@@ -115,6 +115,8 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
             has_coordinates |= X in rows
             continue
         has_coordinates = True
+        if (rows.numbers("rlnHelicalTubeID", 0.0) > 0).any():
+            raise holds_filaments(path)
         if rows.numbers("rlnCoordinateZ", 0.0).any():
             raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
         score, psi = rows.numbers(SCORE, NOT_SET), rows.numbers(PSI, NOT_SET)

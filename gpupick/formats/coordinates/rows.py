@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,14 +15,19 @@ from gpupick.formats.reading import reading
 
 CHUNK_ROWS = 1_000  # few enough that their text is still in the cache when it is converted
 NOT_SET = frozenset(("", "<na>", "na", "n/a", "nan", "none", "null"))
+# No coordinate reaches 100,000, so one or two digits stand before a mark of thousands.
+GROUPED = re.compile(r"([-+]?[1-9]\d?)([\s'.,])(\d{3}(?:(?!\2)[.,]\d*)?)")
+TWO_WAY = re.compile(r"[-+]?[1-9]\d?[.,]\d{3}")
 MAX_THOUSANDS = 12  # of pixels along a detector
-POINT_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+")
-COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+DECIMAL = re.compile(r"[-+]?(?:\d+[\s'.,])?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 
 
 class NotCoordinatesError(InputError):
     """The file may be sound, but it is no list of particles."""
+
+
+def holds_filaments(path: Path) -> NotCoordinatesError:
+    return NotCoordinatesError(f"{path}: holds filaments, which gpupick does not trace")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -43,7 +49,6 @@ class Rows:
     path: Path
     columns: list[str]
     block: str = ""
-    headings: list[str] = field(default_factory=list)  # the columns before aliases were applied
     cells: list[str] = field(default_factory=list)  # row after row, so a column is a slice
     line_numbers: list[int] = field(default_factory=list)
 
@@ -69,63 +74,46 @@ class Rows:
             raise InputError(f"{self.path}: has {len(found)} columns for {column}; it needs one")
         return self.cells[found[0] :: len(self.columns)]
 
-    def coordinates(self, column: str) -> NDArray[np.float64]:
-        """Return `numbers` of a table that a spreadsheet may have saved, with 1280 as 1.280."""
-        values = self.numbers(column)
-        row = self._first_grouped_row(self.texts(column), values)
-        if row is not None:
-            raise InputError(
-                f"{self.path}, line {self.line_numbers[row]}: {column} is "
-                f"{self.texts(column)[row]!r}, whose point may mark decimals or thousands; "
-                "write it like 1234 or 1.2340"
-            )
-        return values
-
-    def _first_grouped_row(self, texts: list[str], values: NDArray[np.float64]) -> int | None:
-        """A point may group thousands beside decimal commas, or where no other number has one."""
-        if "," in "".join(self.cells) and any(map(DECIMAL_COMMA.fullmatch, self.cells)):
-            return next(
-                (i for i, text in enumerate(texts) if POINT_THOUSANDS.fullmatch(text)), None
-            )
-        if not (abs(values) < MAX_THOUSANDS).any():
-            return None
-        pointed = [row for row, text in enumerate(texts) if "." in text]
-        if not pointed or abs(values[pointed]).max() >= MAX_THOUSANDS:
-            return None
-        if len(pointed) == len(texts) and not (values % 1).any():
-            return None  # whole numbers, all written to three decimals
-        return pointed[0] if all(POINT_THOUSANDS.fullmatch(texts[i]) for i in pointed) else None
-
     def numbers(self, column: str, default: float | None = None) -> NDArray[np.float64]:
         """Return a column of finite numbers. `default` stands for an absent column or value."""
         if default is not None and column not in self:
             return np.full(len(self), default)
-        texts = self.texts(column)
-        try:
-            values = np.fromiter(map(float, texts), np.float64, len(texts))
+        with suppress(ValueError):
+            values = np.fromiter(map(float, self.texts(column)), np.float64, len(self))
             if np.isfinite(values).all():
                 return values
-        except ValueError:
-            pass
-        return np.array(list(self._careful_numbers(column, texts, default)), np.float64)
+        return self._spreadsheet_numbers(column, default)
 
-    def _careful_numbers(
-        self, column: str, texts: list[str], default: float | None
-    ) -> Iterator[float]:
-        decimal_comma = any("," in text and not COMMA_THOUSANDS.fullmatch(text) for text in texts)
-        for line_number, text in zip(self.line_numbers, texts, strict=True):
-            if default is not None and text.lower() in NOT_SET:
-                yield default
-                continue
+    def coordinates(self, column: str) -> NDArray[np.float64]:
+        """Return `numbers` of a table that a spreadsheet may have saved, with 1280 as 1.280."""
+        texts, values = self.texts(column), self.numbers(column)
+        is_fixed_point = all("." in text for text in texts) and (values >= MAX_THOUSANDS).any()
+        if is_fixed_point or not any(map(TWO_WAY.fullmatch, texts)):
+            return values
+        return self._spreadsheet_numbers(column, None)
+
+    def _spreadsheet_numbers(self, column: str, default: float | None) -> NDArray[np.float64]:
+        decimals = filter(None, map(DECIMAL.fullmatch, self.cells))
+        marks = {number[1] for number in decimals if not TWO_WAY.fullmatch(number[0])}
+        values = []
+        for line_number, text in zip(self.line_numbers, self.texts(column), strict=True):
             try:
-                value = float(text.replace(",", ".") if decimal_comma else text)
-            except ValueError:
-                value = math.nan
-            if not math.isfinite(value):
-                remedy = (
-                    "whose comma may mark decimals or thousands; write it like 1234.5"
-                    if COMMA_THOUSANDS.fullmatch(text)
-                    else "not a finite number; correct or remove the row"
-                )
-                raise InputError(f"{self.path}, line {line_number}: {column} is {text!r}, {remedy}")
-            yield value
+                is_unset = default is not None and text.lower() in NOT_SET
+                values.append(default if is_unset else _spreadsheet_number(text, marks))
+            except ValueError as why:
+                where = f"{self.path}, line {line_number}"
+                raise InputError(f"{where}: {column} is {text!r}, {why}") from None
+        return np.array(values, np.float64)
+
+
+def _spreadsheet_number(text: str, decimal_marks: set[str]) -> float:
+    """Read 1280,5, 1,280.5, 1.280,5 or 1 280,5. The table's other numbers tell what 1,280 is."""
+    is_two_way = TWO_WAY.fullmatch(text)
+    if is_two_way and len(decimal_marks) != 1:
+        raise ValueError("whose mark may be of decimals or thousands; write it like 1234 or 1.2340")
+    if (grouped := GROUPED.fullmatch(text)) and not (is_two_way and grouped[2] in decimal_marks):
+        text = grouped[1] + grouped[3]
+    with suppress(ValueError):
+        if math.isfinite(value := float(text.replace(",", "."))):
+            return value
+    raise ValueError("not a finite number; correct or remove the row")

@@ -1,53 +1,83 @@
-"""Tables of centres with named columns: plain CSV, CryoPPP's CSV and Topaz's text."""
+"""Plain tables as people save them, and those that hold centres: CSV, CryoPPP's and Topaz's.
 
+csv.Sniffer is misled by titles and decimal commas. The separator is simply the one that splits a
+header into x and y, or else the first row into numbers.
+"""
+
+import csv
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.coordinates.delimited import delimited_rows
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
+from gpupick.formats.coordinates.rows import (
+    CHUNK_ROWS,
+    NotCoordinatesError,
+    Rows,
+    holds_filaments,
+    numbered_lines,
+)
 from gpupick.formats.images import MRC
 from gpupick.formats.picks import Picks
+from gpupick.formats.reading import reading
 
 HEADINGS = {
     "x": ("xcoord", "xcoordinate", "coordinatex", "rlncoordinatex", "centerx", "centrex"),
     "y": ("ycoord", "ycoordinate", "coordinatey", "rlncoordinatey", "centery", "centrey"),
+    "width": ("w",),
+    "height": ("h",),
     "score": ("confidence", "rlnautopickfigureofmerit"),
     "name": (
         *("imagename", "image", "micrograph", "micrographname", "rlnmicrographname"),
         *("filename", "file", "micrographsfilename"),
     ),
     "psi": ("anglepsi", "rlnanglepsi"),
+    "filament": ("filamentid", "helicaltubeid", "rlnhelicaltubeid"),
 }
-TOPAZ_HEADER = "image_name\tx_coord\ty_coord\tscore\n"
-CRYOPPP_HEADINGS = frozenset(("xcoordinate", "ycoordinate", "diameter"))
 ALIASES = {heading: column for column, headings in HEADINGS.items() for heading in headings}
+CRYOPPP_HEADINGS = frozenset(("xcoordinate", "ycoordinate", "diameter"))
+TOPAZ_HEADER = "image_name\tx_coord\ty_coord\tscore\n"
+
+MAX_TITLE_LINES = 100
+SEPARATORS = ";|,\t "
+FILLER = re.compile(r"""(?:[\s,;|"#`()\[\]-]|px|pixels?)*""")  # an empty row, a rule or units
+NUMBER = re.compile(r"[-+]?([.,]?\d+([\s'.,]\d+)*\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+PIXEL_UNIT = re.compile(r"[\W_]+(px|pix|pixels?)\W*$")
+SUMMARY = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    n_lines_above: int
+    separator: str
+    headings: list[str]  # in lower case, with only letters and digits
+    header_line: str = ""
 
 
 def read_labels(path: Path) -> Iterator[LabelSet]:
-    is_cryoppp = False
+    layout, tables = open_table(path, ("x", "y"))
+    # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
+    flipped_for = MRC if CRYOPPP_HEADINGS.issubset(layout.headings) else ()
+    for name, values in by_micrograph(path, map(_centres, tables)):
+        yield LabelSet(path, name, picks_from(values), flipped_for)
 
-    def pieces() -> Iterator[tuple[list[str] | None, list[NDArray[np.float64]]]]:
-        nonlocal is_cryoppp
-        for rows in delimited_rows(path, ALIASES, ("x", "y")):
-            is_cryoppp = CRYOPPP_HEADINGS.issubset(rows.headings)
-            angle_deg = -rows.numbers("psi", np.nan) % 360
-            score = rows.numbers("score", NO_SCORE)
-            names = rows.texts("name") if "name" in rows else None
-            if names and "" in names:
-                raise InputError(
-                    f"{path}, line {rows.line_numbers[names.index('')]}: names no micrograph; "
-                    "fill the name in, or remove the row"
-                )
-            yield names, [rows.coordinates("x"), rows.coordinates("y"), score, angle_deg]
 
-    for name, values in by_micrograph(path, pieces()):
-        # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
-        yield LabelSet(path, name, picks_from(values), MRC if is_cryoppp else ())
+def _centres(rows: Rows) -> tuple[list[str] | None, list[NDArray[np.float64]]]:
+    if (rows.numbers("filament", -1.0) > 0).any():
+        raise holds_filaments(rows.path)
+    names = rows.texts("name") if "name" in rows else None
+    if names and "" in names:
+        raise InputError(
+            f"{rows.path}, line {rows.line_numbers[names.index('')]}: names no micrograph; "
+            "fill the name in, or remove the row"
+        )
+    score, angle_deg = rows.numbers("score", NO_SCORE), -rows.numbers("psi", np.nan) % 360
+    return names, [rows.coordinates("x"), rows.coordinates("y"), score, angle_deg]
 
 
 def topaz_rows(picks: Picks, image_name: str) -> str:
@@ -55,3 +85,127 @@ def topaz_rows(picks: Picks, image_name: str) -> str:
         image_name = '"' + image_name.replace('"', '""') + '"'
     row = image_name.replace("%", "%%") + "\t%d\t%d\t%.9f\n"
     return row * len(picks) % tuple(np.column_stack((picks.xy, picks.score)).ravel().tolist())
+
+
+def open_table(path: Path, positional: Sequence[str]) -> tuple[Layout, Iterator[Rows]]:
+    """Return a table's layout, and its rows in pieces. Without a header, columns are positional."""
+    numbered = (pair for pair in numbered_lines(path) if not FILLER.fullmatch(pair[1]))
+    head = list(itertools.islice(numbered, MAX_TITLE_LINES))
+    lines = [line for _, line in head]
+    if any(line.startswith(("#helix:", "#segment length:")) for line in lines):  # EMAN's helicon
+        raise holds_filaments(path)
+    with reading(path, "text table", csv.Error):
+        layout = _with_header(lines) or _without_header(lines, positional)
+    if layout is None:
+        if all(map(_is_comment, lines)) and next(numbered, None) is None:
+            return Layout(0, " ", []), iter(())
+        raise NotCoordinatesError(
+            f"{path}: no row names the coordinate columns; add a header such as x,y, in pixels"
+        )
+    return layout, _pieces(path, layout, itertools.chain(head[layout.n_lines_above :], numbered))
+
+
+def _pieces(path: Path, layout: Layout, numbered: Iterator[tuple[int, str]]) -> Iterator[Rows]:
+    columns = [ALIASES.get(heading, heading) for heading in layout.headings]
+    line_number = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal line_number
+        for line_number, line in numbered:  # noqa: B007
+            if not _is_comment(line) and line != layout.header_line:  # joined files repeat it
+                yield line
+
+    def piece(records: list[tuple[int, list[str]]]) -> Rows:
+        rows = Rows(path, columns)
+        for record in records:
+            rows.append(*record)
+        return rows
+
+    held: list[tuple[int, list[str]]] = []  # the last rows wait, as they may sum up the others
+    try:
+        for cells in _records(lines(), layout.separator, len(columns), strict=True):
+            held.append((line_number, cells))
+            if len(held) == 2 * CHUNK_ROWS:
+                yield piece(held[:CHUNK_ROWS])
+                del held[:CHUNK_ROWS]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line_number}: {error}; check its quotes") from error
+    label_places = {0, columns.index("name") if "name" in columns else 0}
+    while len(held) > 1 and any(_sums_up(held[-1][1], held[-2][1], i) for i in label_places):
+        held.pop()
+    yield piece(held)
+
+
+def _sums_up(row: list[str], above: list[str], place: int) -> bool:
+    """A micrograph may be called "sum" too, but then the row above says the same."""
+    label = row[place : place + 1]
+    return label != above[place : place + 1] and any(map(SUMMARY.fullmatch, label))
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith("# ")
+
+
+def _records(
+    lines: Iterator[str], separator: str, n_columns: int = 0, strict: bool = False
+) -> Iterator[list[str]]:
+    """Split lines, without the empty cells past `n_columns` with which spreadsheets pad them."""
+    if separator == " ":
+        lines = (line.strip().replace("\t", " ") for line in lines)
+    for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
+        cells = list(map(str.strip, record))
+        while len(cells) > n_columns and not cells[-1]:
+            cells.pop()
+        yield cells
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(_records(iter([line]), separator))
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _with_header(lines: list[str]) -> Layout | None:
+    """A title or comment may mention x and y too, so prefer a header that has numbers below."""
+    unfitting = None
+    for index, line in enumerate(lines):
+        if layout := _as_header(lines.index(line), line):
+            below = next((other for other in lines[index + 1 :] if not _is_comment(other)), None)
+            cells = _split(below or "", layout.separator)
+            may_be_header = not _is_comment(line) or len(cells) == len(layout.headings)
+            if below is None or (may_be_header and _count_numbers(cells) > 1):
+                return layout
+            if may_be_header and not _is_comment(line):
+                unfitting = layout  # reading it will name the faulty row
+    return unfitting
+
+
+def _as_header(index: int, line: str) -> Layout | None:
+    text = line.lower().removeprefix("# ")  # numpy.savetxt writes its header as a comment
+    for separator in SEPARATORS if "x" in text and "y" in text else "":
+        headings = [re.sub(r"[\W_]", "", PIXEL_UNIT.sub("", h)) for h in _split(text, separator)]
+        if separator == " " and " (" in text:  # "x (nm)" is one heading
+            break
+        if {"x", "y"} <= {ALIASES.get(heading, heading) for heading in headings}:
+            return Layout(index + 1, separator, headings, line)
+    return None
+
+
+def _without_header(lines: list[str], positional: Sequence[str]) -> Layout | None:
+    """The table starts at the first row of which half is numbers, so a faulty row is no title."""
+    # "1,5 2,5" also splits at its commas, so they come last.
+    for (index, line), separator in itertools.product(enumerate(lines), ";| ,\t"):
+        cells = _split(line, separator)
+        if _is_comment(line) or len(cells) < 2 or cells[0].endswith(","):
+            continue
+        n_numbers = _count_numbers(cells)
+        if 2 * n_numbers >= len(cells) and (n_numbers > 1 or NUMBER.fullmatch(cells[0])):
+            # Unknown headings, such as "row,column" or "x (nm),y (nm)", are no title.
+            above = "" if index == 0 or _is_comment(lines[index - 1]) else lines[index - 1]
+            has_headings = any(len(_split(above, mark)) == len(cells) for mark in ";|,\t")
+            if has_headings or len(cells) > len(positional):
+                return None
+            return Layout(index, separator, list(positional[: len(cells)]))
+    return None

@@ -1,18 +1,17 @@
 """Writes picks in any format, each in its own frame."""
 
 import io
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpupick.errors import UsageError
 from gpupick.formats.coordinates import box, cryosparc, relion, table
 from gpupick.formats.images import TIFF, image_extension, open_image
-from gpupick.formats.micrograph import Micrograph
+from gpupick.formats.micrograph import Micrograph, without_extension
 from gpupick.formats.output import atomic_output
 from gpupick.formats.picks import Picks, flipped
 
@@ -56,12 +55,10 @@ def picks_bytes(
 ) -> bytes:
     """Return the file that `write_picks` writes."""
     _check_format(format, PICK_FORMATS)
-    if format == "cs":
-        return _npy(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
-    if format == "topaz":
-        return table.TOPAZ_HEADER.encode() + _topaz_rows(picks, micrograph)
+    if format in COMBINED_FORMATS:
+        return combined_picks_bytes([(micrograph, picks, shape_yx)], format)
     picks = _rounded(picks)
-    if image_extension(micrograph.path.name) in TIFF:
+    if image_extension(micrograph.path.name) in (TIFF if format == "star" else box.FLIPPED_FOR):
         picks = flipped(picks, _shape(micrograph, shape_yx)[0])
     if format == "star":
         return relion.picks_text(picks).encode()
@@ -79,15 +76,31 @@ def write_combined_picks(path: str | Path, entries: Iterable[Entry], format: str
 
 def combined_picks_bytes(entries: Iterable[Entry], format: str) -> bytes:
     _check_format(format, COMBINED_FORMATS)
-    if format == "topaz":
-        rows = (_topaz_rows(picks, micrograph) for micrograph, picks, _ in entries)
-        return b"".join([table.TOPAZ_HEADER.encode(), *rows])
-    tables = [
-        cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx))
-        for micrograph, picks, shape_yx in entries
-    ]
-    no_rows = cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))
-    return _npy(np.concatenate([no_rows, *tables]))
+    return _topaz_bytes(list(entries)) if format == "topaz" else _cs_bytes(entries)
+
+
+def _topaz_bytes(entries: list[Entry]) -> bytes:
+    """Topaz goes by a file's base name. Files that share one keep their folders, to stay apart."""
+    stems = [without_extension(micrograph.path.name) for micrograph, _, _ in entries]
+    count = Counter(stems)
+    rows = (
+        table.topaz_rows(_rounded(picks), stem if count[stem] == 1 else micrograph.name)
+        for stem, (micrograph, picks, _) in zip(stems, entries, strict=True)
+    )
+    return (table.TOPAZ_HEADER + "".join(rows)).encode(errors="surrogateescape")
+
+
+def _cs_bytes(entries: Iterable[Entry]) -> bytes:
+    tables = [cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))]
+    for micrograph, picks, shape_yx in entries:
+        if not micrograph.pixel_size_angstrom and micrograph.path.exists():
+            size_angstrom = open_image(micrograph.path).pixel_size_angstrom
+            micrograph = replace(micrograph, pixel_size_angstrom=size_angstrom)
+        tables.append(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
+    # Straight to a file, NumPy writes through C and can lose the reason for a failure.
+    buffer = io.BytesIO()
+    np.save(buffer, np.concatenate(tables))
+    return buffer.getvalue()
 
 
 def _check_format(format: str, known: tuple[str, ...]) -> None:
@@ -102,14 +115,3 @@ def _shape(micrograph: Micrograph, shape_yx: tuple[int, int] | None) -> tuple[in
 def _rounded(picks: Picks) -> Picks:
     """Other programs truncate fractions, which would move every pick by half a pixel."""
     return replace(picks, xy=np.rint(picks.xy))
-
-
-def _topaz_rows(picks: Picks, micrograph: Micrograph) -> bytes:
-    return table.topaz_rows(_rounded(picks), micrograph.name).encode(errors="surrogateescape")
-
-
-def _npy(records: NDArray[Any]) -> bytes:
-    # Straight to a file, NumPy writes through C and can lose the reason for a failure.
-    buffer = io.BytesIO()
-    np.save(buffer, records)
-    return buffer.getvalue()

@@ -55,7 +55,10 @@ def listed_micrographs(micrographs: Any) -> list[MicrographLike]:
 
 
 def points_for(
-    labels: LabelsLike, micrographs: list[MicrographLike], options: TrainingOptions
+    labels: LabelsLike,
+    micrographs: list[MicrographLike],
+    options: TrainingOptions,
+    negatives: bool = False,
 ) -> Points:
     """Return the centres that belong to each micrograph that has any."""
     if labels is None:
@@ -65,7 +68,7 @@ def points_for(
             raise UsageError(
                 "arrays have no names to find in a label file; give (n, 2) x, y for each"
             )
-        read = _read(labels, micrographs, options)
+        read = _read(labels, micrographs, options, negatives)
         read.report()
         labels = read.picks
     if isinstance(labels, Mapping):
@@ -84,12 +87,18 @@ def points_for(
     return {i: xy for i, xy in enumerate(points) if len(xy)}
 
 
-def _read(path: Any, micrographs: list[Micrograph] | None, options: TrainingOptions) -> Labels:
+def _read(
+    path: Any,
+    micrographs: list[Micrograph] | None,
+    options: TrainingOptions,
+    negatives: bool = False,
+) -> Labels:
     return read_labels(
         path,
         micrographs,
         flip_y=options.flip_y,
         binning=options.binning,
+        negatives=negatives,
         pixel_size_angstrom=options.pixel_size_angstrom,
     )
 

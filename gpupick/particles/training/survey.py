@@ -70,7 +70,7 @@ def survey(
     points = None if labels is None else inputs.points_for(labels, listed, options)
     if points is not None:
         _require_enough(labels_name, sum(map(len, points.values())), "belong to these micrographs")
-    mistakes = inputs.points_for(negatives, listed, options)
+    mistakes = inputs.points_for(negatives, listed, options, negatives=True)
     if negatives is not None and not mistakes:
         name = negatives if inputs.is_path(negatives) else "the negatives"
         raise InputError(f"{name}: none belong to these micrographs")
