@@ -61,6 +61,7 @@ def command(
             click.echo(f"Warning: nothing is picked yet, as {too_few}", err=True)
             run.write_summary()
         else:
+            run.expect(listed)
             run.pick(listed)
     show_totals(run, time.perf_counter() - start)
     if run.failed and not run.done.total():

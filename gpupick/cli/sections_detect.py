@@ -13,7 +13,7 @@ from gpupick.backends import open_backend
 from gpupick.cli import options, sections_options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError, UsageError
-from gpupick.facility.folder import OutputFolder
+from gpupick.formats.output import OutputFolder
 from gpupick.progress import Progress
 
 _UNLEARNED = {"width_px": "--width", "min_area_px": "--min-area", "min_length_px": "--min-length"}

@@ -9,7 +9,7 @@ import click
 from gpupick.cli import options, sections_options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError, UsageError
-from gpupick.facility.folder import read_if_there
+from gpupick.formats.output import read_if_there
 
 _PLOT_MARK = b"tEXtSoftware\0gpupick"
 

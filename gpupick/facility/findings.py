@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from gpupick.drawing import Circles, overlay_bytes
 from gpupick.drawing.tiles import cut_tiles
 from gpupick.errors import InputError
-from gpupick.facility.folder import OutputFolder
 from gpupick.facility.records import Record, Records, stamp_of
 from gpupick.facility.summary import Row, read_rows
 from gpupick.formats import Picks, open_image
+from gpupick.formats.output import OutputFolder
 from gpupick.particles.picker import Selection
 
 SCORE_EDGES = np.linspace(0, 1, 101)
@@ -41,7 +41,7 @@ class Findings:
 
     def __init__(self, path: Path) -> None:
         folder = OutputFolder(path)
-        rows, self._records = list(read_rows(folder)), Records(folder)
+        rows, self._records = [row for row in read_rows(folder) if row.is_shown], Records(folder)
         if not rows:
             raise InputError(f"{path}: holds no results; give the --out folder of pick or watch")
         self.failed = [row for row in rows if row.error]

@@ -1,20 +1,24 @@
 """One micrograph's outputs: whether they are up to date, and how they are made and replaced."""
 
 import os
+import zlib
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
 from gpupick import __version__
-from gpupick.facility.folder import ForeignFileError, OutputFolder, own_digest, write_bytes
+from gpupick.errors import InputError
+from gpupick.facility.identity import outranks
 from gpupick.facility.records import Record, Records, Scan, Stamp
-from gpupick.facility.settings import Job, digest, fingerprint
+from gpupick.facility.settings import Job, fingerprint
 from gpupick.formats import Micrograph, Picks, open_image
 from gpupick.formats.coordinates.writing import SUFFIXES, picks_bytes
 from gpupick.formats.folders import absolute
+from gpupick.formats.output import ForeignFileError, OutputFolder, digest, own_digest, write_bytes
 from gpupick.particles.model import Model
 
 OVERLAY = "_overlay.jpg"
+N_LOCKS = 16  # names share these, so that shards seldom wait for each other
 
 
 class Need(Enum):
@@ -24,7 +28,7 @@ class Need(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Made:
+class Encoded:
     """Outputs that are ready to be written. `data` goes by suffix."""
 
     micrograph: Micrograph
@@ -35,7 +39,7 @@ class Made:
 
 class Outputs:
     def __init__(self, folder: OutputFolder, job: Job, model: Model) -> None:
-        self.records = Records(folder)
+        self._folder, self.records = folder, Records(folder)
         self.suffix = SUFFIXES[job.file_format]
         self._job, self._model, self._prefix = job, model, f"{folder.path}/"
         self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
@@ -74,7 +78,7 @@ class Outputs:
             return found is not None and found == record.files.get(suffix)
         return found in (None, record.files.get(suffix))
 
-    def make(self, micrograph: Micrograph, stamp: Stamp, scan: Scan, peaks: Picks) -> Made:
+    def encode(self, micrograph: Micrograph, stamp: Stamp, scan: Scan, peaks: Picks) -> Encoded:
         """Select, and encode the files. Any thread may call this."""
         selection = self._job.selection.selection(
             self._model, str(micrograph.path), scan.pixel_size_angstrom, scan.diameter_px
@@ -101,36 +105,44 @@ class Outputs:
             {suffix: digest(content) for suffix, content in data.items()},
             {},
         )
-        return Made(micrograph, record, peaks, data)
+        return Encoded(micrograph, record, peaks, data)
 
-    def write(self, made: Made) -> Record:
+    def write(self, encoded: Encoded) -> Record:
+        name, location = encoded.micrograph.name, encoded.record.location
+        with self._folder.locked(f"picks{zlib.crc32(os.fsencode(name)) % N_LOCKS}"):
+            before = self.records.read(name)
+            if before and outranks(before.location, location):  # another run took the name over
+                raise InputError(f"{location}: is left out for its better copy {before.location}")
+            return self._write(encoded, before)
+
+    def _write(self, encoded: Encoded, before: Record | None) -> Record:
         """Write the record, then the files. Those of other formats go once they are out of date."""
-        micrograph, record = made.micrograph, made.record
-        before, present = self.records.read(micrograph.name), {}
+        micrograph, record, present = encoded.micrograph, encoded.record, {}
         for suffix, new in record.files.items():
             known = [new, *(before.digests(suffix) if before else ())]
             if found := own_digest(self._path(micrograph, suffix), known):
                 present[suffix] = found
         others = (
-            before.own_files(self._prefix + micrograph.name, tuple(made.data)) if before else {}
+            before.own_files(self._prefix + micrograph.name, tuple(encoded.data)) if before else {}
         )
         still_right = before.files if before and _same_picks(before, record) else {}
         kept = {s: found for s, found in others.items() if still_right.get(s) == found}
         replaced = {s: found for s, found in present.items() if found != record.files[s]}
         stale = {suffix: found for suffix, found in others.items() if suffix not in kept}
         record = replace(record, files=record.files | kept, replaced=replaced | stale)
-        self.records.write(micrograph.name, record, made.peaks)
-        for suffix, content in made.data.items():
+        self.records.write(micrograph.name, record, encoded.peaks)
+        for suffix, content in encoded.data.items():
             if present.get(suffix) != record.files[suffix]:
                 write_bytes(self._path(micrograph, suffix), content)
         for suffix in stale:
             Path(self._path(micrograph, suffix)).unlink(missing_ok=True)
         return record
 
-    def withdraw(self, micrograph: Micrograph, stamp: Stamp | None) -> None:
+    def delete_outdated(self, micrograph: Micrograph, stamp: Stamp | None) -> None:
         """Delete the picks of a file that has since been replaced by one that cannot be picked."""
         record = self.records.read(micrograph.name)
-        if record and stamp and record.stamp[:2] != stamp[:2]:
+        is_in_place = record and record.location == absolute(micrograph.path)
+        if record and is_in_place and stamp and record.stamp[:2] != stamp[:2]:
             record.delete_own_files(self._prefix + micrograph.name)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, UsageError
-from gpupick.facility.folder import ForeignFileError, OutputFolder, read_if_there
-from gpupick.facility.settings import Training, digest, fingerprint
+from gpupick.facility.settings import Training, fingerprint
 from gpupick.formats import Micrograph, read_labels
 from gpupick.formats.images.mrc import ends_in_zeros
+from gpupick.formats.output import ForeignFileError, OutputFolder, digest, read_if_there
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
 from gpupick.progress import Progress

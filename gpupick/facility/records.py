@@ -1,7 +1,4 @@
-"""What a folder remembers of each micrograph: a line of JSON, then every peak as binary numbers.
-
-One file a micrograph needs no lock, so any number of processes on any hosts can share a folder.
-"""
+"""What a folder remembers of each micrograph: a line of JSON, then every peak as binary numbers."""
 
 import json
 import os
@@ -11,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from gpupick.facility.folder import (
+from gpupick.formats import Picks
+from gpupick.formats.output import (
     ForeignFileError,
     OutputFolder,
+    digest,
     own_digest,
     read_if_there,
     write_bytes,
 )
-from gpupick.formats import Picks
 
 PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
 PEAK_COLUMNS = 4  # x, y, score, angle
+SAMPLE_BYTES = 16384
 
 Stamp = tuple[int, int, int]
 
@@ -35,15 +34,33 @@ def stamp_of(path: str | Path) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def content_digest(path: str | Path) -> str:
+    """Return a digest of a file's start and middle, or "" if it cannot be read.
+
+    The noise in so many pixels tells any two exposures apart, wherever they are moved.
+    """
+    if not os.path.isfile(path):
+        return ""
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(SAMPLE_BYTES)
+        file.seek(os.fstat(file.fileno()).st_size // 2)
+        return digest(start + file.read(SAMPLE_BYTES))
+    return ""
+
+
 @dataclass(frozen=True)
 class Scan:
-    """All that is known of a scanned micrograph but its peaks. It is small enough to send."""
+    """All that is known of a scanned micrograph but its peaks. It is small enough to send.
+
+    A new field here or in `Record` needs a default, which older folders then get.
+    """
 
     shape_yx: tuple[int, int]
     diameter_px: float
     pixel_size_angstrom: float | None
     scale_text: str
     seconds: float
+    content: str = ""  # its `content_digest`
 
 
 @dataclass(frozen=True)

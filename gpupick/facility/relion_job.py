@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpupick.facility.folder import OutputFolder, read_if_there, write_bytes
 from gpupick.facility.stopping import Stopped
 from gpupick.facility.summary import LIST
 from gpupick.formats.coordinates.star import star_lines
+from gpupick.formats.output import OutputFolder, read_if_there, write_bytes
 
 SUCCESS, FAILURE, ABORTED = (f"RELION_JOB_EXIT_{end}" for end in ("SUCCESS", "FAILURE", "ABORTED"))
 ABORT_REQUEST = "RELION_JOB_ABORT_NOW"

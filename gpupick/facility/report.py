@@ -11,8 +11,8 @@ from gpupick import __version__
 from gpupick.drawing.charts import counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
 from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
-from gpupick.facility.folder import ForeignFileError, read_if_there, write_bytes
 from gpupick.facility.summary import TABLE, Row, utc_text
+from gpupick.formats.output import require_marked, write_bytes
 
 N_OVERLAYS, TILES_PER_ROW, MAX_TABLE_ROWS = 4, 12, 100
 HEAD = (  # how a report is known for one that may be replaced
@@ -35,8 +35,7 @@ td, th { text-align: left; padding: 3px 12px 3px 0; border-bottom: 1px solid #e6
 
 
 def write_report(folder: Path, page: Path) -> None:
-    if not (read_if_there(page) or HEAD.encode()).startswith(HEAD.encode()):
-        raise ForeignFileError(page)
+    require_marked(page, HEAD.encode())
     html = "\n".join(_parts(Findings(folder), str(folder)))
     write_bytes(page, html.encode(errors="replace"))
 

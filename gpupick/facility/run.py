@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -14,8 +14,8 @@ from typing import NamedTuple, Self
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers
 from gpupick.errors import GpupickError, InputError, UsageError
-from gpupick.facility.folder import OutputFolder
-from gpupick.facility.outputs import Made, Need, Outputs
+from gpupick.facility.identity import Register
+from gpupick.facility.outputs import Encoded, Need, Outputs
 from gpupick.facility.own_model import own_model, require_own_model
 from gpupick.facility.records import Record, Stamp, stamp_of
 from gpupick.facility.scanning import (
@@ -27,11 +27,11 @@ from gpupick.facility.scanning import (
 )
 from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import held
-from gpupick.facility.summary import Row, require_own_summary, update_summary
+from gpupick.facility.summary import Row, require_own_summary
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
-from gpupick.formats.micrograph import inside_folder
+from gpupick.formats.output import OutputFolder
 from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 
@@ -60,11 +60,13 @@ class _Task(NamedTuple):
 
 
 class Run:
-    """Use it in a `with` block: `prepare`, then `pick` once or as files arrive."""
+    """Use it in a `with` block: `prepare`, then `expect` and `pick`, once or as files arrive."""
 
     def __init__(self, job: Job, progress: Progress = silent) -> None:
         self.job, self.folder, self.progress = job, OutputFolder(job.out), progress
         self.rows: dict[str, Row] = {}
+        self._unsettled: dict[str, Row] = {}
+        self._register = Register(self.folder, ())
         self.done: Counter[Need] = Counter()
         self.model: Model | None = None
         self._wrong_call: UsageError | None = None
@@ -91,6 +93,12 @@ class Run:
             model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
         self.model, self._outputs = model, Outputs(self.folder, self.job, model)
 
+    def expect(self, micrographs: Iterable[Micrograph]) -> None:
+        """Name the whole data set, of which `pick` may get a part. Other rows leave the totals."""
+        given = {absolute(micrograph.path) for micrograph in micrographs}
+        self._register = Register(self.folder, given)
+        self.rows = {name: row for name, row in self.rows.items() if row.location in given}
+
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
         """Bring their outputs and the summary up to date. A bad file ends up as a row's error."""
         try:
@@ -107,7 +115,10 @@ class Run:
             self._n_wrong_calls = 0
         if self.done.total() or not self._n_wrong_calls:  # a wrong call must not empty the list
             with held():
-                update_summary(self.folder, self.rows)
+                for row in self._register.settle(self._unsettled.values()):
+                    _log.info("%s: is left out, as another copy of it is listed", row.listed_name)
+                    self.rows.pop(row.name, None)
+                self._unsettled.clear()
 
     @property
     def wrong_call(self) -> UsageError | None:
@@ -120,9 +131,9 @@ class Run:
 
     def _pick(self, micrographs: Sequence[Micrograph]) -> None:
         tasks: dict[Need, list[_Task]] = {Need.SELECTING: [], Need.SCANNING: []}
-        for i, listed in enumerate(micrographs):
+        for i, micrograph in enumerate(self._register.claim(micrographs)):
             self.progress("Checking for finished work", i / len(micrographs))
-            micrograph, record = self._under_free_name(listed)
+            record = self._outputs.records.read(micrograph.name)
             task = _Task(micrograph, stamp_of(micrograph.path))
             try:
                 quoted(micrograph.listed_name)  # the list must be able to hold it
@@ -138,20 +149,10 @@ class Run:
         with closing(self._outcomes(tasks)) as outcomes:
             # Only drawing is slow enough to gain from threads.
             each = Workers(self.job.machines.threads).stream if self.job.overlay else map
-            for i, (need, task, made) in enumerate(each(self._make, outcomes)):
+            for i, (need, task, encoded) in enumerate(each(self._encode, outcomes)):
                 with held():
-                    self._write(need, task, made)
+                    self._write(need, task, encoded)
                 self.progress("Picking", (i + 1) / n_tasks)
-
-    def _under_free_name(self, micrograph: Micrograph) -> tuple[Micrograph, Record | None]:
-        """If another file has this name in the folder, go by the whole path, as within one run."""
-        location = absolute(micrograph.path)
-        record = self._outputs.records.read(micrograph.name)
-        if record is None or not _are_two_files(record.location, location):
-            return micrograph, record
-        name = inside_folder(location)
-        _log.warning("%s: %s has its name, so it goes by %s", location, record.location, name)
-        return replace(micrograph, name=name), self._outputs.records.read(name)
 
     def _outcomes(
         self, tasks: dict[Need, list[_Task]]
@@ -168,7 +169,9 @@ class Run:
             for place, outcome in self._scanner.scan([task.micrograph for task in unscanned]):
                 yield Need.SCANNING, unscanned[place], outcome
 
-    def _make(self, item: tuple[Need, _Task, Outcome]) -> tuple[Need, _Task, Made | GpupickError]:
+    def _encode(
+        self, item: tuple[Need, _Task, Outcome]
+    ) -> tuple[Need, _Task, Encoded | GpupickError]:
         need, task, outcome = item
         if isinstance(outcome, GpupickError):
             return need, task, outcome
@@ -176,18 +179,18 @@ class Run:
             return (
                 need,
                 task,
-                self._outputs.make(task.micrograph, task.stamp or (0, 0, 0), *outcome),
+                self._outputs.encode(task.micrograph, task.stamp or (0, 0, 0), *outcome),
             )
         except GpupickError as error:
             return need, task, error
 
-    def _write(self, need: Need, task: _Task, made: Made | GpupickError) -> None:
+    def _write(self, need: Need, task: _Task, encoded: Encoded | GpupickError) -> None:
         try:
-            if isinstance(made, GpupickError):
-                self._fail(task, made)
-                self._outputs.withdraw(*task)
+            if isinstance(encoded, GpupickError):
+                self._fail(task, encoded)
+                self._outputs.delete_outdated(*task)
             else:
-                self._succeed(task.micrograph, self._outputs.write(made), need)
+                self._succeed(task.micrograph, self._outputs.write(encoded), need)
         except GpupickError as error:
             self._fail(task, error, fatal=getattr(error.__cause__, "errno", 0) in FOLDER_FAULTS)
 
@@ -198,7 +201,8 @@ class Run:
             _log.info("%s", scale)
         self._check_border(micrograph, record)
         self.done[need] += 1
-        self.rows[micrograph.name] = Row.of_record(micrograph, record, self._outputs.suffix)
+        row = Row.of_record(micrograph, record, self._outputs.suffix)
+        self.rows[row.name] = self._unsettled[row.name] = row
 
     def _check_border(self, micrograph: Micrograph, record: Record) -> None:
         height, width = record.scan.shape_yx
@@ -215,7 +219,7 @@ class Run:
         micrograph, modified_s = task.micrograph, task.stamp and task.stamp[1] / 1e9
         location = absolute(micrograph.path)
         row = Row(micrograph.name, micrograph.listed_name, location, modified_s, error=str(error))
-        self.rows[micrograph.name] = row
+        self.rows[row.name] = self._unsettled[row.name] = row
         if fatal:
             raise error
         if isinstance(error, UsageError):  # likely true of every file, so it is said once
@@ -252,18 +256,11 @@ def pick_all(
     """Pick a list, or one shard of it. Every shard would train on the whole list."""
     with Run(job, progress) as run:
         run.prepare(micrographs)
+        run.expect(micrographs)
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
     if run.wrong_call:
         raise run.wrong_call
     return run
-
-
-def _are_two_files(recorded: str, location: str) -> bool:
-    """A file that is no longer at its recorded place is taken to have moved."""
-    try:
-        return recorded != location and not os.path.samefile(recorded, location)  # noqa: PTH121
-    except OSError:
-        return os.access(recorded, os.F_OK)
 
 
 def _and_others(count: int) -> str:

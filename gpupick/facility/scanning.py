@@ -6,7 +6,7 @@ from typing import Protocol
 from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
-from gpupick.facility.records import Scan
+from gpupick.facility.records import Scan, content_digest
 from gpupick.facility.settings import Machines, ScanSettings
 from gpupick.formats import Micrograph, Picks
 from gpupick.particles.model import Model
@@ -33,8 +33,8 @@ class LocalScanner:
         place = 0
         while place < len(micrographs):
             try:
-                for _, scanned in self._picker.scan_many(micrographs[place:]):
-                    yield place, _outcome(scanned)
+                for micrograph, scanned in self._picker.scan_many(micrographs[place:]):
+                    yield place, _outcome(micrograph, scanned)
                     place += 1
             except DeviceMemoryError:
                 # Even a batch of one did not fit, but other threads held memory too.
@@ -47,18 +47,25 @@ class LocalScanner:
             ((_, scanned),) = self._picker.scan_many([micrograph])
         except DeviceMemoryError as error:
             return DeviceMemoryError(f"{micrograph.path}: {error}")
-        return _outcome(scanned)
+        return _outcome(micrograph, scanned)
 
     def close(self) -> None:
         """There is nothing to release."""
 
 
-def _outcome(scanned: Scanned | GpupickError) -> Outcome:
+def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome:
     if isinstance(scanned, GpupickError):
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
     scale_text = source.describe_scale(size_px)
-    scan = Scan(source.shape_yx, size_px, source.pixel_size_angstrom, scale_text, scanned.seconds)
+    scan = Scan(
+        source.shape_yx,
+        size_px,
+        source.pixel_size_angstrom,
+        scale_text,
+        scanned.seconds,
+        content_digest(micrograph.path),
+    )
     return scan, scanned.peaks
 
 

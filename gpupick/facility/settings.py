@@ -1,6 +1,5 @@
 """What a run is asked to do, and the fingerprints that tell whether that has changed."""
 
-import hashlib
 import json
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
+from gpupick.formats.output import digest
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker, Selection
 
@@ -100,10 +100,6 @@ class Job:
     file_format: str = "star"
     overlay: bool = False
     machines: Machines = field(default_factory=Machines)
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
 
 
 def fingerprint(*values: Any) -> str:

@@ -1,22 +1,19 @@
-"""The two files that cover a whole folder: RELION's list, and the table of micrographs.
-
-Each run merges its rows into those of earlier runs and of other shards, under a lock.
-"""
+"""The files that cover a whole folder: its rows, RELION's list and the table of micrographs."""
 
 import csv
 import io
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from gpupick.facility.folder import OutputFolder
-from gpupick.facility.records import Record, Records
+from gpupick.facility.records import Record
 from gpupick.formats import Micrograph, atomic_output
 from gpupick.formats.coordinates.relion import coordinate_list
 from gpupick.formats.coordinates.star import star_lines
+from gpupick.formats.folders import absolute
+from gpupick.formats.output import OutputFolder
 from gpupick.formats.reading import reading
 
 LIST, TABLE = "autopick.star", "summary.csv"
@@ -29,7 +26,10 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Row(NamedTuple):
-    """One micrograph. `suffix` is that of its coordinate file, or "" if it has none to list."""
+    """One output name. `suffix` is that of its coordinate file, or "" if it has none to list.
+
+    Rows are stored by position, so a new field goes last, with a default.
+    """
 
     name: str
     listed_name: str
@@ -43,13 +43,21 @@ class Row(NamedTuple):
     score_max: float | None = None
     seconds: float | None = None
     error: str = ""
+    content: str = ""  # the file's `content_digest`
+    is_absent: bool = False
+
+    @property
+    def is_shown(self) -> bool:
+        """With neither picks nor an error, a row only holds its name."""
+        return bool(self.suffix or self.error) and not self.is_absent
 
     @classmethod
     def of_record(cls, micrograph: Micrograph, record: Record, suffix: str) -> "Row":
         lowest, median, highest = record.scores or (None, None, None)
         return cls(
-            micrograph.name, micrograph.listed_name, record.location, record.stamp[1] / 1e9, suffix,
-            record.n_picks, record.threshold, lowest, median, highest, record.scan.seconds,
+            micrograph.name, micrograph.listed_name, absolute(micrograph.path),
+            record.stamp[1] / 1e9, suffix, record.n_picks, record.threshold,
+            lowest, median, highest, record.scan.seconds, content=record.scan.content,
         )  # fmt: skip
 
 
@@ -68,37 +76,23 @@ def read_rows(folder: OutputFolder) -> Iterator[Row]:
                     yield Row(*json.loads(line))
 
 
-def update_summary(folder: OutputFolder, own: Mapping[str, Row]) -> None:
-    """Write both files. The rows of other runs stay while their micrographs exist."""
-    with folder.locked("summary"):
-        locations = {row.location for row in own.values()}
-        others = []
-        for row in read_rows(folder):
-            if row.name in own:
-                continue
-            if row.location in locations:
-                _delete_under_old_name(folder, row)
-            elif os.access(row.location, os.F_OK):
-                others.append(row)
-        rows = sorted([*others, *own.values()], key=lambda row: row.name)
-        with atomic_output(folder.state / ROWS) as file:
-            file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
-        folder.write(LIST, _list(folder, [row for row in rows if row.suffix]))
-        folder.write(TABLE, _table(rows))
+def write_rows(folder: OutputFolder, rows: Iterable[Row]) -> None:
+    with atomic_output(folder.state / ROWS) as file:
+        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
 
 
-def _delete_under_old_name(folder: OutputFolder, row: Row) -> None:
-    """The record stays, so that a return to this name needs no scan."""
-    record = Records(folder).read(row.name)
-    if record and record.location == row.location:
-        record.delete_own_files(f"{folder.path}/{row.name}")
+def write_summary(folder: OutputFolder, rows: Iterable[Row]) -> None:
+    """Write all three files. Call it under the lock."""
+    rows = sorted(rows, key=lambda row: row.name)
+    write_rows(folder, rows)
+    shown = [row for row in rows if row.is_shown]
+    folder.write(LIST, _list(folder, [row for row in shown if row.suffix]))
+    folder.write(TABLE, _table(shown))
 
 
 def _list(folder: OutputFolder, rows: list[Row]) -> bytes:
     files = [f"{folder.path}/{row.name}{row.suffix}".removeprefix("./") for row in rows]
-    data = io.BytesIO()
-    data.writelines(star_lines(coordinate_list([row.listed_name for row in rows], files)))
-    return data.getvalue()
+    return b"".join(star_lines(coordinate_list([row.listed_name for row in rows], files)))
 
 
 def _table(rows: Iterable[Row]) -> bytes:

@@ -16,7 +16,6 @@ from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import Stopped, held
 from gpupick.facility.summary import utc_text
 from gpupick.formats import Micrograph, find_micrographs, open_image
-from gpupick.formats.folders import absolute
 from gpupick.formats.images.mrc import ends_in_zeros
 
 STATUS = "status.json"
@@ -107,14 +106,8 @@ class Watcher:
                 self._last_activity_s = time.monotonic()
                 file = _File(stamp, self._last_activity_s)
             self._files[micrograph] = file
-        if before:
-            self._forget(list(before))
-
-    def _forget(self, unlisted: list[Micrograph]) -> None:
-        """A file that was renamed, or a row that was read half written, is no failure."""
-        gone = {absolute(micrograph.path) for micrograph in unlisted}
-        self.run.rows = {n: row for n, row in self.run.rows.items() if row.location not in gone}
-        if self.run.model:
+        if before and self.run.model:  # a renamed file, or a row read half written, is no failure
+            self.run.expect(self._files)
             self.run.write_summary()
 
     def _pick_ready(self, is_last_chance: bool) -> bool:
@@ -123,6 +116,7 @@ class Watcher:
         if not ready or not (self.run.model or self._get_model(ready, is_last_chance)):
             return False
         self._warnings.pop("training", None)
+        self.run.expect(self._files)
         self.run.pick(ready)
         if self.run.wrong_call:
             self._warn("picking", str(self.run.wrong_call))

@@ -1,12 +1,26 @@
-"""Files that appear whole or not at all."""
+"""Safe output: a file appears whole or not at all, and replaces only one that gpupick wrote.
 
+In an output folder, gpupick knows its files by their digests. A digest is noted before the file is
+written, so after a kill both the old file and the new are known. A lone file, such as a report,
+is known by a mark inside it.
+"""
+
+import hashlib
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from gpupick.errors import GpupickError
+from gpupick.errors import GpupickError, InputError
+from gpupick.formats.reading import reading
+
+FORMAT_VERSION = 2
+STATE = ".gpupick"
+PNG_MARK = b"tEXtSoftware\0gpupick"
+MARK_WITHIN_BYTES = 1024
 
 
 @contextmanager
@@ -38,3 +52,132 @@ def atomic_path(path: str | Path) -> Iterator[str]:
                 "choose a folder that you may write to and that has free space"
             ) from error
         raise
+
+
+class ForeignFileError(InputError):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(
+            f"{path}: gpupick did not write this file, or it was edited since, so it is left as "
+            "it is; move it away, or choose another output"
+        )
+
+
+class OutputFolder:
+    """Making one writes nothing. Commands that give another `notes` leave each other's files."""
+
+    def __init__(self, path: Path, notes: str = "written") -> None:
+        self.path, self.state, self._notes = path, path / STATE, notes
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path}: is a file; give a folder for the outputs")
+        self._version = self.read_json("folder", {}).get("format_version", 0)
+        if self._version > FORMAT_VERSION:
+            raise InputError(
+                f"{path}: has folder format {self._version}, and this gpupick reads up to "
+                f"{FORMAT_VERSION}; upgrade gpupick, or choose another folder"
+            )
+
+    @contextmanager
+    def locked(self, purpose: str) -> Iterator[None]:
+        """Keep other processes, on any host, from the same purpose. A lock ends with its holder."""
+        from filelock import FileLock  # it is slow to import
+
+        if self._version < FORMAT_VERSION:  # format 2 only adds optional fields
+            self.write_json("folder", {"format_version": FORMAT_VERSION})
+            self._version = FORMAT_VERSION
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(self.state / f"{purpose}.lock"))
+            except (OSError, NotImplementedError) as error:
+                raise GpupickError(
+                    f"{self.state}: cannot be locked ({error}); choose a folder that you may write "
+                    "to, on a file system with locks"
+                ) from None
+            yield
+
+    def read_json(self, name: str, default: Any) -> Any:
+        try:
+            return json.loads(read_if_there(self.state / f"{name}.json") or b"")
+        except ValueError:  # missing, or lost in a power cut; it is made again
+            return default
+
+    def write_json(self, name: str, value: Any) -> None:
+        write_bytes(self.state / f"{name}.json", json.dumps(value).encode())
+
+    def require_own(self, name: str) -> None:
+        """Refuse now, not after the work, if `write` would."""
+        own_digest(self.path / name, self.read_json(f"{self._notes}/{name}", []))
+
+    def write(self, name: str, data: bytes) -> None:
+        """Write a file that concerns the whole folder. Call it under a lock."""
+        if self._claim(name, digest(data)):
+            write_bytes(self.path / name, data)
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """Yield an empty folder, whose files then move here; none does if one is in the way."""
+        stage = self.state / "stage"
+        with self.locked("staging"):
+            shutil.rmtree(stage, ignore_errors=True)  # that of a killed run
+            try:
+                stage.mkdir()
+                yield stage
+                self._move_in(stage)
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
+
+    def _move_in(self, stage: Path) -> None:
+        files = {file.relative_to(stage).as_posix(): file for file in sorted(stage.rglob("*"))}
+        changed = [
+            name
+            for name, file in files.items()
+            if file.is_file() and self._claim(name, digest(file.read_bytes()))
+        ]
+        for name in changed:
+            with atomic_path(self.path / name) as target:
+                shutil.move(files[name], target)
+
+    def _claim(self, name: str, new: str) -> bool:
+        """Note the digest that a file is about to have. Return whether it has to be written."""
+        old = own_digest(self.path / name, [new, *self.read_json(f"{self._notes}/{name}", [])])
+        self.write_json(f"{self._notes}/{name}", [new, old])
+        return old != new
+
+
+def require_marked(path: Path, mark: bytes) -> None:
+    """Refuse to replace a lone file unless it is empty or opens with gpupick's mark."""
+    if not os.path.lexists(path):
+        return
+    if path.is_file():
+        with reading(path, "output"), path.open("rb") as file:
+            opening = file.read(MARK_WITHIN_BYTES)
+        if not opening or mark in opening:
+            return
+    raise ForeignFileError(path)
+
+
+def own_digest(path: str | Path, known: Collection[str]) -> str | None:
+    """Return the digest of a file, or None if there is none. It must be one of those known."""
+    if not os.path.lexists(path):
+        return None
+    found = digest(read_if_there(path) or b"") if os.path.isfile(path) else None
+    if found is None or found not in known:
+        raise ForeignFileError(path)
+    return found
+
+
+def read_if_there(path: str | Path) -> bytes | None:
+    with reading(path, "output"):
+        try:
+            with open(path, "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def write_bytes(path: str | Path, data: bytes) -> None:
+    with atomic_output(path) as file:
+        file.write(data)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]

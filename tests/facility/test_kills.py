@@ -94,7 +94,7 @@ def test_pick_that_is_told_to_stop_lists_what_it_has_done(launch):
 
 def test_full_disk_gives_one_error_and_a_rerun_finishes(monkeypatch):
     with monkeypatch.context() as patch:
-        failing_from(4, OSError(errno.ENOSPC, "No space left on device"), patch)
+        failing_from(5, OSError(errno.ENOSPC, "No space left on device"), patch)
         result = pick()
     assert result.exit_code == 1 and result.stderr.count("No space left") == 1
     assert n_written() == 1 and not list(Path("out").rglob("*.tmp"))

@@ -238,8 +238,8 @@ def test_output_folder_serves_as_labels_without_complaint():
 def test_folder_of_a_later_release_is_refused():
     pick()
     marker = Path("out/.gpupick/folder.json")
-    assert json.loads(marker.read_text()) == {"format_version": 1}
-    marker.write_text('{"format_version": 2}')
+    assert json.loads(marker.read_text()) == {"format_version": 2}
+    marker.write_text('{"format_version": 3}')
     result = pick()
     assert result.exit_code == 1 and "upgrade gpupick" in result.stderr
 

@@ -117,6 +117,15 @@ def test_renamed_file_is_listed_once_and_a_bad_one_sets_the_status(watch):
     assert (status()["picked"], status()["failed"]) == (3, 1)
 
 
+def test_weighted_sum_that_arrives_later_replaces_the_plain_one(watch):
+    def script():
+        yield 5
+        support.save_micrograph("mics/m0_DW.mrc", helpers.small_image(4))
+
+    assert watch(script()).exit_code == 0
+    assert coordinate_files("out") == undisturbed() and status()["picked"] == 3
+
+
 def test_input_that_never_comes_is_an_error(watch):
     result = watch(iter([]), source="typo")
     assert result.exit_code == 1 and "typo: no such file" in result.stderr
