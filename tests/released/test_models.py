@@ -1,0 +1,56 @@
+"""Models saved by earlier releases still open, and find what they found then.
+
+The particle models are of `support.SPECIMEN`, and the sections models of `tissue(0)`.
+`sections.json` holds what the release made of `tissue(1)` with them.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpupick
+from gpupick import sections
+from gpupick.engine.model_file import FORMAT_VERSION
+from tests.sections.tissue import detect, tissue
+from tests.support import f1, micrograph, pick
+
+RELEASED = Path(__file__).parent
+FORMAT_1 = RELEASED / "format_1"
+FOUND_THEN = json.loads((FORMAT_1 / "sections.json").read_text())
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_particle_model_of_every_format_version_opens_whole(version):
+    model = gpupick.Model.load(RELEASED / f"format_{version}" / "particles.npz")
+    assert model.diameter_angstrom == 150
+    assert "90 labels" in model.summary()[0]
+    assert f1(pick(model, micrograph(7).image), micrograph(7)) > 0.95
+
+
+def test_model_of_the_papers_preset_keeps_its_scores_and_threshold():
+    model = gpupick.Model.load(FORMAT_1 / "particles_paper.npz")
+    picks = pick(model, micrograph(7).image)
+    assert model.threshold == pytest.approx(0.946522, abs=1e-6)
+    assert f1(picks, micrograph(7)) > 0.98
+    assert_allclose(picks.score[0], 0.98198, atol=1e-4)
+    assert_allclose(picks.xy[0], (109.04, 375.85), atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["membranes_haar", "membranes_discs"])
+def test_membrane_model_finds_what_it_found(name):
+    model, then = sections.Model.load(FORMAT_1 / f"{name}.npz"), FOUND_THEN[name]
+    found = detect(tissue(1).image, model)
+    assert model.summary() == then["summary"]
+    assert_allclose(found.mask.sum(axis=1)[::32], then["row_counts"], atol=1)
+    assert_allclose(found.probability.mean(), then["mean_level"], atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["synapses_haar", "synapses_discs"])
+def test_synapse_model_finds_what_it_found(name):
+    model, then = sections.Model.load(FORMAT_1 / f"{name}.npz"), FOUND_THEN[name]
+    found = detect(tissue(1).image, model, threshold=model.threshold)
+    assert model.summary() == then["summary"]
+    assert_allclose(np.c_[found.xy, found.score], then["xy_score"], atol=1e-3)

@@ -1,0 +1,97 @@
+"""An output folder of format 1 still opens whole.
+
+The release made it in /data/grid1, where `cut.mrc` failed, with
+
+    gpupick pick mics --diameter 150A --out picks --overlay
+"""
+
+import csv
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import starfile
+from numpy.testing import assert_allclose
+
+from gpupick.facility.records import OutputFolder, Records
+from gpupick.facility.summary import read_rows
+from tests.support import run
+
+RELEASED = Path(__file__).parent / "format_1" / "grid1"
+NAMES = ("m0", "m1", "m2")
+RERUN = ("pick", "mics", "--diameter", "150A", "--out", "picks", "--backend", "cpu")
+
+
+@pytest.fixture(autouse=True, params=["in place", "moved"])
+def is_in_place(request, tmp_path, monkeypatch):
+    """Work in a copy. In place, its state holds the copy's paths and times, as if made there."""
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    if request.param == "moved":
+        return False
+    state = tmp_path / "picks" / ".gpupick"
+    for file in (state / "rows.jsonl", *state.glob("peaks/*")):
+        file.write_bytes(file.read_bytes().replace(b"/data/grid1", bytes(tmp_path)))
+    for name in NAMES:
+        record, status = state / f"peaks/{name}.peaks", Path(f"mics/{name}.mrc").stat()
+        stamp = b'"stamp": [%d, %d, %d]' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        record.write_bytes(re.sub(rb'"stamp": \[.*?\]', stamp, record.read_bytes(), count=1))
+    return True
+
+
+def table():
+    return list(csv.DictReader(Path("picks/summary.csv").read_text().splitlines()))
+
+
+def picks_in(folder, name):
+    columns = ["rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit"]
+    return starfile.read(Path(folder, "picks", f"{name}_autopick.star"))[columns].to_numpy()
+
+
+def test_every_row_and_peak_is_read():
+    folder = OutputFolder(Path("picks"))
+    rows = {row.name: row for row in read_rows(folder)}
+    assert "is truncated" in rows.pop("cut").error
+    assert {name: row.n_picks for name, row in rows.items()} == dict.fromkeys(NAMES, 20)
+    for name in NAMES:
+        record, peaks = Records(folder).read_with_peaks(name)
+        assert (record.n_picks, record.scan.shape_yx) == (20, (113, 141))
+        assert record.threshold == pytest.approx(0.233267, abs=1e-6)
+        picked = np.c_[np.rint(peaks.xy), peaks.score][peaks.score >= record.threshold]
+        assert_allclose(picked, picks_in(RELEASED, name), atol=1e-6)
+
+
+def test_report_shows_the_micrographs_and_the_failure(is_in_place):
+    assert run("report", "picks").exit_code == 0
+    page = Path("picks/report.html").read_text()
+    assert "is truncated" in page
+    assert all(name in page for name in NAMES)
+    assert "data:image/jpeg" in page or not is_in_place
+
+
+def test_rerun_uses_the_folders_model_and_lists_each_micrograph_once():
+    assert "picks in 3 micrographs" in run(*RERUN).output
+    assert Path("picks/model.npz").read_bytes() == (RELEASED / "picks/model.npz").read_bytes()
+    assert [(row["micrograph"], row["coordinates"], bool(row["error"])) for row in table()] == [
+        ("mics/cut.mrc", "", True),
+        *((f"mics/{name}.mrc", f"{name}_autopick.star", False) for name in NAMES),
+    ]
+    assert len(starfile.read("picks/autopick.star")) == 3
+    for name in NAMES:
+        now, then = picks_in(".", name), picks_in(RELEASED, name)
+        apart_px = np.linalg.norm(now[:, None, :2] - then[:, :2], axis=2)
+        assert (apart_px.min(axis=0) < 1.5).mean() >= 0.9
+
+
+def test_rerun_replaces_its_own_files_and_leaves_an_edited_one():
+    edited = Path("picks/m1_autopick.star")
+    text = edited.read_text() + "10 10 0.5 0 0\n"
+    edited.write_text(text)
+    run(*RERUN, "--threshold", 0.9)
+    assert edited.read_text() == text
+    for name in ("m0", "m2"):
+        assert picks_in(".", name)[:, 2].min() >= 0.9
+        assert not Path(f"picks/{name}_overlay.jpg").exists()
+    assert [bool(row["error"]) for row in table()] == [True, False, True, False]
