@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.paper.folds import Folds, Run, truth_of
 from gpupick import Model
 from gpupick.backends import BACKEND_NAMES, open_backend
-from gpupick.drawing.figures import save_curves
+from gpupick.drawing.plots import save_curves
 from gpupick.engine.cascade import without_rejection
 from gpupick.particles.training.options import PAPER_STAGES
 from gpupick.scoring import OperatingPoint

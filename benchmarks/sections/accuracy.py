@@ -35,7 +35,8 @@ def trained(
     preset = "haar" if method == "default" else method
     labels: dict[str, Any] = {kind: masks}
     model = sections.train(images, preset=preset, backend=_BACKEND, **labels)
-    return partial(sections.detect, model=model, backend=_BACKEND)
+    threshold = 0 if kind == "synapses" else None  # average precision needs every candidate
+    return partial(sections.detect, model=model, threshold=threshold, backend=_BACKEND)
 
 
 def load(folder: Path, part: str, kind: str) -> list[tuple[str, NDArray, NDArray]]:

@@ -10,7 +10,7 @@ import click
 from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
-from gpupick.drawing.figures import save_curves
+from gpupick.drawing.plots import save_curves
 from gpupick.errors import UsageError
 from gpupick.formats import atomic_output
 from gpupick.particles import evaluation

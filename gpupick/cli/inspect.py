@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from gpupick.cli import options
-from gpupick.drawing.figures import save_features
+from gpupick.drawing.plots import save_features
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import chosen_features, stage_table
 from gpupick.particles.model import Model

@@ -1,4 +1,4 @@
-"""A micrograph made easy to see, with circles on it. Row 0 is at the top."""
+"""An image with circles or a tinted mask on it. Row 0 is at the top."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,6 +68,18 @@ def overlay_bytes(
     encoded = BytesIO()
     _with_legend(picture, groups, title).save(encoded, file_format, quality=85, subsampling=0)
     return encoded.getvalue()
+
+
+def save_tinted(
+    path: str | Path, grey: NDArray[np.uint8], cover: NDArray[np.uint8], colour: str
+) -> None:
+    """Write a PNG in which a `cover` of 255 is half colour, so that the picture shows through."""
+    from PIL import Image
+
+    picture = Image.fromarray(grey).convert("RGB")
+    picture.paste(colour, mask=Image.fromarray(cover // 2))
+    with atomic_output(path) as file:
+        picture.save(file, "png", compress_level=1)
 
 
 def _grey_picture(image: NDArray[Any], diameter_px: float, max_side_px: int) -> "Image":

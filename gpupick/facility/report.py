@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpupick import __version__
-from gpupick.drawing.charts import counts_over_time, score_histogram
+from gpupick.drawing.plots import counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
 from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
 from gpupick.facility.summary import TABLE, Row, utc_text

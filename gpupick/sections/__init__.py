@@ -1,13 +1,12 @@
 """Membranes and synapses in electron micrographs of tissue sections."""
 
 from gpupick.sections.detection import detect
+from gpupick.sections.difference_of_gaussians import unlearned_membranes
 from gpupick.sections.evaluation import score_membranes, score_synapses
 from gpupick.sections.model import Model
 from gpupick.sections.opening import open_sections
-from gpupick.sections.pictures import save_overlay
-from gpupick.sections.results import Membranes, Synapses
+from gpupick.sections.results import Membranes, Synapses, save_overlay
 from gpupick.sections.training import train
-from gpupick.sections.unlearned import unlearned_membranes
 
 __all__ = [
     "Membranes",

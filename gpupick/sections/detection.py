@@ -1,4 +1,4 @@
-"""Applying a model to a section, tile by tile."""
+"""Applying a model to a section, tile by tile, and from its scores to a mask or to points."""
 
 import math
 from pathlib import Path
@@ -8,19 +8,24 @@ from numpy.typing import NDArray
 
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
+from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
+from gpupick.formats import Picks
 from gpupick.formats.reading import MAX_IMAGE_PIXELS
 from gpupick.imaging.grey_levels import working_grey
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import enlarged, to_bytes, to_stored
 from gpupick.progress import Progress, silent
-from gpupick.sections import points
 from gpupick.sections.model import MAX_STEP_PX, MIN_STEP_PX, Model
 from gpupick.sections.opening import ImageLike, one_section
 from gpupick.sections.results import Membranes, Synapses
 from gpupick.sections.tiles import TILE_PX, Tile, tiles_of, trimmed
 
 MIN_TILE_PX, MAX_TILE_PX = 16, 4096
+_LEAST_SCORE = 0.05
+_JOINING_RADII = 2.7  # how many suppression radii a long synapse may span
+_JOINING_SHARE = 0.3  # two peaks are one synapse if the line between stays above this share
+_LINE_SAMPLES = 24
 
 
 def detect(
@@ -37,8 +42,8 @@ def detect(
 ) -> Membranes | Synapses:
     """Find what the model knows in one section. `contrast` and `threshold` replace the model's.
 
-    Unless a threshold is given, doubtful synapses are kept too, with their low scores.
-    `tile_px` is in working pixels, and changes nothing that the default preset finds.
+    A threshold of 0 keeps every candidate synapse. `tile_px` is in working pixels, and changes
+    nothing that the default preset finds.
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise UsageError(f"the threshold is {threshold}; give one from 0 to 1")
@@ -53,8 +58,8 @@ def detect(
     cut = model.threshold if threshold is None else threshold
     if model.kind == "membranes":
         return Membranes(enlarged(levels, step_px, section.shape_yx), cut)
-    found = points.one_for_each_synapse(maxima, levels, model.suppression_working_px)
-    found = found[found.score >= (threshold or 0)]
+    found = one_for_each_synapse(maxima, levels, model.suppression_working_px)
+    found = found[found.score >= cut]
     xy = to_stored(found.xy, step_px).clip(0, np.array(section.shape_yx[::-1]) - 1)
     return Synapses(xy, found.score, cut)
 
@@ -74,7 +79,7 @@ def _scan(
         for side, size, lines in zip(tile, grey.shape, (scores, scores.T), strict=True):
             lines[0] *= side.start > 0
             lines[-1] *= side.stop < size
-        return points.local_maxima(scores) + np.array([*tile.corner_xy, 0])
+        return local_maxima(scores) + np.array([*tile.corner_xy, 0])
 
     maxima = []
     run = backend.workers.stream if len(tiles) > 1 else map  # one tile shares out its own rows
@@ -107,3 +112,34 @@ def _step_px(model: Model, section: Image, given_angstrom: float | None) -> floa
             f"{MAX_IMAGE_PIXELS:,} pixels; crop it, or train at its own pixel size"
         )
     return step_px
+
+
+def local_maxima(scores: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return rows of x, y, score, inside a margin of one pixel. Of equals the first one wins."""
+    inner, (height, width) = scores[1:-1, 1:-1], scores.shape
+    is_peak = inner >= _LEAST_SCORE
+    for place, (dy, dx) in enumerate(np.ndindex(3, 3)):
+        beside = scores[dy : height - 2 + dy, dx : width - 2 + dx]
+        is_peak &= inner > beside if place < 4 else inner >= beside
+    y, x = np.nonzero(is_peak)
+    return np.c_[x, y, inner[y, x]]
+
+
+def one_for_each_synapse(
+    maxima: NDArray[np.float64], levels: NDArray[np.uint8], suppression_px: float
+) -> Picks:
+    """Drop peaks near a stronger one, or joined to it by a ridge in `levels`, the 0..255 map."""
+    from scipy.spatial import cKDTree
+
+    maxima = maxima[np.lexsort(maxima.T[:2])]  # so that ties fall alike for any tiling
+    peaks = Picks(maxima[:, :2], maxima[:, 2], np.full(len(maxima), np.nan))
+    peaks = suppress(peaks, suppression_px)
+    pairs = cKDTree(peaks.xy).query_pairs(_JOINING_RADII * suppression_px, output_type="ndarray")
+    stronger, weaker = pairs.T
+    lowest = np.full(len(pairs), 255, np.uint8)
+    for along in np.linspace(0, 1, _LINE_SAMPLES):
+        x, y = np.rint(peaks.xy[weaker] * (1 - along) + peaks.xy[stronger] * along).astype(int).T
+        lowest = np.minimum(lowest, levels[y, x])
+    is_kept = np.ones(len(peaks), np.bool_)
+    is_kept[weaker[lowest > 255 * _JOINING_SHARE * peaks.score[weaker]]] = False
+    return peaks[is_kept]

@@ -42,5 +42,5 @@ def _cell_px(width_px: float) -> float:
 
 
 def _is_sparse(closed: NDArray[np.bool_], strokes: NDArray[np.bool_]) -> bool:
-    """Whether these are lone strokes, which enclose little and so must bring their own flanks."""
+    """Whether the strokes enclose so little that eroding the drawn area would leave none."""
     return bool(closed.sum() < 1.3 * strokes.sum())

@@ -12,11 +12,9 @@ from gpupick.imaging.image import Image
 from gpupick.scoring import Curve, OperatingPoint, precision_recall
 from gpupick.scoring.regions import REACH_PX, match_regions, pixel_agreement
 from gpupick.sections.drawn_area import drawn_cells
-from gpupick.sections.label_check import require_synapse_shapes
-from gpupick.sections.labels import LabelSource, Marks, Mask, read_marks, read_masks
-from gpupick.sections.lessons import white_on_black
+from gpupick.sections.labels import LabelSource, Marks, Mask, read_marks, read_masks, white_on_black
+from gpupick.sections.measuring import drawn_width_px, require_synapse_shapes
 from gpupick.sections.opening import ImageLike, open_sections
-from gpupick.sections.sizes import drawn_width_px
 
 _PARTIAL_SHARE = 0.7
 _log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ Marks = Mask | Picks
 LabelSource = str | Path | NDArray[Any] | Sequence[Any]
 
 _LABEL_SUFFIX = re.compile(r"[_.\- ](membrane|synapse|negative|labelled|label|mask)s?$", re.I)
+_MAX_MARKED_SHARE = 0.65
 _log = logging.getLogger(__name__)
 
 
@@ -62,6 +63,18 @@ def read_masks(
         name = source if isinstance(source, str | Path) else role
         raise InputError(f"{name}: holds points, but masks of the images' size are needed")
     return masks
+
+
+def white_on_black(marks: Mapping[Image, Marks]) -> dict[Image, Marks]:
+    """Invert masks that are mostly set, as some published ones draw membranes in black."""
+    inverted: dict[Image, Marks] = {
+        section: ~mask
+        for section, mask in marks.items()
+        if not isinstance(mask, Picks) and mask.mean() > _MAX_MARKED_SHARE
+    }
+    if inverted:
+        _log.warning("%d masks are mostly white, so their black is taken as drawn", len(inverted))
+    return {**marks, **inverted}
 
 
 def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Image, Marks]:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from gpupick.backends.protocol import Backend
 from gpupick.engine import model_file
 from gpupick.imaging.grey_levels import CONTRASTS
-from gpupick.sections.channels import blurred
 from gpupick.sections.discs.classifier import DiscClassifier
-from gpupick.sections.haar_classifier import HaarClassifier
-from gpupick.sections.recipes import KINDS
+from gpupick.sections.haar.classifier import HaarClassifier
+from gpupick.sections.presets import KINDS
+from gpupick.sections.tiles import blurred
 
 MIN_STEP_PX, MAX_STEP_PX = 0.25, 1000
 _MAX_MARGIN_PX = 256

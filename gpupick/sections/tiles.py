@@ -1,4 +1,4 @@
-"""Cutting a working image into tiles."""
+"""Cutting a working image into tiles, and the filters that use up a tile's margin."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ TILE_PX = 512
 
 
 class Tile(NamedTuple):
-    """It indexes an image, as in `image[tile]`."""
+    """A rectangle that indexes an image, as in `image[tile]`."""
 
     rows: slice
     columns: slice
@@ -38,6 +38,15 @@ def tiles_of(shape_yx: tuple[int, ...], tile_px: int = TILE_PX) -> list[Tile]:
         edges = [size * i // count for i in range(count + 1)]
         sides.append([slice(*pair) for pair in itertools.pairwise(edges)])
     return [Tile(*pair) for pair in itertools.product(*sides)]
+
+
+def blurred(image: NDArray[np.float32], spacing_px: int = 1) -> NDArray[np.float32]:
+    """Smooth with the binomial filter 1 4 6 4 1. Each side loses twice the taps' spacing."""
+    for _ in range(2):
+        size = len(image) - 4 * spacing_px
+        a, b, c, d, e = (image[i * spacing_px :][:size] for i in range(5))
+        image = ((a + e + 4 * (b + d) + 6 * c) / 16).T
+    return image
 
 
 def trimmed(image: NDArray[Any], margin_px: int) -> NDArray[Any]:

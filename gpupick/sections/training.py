@@ -16,17 +16,17 @@ from gpupick.progress import Progress, silent
 from gpupick.sections.discs.classifier import DiscClassifier, Scales, train_discs
 from gpupick.sections.discs.keypoints import ANY_SCALE, require_scikit_image
 from gpupick.sections.discs.nodes import NodeSettings
-from gpupick.sections.haar_classifier import HaarClassifier
-from gpupick.sections.haar_training import train_haar
-from gpupick.sections.labels import LabelSource, read_marks, read_masks
-from gpupick.sections.lessons import Labelling, appearance_of, lesson_of, white_on_black
+from gpupick.sections.haar.classifier import HaarClassifier
+from gpupick.sections.haar.training import train_haar
+from gpupick.sections.labelled_tiles import LabelledTile, choose_tiles
+from gpupick.sections.labels import LabelSource, read_marks, read_masks, white_on_black
+from gpupick.sections.measuring import dots_as_points
 from gpupick.sections.model import MAX_STEP_PX, Model
 from gpupick.sections.opening import ImageLike, open_sections
-from gpupick.sections.patches import Patch, choose_patches
-from gpupick.sections.recipes import PRESETS, RECIPES, Recipe
-from gpupick.sections.sizes import dots_as_points
+from gpupick.sections.presets import PRESET_NAMES, PRESETS, Preset
+from gpupick.sections.targets import Labelling, appearance_of, labelled_section
 
-_THRESHOLD_PATCHES = 12
+_THRESHOLD_TILES = 12
 _log = logging.getLogger(__name__)
 
 
@@ -55,7 +55,7 @@ def train(
     `key_point_scales_px`, a range of SIFT sigmas, and the fields of `NodeSettings`.
     """
     kind, source = the_one_kind(membranes, synapses)
-    recipe = _recipe(preset, kind, node_settings, key_point_scales_px)
+    settings = _settings(preset, kind, node_settings, key_point_scales_px)
     if negatives is not None and kind == "membranes":
         raise UsageError("--negatives are for synapses; what a membrane mask omits is negative")
     if not 0 < (1 if size_px is None else size_px) <= MAX_STEP_PX:
@@ -66,39 +66,39 @@ def train(
     sections = open_sections(images)
     labelling = _labelling(sections, kind, source, negatives, labelled, flip_y)
     pixel_size_angstrom = _pixel_size(labelling.sections, pixel_size_angstrom)
-    look = appearance_of(labelling, recipe, size_px)
-    lessons = engine.workers.map(
-        lambda s: lesson_of(s, labelling, recipe, look), labelling.sections
+    appearance = appearance_of(labelling, settings, size_px)
+    targets = engine.workers.map(
+        lambda s: labelled_section(s, labelling, settings, appearance), labelling.sections
     )
-    patches = choose_patches(lessons, rng)
-    _require_both_classes(patches, kind)
+    tiles = choose_tiles(targets, rng)
+    _require_both_classes(tiles, kind)
 
     progress("Boosting the cascade", 0.15)
     classifier: HaarClassifier | DiscClassifier
-    if isinstance(recipe.learning, NodeSettings):
-        low, high = (scale / look.step_px for scale in key_point_scales_px or ANY_SCALE)
+    if isinstance(settings.learning, NodeSettings):
+        low, high = (scale / appearance.step_px for scale in key_point_scales_px or ANY_SCALE)
         scales = (low, high) if kind == "synapses" else None
-        classifier, rates = train_discs(engine.workers, patches, recipe.learning, scales, rng)
+        classifier, rates = train_discs(engine.workers, tiles, settings.learning, scales, rng)
         threshold = len(rates) / (len(rates) + 1)  # the score of what passes every node
     else:
-        classifier, rates = train_haar(engine, patches, recipe.learning, rng)
+        classifier, rates = train_haar(engine, tiles, settings.learning, rng)
         threshold = 0.5
     model = Model(
         kind,
         classifier,
         rates,
-        look.size_px,
-        look.step_px,
+        appearance.size_px,
+        appearance.step_px,
         pixel_size_angstrom,
-        look.contrast,
-        recipe.smoothing_passes,
-        recipe.suppression_px * look.size_px / look.step_px / recipe.size_px,
+        appearance.contrast,
+        settings.smoothing_passes,
+        settings.suppression_px * appearance.size_px / appearance.step_px / settings.size_px,
         threshold,
     )
     if kind == "synapses":
         return model
     progress("Setting the threshold", 0.9)
-    return replace(model, threshold=_best_threshold(engine, model, patches[:_THRESHOLD_PATCHES]))
+    return replace(model, threshold=_best_threshold(engine, model, tiles[:_THRESHOLD_TILES]))
 
 
 def the_one_kind(
@@ -111,19 +111,19 @@ def the_one_kind(
     raise UsageError("give either --membranes or --synapses")
 
 
-def _recipe(preset: str, kind: str, node_settings: dict, scales_px: Scales | None) -> Recipe:
-    if preset not in PRESETS:
-        raise UsageError(f"no preset is named {preset!r}; choose {' or '.join(PRESETS)}")
-    recipe = RECIPES[preset, kind]
-    given = {name: value for name, value in node_settings.items() if value is not None}
+def _settings(name: str, kind: str, node_settings: dict, scales_px: Scales | None) -> Preset:
+    if name not in PRESET_NAMES:
+        raise UsageError(f"no preset is named {name!r}; choose {' or '.join(PRESET_NAMES)}")
+    settings = PRESETS[name, kind]
+    given = {field: value for field, value in node_settings.items() if value is not None}
     NodeSettings(**given)
-    if (preset, kind) == ("discs", "synapses"):
+    if (name, kind) == ("discs", "synapses"):
         require_scikit_image()
     elif scales_px is not None:
         raise UsageError("--key-point-scales needs --preset discs and --synapses")
-    if given and preset != "discs":
+    if given and name != "discs":
         raise UsageError(f"--{next(iter(given)).replace('_', '-')} needs --preset discs")
-    return replace(recipe, learning=replace(recipe.learning, **given))
+    return replace(settings, learning=replace(settings.learning, **given))
 
 
 def _labelling(
@@ -161,22 +161,22 @@ def _pixel_size(sections: Sequence[Image], given_angstrom: float | None) -> floa
     return known[len(known) // 2] if known else None
 
 
-def _require_both_classes(patches: Sequence[Patch], kind: str) -> None:
-    is_positive = [patch.target[patch.weight > 0] >= 0.5 for patch in patches]
+def _require_both_classes(tiles: Sequence[LabelledTile], kind: str) -> None:
+    is_positive = [tile.target[tile.weight > 0] >= 0.5 for tile in tiles]
     if not any(each.any() for each in is_positive):
         raise InputError(f"no {kind} lie in the labelled area; check --labelled and --size")
     if all(each.all() for each in is_positive):
         raise InputError(f"the labelled area holds only {kind}; give a larger one with --labelled")
 
 
-def _best_threshold(backend: Backend, model: Model, patches: Sequence[Patch]) -> float:
+def _best_threshold(backend: Backend, model: Model, tiles: Sequence[LabelledTile]) -> float:
     """Return the threshold with the best pixel F1, from the middle of any that tie."""
     true, found = np.zeros((2, 256))
-    for patch in patches:
-        scores = model.scores(backend, patch.grey_with_margin(model.margin_px))
+    for tile in tiles:
+        scores = model.scores(backend, tile.grey_with_margin(model.margin_px))
         level = to_bytes(255 * scores).ravel()
-        true += np.bincount(level, (patch.weight * patch.target).ravel(), 256)
-        found += np.bincount(level, patch.weight.ravel(), 256)
+        true += np.bincount(level, (tile.weight * tile.target).ravel(), 256)
+        found += np.bincount(level, tile.weight.ravel(), 256)
     f1 = np.cumsum(true[::-1])[::-1] / (np.cumsum(found[::-1])[::-1] + true.sum())
     best = np.flatnonzero(f1 == f1.max())
     return max(float(best[len(best) // 2]) - 0.5, 0.5) / 255

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import gpupick
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
-from gpupick.drawing.figures import pixel_weights
+from gpupick.drawing.plots import pixel_weights
 from gpupick.particles.components import component_picks
 from gpupick.particles.training import qda
 from gpupick.particles.training.options import TrainingOptions

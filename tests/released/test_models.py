@@ -51,6 +51,6 @@ def test_membrane_model_finds_what_it_found(name):
 @pytest.mark.parametrize("name", ["synapses_haar", "synapses_discs"])
 def test_synapse_model_finds_what_it_found(name):
     model, then = sections.Model.load(FORMAT_1 / f"{name}.npz"), FOUND_THEN[name]
-    found = detect(tissue(1).image, model, threshold=model.threshold)
+    found = detect(tissue(1).image, model)
     assert model.summary() == then["summary"]
     assert_allclose(np.c_[found.xy, found.score], then["xy_score"], atol=1e-3)

@@ -15,8 +15,9 @@ import pytest
 import starfile
 from numpy.testing import assert_allclose
 
-from gpupick.facility.records import OutputFolder, Records
+from gpupick.facility.records import Records
 from gpupick.facility.summary import read_rows
+from gpupick.formats.output import OutputFolder
 from tests.support import run
 
 RELEASED = Path(__file__).parent / "format_1" / "grid1"

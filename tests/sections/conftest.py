@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpupick.sections.discs import classifier
-from gpupick.sections.recipes import RECIPES
+from gpupick.sections.presets import PRESETS
 
 
 @pytest.fixture(autouse=True)
@@ -13,8 +13,8 @@ def small_trainings(request, monkeypatch):
         return
     monkeypatch.setattr(classifier, "_POOL_PIXELS", 4000)
     for kind, trees in (("membranes", (10, 10, 10)), ("synapses", (40,))):
-        recipe = RECIPES["haar", kind]
+        preset = PRESETS["haar", kind]
         learning = replace(
-            recipe.learning, trees_per_cascade=trees, n_positives=1500, n_negatives=3000
+            preset.learning, trees_per_cascade=trees, n_positives=1500, n_negatives=3000
         )
-        monkeypatch.setitem(RECIPES, ("haar", kind), replace(recipe, learning=learning))
+        monkeypatch.setitem(PRESETS, ("haar", kind), replace(preset, learning=learning))

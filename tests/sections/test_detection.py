@@ -3,7 +3,7 @@ import pytest
 
 from gpupick import InputError, UsageError, sections
 from gpupick.imaging import grey_levels, scale
-from gpupick.sections import points
+from gpupick.sections.detection import one_for_each_synapse
 from tests import support
 from tests.sections.tissue import assert_same, average_precision, detect, f1, model_of, tissue
 
@@ -26,9 +26,12 @@ def test_synapses_are_reported_as_x_then_y_by_falling_score():
     assert (np.diff(found.score) <= 0).all() and 0 < found.score[-1] < found.score[0] < 1
 
 
-def test_a_threshold_cuts_the_tail_of_doubtful_synapses():
-    every = detect(tissue(1).image, model_of("synapses"))
-    cut = detect(tissue(1).image, model_of("synapses"), threshold=every.score[2])
+def test_synapses_are_cut_at_the_models_threshold_unless_another_is_given():
+    truth, model = tissue(1), model_of("synapses")
+    found, every = detect(truth.image, model), detect(truth.image, model, threshold=0)
+    assert len(found.xy) == len(truth.synapse_xy) < len(every.xy)
+    np.testing.assert_array_equal(found.xy, every.xy[every.score >= model.threshold])
+    cut = detect(truth.image, model, threshold=every.score[2])
     np.testing.assert_array_equal(cut.xy, every.xy[:3])
 
 
@@ -36,15 +39,16 @@ def test_a_threshold_cuts_the_tail_of_doubtful_synapses():
 @pytest.mark.parametrize("tile_px", [23, 70])
 def test_the_tiling_changes_nothing(kind, tile_px):
     image = tissue(1).image[:151, :203]
-    whole = detect(image, model_of(kind), threads=1, backend="cpu")
-    assert_same(detect(image, model_of(kind), tile_px=tile_px), whole)
+    whole = detect(image, model_of(kind), threshold=0.01, threads=1, backend="cpu")
+    assert_same(detect(image, model_of(kind), threshold=0.01, tile_px=tile_px), whole)
 
 
 @each_kind
 def test_every_backend_finds_the_same(kind, quick_backend):
     x, y = tissue(1).synapse_xy[0].astype(int) - 12
     image = tissue(1).image[y : y + 47, x : x + 61]
-    assert_same(detect(image, model_of(kind), backend=quick_backend), detect(image, model_of(kind)))
+    found = detect(image, model_of(kind), threshold=0.01, backend=quick_backend)
+    assert_same(found, detect(image, model_of(kind), threshold=0.01))
 
 
 @each_kind
@@ -79,7 +83,7 @@ def test_a_model_serves_another_pixel_size():
 def test_tiny_and_blank_sections_give_results_of_their_own_size(shape):
     blank = np.full(shape, 7, np.uint8)
     assert detect(blank, model_of("membranes")).mask.shape == shape
-    assert not len(detect(blank, model_of("synapses")).likely_xy)
+    assert not len(detect(blank, model_of("synapses")).xy)
     assert not sections.unlearned_membranes(blank).mask.any()
 
 
@@ -101,7 +105,7 @@ def test_a_long_synapse_gets_one_point_and_two_apart_get_two():
     levels = np.zeros((21, 60), np.uint8)
     maxima = np.array([[10, 5, 0.9], [25, 5, 0.8], [40, 15, 0.7], [55, 15, 0.6]])
     levels[5, 10:26] = 150
-    kept = points.one_for_each_synapse(maxima, levels, suppression_px=9)
+    kept = one_for_each_synapse(maxima, levels, suppression_px=9)
     assert kept.xy[:, 0].tolist() == [10, 40, 55]
 
 

@@ -69,7 +69,7 @@ def test_a_mosaic_is_never_held_whole(layout, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "figure"), [("membranes", "F1 0.9"), ("synapses", "Synapses: 8\nAverage precision")]
+    ("kind", "figure"), [("membranes", "F1 0.9"), ("synapses", "Synapses: 8\nPrecision 1.000")]
 )
 def test_train_detect_and_evaluate(kind, figure, folder):
     labels = f"--{kind}", kind

@@ -77,7 +77,7 @@ def test_look_alikes_lower_their_own_scores(preset):
     def look_alike_score(**negatives):
         images, marks = [truth.image, other.image], [truth.synapses, None]
         model = train(images, synapses=marks, preset=preset, **negatives)
-        found = detect(other.image, model)
+        found = detect(other.image, model, threshold=0)
         near = np.linalg.norm(found.xy[:, None] - other.synapse_xy, axis=2) < 8
         return (found.score[:, None] * near).max(axis=0).mean() / model.threshold
 

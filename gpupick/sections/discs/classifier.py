@@ -12,14 +12,13 @@ from gpupick.backends.workers import Workers
 from gpupick.engine import model_file
 from gpupick.engine.cascade import check_trees
 from gpupick.errors import InputError
-from gpupick.sections.channels import blurred
 from gpupick.sections.discs.features import N_FEATURES, RADII_PX, disc_features
 from gpupick.sections.discs.keypoints import key_points
 from gpupick.sections.discs.nodes import Nodes, NodeSettings, train_nodes
-from gpupick.sections.patches import Patch, shares_of
-from gpupick.sections.tiles import trimmed
+from gpupick.sections.labelled_tiles import LabelledTile, shares_of
+from gpupick.sections.tiles import blurred, trimmed
 
-# A key point is seen from five places, which multiplies the examples and steadies its score.
+# A key point is scored at five shifts, which gives more examples and a less noisy score.
 _SHIFTS_XY = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
 _MARGIN_PX = RADII_PX[-1] + 2
 _POOL_PIXELS = 100_000
@@ -82,54 +81,58 @@ class DiscClassifier:
 
 def train_discs(
     workers: Workers,
-    patches: Sequence[Patch],
+    tiles: Sequence[LabelledTile],
     settings: NodeSettings,
     key_point_scales_px: Scales | None,
     rng: np.random.Generator,
 ) -> tuple[DiscClassifier, NDArray[np.float64]]:
     """Return the classifier, and the (n_nodes, 2) shares of positives and negatives that pass."""
     if key_point_scales_px is None:
-        points, shifts = _random_pixels(patches, rng), _SHIFTS_XY[:1]
+        points, shifts = _random_pixels(tiles, rng), _SHIFTS_XY[:1]
     else:
-        points = workers.map(lambda patch: _key_points(patch, key_point_scales_px), patches)
-        points, shifts = _thinned(patches, points, rng), _SHIFTS_XY
-    views = [(p, xy, shift) for p, xy in zip(patches, points, strict=True) for shift in shifts]
-    is_positive = np.concatenate([_is_positive(patch, xy) for patch, xy, _ in views])
+        points = workers.map(lambda tile: _key_points(tile, key_point_scales_px), tiles)
+        points, shifts = _thinned(tiles, points, rng), _SHIFTS_XY
+    views = [(tile, xy, shift) for tile, xy in zip(tiles, points, strict=True) for shift in shifts]
+    is_positive = np.concatenate([_is_positive(tile, xy) for tile, xy, _ in views])
     if is_positive.all() or not is_positive.any():
         raise InputError(
             f"{is_positive.sum() // len(shifts)} of {len(is_positive) // len(shifts)} dark key "
             "points lie on a mark; check the marks, and widen --key-point-scales if it is set"
         )
 
-    def describe(view: tuple[Patch, NDArray[np.intp], NDArray[np.intp]]) -> NDArray[np.int16]:
-        patch, xy, shift = view
-        return disc_features(patch.grey_with_margin(_MARGIN_PX), xy + shift + _MARGIN_PX).T
+    def describe(
+        view: tuple[LabelledTile, NDArray[np.intp], NDArray[np.intp]],
+    ) -> NDArray[np.int16]:
+        tile, xy, shift = view
+        return disc_features(tile.grey_with_margin(_MARGIN_PX), xy + shift + _MARGIN_PX).T
 
     values = np.concatenate(workers.map(describe, views)).T
     nodes = train_nodes(values, is_positive, settings, rng)
     return DiscClassifier(nodes, key_point_scales_px), nodes.rates(values, is_positive)
 
 
-def _is_positive(patch: Patch, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
-    return patch.target[xy[:, 1], xy[:, 0]] >= 0.5
+def _is_positive(tile: LabelledTile, xy: NDArray[np.intp]) -> NDArray[np.bool_]:
+    return tile.target[xy[:, 1], xy[:, 0]] >= 0.5
 
 
-def _random_pixels(patches: Sequence[Patch], rng: np.random.Generator) -> list[NDArray[np.intp]]:
-    known = [np.argwhere(patch.weight)[:, ::-1] for patch in patches]
+def _random_pixels(
+    tiles: Sequence[LabelledTile], rng: np.random.Generator
+) -> list[NDArray[np.intp]]:
+    known = [np.argwhere(tile.weight)[:, ::-1] for tile in tiles]
     counts = shares_of(_POOL_PIXELS, [len(xy) for xy in known])
     return [xy[rng.permutation(len(xy))[:count]] for xy, count in zip(known, counts, strict=True)]
 
 
-def _key_points(patch: Patch, scales_px: Scales) -> NDArray[np.intp]:
-    xy = key_points(patch.grey_with_margin(_MARGIN_PX), _MARGIN_PX, scales_px) - _MARGIN_PX
-    look_alikes = np.argwhere(patch.weight > 1)[::_LOOK_ALIKE_STRIDE, ::-1]
-    return np.r_[xy[patch.weight[xy[:, 1], xy[:, 0]] > 0], look_alikes]
+def _key_points(tile: LabelledTile, scales_px: Scales) -> NDArray[np.intp]:
+    xy = key_points(tile.grey_with_margin(_MARGIN_PX), _MARGIN_PX, scales_px) - _MARGIN_PX
+    look_alikes = np.argwhere(tile.weight > 1)[::_LOOK_ALIKE_STRIDE, ::-1]
+    return np.r_[xy[tile.weight[xy[:, 1], xy[:, 0]] > 0], look_alikes]
 
 
 def _thinned(
-    patches: Sequence[Patch], points: list[NDArray[np.intp]], rng: np.random.Generator
+    tiles: Sequence[LabelledTile], points: list[NDArray[np.intp]], rng: np.random.Generator
 ) -> list[NDArray[np.intp]]:
     """Drop negatives until the pool fits."""
     kept_share = _POOL_KEY_POINTS / max(sum(map(len, points)), 1)
-    pairs = zip(patches, points, strict=True)
-    return [xy[_is_positive(p, xy) | (rng.random(len(xy)) < kept_share)] for p, xy in pairs]
+    pairs = zip(tiles, points, strict=True)
+    return [xy[_is_positive(tile, xy) | (rng.random(len(xy)) < kept_share)] for tile, xy in pairs]

@@ -42,7 +42,7 @@ def key_points(
     sift = SIFT(upsampling=1)
     try:
         sift.detect(grey)
-    except RuntimeError:  # its way to say that it found none
+    except RuntimeError:  # scikit-image raises this when it finds no key point
         return np.empty((0, 2), np.intp)
     allowed = np.zeros(grey.shape, np.bool_)
     inner = (slice(margin_px, -margin_px),) * 2

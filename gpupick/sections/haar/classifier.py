@@ -15,7 +15,7 @@ from gpupick.backends.protocol import Backend, Cascade, hit_score
 from gpupick.engine import model_file
 from gpupick.engine.cascade import unit_score
 from gpupick.imaging.scale import to_bytes
-from gpupick.sections import channels
+from gpupick.sections.haar import channels
 from gpupick.sections.tiles import trimmed
 
 

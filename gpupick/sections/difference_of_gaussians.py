@@ -8,19 +8,22 @@ from numpy.typing import NDArray
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.imaging.grey_levels import working_grey
+from gpupick.imaging.image import Image
 from gpupick.imaging.scale import enlarged, to_bytes
 from gpupick.sections.opening import ImageLike, one_section
 from gpupick.sections.results import Membranes
-from gpupick.sections.sizes import ridge_width_px
 from gpupick.sections.tiles import Tile, tiles_of, trimmed
 
 _WORKING_WIDTH_PX = 4.5
-_SIGMAS_WIDTHS = 0.155, 1.55
+_SIGMAS_WIDTHS = 0.155, 1.55  # the two Gaussians, in membrane widths
 _CUT_SD = 0.5  # the stretch puts this much darkness at a score of 0.5
 _RANGE_SD = 4.0
 _AREA_WIDTHS, _LENGTH_WIDTHS = 80, 10  # membranes join up; vesicles and mitochondria do not
-_TILE_PX, _CONTEXT_PX = 1024, 192  # a part that runs past the context is large enough
-_ZERO = 128
+_TILE_PX, _CONTEXT_PX = 1024, 192  # a part that runs past a tile's context counts as large
+_NO_RESPONSE = 128  # responses are stored as bytes around this
+_TRIAL_SIGMAS_PX = 0.7 * 2 ** (np.arange(19) / 4)
+_WIDTH_PER_SIGMA = 4.5
+_CROP_PX, _N_CROPS = 384, 4
 
 
 def unlearned_membranes(
@@ -52,7 +55,7 @@ def unlearned_membranes(
     kept = np.empty_like(levels)
 
     def clear(tile: Tile) -> None:
-        # Here the image's edge ends a part: its mirror image would double it.
+        # The image is not mirrored here, as that would double a part at its edge.
         around = Tile(*(slice(max(s.start - _CONTEXT_PX, 0), s.stop + _CONTEXT_PX) for s in tile))
         is_cut = [(s.start > 0, s.stop < size) for s, size in zip(around, kept.shape, strict=True)]
         is_set = levels[around] >= 255 * threshold
@@ -67,6 +70,29 @@ def unlearned_membranes(
     return Membranes(enlarged(kept, step_px, section.shape_yx), threshold)
 
 
+def ridge_width_px(section: Image, contrast: str = "dark") -> float:
+    """Return the width of a section's dark lines, from the scale at which detail is most skewed.
+
+    Noise is as often bright as dark, so it adds nothing to the third moment.
+    """
+    from scipy.ndimage import gaussian_filter
+
+    grey = working_grey(section, 1, contrast)
+    tiles = tiles_of(grey.shape, _CROP_PX)
+    tiles = tiles[:: len(tiles) // (8 * _N_CROPS) | 1]
+    textured = [tile for tile in tiles if grey[tile].std() > 10] or tiles
+    skew = np.zeros(len(_TRIAL_SIGMAS_PX) - 2)
+    for tile in textured[:: -(-len(textured) // _N_CROPS)]:
+        levels = [
+            gaussian_filter(grey[tile], sigma, output=np.float32) for sigma in _TRIAL_SIGMAS_PX
+        ]
+        details = (coarse - fine for fine, coarse in zip(levels, levels[2:], strict=False))
+        skew += [(detail * detail * detail).sum(dtype=np.float64) for detail in details]
+    return _WIDTH_PER_SIGMA * float(
+        _TRIAL_SIGMAS_PX[np.argmax(skew / np.sqrt(_TRIAL_SIGMAS_PX[:-2]))]
+    )
+
+
 def _stretched_response(
     grey: NDArray[np.uint8], width_px: float, workers: Workers
 ) -> NDArray[np.uint8]:
@@ -77,12 +103,12 @@ def _stretched_response(
     def respond(tile: Tile) -> NDArray[np.intp]:
         pixels = tile.with_margin(grey, margin_px).astype(np.float32)
         fine, coarse = (gaussian_filter(pixels, sigma * width_px) for sigma in _SIGMAS_WIDTHS)
-        response[tile] = to_bytes(_ZERO + trimmed(coarse - fine, margin_px))
+        response[tile] = to_bytes(_NO_RESPONSE + trimmed(coarse - fine, margin_px))
         return np.bincount(response[tile].ravel(), minlength=256)
 
     tiles = tiles_of(grey.shape, _TILE_PX)
-    counts, darkness = np.sum(workers.map(respond, tiles), axis=0), np.arange(256) - _ZERO
-    counts[_ZERO] = 0  # a mosaic's blank fill
+    counts, darkness = np.sum(workers.map(respond, tiles), axis=0), np.arange(256) - _NO_RESPONSE
+    counts[_NO_RESPONSE] = 0  # leave out a mosaic's blank fill
     sd = max(np.sqrt((counts * darkness**2).sum() / max(counts.sum(), 1)), 1)
     stretch = to_bytes(255 * (0.5 + (darkness / sd - _CUT_SD) / _RANGE_SD))
     for tile in tiles:

@@ -9,20 +9,11 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.imaging.scale import to_bytes
-from gpupick.sections.tiles import trimmed
+from gpupick.sections.tiles import blurred, trimmed
 
 N_OF_GREY, N_OF_SCORES = 6, 4
 MARGIN_PX = 8
 _GAIN = np.float32(2)
-
-
-def blurred(image: NDArray[np.float32], spacing_px: int = 1) -> NDArray[np.float32]:
-    """Smooth with taps 1 4 6 4 1, whose deviation is their spacing. Each side loses two of it."""
-    for _ in range(2):
-        size = len(image) - 4 * spacing_px
-        a, b, c, d, e = (image[i * spacing_px :][:size] for i in range(5))
-        image = ((a + e + 4 * (b + d) + 6 * c) / 16).T
-    return image
 
 
 def of_grey(grey: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Training the default classifier: a scout finds hard negatives, then each cascade in turn."""
+"""Training the default classifier: a short round to mine hard negatives, then each cascade."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +11,12 @@ from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings
 from gpupick.engine.mining import draw_by_score
 from gpupick.engine.soft_cascade import Classifier, Samples, learn_classifier
-from gpupick.sections import channels
-from gpupick.sections.haar_classifier import HaarClassifier, scan, with_context
-from gpupick.sections.patches import Patch, shares_of
+from gpupick.sections.haar import channels
+from gpupick.sections.haar.classifier import HaarClassifier, scan, with_context
+from gpupick.sections.labelled_tiles import LabelledTile, shares_of
 from gpupick.sections.tiles import trimmed
 
-_SCOUT_SHARE = 0.25  # of the windows and the trees go to the round that finds hard negatives
+_MINING_SHARE = 0.25  # the mining round takes this share of a cascade's windows and trees
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class HaarSettings:
 
 
 def train_haar(
-    backend: Backend, patches: Sequence[Patch], settings: HaarSettings, rng: np.random.Generator
+    backend: Backend,
+    tiles: Sequence[LabelledTile],
+    settings: HaarSettings,
+    rng: np.random.Generator,
 ) -> tuple[HaarClassifier, NDArray[np.float64]]:
     """Return the classifier, and the (n_stages, 2) shares of positives and negatives that pass.
 
@@ -43,16 +46,18 @@ def train_haar(
     """
     sizes = settings.trees_per_cascade
     margin_px = len(sizes) * (channels.MARGIN_PX + settings.window_px // 2)
-    planes = backend.workers.map(lambda p: channels.of_grey(p.grey_with_margin(margin_px)), patches)
-    hits = [np.zeros(patch.target.shape, np.uint32) for patch in patches]
+    planes = backend.workers.map(
+        lambda tile: channels.of_grey(tile.grey_with_margin(margin_px)), tiles
+    )
+    hits = [np.zeros(tile.target.shape, np.uint32) for tile in tiles]
 
     def learn(n_trees: int, share: float) -> tuple[Classifier, Samples]:
-        samples = _samples(patches, planes, hits, settings, share, rng)
+        samples = _samples(tiles, planes, hits, settings, share, rng)
         copies = _features(settings, len(planes[0]), rng)[:, None]
         trees = replace(settings.trees, n_trees=max(2, round(share * n_trees)))
         return learn_classifier(backend, samples, copies, trees, rng), samples
 
-    cascades = [learn(sizes[0], _SCOUT_SHARE)[0].cascade(settings.keep_log_odds)]
+    cascades = [learn(sizes[0], _MINING_SHARE)[0].cascade(settings.keep_log_odds)]
     for i, n_trees in enumerate(sizes):
         hits = [scan(backend, cascades[-1], each) for each in planes]
         if i:
@@ -65,7 +70,7 @@ def train_haar(
 
 
 def _averaged_over_turns(classifier: Classifier) -> Classifier:
-    """Return the mean of its eight turned and mirrored forms, which few examples leave unequal."""
+    """Average the classifier over its eight turns and mirrors, which differ with few examples."""
     copies = haar.symmetric_copies(classifier.copies[:, 0], classifier.window_px, "square")
     leaves = np.rint(classifier.trees.leaves / copies.shape[1]).astype(np.int32)
     return replace(classifier, copies=copies, trees=replace(classifier.trees, leaves=leaves))
@@ -74,7 +79,7 @@ def _averaged_over_turns(classifier: Classifier) -> Classifier:
 def _features(
     settings: HaarSettings, n_channels: int, rng: np.random.Generator
 ) -> NDArray[np.int32]:
-    """Draw from the pool, and add what matters most for one pixel: its neighbours and squares."""
+    """Draw features from the pool, and add the central pixels and the squares around them."""
     side, middle = settings.window_px, settings.window_px // 2
     squares = [(middle - reach, middle - reach, 2 * reach + 1) for reach in range(1, middle + 1)]
     squares += [(middle + dx, middle + dy, 1) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
@@ -85,7 +90,7 @@ def _features(
 
 
 def _samples(
-    patches: Sequence[Patch],
+    tiles: Sequence[LabelledTile],
     planes: Sequence[NDArray[np.uint8]],
     hits: Sequence[NDArray[np.uint32]],
     settings: HaarSettings,
@@ -95,11 +100,11 @@ def _samples(
     """Draw positives evenly and negatives by score, each weighted by the area it stands for."""
     classes = []
     for is_positive, count in ((True, settings.n_positives), (False, settings.n_negatives)):
-        allowed = [p.weight * ((p.target >= 0.5) == is_positive) for p in patches]
+        allowed = [tile.weight * ((tile.target >= 0.5) == is_positive) for tile in tiles]
         counts = shares_of(round(share * count), [each.sum(dtype=np.float64) for each in allowed])
         parts = []
         for i in np.flatnonzero(counts).tolist():
-            target = patches[i].target
+            target = tiles[i].target
             own_hits = trimmed(hits[i], (len(hits[i]) - len(target)) // 2) * (not is_positive)
             draw = draw_by_score(own_hits, allowed[i], counts[i], rng)
             x, y = draw.xy.astype(np.intp).T

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from gpupick.engine.gradient_boosting import TreeSettings
 from gpupick.sections.discs.nodes import NodeSettings
-from gpupick.sections.haar_training import HaarSettings
+from gpupick.sections.haar.training import HaarSettings
 
 KINDS = ("membranes", "synapses")
-PRESETS = ("haar", "discs")
+PRESET_NAMES = ("haar", "discs")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Preset:
     """`size_px` is a membrane's width, or the root of a synapse's area.
 
     Pixels within `mask_reach_px` of a drawn synapse, or `point_reach_px` of a point, are positive.
@@ -32,8 +32,8 @@ class Recipe:
 
 _TREES = TreeSettings(depth=4, features_per_level=64)
 
-RECIPES = {
-    ("haar", "membranes"): Recipe(
+PRESETS = {
+    ("haar", "membranes"): Preset(
         size_px=4,
         learning=HaarSettings(
             window_px=13,
@@ -46,7 +46,7 @@ RECIPES = {
             keep_log_odds=-2.5,
         ),
     ),
-    ("haar", "synapses"): Recipe(
+    ("haar", "synapses"): Preset(
         size_px=6,
         learning=HaarSettings(
             window_px=11,
@@ -63,10 +63,10 @@ RECIPES = {
         point_reach_px=2.1,
         suppression_px=9,
     ),
-    ("discs", "membranes"): Recipe(
+    ("discs", "membranes"): Preset(
         size_px=16, learning=NodeSettings(), least_step_px=0.4, smoothing_passes=8
     ),
-    ("discs", "synapses"): Recipe(
+    ("discs", "synapses"): Preset(
         size_px=13,
         learning=NodeSettings(rounds=120, true_positive_rate=0.99),
         least_step_px=0.5,

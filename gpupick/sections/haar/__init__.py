@@ -1,0 +1,1 @@
+"""The default preset: boosted trees over Haar features of several channels."""
