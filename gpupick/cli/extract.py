@@ -1,30 +1,17 @@
 """gpupick extract"""
 
-import logging
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from gpupick.backends.workers import Workers
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError
-from gpupick.formats import Micrograph, read_labels
-from gpupick.imaging.image import open_micrograph
-from gpupick.particles import acquisition
-from gpupick.particles.extraction import BACKGROUND_SHARE, Boxing
-from gpupick.particles.stacks import Stack, write_particles_star, write_stack
-
-# RELION reads no particles without these.
-_ASSUMED_OPTICS = {
-    acquisition.VOLTAGE: "300",
-    acquisition.ABERRATION: "2.7",
-    acquisition.AMPLITUDE_CONTRAST: "0.1",
-}
-
-_log = logging.getLogger(__name__)
+from gpupick.formats import read_labels
+from gpupick.particles.acquisition import read_acquisitions
+from gpupick.particles.export.boxing import BACKGROUND_SHARE, Boxing
+from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
 
 
 @click.command("extract")
@@ -61,51 +48,26 @@ def command(
     MICROGRAPHS are files, folders, globs or a RELION micrographs STAR, whose optics and CTF
     columns are kept.
     """
-    boxing = Boxing(
-        box, box if rescale is None else rescale, BACKGROUND_SHARE * box, contrast == "dark"
-    )
+    size = diameter or options.Length(None, None)
+    output_px, background_px = box if rescale is None else rescale, BACKGROUND_SHARE * box
+    boxing = Boxing(box, output_px, size.px or background_px, invert=contrast == "dark")
     listed = options.found_micrographs(micrographs, include)
-    acquisitions = acquisition.read_acquisitions(micrographs)
+    acquisitions = read_acquisitions(micrographs)
     found = read_labels(
         picks, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
     )
     found.report()
-    picked = [micrograph for micrograph, centres in found.picks.items() if len(centres)]
+    picked = {micrograph: centres for micrograph, centres in found.picks.items() if len(centres)}
     if not picked:
         raise InputError(f"{picks}: holds no picks for these micrographs")
-    taken = {m: acquisitions.get(m.listed_name, acquisition.Acquisition()) for m in picked}
-    _warn_of_gaps(list(taken.values()), len(listed) - len(found.picks))
-
-    def extract(micrograph: Micrograph) -> Stack | InputError:
-        try:
-            source, own = open_micrograph(micrograph, pixel_size), boxing
-            if diameter:
-                diameter_px = diameter.px or source.diameter_px(diameter.angstrom or 0)
-                own = replace(boxing, background_px=diameter_px)
-            known = replace(taken[micrograph], optics=_ASSUMED_OPTICS | taken[micrograph].optics)
-            return write_stack(out, micrograph, source, found.picks[micrograph], own, known)
-        except InputError as error:
-            return error
-
-    stacks = []
+    if n_left := len(listed) - len(found.picks):
+        click.echo(
+            f"Warning: {n_left} micrographs have no coordinate file, and are left out", err=True
+        )
     with progress_bar() as progress:
-        for i, outcome in enumerate(Workers(threads).stream(extract, iter(picked))):
-            progress("Extracting", i / len(picked))
-            if isinstance(outcome, InputError):
-                click.echo(f"Error: {outcome}", err=True)
-            else:
-                stacks.append(outcome)
+        settings = Extraction(boxing, size.angstrom, pixel_size)
+        stacks = extract(out, picked, acquisitions, settings, threads, progress)
     if stacks:
-        write_particles_star(out / "particles.star", stacks)
         count = sum(len(stack.picks) for stack in stacks)
-        click.echo(f"{count} particles from {len(stacks)} micrographs in {out / 'particles.star'}")
+        click.echo(f"{count} particles from {len(stacks)} micrographs in {out / PARTICLES}")
     sys.exit(int(len(stacks) < len(picked)))
-
-
-def _warn_of_gaps(taken: list[acquisition.Acquisition], n_unpicked: int) -> None:
-    if n_unpicked:
-        _log.warning("%d micrographs have no coordinate file, and are left out", n_unpicked)
-    missing = [name for name in _ASSUMED_OPTICS if not all(name in one.optics for one in taken)]
-    if missing:
-        assumed = ", ".join(f"{name} {_ASSUMED_OPTICS[name]}" for name in missing)
-        _log.warning("Assuming %s; give the micrographs STAR of a CTF job for yours", assumed)

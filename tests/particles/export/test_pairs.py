@@ -8,7 +8,7 @@ from scipy import ndimage
 from gpupick import InputError
 from gpupick.formats import read_labels, write_star
 from gpupick.imaging.image import open_micrograph
-from gpupick.particles.defocus_pairs import align_pair, first_zero_per_angstrom
+from gpupick.particles.export.phase_correlation import align_pair, first_zero_per_angstrom
 from gpupick.simulation import Specimen, ctf, simulate
 from tests.support import micrograph, run, save_labels, save_micrograph
 
@@ -100,3 +100,22 @@ def test_mistaken_calls_write_nothing(pairs, words, message):
     assert result.exit_code == 2
     assert message in result.output
     assert not list(Path().rglob("*autopick*"))
+
+
+@pytest.mark.parametrize("name", ["autopick.star", "n1_autopick.star"])
+def test_a_rerun_replaces_only_its_own_files(pairs, name):
+    run(*PAIR.split(), "--defocus", 2)
+    save_labels(Path("picks/f0.star"), [(50, 60)])
+    assert run(*PAIR.split(), "--defocus", 2).exit_code == 0
+    assert_allclose(carried()["n0"], [[59, 46]])
+    Path("carried", name).write_text("mine")
+    result = run(*PAIR.split(), "--defocus", 2)
+    assert result.exit_code == 1 and f"{name}: gpupick did not write" in result.stderr
+    assert Path("carried", name).read_text() == "mine"
+
+
+def test_the_list_of_a_pick_run_is_not_replaced(pairs, small_model):
+    small_model.save("model.npz")
+    run("pick", "far", "--model", "model.npz", "--out", "carried")
+    assert run(*PAIR.split(), "--defocus", 2).exit_code == 1
+    assert list(carried()) == ["f0", "f1"]

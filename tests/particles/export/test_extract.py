@@ -95,7 +95,7 @@ def test_relion_classifies_the_particles(listed, micrographs, ctf):
     run(*EXTRACT.replace("list.star", micrographs).split(), "--rescale", 16)
     relion(
         f"relion_refine --i out/particles.star --o out/run --K 1 --iter 1 --psi_step 90 {ctf} "
-        "--particle_diameter 180 --offset_range 1 --oversampling 0"
+        "--particle_diameter 180 --offset_range 1 --oversampling 0 --random_seed 1"
     )
     n_particles = len(starfile.read("out/run_it001_data.star")["particles"])
     assert n_particles == N_PICKS * (2 if ctf else 1)
@@ -141,3 +141,26 @@ def test_impossible_boxes_are_a_wrong_call(listed, words, message):
     assert result.exit_code == 2
     assert message in result.output
     assert not Path("out").exists()
+
+
+def test_relion_opens_the_stacks_of_micrographs_with_its_own_syntax_in_their_names(listed):
+    names = ["a#1", "a_1", "a:1", "a@1", "a%1", "a 1"]
+    for i, name in enumerate(names):
+        save_micrograph(f"odd/{name}.mrc", micrograph(0).image)
+        save_labels(Path(f"odd_picks/{name}.star"), [(100 + 30 * i, 200)])
+    call = "extract", "odd", "--picks", "odd_picks", "--box", 48, "--out"
+    assert run(*call, "out").exit_code == 0
+    relion("relion_stack_create --i out/particles.star --o joined")
+    assert len(np.unique(mrcfile.read("joined.mrcs"), axis=0)) == len(names)
+    refused = run(*call, "out#2")
+    assert refused.exit_code == 2 and "'#' in its path" in refused.stderr
+
+
+@pytest.mark.parametrize("name", ["particles.star", "mics/b.mrcs"])
+def test_a_rerun_replaces_only_its_own_files(listed, name):
+    assert run(*EXTRACT.split()).exit_code == run(*EXTRACT.split(), "--rescale", 24).exit_code == 0
+    Path("out", name).write_text("mine")
+    result = run(*EXTRACT.split())
+    assert result.exit_code == 1 and f"{name}: gpupick did not write" in result.stderr
+    assert Path("out", name).read_text() == "mine"
+    assert mrcfile.read("out/mics/a.mrcs").shape == (N_PICKS, 24, 24)

@@ -1,12 +1,13 @@
 """Writes extracted particles as RELION holds them: a stack a micrograph, and one particles STAR."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gpupick.errors import InputError, UsageError
+from gpupick.errors import InputError
 from gpupick.formats import Micrograph, Picks, write_star
 from gpupick.formats.coordinates import relion
 from gpupick.formats.images.tiff import TiffPage
@@ -15,8 +16,9 @@ from gpupick.formats.picks import flipped
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.acquisition import Acquisition
-from gpupick.particles.extraction import Boxing
+from gpupick.particles.export.boxing import Boxing
 
+RELION_SYNTAX = re.compile("[#:@%]")  # in an image's path, these start a format or a number
 _GROUP_NAME = "rlnOpticsGroupName"
 _UNSET = {"rlnCtfScalefactor": "1", "rlnCtfBfactor": "0", "rlnPhaseShift": "0"}
 
@@ -32,19 +34,29 @@ class Stack:
     ctf: dict[str, str]
 
 
+def stack_names(micrographs: Iterable[Micrograph]) -> dict[Micrograph, str]:
+    """Return a different `NAME.mrcs` for each, with `_` for what RELION would misread."""
+    by_name: dict[str, Micrograph] = {}
+    for micrograph in sorted(micrographs, key=lambda m: bool(RELION_SYNTAX.search(m.name))):
+        name = RELION_SYNTAX.sub("_", micrograph.name)
+        while name in by_name:
+            name += "_"
+        by_name[name] = micrograph
+    return {micrograph: f"{name}.mrcs" for name, micrograph in by_name.items()}
+
+
 def write_stack(
-    out_dir: Path,
+    path: Path,
     micrograph: Micrograph,
     source: Image,
     picks: Picks,
     boxing: Boxing,
     acquisition: Acquisition,
 ) -> Stack:
-    """Cut the picks, of which there must be some, into `NAME.mrcs`."""
+    """Cut the picks, of which there must be some, from an image of known pixel size."""
     import mrcfile
 
-    if source.pixel_size_angstrom is None:
-        raise UsageError(f"{source.title}: its pixel size is unknown; give --pixel-size")
+    assert source.pixel_size_angstrom is not None
     outside = border_distance_px(picks.xy, source.shape_yx) < -0.5
     if outside.any():
         (x, y), (height, width) = picks.xy[outside][0], source.shape_yx
@@ -59,9 +71,6 @@ def write_stack(
         )
     if isinstance(source.pixels, TiffPage):  # RELION's astigmatism angle is in this row order too
         image, picks = image[::-1], flipped(picks, len(image))
-    path = out_dir / f"{micrograph.name}.mrcs"
-    if path.exists() and path.samefile(micrograph.path):
-        raise UsageError(f"{path}: the stack would replace its micrograph; give another --out")
     pixel_size_angstrom = source.pixel_size_angstrom * boxing.box_px / boxing.output_px
     shape = (len(picks), boxing.output_px, boxing.output_px)
     boxes = np.empty(shape, np.float32)

@@ -1,0 +1,89 @@
+"""Carries picks from the far to the near exposure of each defocus pair."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import Micrograph, Picks, picks_path, write_coordinate_list, write_picks
+from gpupick.formats.output import OutputFolder
+from gpupick.imaging.image import open_micrograph
+from gpupick.particles.acquisition import Acquisition
+from gpupick.particles.export.phase_correlation import align_pair
+
+LIST = "autopick.star"
+USUAL_VOLTAGE_KV, MAX_DEFOCUS_UM = 300.0, 100.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two exposures of one area. The defocus is that of the far one."""
+
+    far: Micrograph
+    near: Micrograph
+    defocus_um: float
+    voltage_kv: float
+
+
+def pair_up(
+    fars: Sequence[Micrograph],
+    nears: Sequence[Micrograph],
+    acquisitions: Mapping[str, Acquisition],
+    defocus_um: float | None = None,
+    voltage_kv: float | None = None,
+) -> list[Pair]:
+    """Pair two lists in order. A given defocus or voltage replaces that of the acquisitions."""
+    if defocus_um and defocus_um > MAX_DEFOCUS_UM:
+        raise UsageError(f"the defocus is {defocus_um:g} µm; give it in µm, such as 2.0, not in Å")
+    if len(fars) != len(nears):
+        raise UsageError(f"--far has {len(fars)} micrographs and --near {len(nears)}; give pairs")
+    pairs = []
+    for far, near in zip(fars, nears, strict=True):
+        taken = acquisitions.get(far.listed_name, Acquisition())
+        its_defocus_um = defocus_um or taken.defocus_um or 0
+        if not its_defocus_um > 0:
+            raise UsageError(f"{far.path}: its defocus is unknown; give --defocus, in µm")
+        if far.path.resolve() == near.path.resolve():
+            raise UsageError(f"{far.path}: is in both --far and --near; give each its own files")
+        its_voltage_kv = voltage_kv or taken.voltage_kv or USUAL_VOLTAGE_KV
+        pairs.append(Pair(far, near, its_defocus_um, its_voltage_kv))
+    return pairs
+
+
+def carry_picks(
+    out: Path,
+    pairs: Sequence[Pair],
+    picks: Mapping[Micrograph, Picks],
+    pixel_size_angstrom: float | None = None,
+) -> int:
+    """Write the near exposures' picks and their list. Return for how many; bad pairs are logged."""
+    folder, written = OutputFolder(out, notes="paired"), []
+    for name in (LIST, *(str(picks_path("", pair.near)) for pair in pairs)):
+        folder.require_own(name)
+    with folder.staging() as stage:
+        for pair in pairs:
+            try:
+                _carry(picks_path(stage, pair.near), pair, picks.get(pair.far), pixel_size_angstrom)
+                written.append((pair.near, picks_path(out, pair.near)))
+            except InputError as error:
+                _log.error("%s", error)
+        if written:
+            write_coordinate_list(stage / LIST, written)
+    return len(written)
+
+
+def _carry(path: Path, pair: Pair, picks: Picks | None, pixel_size_angstrom: float | None) -> None:
+    if picks is None:
+        raise InputError(f"{pair.far.path}: has no coordinate file; pick it first")
+    far, near = (open_micrograph(side, pixel_size_angstrom) for side in (pair.far, pair.near))
+    alignment = align_pair(far, near, pair.defocus_um, pair.voltage_kv)
+    carried = alignment.carried(picks, near.shape_yx)
+    write_picks(path, carried, pair.near, shape_yx=near.shape_yx)
+    _log.info(
+        "%s -> %s: shift %.1f, %.1f px; peak %.0f sd; %d of %d picks",
+        *(pair.far.name, pair.near.name, *alignment.shift_xy, alignment.peak_sd),
+        *(len(carried), len(picks)),
+    )
