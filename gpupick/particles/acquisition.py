@@ -1,13 +1,13 @@
 """What a RELION micrographs STAR says of how each micrograph was taken: its optics and its CTF."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpupick.errors import InputError
-from gpupick.formats import read_star
-from gpupick.formats.coordinates.relion import GROUP, NAME, PIXEL_SIZE
+from gpupick.formats.coordinates.relion import GROUP, NAME, PIXEL_SIZE, with_optics
 
 VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
     "rlnVoltage",
@@ -16,7 +16,8 @@ VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
 )
 _OPTICS_BEFORE_3_1 = (VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST, PIXEL_SIZE)
 _DROPPED_IN_3_1 = ("rlnMagnification", "rlnDetectorPixelSize")
-_CTF_PREFIXES = ("rlndefocus", "rlnctf", "rlnphaseshift")
+# Columns that name a file, such as rlnCtfImage, describe the micrograph and no particle.
+_CTF = re.compile(r"rln(defocus|ctf|phaseshift).*(?<!image)(?<!spectrum)", re.IGNORECASE)
 _DEFOCUS_AXES = ("rlnDefocusU", "rlnDefocusV")
 _SPELLING = {
     name.lower(): name
@@ -45,49 +46,39 @@ class Acquisition:
 def read_acquisitions(inputs: Iterable[str]) -> dict[str, Acquisition]:
     """Return, by listed name, the micrographs of those inputs that are STAR files."""
     lists = (Path(item) for item in inputs if item.lower().endswith(".star"))
-    return {name: one for path in lists if path.is_file() for name, one in _read(path).items()}
+    return {name: one for path in lists if path.is_file() for name, one in _read(path)}
 
 
-def _read(path: Path) -> dict[str, Acquisition]:
-    blocks = {
-        block.lower(): {_SPELLING.get(name.lower(), name): cells for name, cells in table.items()}
-        for block, table in read_star(path).items()
-    }
-    groups = {_number(path, row, GROUP): row for row in _rows(blocks.pop("optics", {}))}
-    found = {}
-    for row in (row for table in blocks.values() if NAME in table for row in _rows(table)):
-        number = _number(path, row, GROUP)
-        if groups and number not in groups:
-            raise InputError(
-                f"{path}: {row[NAME]} is in optics group {number:g}, which data_optics lacks; "
-                "add the group"
-            )
-        own = {column: row[column] for column in _OPTICS_BEFORE_3_1 if column in row}
-        optics = {
-            c: v for c, v in (groups.get(number, {}) | own).items() if c not in _DROPPED_IN_3_1
-        }
-        # Columns that name a file, such as rlnCtfImage, describe the micrograph and no particle.
-        ctf = {
-            column: value
-            for column, value in row.items()
-            if column.lower().startswith(_CTF_PREFIXES)
-            and not column.lower().endswith(("image", "spectrum"))
-        }
-        for column in (*ctf, *optics.keys() & _OPTICS_BEFORE_3_1):
-            _number(path, optics | ctf, column)
-        found[row[NAME]] = Acquisition(optics, ctf)
-    return found
+def _read(path: Path) -> Iterator[tuple[str, Acquisition]]:
+    for rows, groups in with_optics(path):
+        if NAME not in rows:
+            continue
+        for number, row in zip(
+            rows.numbers(GROUP, 1), map(_respelled, rows.records()), strict=True
+        ):
+            if groups and number not in groups:
+                raise InputError(
+                    f"{path}: {row[NAME]} is in optics group {number:g}, which data_optics lacks; "
+                    "add the group"
+                )
+            optics = _respelled(groups[number].columns) if groups else {}
+            optics |= {column: row[column] for column in _OPTICS_BEFORE_3_1 if column in row}
+            optics = {c: text for c, text in optics.items() if c not in _DROPPED_IN_3_1}
+            ctf = {column: text for column, text in row.items() if _CTF.fullmatch(column)}
+            for column in (*ctf, *optics.keys() & _OPTICS_BEFORE_3_1):
+                _require_number(path, column, (optics | ctf)[column])
+            yield row[NAME], Acquisition(optics, ctf)
 
 
-def _rows(table: dict[str, list[str]]) -> list[dict[str, str]]:
-    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+def _respelled(row: dict[str, str]) -> dict[str, str]:
+    return {_SPELLING.get(column.lower(), column): text for column, text in row.items()}
 
 
-def _number(path: Path, row: dict[str, str], column: str) -> float:
+def _require_number(path: Path, column: str, text: str) -> None:
     try:
-        return float(row.get(column, 1))
+        float(text)
     except ValueError:
-        raise InputError(f"{path}: {column} holds {row[column]!r}; give a number") from None
+        raise InputError(f"{path}: {column} holds {text!r}; give a number") from None
 
 
 def wavelength_angstrom(voltage_kv: float) -> float:

@@ -131,6 +131,14 @@ def test_each_micrograph_has_its_optics_groups_pixel_size(put, order):
     assert [m.pixel_size_angstrom for m in find_micrographs("m.star").micrographs] == [1.0, 1.5]
 
 
+def test_every_one_of_many_optics_groups_is_known(put):
+    numbers = [str(n) for n in range(1, 1201)]
+    optics = {"rlnOpticsGroup": numbers, "rlnMicrographPixelSize": numbers}
+    rows = {"rlnMicrographName": ["a.mrc", "b.mrc"], "rlnOpticsGroup": ["2", "1200"]}
+    write_star("m.star", {"optics": optics, "micrographs": rows})
+    assert [m.pixel_size_angstrom for m in find_micrographs("m.star").micrographs] == [2, 1200]
+
+
 def test_exposures_carry_their_uids_through_a_passthrough_file(put):
     image = put("project/J2/a.mrc")
     fields = [("uid", "u8"), ("micrograph_blob/path", "S20"), ("micrograph_blob/psize_A", "f4")]

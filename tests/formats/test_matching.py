@@ -78,7 +78,7 @@ def test_files_of_non_particles_are_negatives_only(put, micrographs, name):
     put("labels/b_picks.box", "3 3 0 0\n")
     particles, negatives = (read_labels("labels", found, negatives=n) for n in (False, True))
     assert {m.name: p.xy[0, 0] for m, p in particles.picks.items()} == {"b": 3}
-    assert "2 files are named as non-particles" in particles.notes[0]
+    assert particles.notes[0].startswith("2 files") and "b_picks.box" in negatives.notes[0]
     assert {m.name: p.xy[0, 0] for m, p in negatives.picks.items()} == {"a": 1, "b": 2}
 
 

@@ -26,6 +26,10 @@ class LabelSet:
     micrograph_uid: int | None = None
     has_candidates: bool = False  # rows of low confidence are no picks
 
+    def __str__(self) -> str:
+        name = self.micrograph_name
+        return str(self.source) if name is None else f"{name} in {self.source}"
+
 
 def picks_from(values: NDArray[np.float64]) -> Picks:
     """Return the picks in (n, 4 or more) rows that start x, y, score, angle."""
@@ -47,10 +51,8 @@ def by_micrograph(
         n_rows += len(columns[0])
         check_label_count(path, n_rows)
         value_pieces.append(np.stack(columns, axis=1))
-        if names is None:
-            code_pieces.append(np.full(len(columns[0]), codes.setdefault(None, len(codes))))
-        else:
-            code_pieces.append(np.array([codes.setdefault(n, len(codes)) for n in names], int))
+        own = [codes.setdefault(name, len(codes)) for name in names or [None] * len(columns[0])]
+        code_pieces.append(np.array(own, int))
     if n_rows == 0:
         yield None, np.empty((0, 4))
         return

@@ -11,15 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from gpupick.errors import InputError, UsageError
-from gpupick.formats.coordinates import box, cryosparc, relion, table
+from gpupick.formats.coordinates import box, cryosparc, matching, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
-from gpupick.formats.coordinates.matching import (
-    RELION_SUFFIX,
-    describe,
-    files_of_non_particles,
-    label_name,
-    match,
-)
 from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.folders import files_under
 from gpupick.formats.images import image_extension, open_image
@@ -82,12 +75,12 @@ def read_labels(
     if not 0 < binning < math.inf:
         raise UsageError(f"the labels' binning factor is {binning}; it must be above 0")
     picks: dict[Micrograph, Picks] = {}
-    unmatched: list[LabelSet] = []
+    unmatched: list[str] = []
     notes: list[str] = []
     has_rows, n_below_threshold = False, 0
     for source in [path] if isinstance(path, str | os.PathLike) else path:
         matched, strays = _read_matched(Path(source), micrographs, negatives, notes)
-        unmatched += strays
+        unmatched += map(str, strays)
         has_rows |= any(len(labels.picks) for labels in (*matched.values(), *strays))
         for micrograph, labels in matched.items():
             own = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
@@ -98,7 +91,7 @@ def read_labels(
     if n_below_threshold:
         notes.append(f"{n_below_threshold} cbox picks below {cbox_threshold} were left out")
     in_order = {m: picks[m] for m in micrographs or picks if m in picks}
-    return Labels(in_order, [describe(labels) for labels in unmatched], notes, has_rows)
+    return Labels(in_order, unmatched, notes, has_rows)
 
 
 def _union(first: Picks, second: Picks) -> Picks:
@@ -118,36 +111,27 @@ def _read_matched(
         notes.append(f"{len(refusals)} files are not used as labels, such as {first}")
     if micrographs is None:
         return _with_implied_micrographs(label_sets, root), []
-    if path.is_dir() and (junk := files_of_non_particles(label_sets, micrographs, root)):
-        label_sets = [labels for labels in label_sets if (labels.source in junk) == negatives]
-        if not negatives:
-            note = (
-                f"{len(junk)} files are named as non-particles, such as {min(junk)}, and are left "
-                "out; give them as negatives, or rename them"
+    if path.is_dir() and (junk := matching.files_of_non_particles(label_sets, micrographs, root)):
+        unwanted = {labels.source for labels in label_sets} - junk if negatives else junk
+        label_sets = [labels for labels in label_sets if labels.source not in unwanted]
+        if unwanted:
+            notes.append(
+                f"{len(unwanted)} files such as {min(unwanted)} are left out, since names like "
+                f"{min(junk).relative_to(root)} mark negatives; rename them if that is wrong"
             )
-            if not label_sets:
-                raise InputError(f"{path}: holds no particles, as its {note}")
-            notes.append(note)
-    matched, unmatched = match(label_sets, micrographs, root)
-    _raise_for_label_files(refusals, micrographs, matched, root)
-    if len(micrographs) == 1 and path.is_file() and not matched and _is_one_unnamed(unmatched):
+        if not label_sets:
+            raise InputError(f"{path}: holds no particles. {notes[-1]}")
+    matched, unmatched = matching.match(label_sets, micrographs, root)
+    if refusals:  # a file that is named after a micrograph without labels was meant to hold them
+        refused = [LabelSet(file, None, Picks.at([])) for file in refusals]
+        meant, _ = matching.match(refused, [m for m in micrographs if m not in matched], root)
+        for labels in meant.values():
+            raise refusals[labels.source]
+    is_unnamed = [labels.micrograph_name for labels in unmatched] == [None]
+    if is_unnamed and len(micrographs) == 1 and path.is_file() and not matched:
         notes.append(f"{path} is taken as the labels of {micrographs[0].path}; the names differ")
         return {micrographs[0]: unmatched[0]}, []
     return matched, unmatched
-
-
-def _is_one_unnamed(label_sets: list[LabelSet]) -> bool:
-    return len(label_sets) == 1 and label_sets[0].micrograph_name is None
-
-
-def _read_file(path: Path) -> Iterator[LabelSet]:
-    if (reader := READERS.get(path.suffix.lower())) is None:
-        found = f"the extension '{path.suffix}' is not that of labels"
-        raise InputError(
-            f"{path}: {found if path.exists() else 'no such file or folder'}; "
-            f"give a folder or one of {', '.join(READERS)}"
-        )
-    return reader(path)
 
 
 def _read_sets(path: Path) -> tuple[list[LabelSet], dict[Path, InputError]]:
@@ -160,6 +144,16 @@ def _read_sets(path: Path) -> tuple[list[LabelSet], dict[Path, InputError]]:
         return list(_read_file(path)), {}
     except relion.CoordinateListError:
         return _read_list(path), {}
+
+
+def _read_file(path: Path) -> Iterator[LabelSet]:
+    if (reader := READERS.get(path.suffix.lower())) is None:
+        found = f"the extension '{path.suffix}' is not that of labels"
+        raise InputError(
+            f"{path}: {found if path.exists() else 'no such file or folder'}; "
+            f"give a folder or one of {', '.join(READERS)}"
+        )
+    return reader(path)
 
 
 def _read_list(path: Path) -> list[LabelSet]:
@@ -175,9 +169,8 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     refusals: dict[Path, InputError] = {}
     lists, n_labels = [], 0
     for file in map(Path, files_under(str(folder))):
-        if file.suffix.lower() not in READERS or not file.name.endswith(ending):
-            continue
-        if BOOKKEEPING.fullmatch(file.name):
+        is_wanted = file.suffix.lower() in READERS and file.name.endswith(ending)
+        if not is_wanted or BOOKKEEPING.fullmatch(file.name):
             continue
         try:
             for labels in _read_file(file):
@@ -196,30 +189,17 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     return label_sets, refusals
 
 
-def _raise_for_label_files(
-    refusals: dict[Path, InputError],
-    micrographs: Sequence[Micrograph],
-    matched: dict[Micrograph, LabelSet],
-    root: Path,
-) -> None:
-    """A refused file that is named after a micrograph without labels was meant to hold them."""
-    unlabelled = [m for m in micrographs if m not in matched] if refusals else []
-    meant, _ = match([LabelSet(file, None, Picks.at([])) for file in refusals], unlabelled, root)
-    for labels in meant.values():
-        raise refusals[labels.source]
-
-
 def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Micrograph, LabelSet]:
     by_name: dict[str, tuple[Micrograph, LabelSet]] = {}
     for labels in label_sets:
-        name = label_name(labels, root)
+        name = matching.label_name(labels, root)
         if labels.micrograph_name is None:
-            name = RELION_SUFFIX.sub("", name)
+            name = matching.RELION_SUFFIX.sub("", name)
         listed_name = labels.micrograph_name or name
         listed_name += "" if image_extension(listed_name) else ".mrc"
         if name in by_name:
             raise InputError(
-                f"{describe(by_name[name][1])} and {describe(labels)} both go by the name {name}; "
+                f"{by_name[name][1]} and {labels} both go by the name {name}; "
                 "give the micrographs too, or only one of them"
             )
         micrograph = Micrograph(Path(listed_name), listed_name, name, uid=labels.micrograph_uid)
@@ -236,35 +216,30 @@ def _in_frame(
 ) -> Picks:
     if len(labels.picks) == 0:
         return labels.picks
+    picks, path = labels.picks, micrograph.path
     if labels.fraction_of_yx is None:
-        xy = labels.picks.xy * binning
+        xy = picks.xy * binning
     else:
-        has_image = micrograph.path.exists()
-        shape_yx = open_image(micrograph.path).shape_yx if has_image else labels.fraction_of_yx
-        xy = labels.picks.xy * np.array(shape_yx[::-1])
+        ny, nx = open_image(path).shape_yx if path.exists() else labels.fraction_of_yx
+        xy = picks.xy * np.array([nx, ny])
     if labels.shift_angstrom is not None:
-        xy -= labels.shift_angstrom / (
-            pixel_size_angstrom or _pixel_size(labels, micrograph, binning)
+        size_angstrom = (
+            pixel_size_angstrom
+            or micrograph.pixel_size_angstrom
+            or (labels.pixel_size_angstrom or 0) / binning
+            or (path.exists() and open_image(path).pixel_size_angstrom)
         )
-    picks = replace(labels.picks, xy=xy)
-    format_flips = image_extension(micrograph.path.name) in labels.flipped_for
-    if format_flips != flip_y:
-        if not micrograph.path.exists():
+        if not size_angstrom:
             raise InputError(
-                f"{labels.source}: its y counts from the last row, which needs the height of "
-                f"{micrograph.path}; there is no such file, so give the micrographs"
+                f"{labels.source}: its refined shifts need the pixel size of {path}, "
+                "which is not known; give --pixel-size"
             )
-        picks = flipped(picks, open_image(micrograph.path).shape_yx[0])
-    return picks
-
-
-def _pixel_size(labels: LabelSet, micrograph: Micrograph, binning: float) -> float:
-    size = micrograph.pixel_size_angstrom or (labels.pixel_size_angstrom or 0) / binning
-    if not size and micrograph.path.exists():
-        size = open_image(micrograph.path).pixel_size_angstrom or 0
-    if not size:
+        xy -= labels.shift_angstrom / size_angstrom
+    if (image_extension(path.name) in labels.flipped_for) == flip_y:
+        return replace(picks, xy=xy)
+    if not path.exists():
         raise InputError(
-            f"{labels.source}: its refined shifts need the pixel size of {micrograph.path}, "
-            "which is not known; give --pixel-size"
+            f"{labels.source}: its y counts from the last row, which needs the height of "
+            f"{path}; there is no such file, so give the micrographs"
         )
-    return size
+    return flipped(replace(picks, xy=xy), open_image(path).shape_yx[0])

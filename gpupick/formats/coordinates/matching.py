@@ -4,10 +4,11 @@ import functools
 import re
 import sys
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import LabelSet
@@ -25,11 +26,9 @@ NOT_PARTICLES = re.compile(
     r"(junk|bad|trash|neg|negative|background|ice|carbon|noise|dirt|contamination|contaminant"
     r"|mistake|false|reject|rejected|discarded|excluded|ignore|ignored|doubtful)s?"
 )
-WORD = re.compile(r"[a-z]+")
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """A set of labels and the micrographs that fit it best.
 
     `agreement` ranks claims: by how many parts of the path they share from its end, then by
@@ -53,11 +52,6 @@ def _goes_by_its_file(labels: LabelSet) -> bool:
     return labels.micrograph_name in (None, labels.source.stem)
 
 
-def describe(labels: LabelSet) -> str:
-    name = labels.micrograph_name
-    return str(labels.source) if name is None else f"{name} in {labels.source}"
-
-
 def match(
     label_sets: Sequence[LabelSet], micrographs: Sequence[Micrograph], root: Path
 ) -> tuple[dict[Micrograph, LabelSet], list[LabelSet]]:
@@ -77,12 +71,12 @@ def match(
             unmatched.append(claim.labels)
         elif len(fitting) > 1:
             raise InputError(
-                f"{describe(claim.labels)}: fits both {fitting[0].path} and {fitting[1].path}; "
+                f"{claim.labels}: fits both {fitting[0].path} and {fitting[1].path}; "
                 "put labels in subfolders named like the micrographs', or leave one out"
             )
         elif (rival := winners.setdefault(fitting[0], claim)) is not claim:
             raise InputError(
-                f"{fitting[0].path}: both {describe(rival.labels)} and {describe(claim.labels)} "
+                f"{fitting[0].path}: both {rival.labels} and {claim.labels} "
                 "hold its labels; give a file or folder with only one of them"
             )
     return {m: winners[m].labels for m in micrographs if m in winners}, unmatched
@@ -98,76 +92,53 @@ def files_of_non_particles(
         folders = labels.source.parent.parts[len(root.parts) :]
         last_word = re.split(r"[_.\- ]", RELION_SUFFIX.sub("", labels.source.stem))[-1]
         if words := set(filter(NOT_PARTICLES.fullmatch, map(str.lower, (*folders, last_word)))):
-            fitting = index().claim(labels, root).micrographs
-            if fitting and not any(words <= set(WORD.findall(m.name.lower())) for m in fitting):
+            names = " ".join(m.name.lower() for m in index().claim(labels, root).micrographs)
+            if names and not words <= set(re.findall("[a-z]+", names)):
                 found.add(labels.source)
     return found
 
 
 class _Index:
+    """Micrographs in order of stem, then of folder from the innermost outwards."""
+
     def __init__(self, micrographs: Sequence[Micrograph]) -> None:
         self._by_uid = {m.uid: m for m in micrographs if m.uid is not None}
-        self._by_stem, self._by_loose_stem = _Branch(), _Branch()
-        for micrograph in micrographs:
-            stem, *folders = reversed(without_extension(absolute(micrograph.path)).split("/"))
-            self._by_stem.add(micrograph, [stem, *folders])
-            self._by_loose_stem.add(micrograph, [_loose(stem), *folders])
+        exact = [(without_extension(absolute(m.path)).split("/")[::-1], m) for m in micrographs]
+        loose = [([_loose(stem), *folders], m) for (stem, *folders), m in exact]
+        self._exact, self._loose = (sorted(each, key=itemgetter(0)) for each in (exact, loose))
 
     def claim(self, labels: LabelSet, root: Path) -> Claim:
         if labels.micrograph_uid in self._by_uid:
             return Claim(labels, [self._by_uid[labels.micrograph_uid]], (sys.maxsize, True, True))
-        name = label_name(labels, root)
-        own_folder, _, stem = name.rpartition("/")
-        is_named = labels.micrograph_name is not None
-        stems = [stem, OTHER_EXTENSION.sub("", stem)] if is_named else list(_stems(stem))
-        if _goes_by_its_file(labels):
-            location = absolute(labels.source)
-        else:
-            location = str(labels.micrograph_name).replace("\\", "/")
-        folders = location.split("/")[-2::-1]
-        for short in stems:
-            for tree, key in ((self._by_stem, short), (self._by_loose_stem, _loose(short))):
-                depth, fitting = tree.deepest([key, *folders])
+        own_folder, _, stem = label_name(labels, root).rpartition("/")
+        suffix = PICKER_SUFFIX if labels.micrograph_name is None else OTHER_EXTENSION
+        listed_name = str(labels.micrograph_name).replace("\\", "/")
+        location = absolute(labels.source) if _goes_by_its_file(labels) else listed_name
+        short, folders = stem, location.split("/")[-2::-1]
+        for _ in range(MAX_SUFFIX_WORDS + 1):
+            for entries, key in ((self._exact, short), (self._loose, _loose(short))):
+                depth, fitting = _deepest(entries, [key, *folders])
                 if depth:
                     same = [m for m in fitting if m.name.rpartition("/")[0] == own_folder]
                     named = [m for m in same or fitting if location.endswith(m.path.name)]
-                    exact = tree is self._by_stem and short in (stem, RELION_SUFFIX.sub("", stem))
+                    exact = entries is self._exact and short in (stem, RELION_SUFFIX.sub("", stem))
                     return Claim(labels, named or same or fitting, (depth, bool(same), exact))
+            short = suffix.sub("", short)
         return Claim(labels, [], (0, False, False))
 
 
-class _Branch:
-    """Micrographs by stem, then by folder from the innermost outwards.
-
-    A branch is sorted out only when it is entered, so thousands of equal stems stay cheap.
-    """
-
-    __slots__ = ("_branches", "_entries")
-
-    def __init__(self) -> None:
-        self._entries: list[tuple[Micrograph, list[str]]] = []
-        self._branches: dict[str, _Branch] | None = None
-
-    def add(self, micrograph: Micrograph, keys: list[str]) -> None:
-        self._entries.append((micrograph, keys))
-
-    def deepest(self, keys: list[str], depth: int = 0) -> tuple[int, list[Micrograph]]:
-        """Return how many of `keys` some micrographs share, and those micrographs."""
-        if self._branches is None:
-            self._branches = defaultdict(_Branch)
-            for micrograph, own_keys in self._entries:
-                if depth < len(own_keys):
-                    self._branches[own_keys[depth]].add(micrograph, own_keys)
-        if depth < len(keys) and keys[depth] in self._branches:
-            return self._branches[keys[depth]].deepest(keys, depth + 1)
-        return depth, [micrograph for micrograph, _ in self._entries] if depth else []
-
-
-def _stems(file_stem: str) -> Iterator[str]:
-    """Yield a label file's stem, then shorter ones without its picker suffix."""
-    for _ in range(MAX_SUFFIX_WORDS + 1):
-        yield file_stem
-        file_stem = PICKER_SUFFIX.sub("", file_stem)
+def _deepest(
+    entries: list[tuple[list[str], Micrograph]], keys: list[str]
+) -> tuple[int, list[Micrograph]]:
+    """Return how many of `keys` some of the sorted entries start with, and their micrographs."""
+    depth, span = 0, slice(0)
+    for key in keys:
+        start = bisect_left(entries, [*keys[:depth], key], key=itemgetter(0))
+        stop = bisect_left(entries, [*keys[:depth], key + "\0"], key=itemgetter(0))  # the next name
+        if start == stop:
+            break
+        depth, span = depth + 1, slice(start, stop)
+    return depth, [micrograph for _, micrograph in entries[span]]
 
 
 def _loose(stem: str) -> str:

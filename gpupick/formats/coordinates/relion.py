@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,28 +27,41 @@ class CoordinateListError(NotCoordinatesError):
     """The file lists coordinate files, like autopick.star, and holds no coordinates itself."""
 
 
-def _with_pixel_sizes(
+class OpticsGroup(NamedTuple):
+    columns: dict[str, str]  # as they were written
+    pixel_size_angstrom: float  # of the micrographs, or 0
+
+
+def with_optics(
     path: Path, growing: bool = False
-) -> Iterator[tuple[Rows, NDArray[np.float64]]]:
-    """Yield every table but the optics, with each row's micrograph pixel size in Å, or 0."""
-    of_group = None
+) -> Iterator[tuple[Rows, dict[float, OpticsGroup]]]:
+    """Yield every table but the optics, each with the file's optics groups by their numbers."""
+    groups: dict[float, OpticsGroup] | None = None
     for rows in star_rows(path, growing):
         if rows.block.lower() == "optics":
-            of_group = _pixel_size_of_group(rows)
+            groups = (groups or {}) | _groups([rows])
             continue
-        if of_group is None and GROUP in rows:  # some programs write the optics last
-            optics = (t for t in star_rows(path, growing) if t.block.lower() == "optics")
-            of_group = next(map(_pixel_size_of_group, optics), {})
-        sizes = rows.numbers(PIXEL_SIZE, 0.0)
-        if of_group and not sizes.any():
-            sizes = np.array(
-                [of_group.get(group, 0.0) for group in rows.numbers(GROUP, 1).tolist()]
-            )
-        yield rows, sizes
+        if groups is None and GROUP in rows:  # some programs write the optics last
+            groups = _groups(t for t in star_rows(path, growing) if t.block.lower() == "optics")
+        yield rows, groups or {}
 
 
-def _pixel_size_of_group(optics: Rows) -> dict[float, float]:
-    return dict(zip(optics.numbers(GROUP, 1), optics.numbers(PIXEL_SIZE, 0.0), strict=True))
+def _groups(tables: Iterable[Rows]) -> dict[float, OpticsGroup]:
+    return {
+        number: OpticsGroup(columns, size)
+        for rows in tables
+        for number, columns, size in zip(
+            rows.numbers(GROUP, 1), rows.records(), rows.numbers(PIXEL_SIZE, 0.0), strict=True
+        )
+    }
+
+
+def _pixel_sizes(rows: Rows, groups: dict[float, OpticsGroup]) -> NDArray[np.float64]:
+    """Return each row's micrograph pixel size in Å, or 0."""
+    if (sizes := rows.numbers(PIXEL_SIZE, 0.0)).any() or not groups:
+        return sizes
+    numbers = rows.numbers(GROUP, 1).tolist()
+    return np.array([groups[n].pixel_size_angstrom if n in groups else 0.0 for n in numbers])
 
 
 def _pixel_size_before_3_1(rows: Rows) -> NDArray[np.float64]:
@@ -60,9 +74,9 @@ def _pixel_size_before_3_1(rows: Rows) -> NDArray[np.float64]:
 def read_micrograph_list(path: Path, growing: bool = False) -> list[Micrograph]:
     size_of: dict[str, float] = {}
     has_names = False
-    for rows, sizes in _with_pixel_sizes(path, growing):
+    for rows, groups in with_optics(path, growing):
         if NAME in rows:
-            has_names = True
+            has_names, sizes = True, _pixel_sizes(rows, groups)
             if not sizes.any() and "rlnImageName" not in rows:
                 sizes = _pixel_size_before_3_1(rows)
             size_of.update(zip(rows.texts(NAME), sizes.tolist(), strict=True))
@@ -107,7 +121,7 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
 
 def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDArray[np.float64]]]]:
     has_coordinates = has_other_rows = False
-    for rows, pixel_sizes in _with_pixel_sizes(path):
+    for rows, groups in with_optics(path):
         if COORDINATE_FILE in rows:
             raise CoordinateListError(f"{path}: lists coordinate files; give the file itself")
         if X not in rows or not rows.cells:
@@ -127,7 +141,7 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
             np.where(psi == NOT_SET, np.nan, -psi % 360),
             _shift_angstrom(rows, "X"),
             _shift_angstrom(rows, "Y"),
-            pixel_sizes,
+            _pixel_sizes(rows, groups),
         ]
         yield rows.texts(NAME) if NAME in rows else None, columns
     if has_other_rows and not has_coordinates:

@@ -68,6 +68,11 @@ class Rows:
         self.cells += cells
         self.line_numbers.append(line_number)
 
+    def records(self) -> list[dict[str, str]]:
+        """Return each row as {column: text}."""
+        rows = zip(*map(self.texts, self.columns), strict=True)
+        return [dict(zip(self.columns, row, strict=True)) for row in rows]
+
     def texts(self, column: str) -> list[str]:
         found = [i for i, name in enumerate(self.columns) if name.lower() == column.lower()]
         if len(found) != 1:
