@@ -42,7 +42,7 @@ def command(
     flip_y: bool,
     binning: float,
 ) -> None:
-    """Write LABELS, a file or folder, in another format. No existing file is replaced."""
+    """Write LABELS, a file or folder, in another format."""
     if not micrographs and (file_format == "cs" or out.suffix.lower() == ".cs"):
         raise UsageError("a .cs file needs each micrograph's shape and uid; give --micrographs")
     listed = options.found_micrographs(micrographs, include) if micrographs else None

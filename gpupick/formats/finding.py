@@ -3,12 +3,14 @@
 import fnmatch
 import functools
 import glob
+import itertools
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates import cryosparc, relion
@@ -39,8 +41,7 @@ class FoundMicrographs:
     skipped: dict[str, int]
 
 
-@dataclass(frozen=True, slots=True)
-class _File:
+class _File(NamedTuple):
     listed_name: str
     absolute: str
     searched: str | None  # the folder whose search met it; None if it was given by itself
@@ -67,25 +68,24 @@ def find_micrographs(
     roots = set()
     for item in given:
         path = Path(item)
-        if path.is_dir():
-            root = absolute(item)
-            found = _images(files_under(item, excluded), root)
-        elif GLOB_CHARACTER.search(item) and not path.exists():
-            root = absolute(GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or path.anchor)
-            found = _images(_glob(item, excluded), root)
-        elif path.suffix.lower() in (".star", ".cs"):
-            listed += _read_list(path, growing)
-            _check_count(item, len(listed) + len(files))
-            continue
+        if path.is_dir() or (GLOB_CHARACTER.search(item) and not path.exists()):
+            root, paths = _search(item, excluded)
+            roots.add(root)
+            images = itertools.islice(filter(image_extension, paths), MAX_MICROGRAPHS + 1)
+            files += (_File(image, absolute(image), root) for image in images)
+        elif path.suffix.lower() == ".star":
+            listed += relion.read_micrograph_list(path, growing)
+        elif path.suffix.lower() == ".cs":
+            listed += cryosparc.read_micrograph_list(path)
         elif image_extension(item) or path.exists():
-            root = absolute(path.parent)
-            found = iter([_File(item, absolute(item), None)])
+            roots.add(absolute(path.parent))
+            files.append(_File(item, absolute(item), None))
         else:
             raise InputError(f"{item}: no such file or folder; check the path")
-        roots.add(root)
-        for file in found:
-            files.append(file)
-            _check_count(item, len(listed) + len(files))
+        if len(listed) + len(files) > MAX_MICROGRAPHS:
+            raise InputError(
+                f"{item}: passes the limit of {MAX_MICROGRAPHS:,} micrographs; split the run"
+            )
     kept, skipped = _without_companions(files, include)
     micrographs = _with_unique_names([*listed, *_named_below(roots, kept)])
     if not micrographs and not allow_empty:
@@ -98,17 +98,12 @@ def find_micrographs(
     return FoundMicrographs(micrographs, dict(skipped))
 
 
-def _read_list(path: Path, growing: bool) -> list[Micrograph]:
-    if path.suffix.lower() == ".cs":
-        return cryosparc.read_micrograph_list(path)
-    return relion.read_micrograph_list(path, growing)
-
-
-def _check_count(item: str, n_micrographs: int) -> None:
-    if n_micrographs > MAX_MICROGRAPHS:
-        raise InputError(
-            f"{item}: gives more than the limit of {MAX_MICROGRAPHS:,} micrographs; split the run"
-        )
+def _search(item: str, excluded: list[str]) -> tuple[str, Iterator[str]]:
+    """Return the folder that a folder or a glob starts from, and its files."""
+    if Path(item).is_dir():
+        return absolute(item), files_under(item, excluded)
+    root = GLOB_CHARACTER.split(item)[0].rpartition("/")[0] or Path(item).anchor
+    return absolute(root), _glob(item, excluded)
 
 
 def _glob(pattern: str, excluded: list[str]) -> Iterator[str]:
@@ -117,10 +112,6 @@ def _glob(pattern: str, excluded: list[str]) -> Iterator[str]:
         if not (absolute(match) + "/").startswith(inside_excluded):
             is_folder = not image_extension(match) and "**" not in pattern and Path(match).is_dir()
             yield from files_under(match, excluded) if is_folder else [match]
-
-
-def _images(paths: Iterable[str], root: str) -> Iterator[_File]:
-    return (_File(path, absolute(path), root) for path in paths if image_extension(path))
 
 
 def _without_companions(

@@ -71,6 +71,16 @@ def test_existing_file_stops_it_before_anything_is_written(listed, put):
     mine = put("out/g2/a_autopick.star", "mine")
     assert convert("labels", "out").exit_code == 1
     assert mine.read_text() == "mine" and not Path("out/g1").exists()
+    assert convert("labels", put("all.txt", "mine")).exit_code == 1
+    assert Path("all.txt").read_text() == "mine"
+
+
+def test_its_own_files_in_a_folder_are_replaced_unless_edited(listed, put):
+    convert("labels", "out")
+    assert convert("labels", "out", "--flip-y").exit_code == 0
+    assert centres("out", listed)["g2/b.1"] == [[3, 66 - 5]]
+    edited = put("out/g2/a_autopick.star", "mine")
+    assert convert("labels", "out").exit_code == 1 and edited.read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from gpupick.errors import UsageError
 from gpupick.formats.coordinates import box, cryosparc, relion, table
 from gpupick.formats.images import TIFF, image_extension, open_image
 from gpupick.formats.micrograph import Micrograph, without_extension
-from gpupick.formats.output import atomic_output
+from gpupick.formats.output import write_bytes
 from gpupick.formats.picks import Picks, flipped
 
 SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
@@ -40,9 +40,7 @@ def write_picks(
 
     Without `shape_yx`, the image's header is read if the format needs it.
     """
-    data = picks_bytes(picks, micrograph, format, shape_yx=shape_yx, box_px=box_px)
-    with atomic_output(path) as file:
-        file.write(data)
+    write_bytes(path, picks_bytes(picks, micrograph, format, shape_yx=shape_yx, box_px=box_px))
 
 
 def picks_bytes(
@@ -69,9 +67,7 @@ def picks_bytes(
 
 def write_combined_picks(path: str | Path, entries: Iterable[Entry], format: str) -> None:
     """Write (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
-    data = combined_picks_bytes(entries, format)
-    with atomic_output(path) as file:
-        file.write(data)
+    write_bytes(path, combined_picks_bytes(entries, format))
 
 
 def combined_picks_bytes(entries: Iterable[Entry], format: str) -> bytes:
