@@ -26,6 +26,8 @@ SAME_LABELS = {
     "a_numbered.csv": "id,x,y\n-,px,px\n1,80.5,20\n2,30,41\nTOTAL,110.5,61\n",
     "a_summed.csv": "x,y\n80.5,20\n30,41\nSum,61\n",
     "a_remarks.csv": 'x,y,remark\n80.5,20,"two\nlines"\n30,41,average\n',
+    "a_spaced.csv": '"X (px)" | "Y (px)"\n"80.5" | "20" \n"30" | "41"',
+    "a_dated.txt": "Session 12, Monday\n80.5\t20\n30\t41\n",
     "a_pasted.csv": "```csv\nx,y\n80.500,20.000\n30.000,41.000\n```\n",
     "all.csv": ',Micrograph,x,y,\n0,C:\\data\\a.eer,"80,5",20,\n1,C:\\data\\a.eer,30,41,\n',
 }

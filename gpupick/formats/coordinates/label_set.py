@@ -51,8 +51,8 @@ def by_micrograph(
         n_rows += len(columns[0])
         check_label_count(path, n_rows)
         value_pieces.append(np.stack(columns, axis=1))
-        own = [codes.setdefault(name, len(codes)) for name in names or [None] * len(columns[0])]
-        code_pieces.append(np.array(own, int))
+        keys: Sequence[str | None] = [None] * len(columns[0]) if names is None else names
+        code_pieces.append(np.array([codes.setdefault(key, len(codes)) for key in keys], int))
     if n_rows == 0:
         yield None, np.empty((0, 4))
         return

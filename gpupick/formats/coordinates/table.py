@@ -7,7 +7,7 @@ header into x and y, or else the first row into numbers.
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,14 +122,14 @@ def _pieces(path: Path, layout: Layout, numbered: Iterator[tuple[int, str]]) -> 
         return rows
 
     held: list[tuple[int, list[str]]] = []  # the last rows wait, as they may sum up the others
-    try:
-        for cells in _records(lines(), layout.separator, len(columns), strict=True):
-            held.append((line_number, cells))
+    with reading(path, "text table", csv.Error):
+        for cells in _records(lines(), layout.separator):
+            if cells and cells[-1].endswith("\n"):
+                raise InputError(f"{path}, line {line_number}: quotes are still open; close them")
+            held.append((line_number, _trimmed(cells, len(columns))))
             if len(held) == 2 * CHUNK_ROWS:
                 yield piece(held[:CHUNK_ROWS])
                 del held[:CHUNK_ROWS]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line_number}: {error}; check its quotes") from error
     label_places = {0, columns.index("name") if "name" in columns else 0}
     while len(held) > 1 and any(_sums_up(held[-1][1], held[-2][1], i) for i in label_places):
         held.pop()
@@ -146,21 +146,23 @@ def _is_comment(line: str) -> bool:
     return line.startswith("# ")
 
 
-def _records(
-    lines: Iterator[str], separator: str, n_columns: int = 0, strict: bool = False
-) -> Iterator[list[str]]:
-    """Split lines, without the empty cells past `n_columns` with which spreadsheets pad them."""
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     if separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
-    for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
-        cells = list(map(str.strip, record))
-        while len(cells) > n_columns and not cells[-1]:
-            cells.pop()
-        yield cells
+    ended = (line.rstrip("\n") + "\n" for line in lines)  # so that an open quote shows
+    return csv.reader(ended, delimiter=separator, skipinitialspace=True)
+
+
+def _trimmed(record: list[str], n_columns: int = 0) -> list[str]:
+    """Drop spaces, and the empty cells past `n_columns` with which spreadsheets pad a row."""
+    cells = list(map(str.strip, record))
+    while len(cells) > n_columns and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return next(_records(iter([line]), separator))
+    return _trimmed(next(_records([line], separator)))
 
 
 def _count_numbers(cells: list[str]) -> int:
@@ -185,9 +187,10 @@ def _with_header(lines: list[str]) -> Layout | None:
 def _as_header(index: int, line: str) -> Layout | None:
     text = line.lower().removeprefix("# ")  # numpy.savetxt writes its header as a comment
     for separator in SEPARATORS if "x" in text and "y" in text else "":
-        headings = [re.sub(r"[\W_]", "", PIXEL_UNIT.sub("", h)) for h in _split(text, separator)]
-        if separator == " " and " (" in text:  # "x (nm)" is one heading
-            break
+        cells = _split(text, separator)
+        if separator == " " and any(cell.startswith("(") for cell in cells):
+            break  # "x (nm)" is one heading
+        headings = [re.sub(r"[\W_]", "", PIXEL_UNIT.sub("", cell)) for cell in cells]
         if {"x", "y"} <= {ALIASES.get(heading, heading) for heading in headings}:
             return Layout(index + 1, separator, headings, line)
     return None
@@ -204,7 +207,7 @@ def _without_header(lines: list[str], positional: Sequence[str]) -> Layout | Non
         if 2 * n_numbers >= len(cells) and (n_numbers > 1 or NUMBER.fullmatch(cells[0])):
             # Unknown headings, such as "row,column" or "x (nm),y (nm)", are no title.
             above = "" if index == 0 or _is_comment(lines[index - 1]) else lines[index - 1]
-            has_headings = any(len(_split(above, mark)) == len(cells) for mark in ";|,\t")
+            has_headings = len(_split(above, separator.replace(" ", "\t"))) == len(cells)
             if has_headings or len(cells) > len(positional):
                 return None
             return Layout(index, separator, list(positional[: len(cells)]))
