@@ -1,6 +1,7 @@
 """gpupick convert"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -46,6 +47,8 @@ def command(
     if not micrographs and (file_format == "cs" or out.suffix.lower() == ".cs"):
         raise UsageError("a .cs file needs each micrograph's shape and uid; give --micrographs")
     listed = options.found_micrographs(micrographs, include) if micrographs else None
+    if listed and pixel_size:  # a .cs file states it
+        listed = [replace(micrograph, pixel_size_angstrom=pixel_size) for micrograph in listed]
     read = read_labels(
         labels, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
     )

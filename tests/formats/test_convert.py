@@ -40,6 +40,12 @@ def test_name_of_a_table_gives_one_file(name, listed):
     assert Path(name).is_file() and centres(name, listed) == CENTRES
 
 
+@pytest.mark.usefixtures("listed")
+def test_a_cs_file_states_the_given_pixel_size():
+    convert("labels", "all.cs", "--pixel-size", 1.5)
+    assert np.load("all.cs")["location/micrograph_psize_A"].tolist() == [1.5] * 4
+
+
 def test_flip_and_binning_apply_only_when_asked(listed):
     convert("labels", "out", "--flip-y", "--binning", 2)
     assert centres("out", listed)["g2/b.1"] == [[6, 66 - 10]]
