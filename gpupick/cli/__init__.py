@@ -35,6 +35,16 @@ class _Commands(click.Group):
             return None
         return importlib.import_module(f"gpupick.cli.{cmd_name}").command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        from gpupick.cli.options import refuse_repeated_inputs
+
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command:
+            refuse_repeated_inputs(command, arguments)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> None:
         try:
             super().invoke(ctx)

@@ -7,6 +7,7 @@ import click
 from gpupick.cli import options
 from gpupick.drawing.plots import save_features
 from gpupick.errors import UsageError
+from gpupick.formats.output import PNG_MARK, require_marked
 from gpupick.particles.inspection import chosen_features, stage_table
 from gpupick.particles.model import Model
 
@@ -24,6 +25,8 @@ def command(model_path: Path, out: Path | None) -> None:
     """Show a model's settings, what each stage rejects, and the features that it chose."""
     if out and out.suffix.lower() != ".png":
         raise UsageError(f"{out}: the picture is a PNG; give a name that ends in .png")
+    out = out or Path(f"{model_path.stem}_features.png")
+    require_marked(out, PNG_MARK)
     model = Model.load(model_path)
     cascade = model.detector.cascade
     size = f"{model.diameter_angstrom:.4g} Å, " if model.diameter_angstrom else ""
@@ -47,6 +50,6 @@ def command(model_path: Path, out: Path | None) -> None:
     ]
     if len(cascade.template.boxes):
         features.insert(0, ("Template", cascade.template.boxes))
-    shown, out = features[:_PICTURED_FEATURES], out or Path(f"{model_path.stem}_features.png")
+    shown = features[:_PICTURED_FEATURES]
     save_features(out, model.average, shown)
     click.echo(f"Wrote {out}, with the first {len(shown)} of {len(features)} features")

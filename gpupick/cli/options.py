@@ -1,14 +1,18 @@
 """Arguments that several commands share."""
 
+import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+from click.core import ParameterSource
 
 from gpupick.backends import BACKEND_NAMES
+from gpupick.errors import UsageError
 from gpupick.formats import Micrograph, find_micrographs
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -91,6 +95,20 @@ contrast = click.option(
     default="dark",
     help="Bright is for negative stain.",
 )
+map_imaging = together(
+    click.option(
+        "--map-voxel-size",
+        "map_voxel_size_angstrom",
+        type=PositiveNumber(),
+        help="In Å; replaces that of the map's header.",
+    ),
+    click.option(
+        "--defocus",
+        "defocus_um",
+        type=PositiveNumber(),
+        help="In µm, for the map's projections. [default: 0.8 to 2.5]",
+    ),
+)
 seed = click.option("--seed", type=click.IntRange(0), default=0, help="One seed gives one model.")
 backend = together(
     click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto", show_default=True),
@@ -98,6 +116,31 @@ backend = together(
         "--threads", type=click.IntRange(1), help="[default: the cores given to this job]"
     ),
 )
+
+
+def was_typed(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source is ParameterSource.COMMANDLINE
+
+
+def refuse(*names: str, because: str) -> None:
+    """Refuse any of these options that was typed, since this call would not use it."""
+    for option in click.get_current_context().command.params:
+        if option.name in names and was_typed(option.name):
+            raise UsageError(f"{option.opts[0]} has no effect, as {because}; leave it out")
+
+
+def refuse_repeated_inputs(command: click.Command, arguments: Sequence[str]) -> None:
+    """Click keeps only the last value of a repeated option, which here would drop a file."""
+    if isinstance(command, click.Group) and arguments and arguments[0] in command.commands:
+        refuse_repeated_inputs(command.commands[arguments[0]], arguments[1:])
+    words = itertools.takewhile(lambda word: word != "--", arguments)
+    times = Counter(word.partition("=")[0].replace("_", "-") for word in words)
+    for option in command.params:
+        name = option.opts[0]
+        is_input = isinstance(option.type, click.Path) and name.startswith("--") and name != "--out"
+        if is_input and not option.multiple and times[name.replace("_", "-")] > 1:
+            raise UsageError(f"{name} is given more than once, and takes one path; give one")
 
 
 def found_micrographs(

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,14 @@ def job_options(train_after: int) -> options.Decorator:
         options.backend,
         click.option("--devices", callback=_devices, metavar="0,1|all", help="A process per GPU."),
         click.option("--scheduler", metavar="ADDRESS", help="Scan on this Dask cluster."),
+        click.option(
+            "--worker-wait",
+            type=options.PositiveNumber(),
+            metavar="SECONDS",
+            default=Machines.worker_wait_s,
+            show_default=True,
+            help="Give up this long after the cluster's last worker has gone.",
+        ),
     )
 
 
@@ -108,28 +117,46 @@ output_options = options.together(
 )
 
 
-def job_from(given: dict[str, Any], labels: Path | None = None) -> Job:
+def job_from(given: dict[str, Any], labels: Path | None = None, **training: Any) -> Job:
+    """`training` holds further arguments of `train`."""
+    if given["model"]:
+        options.refuse("seed", "train_after", because="--model needs no training")
+    if not given["scheduler"]:
+        options.refuse("worker_wait", because="there is no --scheduler")
     size = given["diameter"] or options.Length(None, None)
     scan = ScanSettings(
         diameter_angstrom=size.angstrom,
         diameter_px=size.px,
         pixel_size_angstrom=given["pixel_size"],
         stride=given["stride"],
-        exclude=given["exclude"] and Model.load(given["exclude"]),
+        exclude=given["exclude"] and _model(given["exclude"], given["contrast"]),
     )
     distances = (given[name] and Distance(*given[name]) for name in ("border", "min_distance"))
     return Job(
         given["out"],
-        Model.load(given["model"]) if given["model"] else _training(given, labels),
+        _model(given["model"], given["contrast"])
+        if given["model"]
+        else _training(given, labels, training),
         scan,
         SelectionSettings(given["threshold"], *distances),
         given["file_format"],
         given["overlay"],
-        Machines(given["backend"], given["threads"], given["devices"], given["scheduler"]),
+        Machines(
+            given["backend"],
+            given["threads"],
+            given["devices"],
+            given["scheduler"],
+            given["worker_wait"],
+        ),
     )
 
 
-def _training(given: dict[str, Any], labels: Path | None) -> Training:
+def _model(path: Path, contrast: str) -> Model:
+    model = Model.load(path)
+    return replace(model, contrast=contrast) if options.was_typed("contrast") else model
+
+
+def _training(given: dict[str, Any], labels: Path | None, more: dict[str, Any]) -> Training:
     if given["diameter"] is None:
         raise UsageError("give --model, or --diameter to train a model")
     chosen = {
@@ -139,7 +166,7 @@ def _training(given: dict[str, Any], labels: Path | None) -> Training:
         "contrast": given["contrast"],
         "seed": given["seed"],
     }
-    return Training(chosen, labels, given["train_after"])
+    return Training(chosen | more, labels, given["train_after"])
 
 
 def show_totals(run: Run, seconds: float) -> None:

@@ -25,9 +25,17 @@ from gpupick.facility.stopping import Stopped, stopping_on_signals
     context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
 )
 @click.option("--o", "out", type=options.PATH, required=True, help="The job's folder.")
-@click.option("--in_mics", "micrographs", required=True, help="A micrographs STAR file.")
+@click.option(
+    "--in_mics",
+    "micrographs",
+    type=click.Path(readable=False),
+    required=True,
+    help="A micrographs STAR file.",
+)
 @click.option("--in_coords", type=options.PATH, help="Picks to train on.")
 @click.option("--in_parts", type=options.PATH, help="Particles to train on.")
+@click.option("--in_3dref", type=options.PATH, help="A 3-D map to train from.")
+@options.map_imaging
 @job_options(train_after=1)
 @click.option("--overlay", type=click.BOOL, default=False, help="Yes saves a picture of each.")
 @click.option(
@@ -41,15 +49,22 @@ def command(
     micrographs: str,
     in_coords: Path | None,
     in_parts: Path | None,
+    in_3dref: Path | None,
     relion_version: str | None,
     j: int | None,
     **given: Any,
 ) -> None:
     """Pick as a RELION External job. Give the options as the job's labels and values."""
-    if [bool(source) for source in (in_coords, in_parts, given["model"])].count(True) > 1:
-        raise UsageError("give only one of a model, input coordinates and input particles")
+    if sum(map(bool, (in_coords, in_parts, in_3dref, given["model"]))) > 1:
+        raise UsageError(
+            "give only one of a model, input coordinates, particles and a 3D reference"
+        )
+    imaging = {name: given[name] for name in ("map_voxel_size_angstrom", "defocus_um")}
+    if not in_3dref:
+        options.refuse(*imaging, because="there is no input 3D reference")
+    from_map = {"map": str(in_3dref), **imaging} if in_3dref else {}
     given |= {"file_format": "star", "threads": given["threads"] or j}
-    job, start = job_from(given, in_coords or in_parts), time.perf_counter()
+    job, start = job_from(given, in_coords or in_parts, **from_map), time.perf_counter()
     listed = options.found_micrographs([micrographs], ())
     with progress_bar() as progress, Run(job, progress) as run:
         try:
@@ -67,7 +82,9 @@ def command(
     if run.failed and not run.done.total():
         raise run.wrong_call or InputError(f"{micrographs}: none of its micrographs was picked")
     version = relion_version or relion_job.project_version(job.out)
-    relion_job.write_output_nodes(run.folder, micrographs, version)
+    if version in ("3.1", None):
+        relion_job.link_for_3_1(job.out, run.rows.values(), required=bool(version))
+    relion_job.write_output_nodes(run.folder, micrographs, version or "5")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -77,8 +94,10 @@ def main(arguments: list[str] | None = None) -> None:
     show_log()
     try:
         markers = relion_job.exit_markers(folders[-1]) if folders else nullcontext()
-        with stopping_on_signals(), markers, command.make_context(command.name, arguments) as call:
-            command.invoke(call)
+        with stopping_on_signals(), markers:
+            options.refuse_repeated_inputs(command, arguments)
+            with command.make_context(command.name, arguments) as call:
+                command.invoke(call)
     except click.exceptions.Exit:  # the help was shown
         return
     except click.ClickException as error:

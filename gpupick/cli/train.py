@@ -19,18 +19,7 @@ from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESE
     "--labels", type=options.PATH, help="Particle centres; a few are enough. [default: find some]"
 )
 @click.option("--map", type=options.PATH, help="A 3-D map, whose projections stand in for labels.")
-@click.option(
-    "--map-voxel-size",
-    "map_voxel_size_angstrom",
-    type=options.PositiveNumber(),
-    help="In Å; replaces that of the map's header.",
-)
-@click.option(
-    "--defocus",
-    "defocus_um",
-    type=options.PositiveNumber(),
-    help="In µm, for the map's projections. [default: 0.8 to 2.5]",
-)
+@options.map_imaging
 @click.option("--negatives", type=options.PATH, help="Centres of mistakes and unwanted views.")
 @options.diameter(required=True)
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
@@ -70,6 +59,10 @@ def command(
 
     MICROGRAPHS are files, folders, globs or a RELION micrographs STAR.
     """
+    if not settings["labels"] and not settings["negatives"]:
+        options.refuse("flip_y", "binning", because="there are no labels")
+    if settings["learner"] == "qda" or settings["preset"] == "paper":
+        options.refuse("trees", because="the qda learner grows none")
     require_replaceable(out)
     start = time.perf_counter()
     with progress_bar() as progress:

@@ -3,12 +3,12 @@
 import functools
 import logging
 import pickle
-import queue
 import threading
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from typing import Any
 
 from gpupick import __version__
 from gpupick.errors import BackendError, GpupickError, InputError, UsageError
@@ -19,6 +19,9 @@ from gpupick.particles.model import Model
 
 FILES_PER_TASK = 8
 MIN_TASKS_IN_FLIGHT = 64  # an adaptive cluster grows by the work that it sees waiting
+WORKER_POLL_S = 2.0
+
+Task = Future[list[Outcome]]
 
 _log = logging.getLogger(__name__)
 _opening = threading.Lock()
@@ -32,12 +35,15 @@ class ClusterScanner:
             raise UsageError("--scheduler needs Dask; install gpupick's extra `dask`") from None
         # It travels with every task, since scattered data dies with the worker that holds it.
         self._recipe = pickle.dumps((model, settings, machines))
+        self._worker_wait_s, self._has_had_workers = machines.worker_wait_s, False
         try:
             self._client = Client(machines.scheduler, set_as_default=False)
         except (OSError, ValueError) as error:
             raise BackendError(
                 f"no Dask scheduler answers at {machines.scheduler} ({error}); check the address"
             ) from None
+        # Its tasks end only once their results are here, not when a worker that may die has them.
+        self._executor = self._client.get_executor(pure=False)
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
         from distributed import KilledWorker
@@ -46,43 +52,68 @@ class ClusterScanner:
         waiting = deque(
             places[start : start + FILES_PER_TASK] for start in places[::FILES_PER_TASK]
         )
-        running: dict[Any, range] = {}
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        suspects: deque[range] = deque()
+        running: dict[Task, range] = {}
         n_threads = self._worker_threads()
-        if waiting and not n_threads:
+        if waiting and not self._has_had_workers:
             _log.info("The cluster has no workers yet; waiting for some")
-        while waiting or running:
-            while waiting and len(running) < max(MIN_TASKS_IN_FLIGHT, 2 * n_threads):
-                task = waiting.popleft()
-                future = self._submit([micrographs[place] for place in task])
-                running[future] = task
-                future.add_done_callback(finished.put)
-            task = running.pop(future := finished.get())
+        while waiting or running or suspects:
+            # A worker's death counts against all that it was doing, so each suspect runs alone.
+            is_alone = not waiting and not running
+            source = suspects if is_alone else waiting
+            limit = 1 if is_alone else max(MIN_TASKS_IN_FLIGHT, 2 * n_threads)
+            while source and len(running) < limit:
+                task = source.popleft()
+                running[self._submit([micrographs[place] for place in task])] = task
+            task = running.pop(future := self._next_of(running))
             if task.start % (FILES_PER_TASK * MIN_TASKS_IN_FLIGHT) == 0:
                 n_threads = self._worker_threads()
             try:
                 outcomes = future.result()
             except KilledWorker:  # Dask has already tried the task on several workers
-                if len(task) > 1:
-                    waiting += (range(place, place + 1) for place in task)
+                if not is_alone:
+                    suspects += (range(place, place + 1) for place in task)
                     continue
                 outcomes = [InputError(f"{micrographs[task[0]].path}: killed each worker it met")]
             except GpupickError:
                 raise
             except Exception as error:  # whatever a worker or the connection raised
                 raise _cluster_failed(error) from None
+            self._has_had_workers = True
             yield from zip(task, outcomes, strict=True)
+
+    def _next_of(self, running: Collection[Task]) -> Task:
+        """Wait for a task. The first worker may take any time to come, as it may be queued."""
+        deadline_s = None
+        while True:
+            if done := wait(running, WORKER_POLL_S, FIRST_COMPLETED).done:
+                return done.pop()
+            if self._worker_threads() or not self._has_had_workers:
+                deadline_s = None
+            elif deadline_s is None:
+                _log.warning(
+                    "the cluster's last worker has gone; waiting up to %g s for another",
+                    self._worker_wait_s,
+                )
+                deadline_s = time.monotonic() + self._worker_wait_s
+            elif time.monotonic() > deadline_s:
+                raise BackendError(
+                    f"the cluster has had no worker for {self._worker_wait_s:g} s; start some and "
+                    "rerun to go on, or give a longer --worker-wait"
+                )
 
     def _worker_threads(self) -> int:
         try:
-            return sum(self._client.nthreads().values())
+            n_threads = sum(self._client.nthreads().values())
         except (OSError, RuntimeError) as error:
             raise _cluster_failed(error) from None
+        self._has_had_workers |= n_threads > 0
+        return n_threads
 
-    def _submit(self, micrographs: list[Micrograph]) -> Any:
+    def _submit(self, micrographs: list[Micrograph]) -> Task:
         # Workers have a current folder of their own. Dask would look inside a plain list.
         anywhere = pickle.dumps([replace(m, path=m.path.absolute()) for m in micrographs])
-        return self._client.submit(scan_on_worker, __version__, self._recipe, anywhere, pure=False)
+        return self._executor.submit(scan_on_worker, __version__, self._recipe, anywhere)
 
     def close(self) -> None:
         self._client.close()

@@ -55,7 +55,10 @@ def own_model(
     labelled = _labelled(training, micrographs)
     # The micrographs are no part of the request, as more of them may come.
     path = folder.path / MODEL
-    request = fingerprint(training.options, {m.name: found for m, found in labelled.items()})
+    taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
+    if density_map := training.options.get("map"):
+        taught_by["map"] = digest(read_if_there(density_map) or b"")
+    request = fingerprint(training.options, taught_by)
     with folder.locked("model"):
         data = read_if_there(path)
         if data and folder.read_json("training", None) == [request, digest(data)]:
@@ -66,6 +69,8 @@ def own_model(
         else:
             broken = {micrograph for micrograph in labelled if _is_broken(micrograph)}
             micrographs = [m for m in micrographs if m not in broken] or micrographs
+            if len(micrographs) < training.after_micrographs:
+                raise TooFewMicrographsError(len(micrographs), training.after_micrographs, [])
         if data:
             _log.info("Training again, as %s was made with other settings or labels", path)
         from gpupick.particles.training import train

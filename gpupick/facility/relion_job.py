@@ -1,15 +1,19 @@
 """What RELION expects of an External job: exit markers, output nodes and a way to abort."""
 
+import logging
+import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpupick.errors import InputError
 from gpupick.facility.stopping import Stopped
-from gpupick.facility.summary import LIST
+from gpupick.facility.summary import LIST, Row
 from gpupick.formats.coordinates.star import star_lines
-from gpupick.formats.output import OutputFolder, read_if_there, write_bytes
+from gpupick.formats.micrograph import relion_stem
+from gpupick.formats.output import STATE, OutputFolder, atomic_path, read_if_there, write_bytes
 
 SUCCESS, FAILURE, ABORTED = (f"RELION_JOB_EXIT_{end}" for end in ("SUCCESS", "FAILURE", "ABORTED"))
 ABORT_REQUEST = "RELION_JOB_ABORT_NOW"
@@ -22,6 +26,8 @@ NODE_OF_VERSION = {
     "5": (LIST, "MicrographCoordsGroup.star.relion.autopick"),
 }
 COORDINATES_NODE_TYPE = "2"
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -64,17 +70,52 @@ def _stopped_by(request: Path) -> Iterator[None]:
         poller.join()
 
 
-def project_version(job_folder: Path) -> str:
+def project_version(job_folder: Path) -> str | None:
     """Tell RELION's version from how the job's or the project's pipeline names its nodes."""
-    pipeline = (
-        read_if_there(job_folder / "job_pipeline.star")
-        or read_if_there(Path("default_pipeline.star"))
-        or b""
+    pipeline = read_if_there(job_folder / "job_pipeline.star") or read_if_there(
+        Path("default_pipeline.star")
     )
+    if not pipeline:
+        return None
     if b"_rlnPipeLineNodeType" in pipeline and b"_rlnPipeLineNodeTypeLabel" not in pipeline:
         return "3.1"
     is_4 = b"MicrographsData." in pipeline and b"MicrographGroupMetadata." not in pipeline
     return "4" if is_4 else "5"
+
+
+def link_for_3_1(job_folder: Path, rows: Iterable[Row], required: bool) -> None:
+    """RELION 3.1 reads no list, but finds picks by their micrograph's path. Link them there.
+
+    For `../mics/a.mrc` that place is outside the job's folder, and all jobs share it.
+    """
+    file_at: dict[Path, Path] = {}
+    n_taken_over = 0
+    for row in (row for row in rows if row.suffix):
+        file = (job_folder / f"{row.name}{row.suffix}").resolve()
+        place = Path(f"{job_folder}/{relion_stem(row.listed_name)}{row.suffix}")
+        place = place.parent.resolve() / place.name
+        is_jobs_link = place.is_symlink() and any(
+            (folder / STATE).is_dir() for folder in place.resolve().parents
+        )
+        is_free = place.resolve() == file or is_jobs_link or not os.path.lexists(place)
+        if not is_free or file_at.setdefault(place, file) != file:
+            fault = (
+                f"{row.listed_name}: RELION 3.1 would take its picks from {place}, which holds "
+                "others; pick it in a new job, under a path of its own inside the project"
+            )
+            if required:
+                raise InputError(fault)
+            _log.warning("%s", fault)
+        elif place.resolve() != file:
+            n_taken_over += is_jobs_link
+            with atomic_path(place) as temporary:
+                Path(temporary).symlink_to(os.path.relpath(file, place.parent))
+    if n_taken_over:
+        _log.warning(
+            "RELION 3.1 seeks the picks of %d micrographs outside the project in a place that all "
+            "jobs share. It now finds this job's there; continue an earlier job to get its own",
+            n_taken_over,
+        )
 
 
 def write_output_nodes(folder: OutputFolder, micrographs_star: str, version: str) -> None:

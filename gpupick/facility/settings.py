@@ -85,6 +85,7 @@ class Machines:
     threads: int | None = None
     devices: tuple[int, ...] | str = ()
     scheduler: str | None = None
+    worker_wait_s: float = 600.0
 
     def __post_init__(self) -> None:
         if self.devices and self.scheduler:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpupick.formats.images import image_extension
 
-THROUGH_JOB = re.compile(r"^.*?/job\d{3,}/")
+THROUGH_JOB = re.compile(r"^(.+?/)?job\d{3}[^/]*/?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +26,16 @@ class Micrograph:
     exposure_group_id: int | None = None
 
 
+def relion_stem(listed_name: str) -> str:
+    """Return what RELION joins to a job's folder to name a micrograph's outputs.
+
+    It drops the extension, and everything through the first part that starts like `job001`.
+    """
+    return without_extension(THROUGH_JOB.sub("", listed_name))
+
+
 def relion_name(listed_name: str) -> str:
-    """Drop everything through the first `/jobNNN/`, and the extension."""
-    return inside_folder(without_extension(THROUGH_JOB.sub("", listed_name)))
+    return inside_folder(relion_stem(listed_name) or without_extension(listed_name))
 
 
 def without_extension(name: str) -> str:

@@ -9,8 +9,9 @@ import numpy as np
 from gpupick.backends.protocol import Backend
 from gpupick.drawing import GREEN, RED, YELLOW, Circles, save_overlay
 from gpupick.errors import InputError
-from gpupick.formats import Micrograph, Picks, atomic_output, picks_path, write_picks
+from gpupick.formats import Micrograph, Picks, picks_path, write_picks
 from gpupick.formats.images.mrc import write_mrc
+from gpupick.formats.output import OutputFolder
 from gpupick.particles.picker import Picker
 from gpupick.particles.training import train
 from gpupick.progress import Progress
@@ -32,7 +33,15 @@ class DemoResult:
 
 
 def run_demo(out: Path, backend: Backend, progress: Progress) -> DemoResult:
-    _claim(out)
+    folder = OutputFolder(out, notes="demo")
+    # Simulated micrographs must not get among real ones.
+    if any(out.glob("[!.]*")) and not (folder.state / "demo").is_dir():
+        raise InputError(f"{out}: holds other files; give the demo a new or empty folder")
+    with folder.staging() as stage:
+        return replace(_run(stage, backend, progress), overlay=out / "overlay.png")
+
+
+def _run(out: Path, backend: Backend, progress: Progress) -> DemoResult:
     progress("Simulating micrographs", 0.0)
     _simulate_set(out, "train", _TRAIN_DEFOCI_UM, first_seed=0)
     unseen = _simulate_set(out, "test", _TEST_DEFOCI_UM, first_seed=100)
@@ -68,15 +77,6 @@ def run_demo(out: Path, backend: Backend, progress: Progress) -> DemoResult:
     return DemoResult(
         point.precision, point.recall, n_particles, train_seconds, rate, out / "overlay.png"
     )
-
-
-def _claim(out: Path) -> None:
-    """Mark the folder as the demo's own, so that only an earlier demo is ever overwritten."""
-    note = out / "gpupick-demo.txt"
-    if out.is_dir() and any(out.iterdir()) and not note.exists():
-        raise InputError(f"{out}: holds other files; give the demo a new or empty folder")
-    with atomic_output(note) as file:
-        file.write(b"Simulated by gpupick demo, which overwrites this folder's files.\n")
 
 
 def _simulate_set(

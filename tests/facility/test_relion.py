@@ -76,6 +76,49 @@ def test_relion_extracts_centred_particles_from_mrc_and_tiff():
         assert_allclose(np.unravel_index(average.argmin(), average.shape), BOX_PX // 2, atol=1)
 
 
+def n_picks():
+    return sum(int(row["picks"]) for row in helpers.table(JOB).values())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "../mics/a.mrc",
+        "Data/job001_old/a.mrc",
+        "job001/a.mrc",
+        "Data/job001.mrc",
+        "./Data/../a.mrc",
+    ],
+)
+def test_relion_3_1_extracts_every_pick_wherever_the_micrograph_lies(name, monkeypatch):
+    Path("inner/Data").mkdir(parents=True)
+    monkeypatch.chdir("inner")
+    support.save_micrograph(name, support.micrograph(2).image)
+    helpers.write_list(MICS, [name])
+    assert job("--border", "25px", model=("--model", "../model.npz")) == ["EXIT_SUCCESS"]
+    found = extract(f"--coord_dir {JOB} --coord_suffix _autopick.star", "Extract/job005")
+    assert len(found["particles"]) == n_picks() > 30
+
+
+def test_place_outside_the_job_is_taken_only_from_another_job(capsys):
+    helpers.write_list(MICS, [f"../{Path.cwd().name}/mics/m0.mrc"])
+    shared = Path("External", Path.cwd().name, "mics/m0_autopick.star")
+    relion.main(["--o", "External/job001/", "--in_mics", MICS, "--model", "model.npz"])
+    assert job("--relion_version", 3.1) == ["EXIT_SUCCESS"]
+    assert "all jobs share" in capsys.readouterr().err
+    assert shared.resolve().is_relative_to(Path(JOB).resolve())
+    shared.unlink()
+    shared.write_text("mine")
+    assert job("--relion_version", 3.1) == ["EXIT_FAILURE"] and shared.read_text() == "mine"
+
+
+def test_micrographs_that_only_relion_3_1_confuses_fail_only_its_job():
+    (other,) = helpers.add_micrographs([0], "MotionCorr/job007/Movies")
+    helpers.write_list(MICS, [f"{MOVIES}/m0.mrc", other])
+    assert job("--relion_version", 3.1) == ["EXIT_FAILURE"]
+    assert job("--relion_version", 4) == ["EXIT_SUCCESS"]
+
+
 def test_refined_centres_are_those_of_relions_recentring():
     assert job("--border", "25px") == ["EXIT_SUCCESS"]
     # Movies have 2.5 Å a pixel, micrographs 5 and particles 15.
@@ -199,7 +242,9 @@ def test_broken_micrograph_with_labels_does_not_end_the_training(trainings):
     assert len(helpers.coordinate_files(JOB)) == 2
 
 
-def test_scheme_goes_on_while_training_waits_for_micrographs(capsys, trainings):
-    assert job("--diameter", "150A", "--train_after", 8, model=()) == ["EXIT_SUCCESS"]
+@pytest.mark.parametrize("labels", [(), ("--in_coords", "labels")])
+def test_scheme_goes_on_while_training_waits_for_micrographs(labels, capsys, trainings):
+    support.save_labels(Path("labels/m0.star"), [(50, 60)])
+    assert job(*labels, "--diameter", "150A", "--train_after", 8, model=()) == ["EXIT_SUCCESS"]
     assert "nothing is picked yet" in capsys.readouterr().err
     assert not trainings and helpers.coordinate_files(JOB) == {}

@@ -68,9 +68,22 @@ def test_other_model_or_scale_scans_again(change, scanned, small_model):
     dataclasses.replace(small_model, diameter_angstrom=160.0).save("b")
     pick()
     before = coordinate_files("out")
+    if change[0] == "--model":
+        Path(change[1]).replace("model.npz")
+        change = ()
     pick(*change)
     assert scanned == ALL + ALL
     assert before != coordinate_files("out") == undisturbed(*change)
+
+
+def test_contrast_replaces_the_models():
+    dark = undisturbed()
+    for seed in range(3):
+        support.save_micrograph(f"mics/m{seed}.mrc", -helpers.small_image(seed))
+    pick()
+    assert coordinate_files("out") != dark
+    pick("--contrast", "bright")
+    assert coordinate_files("out") == dark
 
 
 def test_other_pixel_size_in_the_list_scans_again(scanned):
@@ -137,12 +150,13 @@ def test_bad_files_are_reported_and_the_rest_picked():
     Path("mics/text.tif").write_text("no image")
     shutil.copy("mics/m0.mrc", "mics/line\nbreak.mrc")
     shutil.copy("mics/m0.mrc", f"mics/{'n' * 250}.mrc")
+    Path("mics/loop.mrc").symlink_to("loop.mrc")
     write_mrc("mics/no_size.mrc", helpers.small_image(0), 0)
     result = pick()
     assert result.exit_code == 1
     assert coordinate_files("out") == good
     errors = {name: row["error"] for name, row in table().items() if row["error"]}
-    assert len(errors) == 5 and "truncated" in errors["mics/cut.mrc"]
+    assert len(errors) == 6 and "truncated" in errors["mics/cut.mrc"]
     assert all(error in result.stderr for error in errors.values())
 
 

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import gpupick
+from gpupick.cli import relion
+from gpupick.formats import write_star
 from gpupick.formats.images.mrc import write_mrc
+from gpupick.particles import training
 from gpupick.simulation.shapes import _beads_xyz
 from tests.support import f1, micrograph, pick, run
 
@@ -38,8 +41,30 @@ def test_a_map_teaches_the_particle_with_no_labels(project):
 )
 def test_unusable_maps_are_refused_with_the_cause(project, density, voxel_size, words, message):
     write_mrc("map.mrc", density, voxel_size)
-    assert message in run(*TRAIN.split(), *words.split()).output
+    call = TRAIN.replace("--map map.mrc", "") if "--map" in words else TRAIN
+    assert message in run(*call.split(), *words.split()).output
     assert not Path("m.npz").exists()
+
+
+def test_a_relion_job_trains_from_its_3d_reference_and_again_when_that_changes(
+    project, monkeypatch
+):
+    maps, train = [], training.train
+
+    def quick(*inputs, **options):
+        maps.append(options["map"])
+        return train(*inputs, trees=20, features=200, **options)
+
+    monkeypatch.setattr(training, "train", quick)
+    write_star("mics.star", {"micrographs": {"rlnMicrographName": ["mics/m0.mrc", "mics/m1.mrc"]}})
+    call = "--o job/ --in_mics mics.star --in_3dref map.mrc --diameter 150A"
+    for solvent in (0, 1):
+        write_mrc("map.mrc", globular_map() + solvent, 6)
+        relion.main(call.split())
+        relion.main(call.split())
+    assert maps == ["map.mrc"] * 2
+    model = gpupick.Model.load("job/model.npz")
+    assert f1(pick(model, micrograph(7).image), micrograph(7)) > 0.9
 
 
 def test_a_truncated_map_is_refused(project):
