@@ -3,7 +3,7 @@
 import itertools
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ def command(
     given |= {"file_format": "star", "threads": given["threads"] or j}
     job, start = job_from(given, in_coords or in_parts, **from_map), time.perf_counter()
     listed = options.found_micrographs([micrographs], ())
-    with progress_bar() as progress, Run(job, progress) as run:
+    with progress_bar() as progress, closing(Run(job, progress)) as run:
         try:
             run.prepare(listed)
         except TooFewMicrographsError as too_few:

@@ -5,16 +5,17 @@ claims its names before it writes, and settles its rows afterwards. A row is nev
 name is never given to another micrograph.
 """
 
+import functools
 import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
-from gpupick.facility.records import Records, content_digest, stamp_of
+from gpupick.facility.records import Records, content_digest, modified_s
 from gpupick.facility.summary import Row, read_rows, write_rows, write_summary
 from gpupick.formats import Micrograph
 from gpupick.formats.finding import PREFERENCE, WEIGHTED_SUFFIXES
@@ -48,19 +49,19 @@ class Register:
         return named
 
     def _claim(self, micrograph: Micrograph, rows: dict[str, Row]) -> Micrograph:
-        location, names = absolute(micrograph.path), _names_for(micrograph)
+        location, names, other = absolute(micrograph.path), _names_for(micrograph), None
         while True:
             new = Row(next(names), micrograph.listed_name, location)
             holder = rows.get(new.name) or self._unregistered(new.name)
             if row := self._taken_over(holder, new) if holder else new:
                 break
-        if row.name != micrograph.name and holder is None:
-            other = rows.get(micrograph.name) or self._unregistered(micrograph.name) or row
+            other = other or holder
+        if other and not holder:
             _log.warning(
                 "%s: %s has its name, so it goes by %s", location, other.location, row.name
             )
         rows[row.name] = row
-        return micrograph if row.name == micrograph.name else replace(micrograph, name=row.name)
+        return replace(micrograph, name=row.name) if other else micrograph
 
     def _unregistered(self, name: str) -> Row | None:
         """A record without a row also holds its name. Folders of format 1 have such records."""
@@ -71,20 +72,16 @@ class Register:
     def _taken_over(self, holder: Row, new: Row) -> Row | None:
         """Return the holder's row as the newcomer's, or None if they are two micrographs."""
         if holder.location == new.location:
-            stamp = stamp_of(new.location)
-            if (
-                holder.suffix
-                and stamp
-                and (stamp[1] / 1e9 != holder.modified_s or not holder.content)
-            ):
-                return holder._replace(content=content_digest(new.location))
-            return holder
+            is_current = holder.content and holder.modified_s == modified_s(new.location)
+            if is_current or not holder.suffix:
+                return holder
+            return holder._replace(content=content_digest(new.location) or holder.content)
         if holder.location in self._given:
             return None
-        if _is_same_file(holder, new._replace(content=content_digest(new.location))):
+        if _is_same_file(holder, new.location, new.listed_name):
             return holder._replace(listed_name=new.listed_name, location=new.location)
-        copy = _copy_beside(holder, new)
-        return new if copy and not outranks(copy, new.location) else None
+        is_copy = _exposure(holder.location) == _exposure(new.location)
+        return new if is_copy and not outranks(holder.location, new.location) else None
 
     def settle(self, results: Collection[Row]) -> list[Row]:
         """Enter a run's results, withdraw what they replace, and write the list and the table.
@@ -94,13 +91,15 @@ class Register:
         with self._folder.locked("summary"):
             rows = {row.name: row for row in read_rows(self._folder)}
             kept = [row for row in results if self._still_holds(row, rows.get(row.name, row))]
-            for row in kept:
+            for row in kept:  # a file that failed is still known by what it held
                 rows[row.name] = row._replace(
                     content=row.content or rows.get(row.name, row).content
                 )
             withdrawn = {row.name: row for row in self._replaced(rows.values(), kept)}
             for name, row in withdrawn.items():
-                rows[name] = Row(*row[:4], content=row.content)
+                rows[name] = Row(
+                    name, row.listed_name, row.location, row.modified_s, content=row.content
+                )
                 if record := self._records.read(name):  # it stays, so a return needs no scan
                     record.delete_own_files(f"{self._folder.path}/{name}")
             write_summary(self._folder, self._with_absences(rows.values()))
@@ -112,46 +111,56 @@ class Register:
         file = f"{self._folder.path}/{result.name}{result.suffix}"
         return holder.location == result.location and (not result.suffix or os.path.exists(file))
 
-    def _replaced(self, rows: Iterable[Row], results: Sequence[Row]) -> Iterator[Row]:
-        """Yield the loser of each two rows that stand for one micrograph."""
-        alike = defaultdict(list)
-        for row in rows:
-            for key in [row.location] if row.location in self._given else _keys(row):
-                alike[key].append(row)
-        for new in results:
-            for old in {row for key in _keys(new) for row in alike.get(key, ())}:
-                if old.name == new.name:
-                    continue
-                if not new.suffix:  # a failure costs no picks
-                    if old.error and old.location == new.location:
-                        yield old
-                elif old.location == new.location or _is_same_file(old, new):
+    def _replaced(self, rows: Collection[Row], results: Sequence[Row]) -> Iterator[Row]:
+        """Yield the loser of each two rows that stand for one exposure."""
+        for new, old, place in self._rivals(rows, results):
+            is_other_copy = place != new.location
+            if old.name == new.name or (is_other_copy and place in self._given):
+                continue
+            if not new.suffix:  # a failure costs no picks
+                if old.error and not is_other_copy:
                     yield old
-                elif copy := _copy_beside(old, new):
-                    if not outranks(copy, new.location):
-                        yield old
-                    elif old.suffix:
-                        yield new
+            elif not outranks(place, new.location):
+                yield old
+            elif old.suffix:
+                yield new
 
-    def _with_absences(self, rows: Collection[Row]) -> list[Row]:
-        """A deleted file leaves the list. One whose whole folder is archived or unmounted stays."""
-        present = {
-            row.name for row in rows if row.location in self._given or os.path.lexists(row.location)
-        }
-        listed = {row.listed_name for row in rows if row.name in present and row.suffix}
+    def _rivals(
+        self, rows: Collection[Row], results: Sequence[Row]
+    ) -> Iterator[tuple[Row, Row, str]]:
+        """Yield each result with every row of its exposure, and where that row's file is now."""
+        by_exposure, by_content = defaultdict(list), defaultdict(list)
         for row in rows:
-            is_archived = row.name not in present and not os.path.isdir(
-                os.path.dirname(row.location)
-            )
-            if is_archived and row.suffix and row.listed_name not in listed:
-                present.add(row.name)
-                listed.add(row.listed_name)
-        return [
-            row
-            if row.is_absent != (row.name in present)
-            else row._replace(is_absent=not row.is_absent)
+            by_exposure[_exposure(row.location)].append(row)
+            if row.content and row.location not in self._given:
+                by_content[row.content].append(row)
+        any_moved = not all(os.path.lexists(row.location) for row in chain(*by_content.values()))
+        copies_in = functools.cache(_copies_in)
+        for new in results:
+            exposure, contents = _exposure(new.location), {new.location: new.content}
+            yield from ((new, old, old.location) for old in by_exposure[exposure])
+            if any_moved:
+                copies = copies_in(os.path.dirname(exposure))[exposure]
+                contents |= {copy: content_digest(copy) for copy in copies if copy != new.location}
+            for place, content in contents.items():
+                for old in by_content.get(content, ()):
+                    if _is_same_file(old, place, new.listed_name):
+                        yield new, old, place
+
+    def _with_absences(self, rows: Collection[Row]) -> Iterator[Row]:
+        """A deleted file leaves the list. One whose whole folder is archived or unmounted stays."""
+        gone = {
+            row.name
             for row in rows
-        ]
+            if row.location not in self._given and not os.path.lexists(row.location)
+        }
+        listed = {row.listed_name for row in rows if row.suffix and row.name not in gone}
+        for row in rows:
+            is_absent = row.name in gone
+            if is_absent and row.suffix and row.content and row.listed_name not in listed:
+                is_absent = os.path.isdir(os.path.dirname(row.location))
+                listed.add(row.listed_name)
+            yield row if row.is_absent == is_absent else row._replace(is_absent=is_absent)
 
 
 def outranks(location: str, other: str) -> bool:
@@ -171,9 +180,13 @@ def _rank(location: str) -> tuple[bool, bool, int]:
     return not stem.endswith(WEIGHTED_SUFFIXES), stem.endswith("_noDW"), format_rank
 
 
-def _keys(row: Row) -> list[str]:
-    """Two rows can stand for one micrograph only if they share one of these."""
-    return [row.location, row.content or row.location, os.path.basename(_exposure(row.location))]
+def _copies_in(folder: str) -> dict[str, list[str]]:
+    """Return a folder's images by exposure."""
+    copies = defaultdict(list)
+    with suppress(OSError):
+        for name in filter(image_extension, os.listdir(folder)):
+            copies[_exposure(path := os.path.join(folder, name))].append(path)
+    return copies
 
 
 def _names_for(micrograph: Micrograph) -> Iterator[str]:
@@ -182,27 +195,13 @@ def _names_for(micrograph: Micrograph) -> Iterator[str]:
     yield from (f"{whole_path}_{number}" for number in count(2))
 
 
-def _is_same_file(old: Row, new: Row) -> bool:
-    """Return whether the old row's file was moved to the new one's place, or has two paths."""
+def _is_same_file(old: Row, place: str, listed_name: str) -> bool:
+    """Return whether the row's file was moved to this place, or has two paths."""
     with suppress(OSError):
-        if os.path.samefile(old.location, new.location):
+        if os.path.samefile(old.location, place):
             return True
-    there_now = content_digest(old.location)
-    if content := old.content or there_now:
-        # Under one listed name, two equal files are those of a project that was copied.
-        return content == new.content and (
-            there_now != content or old.listed_name == new.listed_name
-        )
-    stamp = stamp_of(new.location)  # format 1 kept no digest
-    return old.listed_name == new.listed_name or bool(stamp and stamp[1] / 1e9 == old.modified_s)
-
-
-def _copy_beside(old: Row, new: Row) -> str | None:
-    """Return the place of the old row's file, if it is another copy of the new row's exposure."""
-    beside = os.path.join(os.path.dirname(new.location), os.path.basename(old.location))
-    if beside == new.location or _exposure(beside) != _exposure(new.location):
-        return None
-    if beside == old.location:
-        return beside
-    moved = new._replace(location=beside, content=content_digest(beside))
-    return beside if moved.content and _is_same_file(old, moved) else None
+    is_listed_alike = old.listed_name == listed_name  # as in a project that was moved or copied
+    left_behind = content_digest(old.location)
+    if content := old.content or left_behind:
+        return content == content_digest(place) and (is_listed_alike or left_behind != content)
+    return is_listed_alike or old.modified_s == (modified_s(place) or 0)  # format 1 has no digests

@@ -34,6 +34,11 @@ def stamp_of(path: str | Path) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def modified_s(path: str | Path) -> float | None:
+    stamp = stamp_of(path)
+    return stamp and stamp[1] / 1e9
+
+
 def content_digest(path: str | Path) -> str:
     """Return a digest of a file's start and middle, or "" if it cannot be read.
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers
@@ -18,13 +18,7 @@ from gpupick.facility.identity import Register
 from gpupick.facility.outputs import Encoded, Need, Outputs
 from gpupick.facility.own_model import own_model, require_own_model
 from gpupick.facility.records import Record, Stamp, stamp_of
-from gpupick.facility.scanning import (
-    LocalScanner,
-    Outcome,
-    Scanner,
-    device_numbers,
-    local_backend,
-)
+from gpupick.facility.scanning import LocalScanner, Outcome, Scanner, device_numbers, local_backend
 from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import held
 from gpupick.facility.summary import Row, require_own_summary
@@ -60,7 +54,7 @@ class _Task(NamedTuple):
 
 
 class Run:
-    """Use it in a `with` block: `prepare`, then `expect` and `pick`, once or as files arrive."""
+    """Call `prepare`; then `expect` and `pick`, once or as files arrive; then `close`."""
 
     def __init__(self, job: Job, progress: Progress = silent) -> None:
         self.job, self.folder, self.progress = job, OutputFolder(job.out), progress
@@ -79,10 +73,7 @@ class Run:
         if isinstance(job.model, Training):
             require_own_model(self.folder)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._scanner:
             self._scanner.close()
 
@@ -111,7 +102,8 @@ class Run:
 
     def write_summary(self) -> None:
         if self._n_wrong_calls and self.done.total():
-            _log.error("%s%s", self._wrong_call, _and_others(self._n_wrong_calls - 1))
+            n_more = self._n_wrong_calls - 1
+            _log.error("%s%s", self._wrong_call, f" (and {n_more} more like it)" if n_more else "")
             self._n_wrong_calls = 0
         if self.done.total() or not self._n_wrong_calls:  # a wrong call must not empty the list
             with held():
@@ -176,11 +168,8 @@ class Run:
         if isinstance(outcome, GpupickError):
             return need, task, outcome
         try:
-            return (
-                need,
-                task,
-                self._outputs.encode(task.micrograph, task.stamp or (0, 0, 0), *outcome),
-            )
+            stamp = task.stamp or (0, 0, 0)
+            return need, task, self._outputs.encode(task.micrograph, stamp, *outcome)
         except GpupickError as error:
             return need, task, error
 
@@ -254,14 +243,10 @@ def pick_all(
     progress: Progress = silent,
 ) -> Run:
     """Pick a list, or one shard of it. Every shard would train on the whole list."""
-    with Run(job, progress) as run:
+    with closing(Run(job, progress)) as run:
         run.prepare(micrographs)
         run.expect(micrographs)
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
     if run.wrong_call:
         raise run.wrong_call
     return run
-
-
-def _and_others(count: int) -> str:
-    return f" (and {count} more like it)" if count else ""

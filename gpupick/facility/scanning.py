@@ -57,15 +57,8 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
     if isinstance(scanned, GpupickError):
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
-    scale_text = source.describe_scale(size_px)
-    scan = Scan(
-        source.shape_yx,
-        size_px,
-        source.pixel_size_angstrom,
-        scale_text,
-        scanned.seconds,
-        content_digest(micrograph.path),
-    )
+    scale = size_px, source.pixel_size_angstrom, source.describe_scale(size_px)
+    scan = Scan(source.shape_yx, *scale, scanned.seconds, content_digest(micrograph.path))
     return scan, scanned.peaks
 
 

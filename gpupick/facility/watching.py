@@ -6,7 +6,7 @@ import os
 import platform
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from gpupick.errors import GpupickError, InputError, UsageError
@@ -60,7 +60,7 @@ class Watcher:
     def watch(self) -> Run:
         """Pick until a signal comes or nothing has happened for `idle_exit_s`."""
         try:
-            with self.run:
+            with closing(self.run):
                 self._loop()
             self._write_status("finished")
         except Stopped:

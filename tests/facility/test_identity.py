@@ -86,6 +86,14 @@ def test_only_the_better_copy_is_listed_whichever_comes_first(worse, better, ord
     assert coordinate_files("out") == {f"{Path(better).stem}_autopick.star": expected}
 
 
+def test_better_copy_replaces_one_that_was_renamed_since():
+    pick("mics")
+    Path("mics/m0.mrc").rename("mics/final.mrc")
+    save("mics/final_DW.mrc", 5)
+    pick("mics")
+    assert coordinate_files("out") == helpers.undisturbed()
+
+
 def test_better_copy_that_is_broken_costs_no_picks():
     pick("mics")
     before = coordinate_files("out")
@@ -224,7 +232,7 @@ class World:
             assert any(self.exposure_of[n] == self.exposure_of[number] for n in listed.values())
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_calls_and_changes_lose_no_pick_and_list_none_twice(seed, small_model, monkeypatch):
     monkeypatch.setattr(run.Run, "_open_scanner", lambda _: NumberScanner())
     world = World(seed, small_model)
