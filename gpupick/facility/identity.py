@@ -185,7 +185,8 @@ def _copies_in(folder: str) -> dict[str, list[str]]:
     copies = defaultdict(list)
     with suppress(OSError):
         for name in filter(image_extension, os.listdir(folder)):
-            copies[_exposure(path := os.path.join(folder, name))].append(path)
+            path = os.path.join(folder, name)
+            copies[_exposure(path)].append(path)
     return copies
 
 

@@ -29,7 +29,8 @@ def add_micrographs(seeds, folder="mics"):
 
 
 def pick(*more, out="out"):
-    return support.run(*PICK, "--out", out, *more)
+    call = [w for w in PICK if "--model" not in more or w not in ("--model", "model.npz")]
+    return support.run(*call, "--out", out, *more)
 
 
 def stricter():

@@ -68,9 +68,6 @@ def test_other_model_or_scale_scans_again(change, scanned, small_model):
     dataclasses.replace(small_model, diameter_angstrom=160.0).save("b")
     pick()
     before = coordinate_files("out")
-    if change[0] == "--model":
-        Path(change[1]).replace("model.npz")
-        change = ()
     pick(*change)
     assert scanned == ALL + ALL
     assert before != coordinate_files("out") == undisturbed(*change)
