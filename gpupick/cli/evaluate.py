@@ -13,9 +13,12 @@ from gpupick.cli.console import progress_bar
 from gpupick.drawing.plots import save_curves
 from gpupick.errors import UsageError
 from gpupick.formats import atomic_output
+from gpupick.formats.output import OutputFolder
 from gpupick.particles import evaluation
 from gpupick.particles.training.options import PRESETS, TrainingOptions
 from gpupick.scoring import Curve, OperatingPoint, precision_recall, worst_recall
+
+OVERLAY = "_overlay.png"
 
 
 @click.command("evaluate")
@@ -58,12 +61,17 @@ def command(
     """Score PICKS, a file or folder, against labels; or cross-validate training on the labels."""
     if [picks is not None, leave_one_out, folds is not None].count(True) != 1:
         raise UsageError("give one of PICKS, --leave-one-out and --folds")
-    if picks and training["preset"] != "default":
-        raise UsageError("--preset is for --leave-one-out and --folds; PICKS are already made")
+    if picks:
+        options.refuse("preset", "contrast", "seed", because="PICKS are already made")
+        options.refuse_gpu(backend, because="PICKS are already made")
     if threshold is not None and math.isnan(threshold):
         raise UsageError("the threshold is nan; give a number")
     settings = TrainingOptions(diameter.angstrom, diameter.px, pixel_size, **training)
     listed = options.found_micrographs(micrographs, include, [out] if out else [])
+    folder = OutputFolder(out, notes="evaluated") if out else None
+    if folder:
+        for name in ("curve.png", "curve.csv", *(f"{m.name}{OVERLAY}" for m in listed)):
+            folder.require_own(name)
     truth = evaluation.read_truth(labels, ignore, listed, settings)
     if picks:
         verdicts = evaluation.judge_files(picks, truth, listed, -math.inf)
@@ -75,10 +83,11 @@ def command(
         verdicts = [replace(verdict, threshold=threshold) for verdict in verdicts]
     curve = precision_recall(verdict.matching for verdict in verdicts)
     _print_figures(verdicts, curve)
-    if out:
-        _write_curve(out, curve)
-        for verdict in verdicts:
-            verdict.save_overlay(out / f"{verdict.micrograph.name}_overlay.png")
+    if folder:
+        with folder.staging() as stage:
+            _write_curve(stage, curve)
+            for verdict in verdicts:
+                verdict.save_overlay(stage / f"{verdict.micrograph.name}{OVERLAY}")
         click.echo(f"Wrote curve.png, curve.csv and the overlays to {out}")
 
 

@@ -130,6 +130,11 @@ def refuse(*names: str, because: str) -> None:
             raise UsageError(f"{option.opts[0]} has no effect, as {because}; leave it out")
 
 
+def refuse_gpu(backend_name: str, because: str) -> None:
+    if backend_name not in ("auto", "cpu"):
+        refuse("backend", because=because)
+
+
 def refuse_repeated_inputs(command: click.Command, arguments: Sequence[str]) -> None:
     """Click keeps only the last value of a repeated option, which here would drop a file."""
     if isinstance(command, click.Group) and arguments and arguments[0] in command.commands:

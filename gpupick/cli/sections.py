@@ -14,11 +14,10 @@ from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError, UsageError
-from gpupick.formats.output import OutputFolder, read_if_there
+from gpupick.formats.output import PNG_MARK, OutputFolder, require_marked
 from gpupick.progress import Progress
 from gpupick.scoring.regions import REACH_PX
 
-_PLOT_MARK = b"tEXtSoftware\0gpupick"
 _UNLEARNED = {"width_px": "--width", "min_area_px": "--min-area", "min_length_px": "--min-length"}
 _LEARNED = {"pixel_size_angstrom": "--pixel-size", "tile_px": "--tile"}
 
@@ -82,8 +81,8 @@ def train_command(images: tuple[str, ...], out: Path, plot: Path | None, **setti
     require_replaceable(out)
     if plot and (plot.suffix.lower() != ".png" or plot.resolve() == out.resolve()):
         raise UsageError(f"{plot}: give the plot a name of its own that ends in .png")
-    if plot and plot.exists() and _PLOT_MARK not in (read_if_there(plot) or b""):
-        raise InputError(f"{plot}: exists and is no plot by gpupick; give --plot another name")
+    if plot:
+        require_marked(plot, PNG_MARK)
     start = time.perf_counter()
     with progress_bar() as progress:
         model = train(images, progress=progress, **settings)
@@ -163,6 +162,7 @@ def _finder(
         if name in given:
             raise UsageError(f"{option} applies only {'without' if model else 'with'} --model")
     if model is None:
+        options.refuse_gpu(backend, because="with no --model all runs on the CPU")
         return partial(unlearned_membranes, threads=threads, **given)
     loaded, engine = Model.load(model), open_backend(backend, threads=threads)
     if loaded.pixel_size_angstrom and "pixel_size_angstrom" not in given:
@@ -191,6 +191,7 @@ def evaluate_command(
 
     kind, labels = the_one_kind(membranes, synapses)
     if kind == "membranes":
+        options.refuse("reach", because="membranes are scored by their pixels")
         point = score_membranes(labels=labels, **inputs)
         click.echo(
             f"Pixel precision {point.precision:.3f}, recall {point.recall:.3f}, F1 {point.f1:.3f}"

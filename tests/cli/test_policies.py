@@ -8,6 +8,7 @@ from gpupick.cli import relion
 from tests.support import micrograph, run, save_labels, save_micrograph
 
 PICK = "pick mics --model m.npz --out o"
+EVALUATE = "evaluate labels --labels labels --micrographs mics --diameter 150A"
 TRAIN = "train mics --diameter 150A --out o"
 
 
@@ -33,6 +34,13 @@ def project(tmp_path, monkeypatch, small_model):
         (f"{TRAIN} --preset paper --trees 9", "--trees"),
         (f"{TRAIN} --map a.mrc --map b.mrc", "--map"),
         ("extract mics --picks labels --picks more --box 48 --out o", "--picks"),
+        (f"{EVALUATE} --seed 1", "--seed"),
+        (f"{EVALUATE} --preset paper", "--preset"),
+        (f"{EVALUATE} --contrast bright", "--contrast"),
+        (f"{EVALUATE} --backend cuda", "--backend"),
+        (f"{EVALUATE} --labels more", "--labels"),
+        ("sections detect mics --backend cuda --out o", "--backend"),
+        ("sections evaluate r --images mics --membranes masks --reach 3", "--reach"),
         ("sections detect mics --model a --model b --out o", "--model"),
     ],
 )
@@ -56,6 +64,9 @@ def test_relion_label_that_would_be_dropped_is_refused(labels, capsys):
     [
         ("inspect m.npz", "m_features.png"),
         ("inspect m.npz --out a.png", "a.png"),
+        (f"{EVALUATE} --out e", "e/curve.csv"),
+        (f"{EVALUATE} --out e", "e/m0_overlay.png"),
+        ("convert labels --out c", "c/m0_autopick.star"),
         ("report o", "o/report.html"),
     ],
 )

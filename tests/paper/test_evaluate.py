@@ -32,7 +32,7 @@ def test_error_rates_curve_and_overlay_show_what_was_found(project):
     inside = [(100, 100), (200, 100), (300, 100), (400, 100), (100, 300)]
     save_labels(project / "one/m0.star", inside)
     save_labels(project / "picks/m0.star", [*inside[:3], (250, 250)])
-    output = run("evaluate", "picks", *TRUTH, "--labels", "one", "--out", "out").output
+    output = run("evaluate", "picks", "--labels", "one", *TRUTH[2:], "--out", "out").output
     assert "Precision 0.750, recall 0.600" in output
     assert "Error rates: 25.0% false positive, 40.0% false negative" in output
     (row,) = csv.DictReader(Path("out/curve.csv").read_text().splitlines())

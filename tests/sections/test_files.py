@@ -173,7 +173,7 @@ def test_own_results_are_replaced_until_they_are_edited(folder):
 def test_a_plot_replaces_only_a_plot(folder):
     call = "train", "images/a.tif", "--synapses", "synapses/a.csv", "--out", "m.npz", "--plot"
     before = (folder / "membranes/a.png").read_bytes()
-    assert "is no plot by gpupick" in sections_run(*call, "membranes/a.png").output
+    assert "gpupick did not write" in sections_run(*call, "membranes/a.png").output
     assert (folder / "membranes/a.png").read_bytes() == before
     assert [sections_run(*call, "rates.png").exit_code for _ in range(2)] == [0, 0]
 
