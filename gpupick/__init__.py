@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpupick.particles.picker import Picker
     from gpupick.particles.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "GpupickError",

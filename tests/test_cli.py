@@ -117,7 +117,7 @@ def test_wrong_call_or_input_gets_a_message_and_a_status(project, arguments, sta
 def test_far_too_few_picks_point_to_the_scale(project):
     pick = ("pick", "test", "--model", "small.npz", "--out", "picks")
     assert "Warning" not in run(*pick).output
-    assert "check the pixel size" in run(*pick, "--pixel-size", 0.5).output
+    assert "check its pixel size, 0.5 Å" in run(*pick, "--pixel-size", 0.5).output
 
 
 def test_doctor_checks_the_backends():

@@ -84,7 +84,8 @@ def test_peak_memory(benchmark, work, tiny, tmp_path, count):
 @pytest.mark.parametrize("rejects", [True, False])
 def test_cascade(timed, work, backend, rejects):
     workload = work["round"]
-    detector = workload.model().detector
+    model = workload.model()
+    detector = model.detector
     whole = replace(detector, cascade=without_rejection(detector.cascade))
     source = open_micrograph(workload.unseen_image())
     image = shrunk(backend, source, workload.specimen.diameter_px, detector.diameter_px)
@@ -92,7 +93,7 @@ def test_cascade(timed, work, backend, rejects):
 
     def picks_of(which, backend=backend):
         peaks = which.peaks(backend, which.scan(backend, images))[0]
-        return peaks[peaks.score >= detector.threshold]
+        return peaks[peaks.score >= model.calibration.score_at(model.threshold)]
 
     kept, everything = (picks_of(which, backend_or_skip("cpu")) for which in (detector, whole))
     lost = (np.linalg.norm(everything.xy[:, None] - kept.xy, axis=2).min(axis=1) > 1).mean()

@@ -27,7 +27,7 @@ from gpupick.facility.summary import TABLE
 from gpupick.formats import PICK_FORMATS
 from gpupick.particles.model import Model
 
-_SUSPICIOUS_SHARE = 0.1  # of the picks that the model expects
+_REMARKS_SHOWN = 20
 
 
 def _devices(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Any:
@@ -59,10 +59,12 @@ def job_options(train_after: int) -> options.Decorator:
         click.option(
             "--threshold",
             type=click.FloatRange(0, 1),
-            help="0 keeps every peak. [default: the model's]",
+            help="The least probability of a pick; 0 keeps every peak. [default: the model's]",
         ),
         click.option(
-            "--border", type=distance, help="No picks this near the edge. [default: the model's]"
+            "--border",
+            type=distance,
+            help="No picks this near the edge. [default: half a diameter]",
         ),
         click.option(
             "--min-distance", type=distance, help="Of two picks this close, keep the better."
@@ -177,11 +179,13 @@ def show_totals(run: Run, seconds: float) -> None:
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
-    expected = run.model.training["picks_per_micrograph"] if run.model else 0
-    if n_picks < _SUSPICIOUS_SHARE * expected * n_micrographs:
+    remarked = [row for row in run.rows.values() if row.remark]
+    for row in remarked[:_REMARKS_SHOWN]:
+        click.echo(f"Warning: {row.listed_name}: {row.remark}", err=True)
+    if len(remarked) > _REMARKS_SHOWN:
         click.echo(
-            f"Warning: training gave about {expected:.0f} picks a micrograph. Unless these are "
-            "empty or the options ask for few, check the pixel size and the diameter",
+            f"Warning: {len(remarked) - _REMARKS_SHOWN} more are empty or unlike the training "
+            f"images; see {run.folder.path / TABLE}",
             err=True,
         )
     if run.failed:

@@ -10,17 +10,26 @@ from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.engine.model_file import require_replaceable
 from gpupick.particles.training import train
+from gpupick.particles.training.labels import Pooled
 from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESETS, TrainingOptions
+
+
+def _pooled_paths(name: str, help_text: str) -> options.Decorator:
+    return click.option(
+        name,
+        type=options.PATH,
+        multiple=True,
+        callback=lambda _ctx, _param, paths: Pooled(paths) if paths else None,
+        help=help_text,
+    )
 
 
 @click.command("train")
 @options.micrographs
-@click.option(
-    "--labels", type=options.PATH, help="Particle centres; a few are enough. [default: find some]"
-)
+@_pooled_paths("--labels", "Particle centres; a few are enough. [default: find some]")
 @click.option("--map", type=options.PATH, help="A 3-D map, whose projections stand in for labels.")
 @options.map_imaging
-@click.option("--negatives", type=options.PATH, help="Centres of mistakes and unwanted views.")
+@_pooled_paths("--negatives", "Centres of mistakes and unwanted views.")
 @options.diameter(required=True)
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
 @options.pixel_size

@@ -45,12 +45,6 @@ def unit_score(score: Any) -> Any:
     return 0.5 + 0.5 * log_odds / np.sqrt(log_odds * log_odds + 4)
 
 
-def fixed_score(unit: float) -> float:
-    """Undo `unit_score` for a value strictly between 0 and 1."""
-    centred = 2 * unit - 1
-    return float(2 * SCORE_ONE * centred / np.sqrt(1 - centred * centred))
-
-
 def check_trees(trees: Trees, stages: Stages, n_features: int) -> None:
     """Raise ValueError unless the trees and stages fit together and cannot overflow."""
     n_trees, depth = trees.feature.shape

@@ -19,7 +19,7 @@ from gpupick.engine.cascade import check_cascade
 from gpupick.errors import InputError
 from gpupick.formats.output import atomic_output
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 256 << 20
 
 Arrays = Mapping[str, NDArray[Any]]

@@ -12,7 +12,8 @@ def suppress(picks: Picks, radius_px: float) -> Picks:
     picks = picks[np.argsort(-picks.score, kind="stable")]
     if not len(picks) or radius_px <= 0:
         return picks
-    return picks[_taken(np.ascontiguousarray(picks.xy), radius_px)]
+    radius_px = float(radius_px)
+    return picks[_nearest_kept(np.ascontiguousarray(picks.xy), radius_px, radius_px) >= radius_px]
 
 
 def clear_of(picks: Picks, others: Picks, radius_px: float) -> Picks:
@@ -22,22 +23,28 @@ def clear_of(picks: Picks, others: Picks, radius_px: float) -> Picks:
     return picks[cKDTree(others.xy).query(picks.xy)[0] > radius_px]
 
 
+def distance_to_better_px(xy: NDArray[np.float64], reach_px: float) -> NDArray[np.float64]:
+    """Return how far each of (n, 2) points lies from the nearest earlier one, up to the reach."""
+    return _nearest_kept(np.ascontiguousarray(xy), reach_px, 0.0) if len(xy) else np.empty(0)
+
+
 @numba.njit(nogil=True, cache=True)
-def _taken(xy: NDArray[np.float64], radius_px: float) -> NDArray[np.bool_]:
+def _nearest_kept(xy: NDArray[np.float64], reach_px: float, least_px: float) -> NDArray[np.float64]:
+    """Return each point's distance to the earlier ones, keeping those that are `least_px` clear."""
     left, top = xy[:, 0].min(), xy[:, 1].min()
     width, height = xy[:, 0].max() - left, xy[:, 1].max() - top
-    cell_px = max(radius_px, max(width, height) / np.sqrt(len(xy)))
-    # Each cell holds a chain of the picks taken in it.
+    cell_px = max(reach_px, max(width, height) / np.sqrt(len(xy)))
+    # Each cell holds a chain of the points kept in it.
     latest = np.full((int(height / cell_px) + 3, int(width / cell_px) + 3), -1)
-    earlier, taken = np.full(len(xy), -1), np.ones(len(xy), np.bool_)
+    earlier, distance_px = np.full(len(xy), -1), np.full(len(xy), reach_px)
     for i in range(len(xy)):
         row, column = int((xy[i, 1] - top) / cell_px) + 1, int((xy[i, 0] - left) / cell_px) + 1
         for cell in range(9):
             other = latest[row + cell // 3 - 1, column + cell % 3 - 1]
             while other >= 0:
                 dx, dy = xy[i, 0] - xy[other, 0], xy[i, 1] - xy[other, 1]
-                taken[i] &= dx * dx + dy * dy >= radius_px * radius_px
+                distance_px[i] = min(distance_px[i], np.sqrt(dx * dx + dy * dy))
                 other = earlier[other]
-        if taken[i]:
+        if distance_px[i] >= least_px:
             earlier[i], latest[row, column] = latest[row, column], i
-    return taken
+    return distance_px

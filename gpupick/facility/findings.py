@@ -16,7 +16,7 @@ from gpupick.facility.records import Record, Records, stamp_of
 from gpupick.facility.summary import Row, read_rows
 from gpupick.formats import Picks, open_image
 from gpupick.formats.output import OutputFolder
-from gpupick.particles.picker import Selection
+from gpupick.particles.selection import Selection
 
 SCORE_EDGES = np.linspace(0, 1, 101)
 NEIGHBOURS = 51  # counts drift from one grid square to the next

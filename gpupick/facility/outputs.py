@@ -87,7 +87,7 @@ class Outputs:
         data = {OVERLAY: _overlay(micrograph, picks, scan)} if self._job.overlay else {}
         data[self.suffix] = picks_bytes(
             picks,
-            micrograph,
+            replace(micrograph, pixel_size_angstrom=scan.pixel_size_angstrom),
             self._job.file_format,
             shape_yx=scan.shape_yx,
             box_px=round(scan.diameter_px),

@@ -66,6 +66,7 @@ class Scan:
     scale_text: str
     seconds: float
     content: str = ""  # its `content_digest`
+    remark: str = ""  # as `Scanned` has it
 
 
 @dataclass(frozen=True)

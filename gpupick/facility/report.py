@@ -54,6 +54,12 @@ def _parts(found: Findings, name: str) -> Iterator[str]:
         for row, usual, is_outlier in zip(found.picked, found.usual, found.is_outlier, strict=True)
         if is_outlier
     ]
+    remarked = [
+        (row.listed_name, str(row.n_picks), row.remark) for row in found.picked if row.remark
+    ]
+    yield from _table(
+        "Empty or unlike the training images", ("Micrograph", "Picks", "Remark"), remarked
+    )
     yield from _table("Outliers", ("Micrograph", "Picks", "Usual", "File time"), flagged)
     yield from _table(
         "Failed", ("Micrograph", "Error"), [(r.listed_name, r.error) for r in found.failed]
@@ -66,12 +72,17 @@ def _totals(found: Findings) -> Iterator[str]:
         "picks": found.count.sum(),
         "micrographs picked": len(found.picked),
         "median per micrograph": np.median(found.count) if found.picked else 0,
+        "empty or unlike training": sum(bool(row.remark) for row in found.picked),
         "outliers": found.is_outlier.sum(),
         "failed": len(found.failed),
     }
     yield '<div class="grid totals">'
     for label, value in totals.items():
-        style = ' class="bad"' if value and label in ("outliers", "failed") else ""
+        style = (
+            ' class="bad"'
+            if value and label in ("empty or unlike training", "outliers", "failed")
+            else ""
+        )
         yield f"<div{style}><b>{value:,.0f}</b>{label}</div>"
     yield f"</div><p>{'<br>'.join(map(escape, found.scales()))}</p>"
 

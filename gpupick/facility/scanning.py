@@ -58,8 +58,8 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
     scale = size_px, source.pixel_size_angstrom, source.describe_scale(size_px)
-    scan = Scan(source.shape_yx, *scale, scanned.seconds, content_digest(micrograph.path))
-    return scan, scanned.peaks
+    content = content_digest(micrograph.path)
+    return Scan(source.shape_yx, *scale, scanned.seconds, content, scanned.remark), scanned.peaks
 
 
 def device_numbers(machines: Machines) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
 from gpupick.formats.output import digest
 from gpupick.particles.model import Model
-from gpupick.particles.picker import Picker, Selection
+from gpupick.particles.picker import Picker
+from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Distance:
 
 @dataclass(frozen=True)
 class SelectionSettings:
-    """Which of the stored peaks are picks. None stands for the model's own choice."""
+    """Which of the stored peaks are picks. None stands for the default."""
 
     threshold: float | None = None
     border: Distance | None = None
@@ -63,7 +64,7 @@ class SelectionSettings:
     ) -> Selection:
         border, spacing = (
             default if length is None else length.in_px(name, pixel_size_angstrom) / diameter_px
-            for length, default in ((self.border, model.border_diameters), (self.min_distance, 0))
+            for length, default in ((self.border, BORDER_DIAMETERS), (self.min_distance, 0))
         )
         return Selection(self.threshold_for(model), border, spacing)
 

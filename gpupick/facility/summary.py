@@ -20,7 +20,7 @@ LIST, TABLE = "autopick.star", "summary.csv"
 ROWS = "rows.jsonl"
 COLUMNS = (
     *("micrograph", "coordinates", "picks", "threshold"),
-    *("score_min", "score_median", "score_max", "seconds", "modified", "error"),
+    *("score_min", "score_median", "score_max", "seconds", "modified", "error", "remark"),
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -45,6 +45,7 @@ class Row(NamedTuple):
     error: str = ""
     content: str = ""  # the file's `content_digest`
     is_absent: bool = False
+    remark: str = ""
 
     @property
     def is_shown(self) -> bool:
@@ -58,6 +59,7 @@ class Row(NamedTuple):
             micrograph.name, micrograph.listed_name, absolute(micrograph.path),
             record.stamp[1] / 1e9, suffix, record.n_picks, record.threshold,
             lowest, median, highest, record.scan.seconds, content=record.scan.content,
+            remark=record.scan.remark,
         )  # fmt: skip
 
 
@@ -111,6 +113,7 @@ def _table(rows: Iterable[Row]) -> bytes:
                 "" if row.seconds is None else f"{row.seconds:.4f}",
                 "" if row.modified_s is None else utc_text(row.modified_s),
                 _as_text(row.error),
+                row.remark,
             )
         )
     return data.getvalue()

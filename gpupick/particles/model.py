@@ -15,6 +15,8 @@ from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
 from gpupick.errors import UsageError
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
+from gpupick.particles.occupancy import UsualSkew
+from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
 
 KIND = "particles"
 CONTRASTS = ("dark", "bright")
@@ -24,23 +26,22 @@ CONTRASTS = ("dark", "bright")
 class Model:
     """What `train` makes and `Picker` uses.
 
-    `diameter_px` and `training_shapes` are in the training micrographs' pixels. `average` is the
-    mean training window. `training` records the settings and what training found.
+    `threshold` is the score from which a peak is a pick. A model of format 1 has no `calibration`,
+    so its scores only rank its picks. `diameter_px` and `training_shapes` are in the training
+    micrographs' pixels. `average` is the mean training window. `training` records the settings and
+    what training found.
     """
 
     detector: Detector
+    calibration: Calibration | None
+    threshold: float
+    usual_skew: UsualSkew | None
     diameter_angstrom: float | None
     diameter_px: float
     training_shapes: tuple[tuple[int, int], ...]
     contrast: str
-    border_diameters: float
     average: NDArray[np.float32]
     training: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def threshold(self) -> float:
-        """The score, in 0..1, from which a peak is a pick."""
-        return float(unit_score(self.detector.threshold))
 
     def diameter_px_in(self, source: Image) -> float:
         """Return the particle's diameter in a micrograph's pixels, or ask for what is missing."""
@@ -79,9 +80,7 @@ class Model:
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
-            f"Threshold {self.threshold:.3f}, suppression radius "
-            f"{detector.suppression_px / detector.diameter_px:.2f} diameters, "
-            f"border {self.border_diameters:.2f} diameters",
+            f"Threshold {self.threshold:.3f}",
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
             + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
         ]
@@ -92,13 +91,14 @@ class Model:
             "orientations": asdict(detector.orientations),
             "working_diameter_px": detector.diameter_px,
             "suppression_working_px": detector.suppression_px,
-            "threshold_fixed_point": detector.threshold,
+            "calibration": self.calibration and asdict(self.calibration),
+            "threshold": self.threshold,
+            "usual_skew": self.usual_skew and asdict(self.usual_skew),
             "by_components": detector.by_components,
             "diameter_angstrom": self.diameter_angstrom,
             "diameter_px": self.diameter_px,
             "training_shapes": self.training_shapes,
             "contrast": self.contrast,
-            "border_diameters": self.border_diameters,
             "training": self.training,
         }
         arrays = model_file.cascade_arrays(detector.cascade) | {"average": self.average}
@@ -110,12 +110,13 @@ class Model:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with model_file.open_model(path, KIND) as (_, settings, arrays):
+            if "threshold_fixed_point" in settings:
+                settings = _from_format_1(settings)
             detector = Detector(
                 model_file.cascade_from(arrays, n_channels=1),
                 _orientations(**settings["orientations"]),
                 _number(settings, "working_diameter_px", 1, MAX_WINDOW_PX),
                 _number(settings, "suppression_working_px", 0, MAX_WINDOW_PX),
-                _number(settings, "threshold_fixed_point", -1e9, 1e9),
                 by_components=bool(settings["by_components"]),
             )
             if settings["contrast"] not in CONTRASTS:
@@ -123,14 +124,51 @@ class Model:
             known = settings["diameter_angstrom"] is not None
             return cls(
                 detector,
+                settings["calibration"] and _calibration(settings["calibration"]),
+                _number(settings, "threshold", 0, 1),
+                settings["usual_skew"] and _usual_skew(settings["usual_skew"]),
                 _number(settings, "diameter_angstrom", 1e-9) if known else None,
                 _number(settings, "diameter_px", 1e-9),
                 tuple((int(rows), int(columns)) for rows, columns in settings["training_shapes"]),
                 settings["contrast"],
-                _number(settings, "border_diameters", 0),
                 arrays["average"],
-                dict(settings["training"]),
+                _training(settings["training"]),
             )
+
+
+def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    threshold = float(unit_score(_number(settings, "threshold_fixed_point", -1e9, 1e9)))
+    return settings | {"calibration": None, "threshold": threshold, "usual_skew": None}
+
+
+def _calibration(fields: dict[str, Any]) -> Calibration:
+    return Calibration(
+        _number(fields, "slope", 1e-9),
+        _number(fields, "intercept", -1e9),
+        _number(fields, "spacing_diameters", SAME_PARTICLE_DIAMETERS + 1e-9, 10),
+    )
+
+
+def _usual_skew(fields: dict[str, Any]) -> UsualSkew:
+    return UsualSkew(_number(fields, "median", 0), _number(fields, "spread", 1e-12))
+
+
+def _training(found: dict[str, Any]) -> dict[str, Any]:
+    """Check what summaries and `inspect` will read."""
+    for name in (
+        "micrographs",
+        "labels",
+        "seeds",
+        "projections",
+        "adopted",
+        "picks_per_micrograph",
+    ):
+        _number(found, name, 0)
+    if found["held_out_recall"] is not None:
+        _number(found, "held_out_recall", 0)
+    if "learner" not in found["options"] or min(found["windows_left"]) < 0:
+        raise ValueError("its record of training is impossible")
+    return found
 
 
 def _number(settings: dict[str, Any], name: str, least: float, most: float = math.inf) -> float:

@@ -1,6 +1,10 @@
-"""Picks micrographs with a trained model, one at a time or as a stream."""
+"""Picks micrographs with a trained model, one at a time or as a stream.
+
+Each goes through the same steps: read, prepare and mask; scan, peaks; probability; select.
+"""
 
 import itertools
+import logging
 import os
 import time
 from collections import defaultdict
@@ -11,44 +15,35 @@ from operator import length_hint
 import numpy as np
 
 from gpupick.backends import open_backend
-from gpupick.backends.protocol import Backend
+from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine.cascade import unit_score
-from gpupick.engine.suppression import clear_of, suppress
+from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.formats import Picks
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.prepare import Prepared, prepare
-from gpupick.imaging.scale import border_distance_px, shrunk, to_stored
+from gpupick.imaging.scale import shrunk, to_stored
 from gpupick.particles.model import Model
+from gpupick.particles.occupancy import skew_of
+from gpupick.particles.remarks import remark_on
+from gpupick.particles.selection import Selection
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
 
-
-@dataclass(frozen=True)
-class Selection:
-    """Which peaks become picks. Lengths are in diameters."""
-
-    threshold: float
-    border_diameters: float = 0.0
-    min_distance_diameters: float = 0.0
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.threshold <= 1:
-            raise UsageError(f"the threshold must lie in 0..1, not {self.threshold}")
-
-    def apply(self, peaks: Picks, shape_yx: tuple[int, int], diameter_px: float) -> Picks:
-        inside = border_distance_px(peaks.xy, shape_yx) >= self.border_diameters * diameter_px
-        accepted = peaks[inside & (peaks.score >= self.threshold)]
-        return suppress(accepted, self.min_distance_diameters * diameter_px)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Scanned:
-    """Every peak of one micrograph, by falling score, in its stored pixels."""
+    """Every peak of one micrograph, by falling score, in its stored pixels.
+
+    `remark` says if it was judged empty or is unlike the training images.
+    """
 
     source: Image
     diameter_px: float
     peaks: Picks
+    remark: str
     seconds: float
 
 
@@ -89,9 +84,7 @@ class Picker:
         if diameter_angstrom is not None and diameter_px is not None:
             raise UsageError("give diameter_angstrom or diameter_px, not both")
         self.model = model
-        self.selection = Selection(
-            model.threshold if threshold is None else threshold, model.border_diameters
-        )
+        self.selection = Selection(model.threshold if threshold is None else threshold)
         self._diameter_angstrom = positive("the diameter", diameter_angstrom)
         self._diameter_px = positive("the diameter", diameter_px)
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
@@ -142,6 +135,8 @@ class Picker:
             yield from outcomes
 
     def select(self, scanned: Scanned) -> Picks:
+        if scanned.remark:
+            _log.warning("%s: %s", scanned.source.title, scanned.remark)
         return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
 
     def diameter_px_in(self, source: Image) -> float:
@@ -182,15 +177,26 @@ class Picker:
             found = self._detect([item.prepared for item in group])
             seconds = (time.perf_counter() - start) / len(group)
             for item, peaks in zip(group, found, strict=True):
+                peaks, occupancy = self._probabilities(peaks, item.prepared)
                 xy = to_stored(peaks.xy, item.diameter_px / self.model.detector.diameter_px)
-                xy = np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1)
-                peaks = replace(peaks, xy=xy, score=unit_score(peaks.score))
+                peaks = replace(peaks, xy=np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1))
+                remark = remark_on(self.model, item.source, item.diameter_px, peaks, occupancy)
                 if self._excluder and item.for_exclusion:
                     peaks = self._excluder._remove_own(peaks, item.for_exclusion)
                 scanned[item] = Scanned(
-                    item.source, item.diameter_px, peaks, item.seconds + seconds
+                    item.source, item.diameter_px, peaks, remark, item.seconds + seconds
                 )
         return [scanned[item] for item in batch]
+
+    def _probabilities(self, peaks: Picks, prepared: Prepared) -> tuple[Picks, float]:
+        """Return the peaks with probabilities for scores, and the image's occupancy."""
+        model, occupancy = self.model, 1.0
+        if model.calibration is None:
+            return replace(peaks, score=unit_score(peaks.score * SCORE_ONE)), occupancy
+        if model.usual_skew:
+            skew = skew_of(prepared.channels, model.detector.cascade)
+            occupancy = model.usual_skew.occupancy(skew)
+        return model.calibration.apply(peaks, model.detector.diameter_px, occupancy), occupancy
 
     def _remove_own(self, peaks: Picks, item: _Loaded) -> Picks:
         """Drop another model's peaks that lie on what this one picks."""

@@ -8,7 +8,7 @@ from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, hit_score
 from gpupick.engine import haar, soft_cascade
 from gpupick.engine.adaboost import StageSamples, adaboost, floor_keeping, qda_learner
-from gpupick.engine.cascade import NO_FLOOR, fixed_score, unit_score
+from gpupick.engine.cascade import NO_FLOOR, unit_score
 from gpupick.engine.gradient_boosting import TreeSettings
 from gpupick.engine.mining import draw_by_score
 from gpupick.engine.soft_cascade import Samples, learn_classifier
@@ -120,12 +120,11 @@ def test_floor_keeps_its_share_of_positives_despite_ties(seed):
     assert (score[positive] > score[positive & (score >= floor)].min()).mean() < share
 
 
-def test_unit_scores_never_tie_and_can_be_undone():
+def test_unit_scores_never_tie():
     fixed = np.arange(-40 * SCORE_ONE, 40 * SCORE_ONE, 7)
     unit = unit_score(fixed)
     assert (np.diff(unit.round(9)) > 0).all()
     assert 0 < unit[0] < unit[-1] < 1
-    assert fixed_score(unit[12345]) == pytest.approx(fixed[12345])
 
 
 def test_mined_windows_favour_high_scores_and_stand_for_the_whole_area():

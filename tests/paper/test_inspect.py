@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from gpupick.particles.inspection import chosen_features, first_stages, windows_left
-from gpupick.particles.training.qda import passes
+from gpupick.particles.training.paper import passes
 from tests.support import QUICK, backend_named, micrograph, run, train_on
 
 

@@ -21,7 +21,7 @@ def test_stride_two_changes_the_scan_but_keeps_the_particles(small_model):
     assert f1(sparse, truth) > 0.85
 
 
-@pytest.mark.parametrize("stride", [0, 1.5, 9])
+@pytest.mark.parametrize("stride", [0, 1.5, 11])
 def test_a_stride_that_would_step_over_particles_is_refused(small_model, stride):
     with pytest.raises(gpupick.UsageError, match="stride"):
         gpupick.Picker(small_model, stride=stride)

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 import gpupick
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.drawing.plots import pixel_weights
-from gpupick.particles.components import component_picks
-from gpupick.particles.training import qda
+from gpupick.particles.detector import component_peaks
+from gpupick.particles.training import paper
 from gpupick.particles.training.options import TrainingOptions
 from tests.support import assert_same_picks, f1, micrograph, pick, run, train_on
 
@@ -36,7 +36,7 @@ def test_preset_has_the_published_shape(paper_model):
 
 
 def test_pool_is_about_thirty_thousand_features_that_sum_to_zero():
-    pool = qda.feature_pool(50)
+    pool = paper.feature_pool(50)
     assert len(pool) == pytest.approx(30_000, rel=0.1)
     assert {pixel_weights(boxes, 50).sum() for boxes in pool[::37]} == {0}
 
@@ -58,8 +58,8 @@ def test_saved_preset_still_picks_by_components(paper_model, tmp_path):
 
 
 def test_every_backend_trains_and_picks_the_preset_alike(quick_backend, monkeypatch):
-    monkeypatch.setattr(qda, "POSITIVES", 100)
-    monkeypatch.setattr(qda, "NEGATIVES", 200)
+    monkeypatch.setattr(paper, "POSITIVES", 100)
+    monkeypatch.setattr(paper, "NEGATIVES", 200)
     one, options = micrograph(0, **TINY), {"preset": "paper", "features": 40, "stages": (2, 3)}
     model, expected = (train_on([one], backend=b, **options) for b in (quick_backend, "cpu"))
     assert model.to_bytes() == expected.to_bytes()
@@ -68,18 +68,18 @@ def test_every_backend_trains_and_picks_the_preset_alike(quick_backend, monkeypa
 
 
 def test_later_stages_learn_only_from_windows_that_pass_the_earlier(monkeypatch):
-    drawn, windows = [], qda._Supply.windows
+    drawn, windows = [], paper._Supply.windows
 
     def recorded(self, earlier):
         drawn.append((earlier, windows(self, earlier)))
         return drawn[-1][1]
 
-    monkeypatch.setattr(qda._Supply, "windows", recorded)
+    monkeypatch.setattr(paper._Supply, "windows", recorded)
     train_on([micrograph(0)], learner="qda", stages=(2, 3))
     (_, (_, at_random)), (first_stage, (_, mined)) = drawn
-    assert qda.passes(first_stage.cascade, at_random).mean() < 0.7
+    assert paper.passes(first_stage.cascade, at_random).mean() < 0.7
     assert len(mined) > 100
-    assert qda.passes(first_stage.cascade, mined).all()
+    assert paper.passes(first_stage.cascade, mined).all()
 
 
 def test_cascade_ends_when_no_negatives_are_left():
@@ -99,7 +99,7 @@ def test_qda_learner_works_with_the_default_geometry():
 
 def test_a_component_gives_its_mean_and_its_best_windows_angle():
     hits = hits_of((4, 3, 1, 0), (5, 4, 9, 7), (6, 4, 1, 0), (20, 15, 9, 2))
-    picks = component_picks(hits, 0, 15.0, 1)
+    picks = component_peaks(hits, 0, 15.0, 1)
     assert_allclose(picks.xy, [[5, 11 / 3], [20, 15]])
     assert picks.angle_deg.tolist() == [105, 30]
     assert picks.score[0] > picks.score[1]
@@ -108,11 +108,11 @@ def test_a_component_gives_its_mean_and_its_best_windows_angle():
 @pytest.mark.parametrize("stride", [2, 3, 4])
 def test_hits_a_stride_apart_are_one_component(stride):
     hits = hits_of((4, 4, 1, 0), (4 + stride, 4 + stride, 1, 0), (5 + 2 * stride, 4, 1, 0))
-    assert len(component_picks(hits, 0, 15.0, stride)) == 2
+    assert len(component_peaks(hits, 0, 15.0, stride)) == 2
 
 
 def test_no_hits_give_no_components():
-    assert len(component_picks(hits_of(), 0, 15.0, 1)) == 0
+    assert len(component_peaks(hits_of(), 0, 15.0, 1)) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """One seed gives one model, and one model the same picks, wherever it runs."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -56,15 +54,13 @@ def test_batches_of_mixed_shapes_give_each_image_its_own_picks(
 
 def test_a_batch_is_one_launch_of_the_scan(small_model):
     cupy = emulated_cupy(checked=False)
-    backend, detector = CudaBackend(threads=1, cupy=cupy), small_model.detector
-    detector = replace(detector, threshold=-1e6)  # picks this convincing need no scan for decoys
-    picker = gpupick.Picker(replace(small_model, detector=detector), backend, batch_size=4)
+    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4)
     assert len(list(picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5))) == 4
     assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["find_peaks"] == 1
 
 
 def test_batches_shrink_to_stay_under_the_memory_cap(small_model, monkeypatch):
-    monkeypatch.setattr("gpupick.backends.cuda.backend.TABLE_BYTES_CAP", 250_000)  # two tables
+    monkeypatch.setattr("gpupick.backends.cuda.backend.TABLE_BYTES_CAP", 400_000)  # two tables
     picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=emulated_cupy(checked=False)))
     for image, picks in picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5):
         assert_same_picks(picks, pick(small_model, image))

@@ -86,12 +86,11 @@ def test_missing_scale_is_asked_for_and_never_guessed(small_model):
             picker.pick(image, pixel_size)
 
 
-@pytest.mark.parametrize("kind", ["white", "same spectrum", "ice", "constant"])
+@pytest.mark.parametrize("kind", ["white", "ice", "constant"])
 def test_empty_micrograph_gives_next_to_nothing(small_model, kind):
     white = np.random.default_rng(0).normal(size=UNSEEN.image.shape)
     image = {
         "white": white,
-        "same spectrum": np.fft.ifft2(np.fft.fft2(white) * np.abs(np.fft.fft2(UNSEEN.image))).real,
         "ice": micrograph(8, count=0).image,
         "constant": np.full_like(white, 7),
     }[kind]

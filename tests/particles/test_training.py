@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gpupick
-from gpupick.particles.training import inputs
+from gpupick.imaging.scale import border_distance_px
+from gpupick.particles.training import dataset
 from tests.support import SPECIMEN, f1, micrograph, pick, save_labels, save_micrograph, train_on
 
 TRAINING, UNSEEN = [micrograph(seed) for seed in range(3)], micrograph(7)
@@ -41,9 +42,8 @@ def test_noise_yields_no_model():
         train_on([micrograph(seed, count=0) for seed in range(3)], None)
 
 
-def test_a_few_labels_that_miss_the_edge_by_chance_set_no_border(caplog):
-    inner = XY[0][((XY[0] > 30) & (XY[0] < 390)).all(axis=1)][:9]
-    assert train_on(TRAINING[:1], [inner]).border_diameters == 0
+def test_very_few_labels_get_a_warning(caplog):
+    train_on(TRAINING[:1], [XY[0][:12]])
     assert "threshold is rough" in caplog.text
 
 
@@ -63,11 +63,14 @@ def test_negatives_remove_an_unwanted_view():
     assert share_picked(model, ~made[3].is_top_view) > 0.8
 
 
-def test_border_that_the_labels_avoid_is_left_unpicked():
+def test_particles_near_the_edge_are_picked_though_no_label_lies_there():
     inner = [xy[((xy > 36) & (xy < np.subtract((517, 421), 37))).all(axis=1)] for xy in XY]
-    model = train_on(TRAINING, inner)
-    assert model.border_diameters == pytest.approx(1.2, abs=0.1)
-    assert pick(model, UNSEEN.image).xy.min() > 32
+    model, truth = train_on(TRAINING, inner), UNSEEN.particles.xy
+    depth_px = border_distance_px(truth, UNSEEN.image.shape)
+    near_edge = truth[(depth_px > 18) & (depth_px < 36)]
+    assert len(near_edge) > 3
+    picks = pick(model, UNSEEN.image)
+    assert (np.linalg.norm(near_edge[:, None] - picks.xy, axis=2).min(axis=1) < 5).all()
 
 
 @pytest.mark.parametrize(
@@ -110,17 +113,17 @@ def test_large_input_is_sampled_across_all_of_it(tmp_path, monkeypatch):
     path, opened, plain = (
         save_micrograph(tmp_path / "a.mrc", TRAINING[0].image),
         [],
-        inputs.open_micrograph,
+        dataset.open_micrograph,
     )
     links = [tmp_path / f"link{i:03}.mrc" for i in range(300)]
     for link in links:
         link.symlink_to(path)
     monkeypatch.setattr(
-        inputs, "open_micrograph", lambda m, size: opened.append(int(m.name[4:])) or plain(m, size)
+        dataset, "open_micrograph", lambda m, size: opened.append(int(m.name[4:])) or plain(m, size)
     )
-    monkeypatch.setattr(inputs, "ENOUGH_LABELS", 100)
+    monkeypatch.setattr(dataset, "ENOUGH_LABELS", 100)
     gpupick.train(links, [XY[0]] * 300, diameter_px=30, trees=2, features=20, backend="cpu")
-    assert len(opened) == inputs.ENOUGH_MICROGRAPHS
+    assert len(opened) == dataset.ENOUGH_MICROGRAPHS
     assert np.diff([0, *sorted(opened), 300]).max() < 40
 
 

@@ -5,26 +5,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import ORDERS, control_harmonics, harmonics, whitened
-from gpupick.particles.training.images import TrainingImage
 
 _ANGLES_DEG = np.arange(0, 180, 3.0)
 _TURNS = np.exp(-1j * np.radians(_ANGLES_DEG)[:, None] * ORDERS[1:])
 _ROUNDS = 8
 _TEMPLATE_LABELS = 600
+_DIRECTED_OVER_ROUND = 0.7
+_LEAST_DIRECTED_SIGNAL = 5.0  # below this, the angles that alignment finds are mostly noise
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """The aligned labels, and the squared signal-to-noise ratios of their average.
-
-    `round_signal` is what does not depend on the angle; `directed_signal` is what does, beyond
-    what aligning mere noise would give.
-    """
+    """The aligned labels, and whether their average depends strongly on the angle."""
 
     images: list[TrainingImage]
-    round_signal: float
-    directed_signal: float
+    is_directed: bool
 
 
 def align(images: list[TrainingImage], diameter_px: float, rng: np.random.Generator) -> Alignment:
@@ -43,10 +40,11 @@ def align(images: list[TrainingImage], diameter_px: float, rng: np.random.Genera
         replace(i, label_angle_deg=a)
         for i, a in zip(images, np.split(angle_deg, ends), strict=True)
     ]
-    directed = (
-        fit.mean() ** 2 - _best_angles(control, template)[1].mean() ** 2 - template.size / len(some)
-    )
-    return Alignment(aligned, float((labelled[:, 0].real.mean(axis=0) ** 2).sum()), float(directed))
+    # Squared signal-to-noise ratios of the average. Aligning mere noise gives a signal too.
+    round_signal = (labelled[:, 0].real.mean(axis=0) ** 2).sum()
+    by_chance = _best_angles(control, template)[1].mean() ** 2 + template.size / len(some)
+    least = max(_DIRECTED_OVER_ROUND * round_signal, _LEAST_DIRECTED_SIGNAL)
+    return Alignment(aligned, bool(fit.mean() ** 2 - by_chance > least))
 
 
 def _template(values: NDArray[np.complex128]) -> NDArray[np.float64]:

@@ -1,19 +1,82 @@
-"""Chooses the suppression radius and the number of picks from held-out peaks."""
+"""Fits the probability that a peak is a particle, from labels that mark only some particles.
 
-from dataclasses import dataclass
+If the labels are a random sample of the particles, then (Elkan and Noto 2008)
+
+    P(labelled | peak) = label frequency * P(particle | peak).
+
+The frequency and a `Calibration` are fitted together, on peaks whose labels the classifier never
+saw. The number of particles, the threshold and the weights of adopted picks all follow from them.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.engine.suppression import suppress
+from gpupick.engine.suppression import distance_to_better_px
+from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
-from gpupick.particles.training.counting import best_count, falling_scores
-from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.probability import Calibration
+from gpupick.particles.training.dataset import TrainingImage
 from gpupick.scoring import match
 
-_RADII_DIAMETERS = (0.3, 0.35, 0.4, 0.5, 0.6, 0.7)
-_CLEAR_WIN = 6.0  # in labels' worth of average precision
+# Log-normal priors, as a median and the standard deviation of the logarithm. They matter only where
+# labels are few. Boosting then shrinks the log odds to about half of what they should be.
+_SLOPE_PRIOR = (2.1, 0.2)
+_SPACING_PRIOR_DIAMETERS = (0.7, 0.15)
+_SPACING_RANGE_DIAMETERS = (0.35, 1.2)
+_STRAY_SHARE = 0.02  # of the labels may lie on any peak, so that a bad one cannot bend the fit
+# Where no peak lies just below the particles, the data cannot say what one there would be. Later
+# images put dirt there, so some is assumed: this share of the labels, over this range of scores.
+_DIRT_SHARE, _DIRT_LOG_ODDS = 0.05, 4.0
+_COMPLETE_FREQUENCY = 0.7  # where labels cover this much, the rest were refused, not overlooked
+_PRIOR_PARTICLES = 10  # an image with few particles leans on the label frequency of all images
+_CLEAR_F1 = 0.9
+_LEAST_ADOPTED_WEIGHT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A calibration, and what it says of the training images.
+
+    `peaks` are each image's, with their probabilities as scores. `label_weight` is that of the
+    label which each peak found, or 0.
+    """
+
+    calibration: Calibration
+    label_frequency: float
+    peaks: list[Picks]
+    label_weight: list[NDArray[np.float64]]
+    total_label_weight: float
+
+    @property
+    def n_particles(self) -> float:
+        """How many particles the images hold, including those that gave no peak."""
+        return self.total_label_weight / self.label_frequency
+
+    @property
+    def expected_f1(self) -> float:
+        probability = np.sort(np.concatenate([peaks.score for peaks in self.peaks]))[::-1]
+        n_picks = np.arange(1, len(probability) + 1)
+        return float(min((2 * probability.cumsum() / (n_picks + self.n_particles)).max(), 1))
+
+    @property
+    def threshold(self) -> float:
+        """The probability that gives the best F1 is half of that F1 (Lipton et al. 2014)."""
+        return round(self.expected_f1 / 2, 3)
+
+    @property
+    def n_picks(self) -> list[int]:
+        threshold = self.threshold
+        return [int((peaks.score >= threshold).sum()) for peaks in self.peaks]
+
+    @property
+    def recall(self) -> float:
+        """The share of the labels that the threshold finds."""
+        probability = np.concatenate([peaks.score for peaks in self.peaks])
+        found = np.concatenate(self.label_weight)[probability >= self.threshold]
+        return float(found.sum() / self.total_label_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,49 +84,109 @@ class Outcome:
     """What a learner returns. `n_adopted` counts the picks that it took as labels."""
 
     detector: Detector
-    held_out_recall: float | None
-    picks_per_micrograph: float
+    fit: Fit
+    is_held_out: bool = True
     n_adopted: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """`peaks` are each image's held-out peaks; `is_labelled` says which of them found a label."""
+def fit_calibration(images: list[TrainingImage], peaks: list[Picks], diameter_px: float) -> Fit:
+    """Fit to each image's peaks, which come by falling score."""
+    reach_px = _SPACING_RANGE_DIAMETERS[1] * diameter_px
+    distance = [distance_to_better_px(found.xy, reach_px) / diameter_px for found in peaks]
+    label_weight = [
+        np.r_[image.label_weight, 0][_claims(found, image.label_xy, image, diameter_px)]
+        for found, image in zip(peaks, images, strict=True)
+    ]
+    if not any(weight.any() for weight in label_weight):
+        raise InputError("no label was found again, so the labels teach nothing")
+    calibration, frequency = maximum_a_posteriori(
+        np.concatenate([found.score for found in peaks]),
+        np.concatenate(distance),
+        np.concatenate(label_weight),
+    )
+    calibrated = [
+        replace(found, score=calibration.probability(found.score, apart))
+        for found, apart in zip(peaks, distance, strict=True)
+    ]
+    total = float(sum(image.label_weight.sum() for image in images))
+    return Fit(calibration, frequency, calibrated, label_weight, total)
 
-    suppression_px: float
-    n_picks: int
-    recall: float
-    peaks: list[Picks]
-    is_labelled: list[NDArray[np.bool_]]
 
-    def score_at(self, rank: float) -> float:
-        scores = falling_scores(self.peaks)
-        return float(scores[min(int(rank), len(scores) - 1)])
+def maximum_a_posteriori(
+    score: NDArray[np.float64],
+    distance_diameters: NDArray[np.float64],
+    is_labelled: NDArray[np.float64],
+) -> tuple[Calibration, float]:
+    """Return the calibration and the label frequency that best explain which peaks are labelled."""
+    from scipy.optimize import minimize
+
+    priors = np.array([_SLOPE_PRIOR, _SPACING_PRIOR_DIAMETERS])
+
+    weakest, weak = np.quantile(score, (0.02, 0.2), weights=is_labelled, method="inverted_cdf")
+    dirt_score = np.linspace(weakest - _DIRT_LOG_ODDS, weakest, 16)
+
+    def unpacked(values: NDArray[np.float64]) -> tuple[Calibration, float]:
+        slope, spacing_diameters, frequency = np.exp(values[:3]).tolist()
+        return Calibration(slope, float(-slope * values[3]), spacing_diameters), frequency
+
+    def cost(values: NDArray[np.float64]) -> float:
+        calibration, frequency = unpacked(values)
+        chance = frequency * calibration.probability(score, distance_diameters)
+        chance = (1 - _STRAY_SHARE) * chance + _STRAY_SHARE * is_labelled.mean()
+        likelihood = is_labelled * np.log(chance) + (1 - is_labelled) * np.log1p(-chance)
+        surprise = (values[:2] - np.log(priors[:, 0])) / priors[:, 1]
+        as_dirt = -np.logaddexp(0, calibration.slope * dirt_score + calibration.intercept).mean()
+        log_prior = _DIRT_SHARE * is_labelled.sum() * as_dirt - (surprise**2).sum() / 2
+        return float(-likelihood.sum() - log_prior)
+
+    # The last value is the score of even odds. It starts below most of the labelled peaks.
+    start = [*np.log(priors[:, 0]), np.log(is_labelled[score >= weak].mean()), weak]
+    bounds = [(None, None), np.log(_SPACING_RANGE_DIAMETERS), (None, 0), (None, None)]
+    return unpacked(minimize(cost, start, method="L-BFGS-B", bounds=bounds).x)
 
 
-def calibrate(
-    images: list[TrainingImage], peaks: list[Picks], diameter_px: float
-) -> Calibration | None:
-    """Return None if no held-out label was found."""
-    labels = [image.label_xy[image.label_weight >= 0.5] for image in images]
-    n_labels, trials = sum(map(len, labels)), []
-    for radius in _RADII_DIAMETERS:
-        kept = [suppress(found, radius * diameter_px) for found in peaks]
-        is_labelled = [
-            match(found.xy, found.score, xy, image.shape_yx, diameter_px).label_index >= 0
-            for found, xy, image in zip(kept, labels, images, strict=True)
-        ]
-        order = np.argsort(-np.concatenate([found.score for found in kept]), kind="stable")
-        ranks = np.flatnonzero(np.concatenate(is_labelled)[order]) + 1
-        if not len(ranks):
-            return None
-        n_picks = best_count(ranks, len(order))
-        recall = float((ranks <= n_picks).sum() / n_labels)
-        # Average precision, up to the share of particles that are labelled.
-        merit = (np.arange(1, len(ranks) + 1) / (ranks + 0.1 * n_picks)).sum()
-        trials.append(
-            (merit, Calibration(radius * diameter_px, n_picks, recall, kept, is_labelled))
+def with_adopted(images: list[TrainingImage], fit: Fit, diameter_px: float) -> list[TrainingImage]:
+    """Add unlabelled peaks as labels, each weighted by the probability that it is a particle.
+
+    Only clear particles are adopted. Faint ones would teach the classifier its own errors.
+    """
+    if fit.expected_f1 < _CLEAR_F1:
+        return images
+    least = _probability_of_mistakes(images, fit.peaks, diameter_px)
+    enriched = []
+    for image, peaks, labelled in zip(images, fit.peaks, fit.label_weight, strict=True):
+        # Users label some micrographs fully and others in passing.
+        frequency = (labelled.sum() + _PRIOR_PARTICLES * fit.label_frequency) / (
+            peaks.score.sum() + _PRIOR_PARTICLES
         )
-    # A wide radius costs close pairs, which few labels cannot show; it must win clearly.
-    enough = max(merit for merit, _ in trials) * (1 - _CLEAR_WIN / n_labels)
-    return next(trial for merit, trial in trials if merit >= enough)
+        if frequency < _COMPLETE_FREQUENCY:
+            weight = peaks.score * (1 - frequency) / (1 - frequency * peaks.score)
+            new = (labelled == 0) & (weight >= _LEAST_ADOPTED_WEIGHT) & (peaks.score > least)
+            image = replace(
+                image,
+                label_xy=np.r_[image.label_xy, peaks.xy[new]],
+                label_angle_deg=np.r_[image.label_angle_deg, peaks.angle_deg[new]],
+                label_weight=np.r_[image.label_weight, weight[new]],
+            )
+        enriched.append(image)
+    return enriched
+
+
+def _probability_of_mistakes(
+    images: list[TrainingImage], peaks: list[Picks], diameter_px: float
+) -> float:
+    """Return what nine marked mistakes in ten score below. Peaks as low may be mistakes too."""
+    scores = np.concatenate(
+        [
+            found.score[_claims(found, image.mistake_xy, image, diameter_px) >= 0]
+            for found, image in zip(peaks, images, strict=True)
+        ]
+    )
+    return float(np.quantile(scores, 0.9)) if len(scores) else 0.0
+
+
+def _claims(
+    peaks: Picks, xy: NDArray[np.float64], image: TrainingImage, diameter_px: float
+) -> NDArray[np.intp]:
+    """Return the number of the point that each peak finds, or -1."""
+    return match(peaks.xy, peaks.score, xy, image.shape_yx, diameter_px).label_index

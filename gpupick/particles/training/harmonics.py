@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.dataset import TrainingImage
 
 ORDERS = np.arange(0, 10, 2)  # odd orders vanish for a shape that is alike end for end
 RING_RADII_DIAMETERS = np.linspace(0, 0.7, 12)

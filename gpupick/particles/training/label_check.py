@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.imaging.scale import border_distance_px, to_working
+from gpupick.particles.training.dataset import Exposure, random_stream
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
-from gpupick.particles.training.images import TrainingImage
-from gpupick.particles.training.inputs import Exposure
+from gpupick.particles.training.labels import Points
 from gpupick.particles.training.options import TrainingOptions
 
 MIN_LABELS = 8
@@ -50,29 +50,32 @@ def _corrections(options: TrainingOptions) -> dict[str, Correction]:
     }
 
 
+def require_enough(labels_name: str, count: int, that: str) -> None:
+    if count < MIN_LABELS:
+        raise InputError(
+            f"{labels_name}: {count} labels {that}, and training needs at least {MIN_LABELS}"
+        )
+
+
 class LabelCheck:
-    """Judges the labels of `exposures` against their whole, prepared `images`."""
+    """Judges the labels of `exposures` against their whole, prepared images."""
 
     def __init__(
-        self,
-        labels_name: str,
-        exposures: list[Exposure],
-        images: list[TrainingImage],
-        diameter_px: float,
-        options: TrainingOptions,
-        rng: np.random.Generator,
+        self, labels_name: str, exposures: list[Exposure], labels: Points, options: TrainingOptions
     ) -> None:
-        self._name, self._diameter_px = labels_name, diameter_px
-        self._corrections = _corrections(options)
-        self._pairs = list(zip(exposures, images, strict=True))
-        self._control = control_harmonics(images, diameter_px, rng)
-        share = _TESTED_LABELS / sum(len(exposure.label_xy) for exposure in exposures)
-        self._tested = [e.label_xy[rng.random(len(e.label_xy)) < share] for e in exposures]
+        self._name, self._diameter_px = labels_name, options.working_diameter_px
+        self._exposures, self._corrections = exposures, _corrections(options)
+        self._labels = [labels.get(e.image.number, np.empty((0, 2))) for e in exposures]
+        rng = random_stream(options.seed, "label check")
+        self._control = control_harmonics([e.image for e in exposures], self._diameter_px, rng)
+        share = _TESTED_LABELS / sum(map(len, self._labels))
+        self._tested = [xy[rng.random(len(xy)) < share] for xy in self._labels]
 
-    def require_inside(self, exposures: list[Exposure]) -> None:
-        for exposure in exposures:
+    def require_inside(self, mistakes: Points) -> None:
+        for exposure, label_xy in zip(self._exposures, self._labels, strict=True):
             (height, width), name = exposure.source.shape_yx, exposure.source.title
-            for kind, xy in (("label", exposure.label_xy), ("marked mistake", exposure.mistake_xy)):
+            mistake_xy = mistakes.get(exposure.image.number, np.empty((0, 2)))
+            for kind, xy in (("label", label_xy), ("marked mistake", mistake_xy)):
                 inside_px = border_distance_px(xy, (height, width))
                 if (far := xy[inside_px < -exposure.diameter_px / 2]).size:
                     self._refuse(
@@ -109,9 +112,10 @@ class LabelCheck:
     def _signal(self, correction: Correction) -> float:
         """Return the squared signal-to-noise ratio of the average, or 0 if chance explains it."""
         found, n_tested = [], sum(map(len, self._tested))
-        for (exposure, image), xy in zip(self._pairs, self._tested, strict=True):
+        for exposure, xy in zip(self._exposures, self._tested, strict=True):
+            image = exposure.image
             xy = correction(xy, np.array(exposure.source.shape_yx[::-1]) - 1)
-            xy = to_working(xy, exposure.diameter_px / self._diameter_px)
+            xy = to_working(xy, exposure.step_px)
             # Labels that a wrong scale heaps together would count one place many times.
             _, apart = np.unique(np.rint(2 * xy / self._diameter_px), axis=0, return_index=True)
             found.append(harmonics(image, xy[apart][image.is_usable(xy[apart])], self._diameter_px))

@@ -86,6 +86,11 @@ class TrainingOptions:
             raise UsageError(f"the defocus is {self.defocus_um:g} µm; give it in µm, not in Å")
 
     @property
+    def working_diameter_px(self) -> float:
+        """The particle's size once micrographs are resampled. The paper's is KLH at 8.8 Å."""
+        return 45.0 if self.preset == "paper" else 20.0
+
+    @property
     def bright(self) -> bool:
         return self.contrast == "bright"
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
-from gpupick.particles.detector import inverted
-from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.seeds import Profile, find_seeds
 from gpupick.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.simulation.layout import draw_tilts_deg
@@ -182,5 +182,5 @@ def _planted(
     layer = np.zeros((height + side, width + side))
     for (left, top), view in zip(np.rint(xy).astype(int), views, strict=True):
         layer[top : top + side, left : left + side] += view
-    grey = inverted(image.channels) + layer[side // 2 :, side // 2 :][:height, :width]
+    grey = (2.0 * NEUTRAL_GREY - image.channels) + layer[side // 2 :, side // 2 :][:height, :width]
     return replace(image, channels=np.rint(grey).clip(1, 255).astype(np.uint8)).with_labels(xy)

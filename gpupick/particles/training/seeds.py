@@ -10,9 +10,9 @@ from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.training.counting import LEAST_EXCESS_SD, excess_of, membership
-from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.label_check import MIN_LABELS
+from gpupick.particles.training.target_decoy import LEAST_EXCESS_SD, excess_of, membership
 
 # Inner and outer radius of the dark part, in diameters. A bright rim around it brings the sum to 0.
 _RINGS = ((0, 0.33), (0, 0.42), (0, 0.5), (0.12, 0.35), (0.18, 0.42), (0.25, 0.5))

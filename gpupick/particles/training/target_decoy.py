@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from gpupick.formats import Picks
 
 LEAST_EXCESS_SD = 4.0  # less may be chance
-_LEAST_RECALL = 0.3  # below it, a label or two among the very best peaks would win
-_SHARPNESS = 3.0
 _LEVELS_OFF = 0.95
 _HIDDEN_POWER = 1.3  # fitted to simulations and training sets
 _LEAST_SOFTNESS = 0.15
@@ -36,19 +34,6 @@ def score_around(scores: NDArray[np.float64], rank: float) -> float:
     """Return the mean of falling scores near a rank. Where they have a gap, that is its middle."""
     first = min(int(0.9 * rank), len(scores) - 1)
     return float(scores[first : int(1.1 * rank) + 2].mean())
-
-
-def best_count(ranks: NDArray[np.int64], n_peaks: int) -> int:
-    """Given the ranks at which labels were found, maximise recall**2 / picks.
-
-    That is precision times recall up to a constant, so it serves for partial labels too. With few
-    labels the maximum is flat and ragged, so the middle of its top is taken.
-    """
-    counts = np.rint(np.geomspace(1, n_peaks, 2000))
-    found = np.searchsorted(ranks, counts, "right")
-    merit = found**2.0 / counts * (found >= _LEAST_RECALL * len(ranks))
-    odds = (merit / merit.max()) ** (_SHARPNESS * np.sqrt(len(ranks)))
-    return round(float(np.exp(np.average(np.log(counts), weights=odds))))
 
 
 def excess_of(peaks: Sequence[Picks], decoys: Sequence[Picks]) -> Excess:

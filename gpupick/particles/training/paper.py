@@ -13,22 +13,18 @@ from gpupick.engine import haar
 from gpupick.engine.adaboost import StageSamples, qda_learner, train_restarting_stages
 from gpupick.engine.cascade import assemble
 from gpupick.engine.trees import run_stages
-from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
-from gpupick.particles.training.calibration import Outcome, calibrate
-from gpupick.particles.training.counting import falling_scores, score_around
-from gpupick.particles.training.examples import Geometry
-from gpupick.particles.training.images import TrainingImage
+from gpupick.particles.training.calibration import Outcome, fit_calibration
+from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.training.survey import Survey
+from gpupick.particles.training.sampling import Geometry, open_area
 from gpupick.progress import Progress
 from gpupick.scoring import match, precision_recall
 
 POSITIVES, NEGATIVES = 1200, 3100
 KEEP_SHARE = 0.995
 MIN_NEGATIVES = 30  # with fewer left, the cascade ends
-_CLEAR_DIAMETERS = 0.25  # nothing this near a label serves as a negative
 _JITTER_DIAMETERS = 0.025  # labels are no more exact than this
 _CONTRAST_RANGE = (0.6, 1.2)  # a few micrographs lack the spread of a whole data set
 _MISTAKE_COPIES = 8
@@ -45,12 +41,13 @@ def feature_pool(window_px: int) -> NDArray[np.int32]:
 
 def train_qda(
     backend: Backend,
-    survey: Survey,
+    images: list[TrainingImage],
+    geometry: Geometry,
     options: TrainingOptions,
-    rng: np.random.Generator,
     progress: Progress,
 ) -> Outcome:
-    geometry, images = survey.geometry, survey.images
+    """The paper holds nothing out, so the calibration is fitted on the training labels' peaks."""
+    rng = random_stream(options.seed, "paper")
     features = feature_pool(geometry.window_px)
     if options.n_features is not None:
         features = haar.sample_pool(features, geometry.window_px, options.n_features, rng)
@@ -73,7 +70,9 @@ def train_qda(
 
     detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
     progress("Setting the threshold", 0.9)
-    return _calibrated(backend, _selective(backend, detector, images), images)
+    detector = _selective(backend, detector, images)
+    fit = fit_calibration(images, _peaks(backend, detector, images), detector.diameter_px)
+    return Outcome(detector, fit, is_held_out=False)
 
 
 def _rejecting(trees: Trees, stages: Stages) -> Stages:
@@ -110,19 +109,6 @@ def _selective(backend: Backend, detector: Detector, images: list[TrainingImage]
         trials.append((curve.average_precision, trial))
     enough = _CLOSE_TO_BEST * max(merit for merit, _ in trials)
     return next(trial for merit, trial in trials if merit >= enough)
-
-
-def _calibrated(backend: Backend, detector: Detector, images: list[TrainingImage]) -> Outcome:
-    peaks = _peaks(backend, detector, images)
-    calibration = calibrate(images, peaks, detector.diameter_px)
-    if calibration is None:
-        raise InputError("no label was found again, so the labels teach nothing")
-    threshold = score_around(falling_scores(calibration.peaks), calibration.n_picks)
-    return Outcome(
-        replace(detector, threshold=threshold),
-        None,
-        calibration.n_picks / sum(image.share_of_micrograph for image in images),
-    )
 
 
 @dataclass(frozen=True)
@@ -183,7 +169,7 @@ class _Supply:
     def _candidates(
         self, image: TrainingImage, earlier: Detector | None
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        allowed = image.usable & ~_near_labels(image, _CLEAR_DIAMETERS * self.geometry.diameter_px)
+        allowed = open_area(image, self.geometry.diameter_px) == 1
         if earlier is None:
             angle_deg = self.rng.uniform(0, 360, allowed.sum())
         else:
@@ -191,15 +177,6 @@ class _Supply:
             allowed &= hits > 0
             angle_deg = hit_orientation(hits[allowed]) * np.float64(earlier.orientations.step_deg)
         return np.argwhere(allowed)[:, ::-1].astype(np.float64), angle_deg
-
-
-def _near_labels(image: TrainingImage, radius_px: float) -> NDArray[np.bool_]:
-    offsets = np.argwhere(np.ones((2 * int(radius_px) + 1,) * 2)) - int(radius_px)
-    around = np.rint(image.label_xy)[:, None] + offsets[np.hypot(*offsets.T) <= radius_px]
-    x, y = np.clip(around, 0, np.array(image.shape_yx[::-1]) - 1).astype(np.int64).T
-    near = np.zeros(image.shape_yx, bool)
-    near[y, x] = True
-    return near
 
 
 def passes(cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:

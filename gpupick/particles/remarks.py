@@ -1,0 +1,46 @@
+"""Words for a micrograph whose picks should not be taken on trust."""
+
+import math
+
+from gpupick.formats import Picks
+from gpupick.imaging.image import Image
+from gpupick.particles.model import Model
+
+_EMPTY_OCCUPANCY = 0.25
+_EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
+_CHANCE_SD = 3.0
+_SAME_PIXEL_SIZE = 0.05
+
+
+def remark_on(
+    model: Model, source: Image, diameter_px: float, peaks: Picks, occupancy: float
+) -> str:
+    """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
+    training_px = [rows * columns for rows, columns in model.training_shapes]
+    relative_area = math.prod(source.shape_yx) * len(training_px) / sum(training_px)
+    usual = model.training["picks_per_micrograph"] * relative_area
+    usual *= (model.diameter_px / diameter_px) ** 2
+    count = int((peaks.score >= model.threshold).sum())
+    is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
+    cause = _likely_cause(model, source)
+    if occupancy < _EMPTY_OCCUPANCY or (count < _EMPTY_SHARE * usual and not is_chance):
+        verdict = "judged empty"
+    elif not (is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR):
+        verdict = "unlike the training images"
+    elif cause and not count:  # a wrong pixel size may also leave room for next to no particle
+        verdict = "unlike the training images"
+    else:
+        return ""
+    return f"{verdict}: {count} particles where {usual:.0f} are usual{cause}"
+
+
+def _likely_cause(model: Model, source: Image) -> str:
+    if not (model.diameter_angstrom and source.pixel_size_angstrom):
+        return ""
+    trained_angstrom = model.diameter_angstrom / model.diameter_px
+    if math.isclose(source.pixel_size_angstrom, trained_angstrom, rel_tol=_SAME_PIXEL_SIZE):
+        return ""
+    return (
+        f"; check its pixel size, {source.pixel_size_angstrom:.4g} Å from "
+        f"{source.pixel_size_from}, as training had {trained_angstrom:.4g} Å"
+    )

@@ -1,0 +1,109 @@
+"""Labels as callers give them, and which micrograph each belongs to."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError, UsageError
+from gpupick.formats import Labels, Micrograph, Picks, read_labels
+from gpupick.imaging.image import MicrographLike
+from gpupick.particles.training.options import TrainingOptions
+
+LabelsLike = Any  # a path, or for each micrograph a path, Picks or (n, 2) x, y
+Points = dict[int, NDArray[np.float64]]  # stored pixels, by the micrograph's place in the list
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Files or folders whose labels all count. A plain list would give one for each micrograph."""
+
+    paths: tuple[Path, ...]
+
+
+def name_of(labels: LabelsLike, otherwise: str) -> str:
+    """Return what messages call the labels."""
+    if isinstance(labels, Pooled):
+        return " and ".join(map(str, labels.paths))
+    return str(labels) if is_path(labels) else otherwise
+
+
+def points_for(
+    labels: LabelsLike,
+    micrographs: list[MicrographLike],
+    options: TrainingOptions,
+    negatives: bool = False,
+) -> Points:
+    """Return the centres that belong to each micrograph that has any."""
+    if labels is None:
+        return {}
+    if is_path(labels) or isinstance(labels, Pooled):
+        if not all(isinstance(micrograph, Micrograph) for micrograph in micrographs):
+            raise UsageError(
+                "arrays have no names to find in a label file; give (n, 2) x, y for each"
+            )
+        paths = labels.paths if isinstance(labels, Pooled) else labels
+        read = _read(paths, micrographs, options, negatives)
+        read.report()
+        labels = read.picks
+    if isinstance(labels, Mapping):
+        by_path = {os.path.realpath(key): value for key, value in labels.items() if is_path(key)}
+        labels = [
+            labels.get(m, by_path.get(os.path.realpath(m.path)) if by_path else None)
+            for m in micrographs
+        ]
+    elif len(micrographs) == 1 and (isinstance(labels, Picks) or _is_one_table(labels)):
+        labels = [labels]
+    if len(labels) != len(micrographs):
+        raise UsageError(
+            f"there are {len(micrographs)} micrographs but {len(labels)} sets of labels"
+        )
+    points = (_centres(*pair, options) for pair in zip(labels, micrographs, strict=True))
+    return {i: xy for i, xy in enumerate(points) if len(xy)}
+
+
+def _read(
+    path: Any,
+    micrographs: list[Micrograph] | None,
+    options: TrainingOptions,
+    negatives: bool = False,
+) -> Labels:
+    return read_labels(
+        path,
+        micrographs,
+        flip_y=options.flip_y,
+        binning=options.binning,
+        negatives=negatives,
+        pixel_size_angstrom=options.pixel_size_angstrom,
+    )
+
+
+def _is_one_table(labels: Sequence[Any]) -> bool:
+    return len(labels) > 0 and not isinstance(labels[0], Picks) and np.ndim(labels[0]) == 1
+
+
+def _centres(
+    labels: Any, micrograph: MicrographLike, options: TrainingOptions
+) -> NDArray[np.float64]:
+    if is_path(labels):
+        listed = [micrograph] if isinstance(micrograph, Micrograph) else None
+        found = list(_read(labels, listed, options).picks.values())
+        if len(found) != 1:
+            raise InputError(f"{labels}: does not hold the labels of just this one micrograph")
+        labels = found[0]
+    if labels is None or not len(labels):
+        return np.empty((0, 2))
+    xy = labels.xy if isinstance(labels, Picks) else np.asarray(labels, np.float64)
+    if xy.ndim != 2 or xy.shape[1] != 2:
+        raise InputError(f"labels must be (n, 2) x, y centres; one set has shape {xy.shape}")
+    if not np.isfinite(xy).all():
+        raise InputError(f"labels must be finite; one is {xy[~np.isfinite(xy).all(axis=1)][0]}")
+    return xy

@@ -1,0 +1,187 @@
+"""Takes labels and returns a model, again and again, at less cost each time."""
+
+import logging
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import Orientations
+from gpupick.errors import InputError, UsageError
+from gpupick.particles.inspection import windows_left
+from gpupick.particles.model import Model
+from gpupick.particles.occupancy import UsualSkew, skew_of
+from gpupick.particles.training.alignment import align
+from gpupick.particles.training.boosting import TreeLearner
+from gpupick.particles.training.calibration import Outcome
+from gpupick.particles.training.dataset import (
+    Dataset,
+    Exposure,
+    TrainingImage,
+    diameter_angstrom_of,
+    random_stream,
+)
+from gpupick.particles.training.label_check import MIN_LABELS, LabelCheck, require_enough
+from gpupick.particles.training.labels import LabelsLike, Points, name_of, points_for
+from gpupick.particles.training.paper import train_qda
+from gpupick.particles.training.projections import Imaging, read_map, with_projections
+from gpupick.particles.training.sampling import Geometry
+from gpupick.particles.training.seeds import find_seeds
+from gpupick.progress import Progress, silent
+
+# A window's side in working pixels, and the orientations at which it is scanned.
+_ROUND = 35, Orientations()
+_DIRECTED = 35, Orientations(per_quarter=6, quarters=2)
+_PAPER = 50, Orientations(per_quarter=6, quarters=4)
+
+_FEW_LABELS = 30
+_INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self._options, self._backend = dataset, dataset.options, dataset.backend
+        self._learner: TreeLearner | None = None
+
+    def train(
+        self, labels: LabelsLike = None, negatives: LabelsLike = None, progress: Progress = silent
+    ) -> Model:
+        """Learn what `labels` mark or, with none, what stands out in the micrographs."""
+        options = self._options
+        if options.map and labels is not None:
+            raise UsageError("a map stands in for labels; give --map or --labels, not both")
+        progress("Reading micrographs", 0.0)
+        labels_name = name_of(labels, "the labels")
+        points, mistakes = self._points(labels, labels_name), self._mistakes(negatives)
+        exposures = self.dataset.sample(points, mistakes)
+        diameter_angstrom = options.diameter_angstrom or diameter_angstrom_of(exposures)
+        _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
+
+        images, n_projections = self.dataset.labelled_images(exposures, points or {}, mistakes), 0
+        if points is not None:
+            check = LabelCheck(labels_name, exposures, points, options)
+            check.require_inside(mistakes)
+            check.require_signal()
+        elif options.map:
+            progress("Learning from projections", 0.05)
+            images, n_projections = self._labelled_by_map(images, options.map, diameter_angstrom)
+        else:
+            images = find_seeds(self._backend, images, options.working_diameter_px)
+        n_labels = sum(len(image.label_xy) for image in images)
+        require_enough(labels_name, n_labels, "lie on usable ice")
+
+        images, geometry = self._oriented(images)
+        outcome = self._learn(images, geometry, progress)
+        if points is not None and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
+            _log.warning(
+                "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
+            )
+        taught_by = {
+            "labels": n_labels if points is not None else 0,
+            "seeds": 0 if points is not None else n_labels,
+            "projections": n_projections,
+        }
+        model = self._model(outcome, exposures, images, geometry, diameter_angstrom, taught_by)
+        progress("Trained", 1.0)
+        return model
+
+    def _points(self, labels: LabelsLike, labels_name: str) -> Points | None:
+        if labels is None:
+            return None
+        points = points_for(labels, self.dataset.micrographs, self._options)
+        require_enough(labels_name, sum(map(len, points.values())), "belong to these micrographs")
+        return points
+
+    def _mistakes(self, negatives: LabelsLike) -> Points:
+        mistakes = points_for(negatives, self.dataset.micrographs, self._options, negatives=True)
+        if negatives is not None and not mistakes:
+            name = name_of(negatives, "the negatives")
+            raise InputError(f"{name}: none belong to these micrographs")
+        return mistakes
+
+    def _labelled_by_map(
+        self, images: list[TrainingImage], path: str, diameter_angstrom: float | None
+    ) -> tuple[list[TrainingImage], int]:
+        """Projections find the particles; these then teach their real detail and surroundings."""
+        options, backend = self._options, self._backend
+        density_map = read_map(path, options.map_voxel_size_angstrom)
+        if not diameter_angstrom:
+            raise UsageError("a map needs the micrographs' pixel size; give --pixel-size")
+        imaging = Imaging(options.working_diameter_px, diameter_angstrom, options.defocus_um)
+        rng = random_stream(options.seed, "projections")
+        planted = with_projections(backend, images, density_map, imaging, rng)
+        scout = self._learn(*self._oriented(planted), silent)
+        self._learner = None  # its windows show the projections' images
+        detector, labelled = scout.detector, []
+        for image in images:
+            peaks = detector.peaks(backend, detector.scan(backend, image.channels[None]))[0]
+            peaks = scout.fit.calibration.apply(peaks, detector.diameter_px)
+            labelled.append(image.with_labels(peaks.xy[peaks.score >= scout.fit.threshold]))
+        if (count := sum(len(image.label_xy) for image in labelled)) < MIN_LABELS:
+            raise InputError(
+                f"only {count} places in these micrographs look like the map; check its voxel size "
+                "and the diameter, or label a few particles"
+            )
+        return labelled, sum(len(image.label_xy) for image in planted)
+
+    def _oriented(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], Geometry]:
+        """Align the labels, and scan orientations if the particle has a direction."""
+        diameter_px = self._options.working_diameter_px
+        alignment = align(images, diameter_px, random_stream(self._options.seed, "alignment"))
+        window = _DIRECTED if alignment.is_directed else _ROUND
+        window = _PAPER if self._options.preset == "paper" else window
+        return alignment.images, Geometry(diameter_px, *window)
+
+    def _learn(
+        self, images: list[TrainingImage], geometry: Geometry, progress: Progress
+    ) -> Outcome:
+        if self._options.learner == "qda":
+            return train_qda(self._backend, images, geometry, self._options, progress)
+        if self._learner is None or self._learner.geometry != geometry:
+            self._learner = TreeLearner(self._backend, geometry, self._options)
+        return self._learner.learn(images, progress)
+
+    def _model(
+        self,
+        outcome: Outcome,
+        exposures: list[Exposure],
+        images: list[TrainingImage],
+        geometry: Geometry,
+        diameter_angstrom: float | None,
+        taught_by: dict[str, int],
+    ) -> Model:
+        fit, cascade = outcome.fit, outcome.detector.cascade
+        skews = self._backend.workers.map(lambda e: skew_of(e.image.channels, cascade), exposures)
+        n_micrographs = sum(image.share_of_micrograph for image in images)
+        sample = [image.channels for image in images[:_INSPECTED_IMAGES]]
+        has_recall = outcome.is_held_out and taught_by["labels"]
+        return Model(
+            outcome.detector,
+            fit.calibration,
+            fit.threshold,
+            UsualSkew.of(skews),
+            diameter_angstrom,
+            exposures[0].diameter_px,
+            tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
+            self._options.contrast,
+            _average(images, geometry),
+            {
+                "options": asdict(self._options),
+                "micrographs": len(exposures),
+                **taught_by,
+                "adopted": outcome.n_adopted,
+                "label_frequency": fit.label_frequency,
+                "held_out_recall": fit.recall if has_recall else None,
+                "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,
+                "windows_left": windows_left(self._backend, cascade, sample),
+            },
+        )
+
+
+def _average(images: list[TrainingImage], geometry: Geometry) -> NDArray[np.float32]:
+    """Return the (side, side) mean of the labelled windows, aligned if they are scanned so."""
+    turned, side_px = not geometry.is_round, geometry.window_px
+    windows = [i.windows(i.label_xy, i.label_angle_deg * turned, side_px) for i in images]
+    return np.concatenate(windows)[:, 0].mean(axis=0).astype(np.float32)
