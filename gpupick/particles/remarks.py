@@ -23,11 +23,10 @@ def remark_on(
     count = int((peaks.score >= model.threshold).sum())
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
     cause = _likely_cause(model, source)
+    is_usual = is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR
     if occupancy < _EMPTY_OCCUPANCY or (count < _EMPTY_SHARE * usual and not is_chance):
         verdict = "judged empty"
-    elif not (is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR):
-        verdict = "unlike the training images"
-    elif cause and not count:  # a wrong pixel size may also leave room for next to no particle
+    elif not is_usual or (cause and not count):  # a wrong pixel size may make 0 seem usual
         verdict = "unlike the training images"
     else:
         return ""
