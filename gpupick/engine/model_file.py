@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import operator
 import tempfile
 import zipfile
 import zlib
@@ -82,7 +83,7 @@ def open_model(path: str | Path, *kinds: str) -> Iterator[tuple[str, dict[str, A
         raise InputError(f"{path}: cannot be read ({error.strerror or error})") from None
     except (
         ValueError, KeyError, TypeError, IndexError, EOFError, NotImplementedError, RuntimeError,
-        zipfile.BadZipFile, zlib.error,
+        OverflowError, MemoryError, zipfile.BadZipFile, zlib.error,
     ) as error:  # fmt: skip
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
@@ -117,7 +118,7 @@ def cascade_from(arrays: Arrays, n_channels: int) -> Cascade:
     bias, ceiling = _integers(arrays["template_bias_and_ceiling"]).tolist()
     template = Template(_integers(arrays["template_boxes"]), bias, ceiling)
     boxes = _integers(arrays["boxes"])
-    cascade = Cascade(int(arrays["window_px"]), boxes, *trees_from(arrays), template)
+    cascade = Cascade(operator.index(arrays["window_px"]), boxes, *trees_from(arrays), template)
     check_cascade(cascade, n_channels)
     return cascade
 
