@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose
 import gpupick
 from gpupick import sections
 from gpupick.engine.model_file import FORMAT_VERSION
+from gpupick.imaging.scale import border_distance_px
 from tests.sections.tissue import detect, tissue
-from tests.support import f1, micrograph, pick
+from tests.support import SPECIMEN, assert_same_picks, f1, micrograph, pick
 
 RELEASED = Path(__file__).parent
 FORMAT_1 = RELEASED / "format_1"
@@ -37,6 +38,26 @@ def test_model_of_the_papers_preset_keeps_its_scores_and_threshold():
     assert f1(picks, micrograph(7)) > 0.98
     assert_allclose(picks.score[0], 0.98198, atol=1e-4)
     assert_allclose(picks.xy[0], (109.04, 375.85), atol=0.05)
+
+
+def test_model_of_format_1_picks_without_its_learned_border(tmp_path):
+    arrays = dict(np.load(FORMAT_1 / "particles.npz"))
+    header = json.loads(str(arrays["header"]))
+    header["settings"]["border_diameters"] = 2.0
+    np.savez(tmp_path / "wide.npz", **arrays | {"header": json.dumps(header)})
+    wide, plain = (
+        pick(gpupick.Model.load(path), micrograph(7).image)
+        for path in (tmp_path / "wide.npz", FORMAT_1 / "particles.npz")
+    )
+    assert_same_picks(wide, plain)
+    assert border_distance_px(wide.xy, SPECIMEN.shape_yx).min() < SPECIMEN.diameter_px
+
+
+def test_model_of_format_1_does_not_rank_the_edge_last():
+    picks = pick(gpupick.Model.load(FORMAT_1 / "particles.npz"), micrograph(7).image)
+    at_edge = border_distance_px(picks.xy, SPECIMEN.shape_yx) < SPECIMEN.diameter_px
+    assert at_edge.sum() > 2
+    assert np.median(picks.score[at_edge]) > np.quantile(picks.score[~at_edge], 0.1)
 
 
 @pytest.mark.parametrize("name", ["membranes_haar", "membranes_discs"])

@@ -86,6 +86,11 @@ def test_rerun_uses_the_folders_model_and_lists_each_micrograph_once():
         assert (apart_px.min(axis=0) < 1.5).mean() >= 0.9
 
 
+def test_rerun_scans_again_but_only_once():
+    assert "(3 scanned, 0 from stored peaks, 0 up to date)" in run(*RERUN).output
+    assert "(0 scanned, 0 from stored peaks, 3 up to date)" in run(*RERUN).output
+
+
 def test_rerun_replaces_its_own_files_and_leaves_an_edited_one():
     edited = Path("picks/m1_autopick.star")
     text = edited.read_text() + "10 10 0.5 0 0\n"
