@@ -1,63 +1,93 @@
-"""Makes every accuracy table, with default settings, as medians over seeds."""
+"""Prints the accuracy tables as Markdown, with default settings, as medians over seeds."""
 
 import argparse
+import logging
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy import simulated
-from benchmarks.accuracy.real import DIAMETERS_PX, RealSet
+from benchmarks.accuracy import ablation, figures, simulated
+from benchmarks.accuracy.robustness import robustness
+from benchmarks.accuracy.sets import DIAMETERS_PX, PHANTOMS, Figures, LabelledSet, make_phantoms
 from gpupick.backends import open_backend
+from gpupick.backends.protocol import Backend
 
-TABLES = ("real", "robustness", "simulated", "contaminants", "views")
-
-parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
-parser.add_argument(
-    "--data", type=Path, required=True, help="with particles/, beside tools/score.py"
+TABLES = (
+    *("accuracy", "peers", "empty", "probabilities", "stability", "robustness"),
+    *("simulated", "contaminants", "views", "ablation"),
 )
-parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-parser.add_argument("--backend", default="auto")
-arguments = parser.parse_args()
-backend = open_backend(arguments.backend)
-sets = [RealSet(arguments.data, name, backend) for name in DIAMETERS_PX]
 
-Measure = Callable[[int], dict[str, float]]
+Rows = dict[str, Callable[[int], Figures]]  # each row's figures, given a seed
 
 
-def each(measure: Callable, cases) -> dict[str, Measure]:
-    return {case: partial(measure, case, backend) for case in cases}
+def tables(sets: list[LabelledSet], backend: Backend) -> dict[str, Rows]:
+    real_ice = [s for s in sets if s.name not in PHANTOMS and s.contrast == "dark"]
 
+    def by_set(measure: Callable, chosen: list[LabelledSet]) -> Rows:
+        return {s.name: partial(measure, s) for s in chosen}
 
-ROWS: dict[str, dict[str, Measure]] = {
-    "real": {
-        f"{s.name}, {regime}": partial(s.accuracy, regime) for s in sets for regime in s.regimes()
-    },
-    "robustness": {s.name: s.robustness for s in sets},
-    "simulated": each(simulated.accuracy, simulated.SPECIMENS),
-    "contaminants": each(
-        simulated.contaminants,
-        (
-            "trained on clean images",
-            "trained on dirty images",
-            "with 32 as --negatives",
-            "no labels",
-        ),
-    ),
-    "views": each(simulated.rare_view, ("side views only", "and 12 top views", "every view")),
-}
+    def by_regime(measure: Callable, chosen: list[LabelledSet]) -> Rows:
+        return {f"{s.name}, {r}": partial(measure, s, r) for s in chosen for r in s.regimes}
 
-for table in arguments.tables:
-    runs = {
-        row: [measure(seed) for seed in range(arguments.seeds)]
-        for row, measure in ROWS[table].items()
+    def by_case(measure: Callable, cases) -> Rows:
+        return {case: partial(measure, case, backend) for case in cases}
+
+    return {
+        "accuracy": by_regime(figures.accuracy, sets),
+        "peers": {
+            f"{s.name}, {peer}": lambda _seed, s=s, peer=peer: figures.of_peer(s, peer)
+            for s in sets
+            for peer in figures.peers_on(s)
+        },
+        "empty": by_set(figures.on_empty, real_ice),
+        "probabilities": by_regime(figures.band_error, [s for s in sets if s.name in PHANTOMS]),
+        "stability": by_set(figures.stability, [s for s in sets if "50 labels" in s.regimes]),
+        "robustness": by_set(robustness, real_ice),
+        "simulated": by_case(simulated.accuracy, simulated.SPECIMENS),
+        "contaminants": by_case(simulated.contaminants, simulated.CONTAMINANT_CASES),
+        "views": by_case(simulated.rare_view, simulated.LABELLED_TOP_VIEWS),
+        "ablation": ablation.rows(sets, backend),
     }
-    columns = list(dict.fromkeys(column for seeds in runs.values() for column in seeds[0]))
-    print(f"\n| {table} | {' | '.join(columns)} |\n" + "|---" * (1 + len(columns)) + "|")
-    for row, seeds in runs.items():
-        cells = [
-            f"{np.median([run[c] for run in seeds]):.3f}" if c in seeds[0] else "" for c in columns
-        ]
+
+
+def print_table(title: str, rows: Rows, n_seeds: int) -> None:
+    for number, (row, measure) in enumerate(rows.items()):
+        runs = [measure(seed) for seed in range(n_seeds)]
+        columns = list(runs[0])
+        if number == 0:
+            print(f"\n| {title} | {' | '.join(columns)} |\n" + "|---" * (1 + len(columns)) + "|")
+        medians = [np.median([run[column] for run in runs]) for column in columns]
+        cells = ["" if np.isnan(median) else f"{median:.3f}" for median in medians]
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="with particles/, beside tools/")
+    parser.add_argument("--work", type=Path, help="keeps the phantoms from one run to the next")
+    parser.add_argument("--sets", nargs="+", choices=DIAMETERS_PX, default=list(DIAMETERS_PX))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--threads", type=int)
+    given = parser.parse_args()
+    logging.getLogger("gpupick").setLevel(logging.ERROR)  # many images are empty on purpose
+    data, backend = given.data.resolve(), open_backend(given.backend, threads=given.threads)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch, sets = Path(temporary), []
+        work = given.work or scratch
+        for name in given.sets:
+            if name in PHANTOMS and not (work / name).exists():
+                make_phantoms(data, work)
+            home = work if name in PHANTOMS else data / "particles"
+            sets.append(LabelledSet(home / name, data, scratch, backend))
+        rows = tables(sets, backend)
+        for title in given.tables:
+            print_table(title, rows[title], given.seeds)
+
+
+if __name__ == "__main__":
+    main()

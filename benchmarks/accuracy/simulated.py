@@ -1,10 +1,12 @@
 """Simulated micrographs, whose truth is exact."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 import gpupick
+from benchmarks.accuracy.sets import Figures
 from gpupick.backends.protocol import Backend
 from gpupick.scoring import centring_error_px, match, precision_recall
 from gpupick.simulation import Specimen, simulate
@@ -20,11 +22,17 @@ SPECIMENS = {
 }
 TRAIN_DEFOCI_UM = (0.7, 1.3, 2.0, 2.8)
 TEST_DEFOCI_UM = (0.5, 1.0, 1.5, 2.0, 3.0)
+CONTAMINANT_CASES = (
+    "trained on clean images",
+    "trained on dirty images",
+    "with 32 as --negatives",
+    "no labels",
+)
 RARE_SHARE = 0.1
+LABELLED_TOP_VIEWS = {"side views only": 0, "and 12 top views": 3, "every view": BASE.count}
 
-Figures = dict[str, float]
 
-
+@cache
 def _made(specimen: Specimen, defoci_um: tuple[float, ...], first_seed: int) -> list:
     return [
         simulate(replace(specimen, defocus_um=d), first_seed + i) for i, d in enumerate(defoci_um)
@@ -67,6 +75,7 @@ def accuracy(name: str, backend: Backend, seed: int) -> Figures:
     }
 
 
+@cache
 def contaminants(how: str, backend: Backend, seed: int) -> Figures:
     dirty = replace(BASE, contaminants=20)
     training = _made(BASE if how == "trained on clean images" else dirty, TRAIN_DEFOCI_UM, 0)
@@ -74,7 +83,8 @@ def contaminants(how: str, backend: Backend, seed: int) -> Figures:
         [one.contaminant_xy[:8] for one in training] if how == "with 32 as --negatives" else None
     )
     labels = None if how == "no labels" else [one.particles.xy for one in training]
-    _, unseen, picked = _picked(dirty, training, labels, backend, seed, negatives=marked)
+    model, unseen, every = _picked(dirty, training, labels, backend, seed, 0, negatives=marked)
+    picked = [picks[picks.score >= model.threshold] for picks in every]
     is_picked = [
         (
             np.linalg.norm(one.contaminant_xy[:, None] - picks.xy, axis=2)
@@ -82,14 +92,19 @@ def contaminants(how: str, backend: Backend, seed: int) -> Figures:
         ).any(axis=1)
         for one, picks in zip(unseen, picked, strict=True)
     ]
-    recall = precision_recall(_matchings(dirty, unseen, picked)).at(0).recall
-    return {"contaminants picked": np.concatenate(is_picked).mean(), "recall": recall}
+    curve = precision_recall(_matchings(dirty, unseen, every))
+    return {
+        "contaminants picked": np.concatenate(is_picked).mean(),
+        "recall": curve.at(model.threshold).recall,
+        "AP": curve.average_precision,
+        "F1": curve.at(model.threshold).f1,
+    }
 
 
 def rare_view(how: str, backend: Backend, seed: int) -> Figures:
     specimen = replace(BASE, particle="barrel", top_view_share=RARE_SHARE)
     training = _made(specimen, TRAIN_DEFOCI_UM, 0)
-    n_tops = {"side views only": 0, "and 12 top views": 3, "every view": specimen.count}[how]
+    n_tops = LABELLED_TOP_VIEWS[how]
     labels = [
         np.r_[one.particles.xy[~one.is_top_view], one.particles.xy[one.is_top_view][:n_tops]]
         for one in training
