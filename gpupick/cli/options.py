@@ -109,6 +109,17 @@ map_imaging = together(
         help="In µm, for the map's projections. [default: 0.8 to 2.5]",
     ),
 )
+mask = click.option("--mask", type=PATH, help="Areas to leave: an image, or a folder of them.")
+masks = together(
+    mask,
+    click.option(
+        "--no-auto-mask",
+        "auto_mask",
+        flag_value=False,
+        default=True,
+        help="Do not mask film, contaminants and padding.",
+    ),
+)
 seed = click.option("--seed", type=click.IntRange(0), default=0, help="One seed gives one model.")
 backend = together(
     click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto", show_default=True),

@@ -25,6 +25,7 @@ from gpupick.facility.settings import (
 from gpupick.facility.stopping import Stopped, stopping_on_signals
 from gpupick.facility.summary import TABLE
 from gpupick.formats import PICK_FORMATS
+from gpupick.formats.folders import absolute
 from gpupick.particles.model import Model
 
 _REMARKS_SHOWN = 20
@@ -132,6 +133,8 @@ def job_from(given: dict[str, Any], labels: Path | None = None, **training: Any)
         pixel_size_angstrom=given["pixel_size"],
         stride=given["stride"],
         exclude=given["exclude"] and _model(given["exclude"], given["contrast"]),
+        mask=given["mask"] and absolute(given["mask"]),
+        auto_mask=given["auto_mask"],
     )
     distances = (given[name] and Distance(*given[name]) for name in ("border", "min_distance"))
     return Job(
@@ -168,6 +171,9 @@ def _training(given: dict[str, Any], labels: Path | None, more: dict[str, Any]) 
         "contrast": given["contrast"],
         "seed": given["seed"],
     }
+    # Left out unless given, so that a folder's earlier request still matches.
+    chosen |= {"mask": str(given["mask"])} if given["mask"] else {}
+    chosen |= {} if given["auto_mask"] else {"auto_mask": False}
     return Training(chosen | more, labels, given["train_after"])
 
 
@@ -200,6 +206,7 @@ def show_totals(run: Run, seconds: float) -> None:
 @options.micrographs
 @output_options
 @job_options(train_after=1)
+@options.masks
 @click.option("--shard", callback=_shard, metavar="I/N", help="Pick one of N parts of the list.")
 def command(
     micrographs: tuple[str, ...], include: tuple[str, ...], shard: Shard | None, **given: Any

@@ -37,6 +37,17 @@ from gpupick.facility.stopping import Stopped, stopping_on_signals
 @click.option("--in_3dref", type=options.PATH, help="A 3-D map to train from.")
 @options.map_imaging
 @job_options(train_after=1)
+@options.mask
+@click.option(
+    "--no-auto-mask",
+    "auto_mask",
+    type=click.BOOL,
+    is_flag=False,
+    flag_value=True,
+    default=False,
+    callback=lambda _ctx, _param, is_off: not is_off,
+    help="Yes: do not mask film, contaminants and padding.",
+)
 @click.option("--overlay", type=click.BOOL, default=False, help="Yes saves a picture of each.")
 @click.option(
     "--relion-version",
@@ -67,6 +78,7 @@ def command(
     job, start = job_from(given, in_coords or in_parts, **from_map), time.perf_counter()
     listed = options.found_micrographs([micrographs], ())
     with progress_bar() as progress, closing(Run(job, progress)) as run:
+        listed = list(run.without_masks(listed))
         try:
             run.prepare(listed)
         except TooFewMicrographsError as too_few:

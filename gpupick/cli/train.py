@@ -34,6 +34,7 @@ def _pooled_paths(name: str, help_text: str) -> options.Decorator:
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
 @options.pixel_size
 @options.contrast
+@options.masks
 @options.label_frame
 @click.option(
     "--preset", type=click.Choice(PRESETS), default="default", help="Paper: the published method."

@@ -27,6 +27,7 @@ def _seconds(name: str, default: float | None, help_text: str) -> options.Decora
 @options.micrographs
 @output_options
 @job_options(train_after=8)
+@options.masks
 @_seconds("--idle-exit", None, "Stop once no file has come or changed for this long.")
 @_seconds("--settle", Timing.settle_s, "Pick a file once it has not changed for this long.")
 @_seconds("--poll", Timing.poll_s, "The time between searches.")

@@ -20,6 +20,7 @@ GREEN, RED, YELLOW, BLUE = "#00ffb0", "#ff4020", "#ffe000", "#40c0ff"
 _SMOOTHING_DIAMETERS = 0.04
 _OVERSAMPLING = 3  # Pillow draws jagged outlines, so they are drawn large and reduced
 _LINE_PX = 2
+_MASK_OPACITY = 80  # of 255
 _TEXT_ROW_PX = 24
 
 
@@ -58,15 +59,27 @@ def overlay_bytes(
     diameter_px: float,
     *,
     title: str = "",
+    mask: NDArray[np.bool_] | None = None,
     max_side_px: int = 1200,
     file_format: Literal["png", "jpeg"] = "png",
 ) -> bytes:
-    """Return the encoded picture of an (h, w) image, at most `max_side_px` long, above a legend."""
+    """Return the encoded picture of an (h, w) image, at most `max_side_px` long, above a legend.
+
+    `mask` spans the image at any scale, and is tinted.
+    """
+    from PIL import Image
+
     picture = _grey_picture(image, diameter_px, max_side_px).convert("RGB")
+    legend = [(title, "white")] if title else []
+    legend += [(f"{group.name} ({len(group.centres)})", group.colour) for group in groups]
+    if mask is not None:
+        tint = Image.fromarray(mask * np.uint8(_MASK_OPACITY))
+        picture.paste(RED, mask=tint.resize(picture.size, Image.Resampling.NEAREST))
+        legend.append((f"masked ({mask.mean():.1%})", RED))
     for group in groups:
         picture.paste(group.colour, mask=_outlines(group, diameter_px, image.shape, picture.size))
     encoded = BytesIO()
-    _with_legend(picture, groups, title).save(encoded, file_format, quality=85, subsampling=0)
+    _with_legend(picture, legend).save(encoded, file_format, quality=85, subsampling=0)
     return encoded.getvalue()
 
 
@@ -120,15 +133,13 @@ def _outlines(
     return mask.reduce(_OVERSAMPLING)
 
 
-def _with_legend(picture: "Image", groups: Sequence[Circles], title: str) -> "Image":
-    """Put the title and each group's name and count below the picture, wrapping between them."""
+def _with_legend(picture: "Image", entries: Sequence[tuple[str, str]]) -> "Image":
+    """Put each text, in its colour, below the picture, wrapping between them."""
     from matplotlib import get_data_path
     from PIL import Image, ImageDraw, ImageFont
 
     # Pillow's own font has no Å, µ or accents.
     font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
-    entries = [(title, "white")] if title else []
-    entries += [(f"{group.name} ({len(group.centres)})", group.colour) for group in groups]
     gap_px, x, n_rows, placed = 16, float(picture.width), 0, []
     for text, colour in entries:
         line = " ".join(text.split())

@@ -71,11 +71,18 @@ class Findings:
         typical = by_distance[~np.isin(by_distance, worst)][:count]
         return [self.picked[i] for i in typical], [self.picked[i] for i in worst]
 
+    def most_masked(self, count: int) -> list[Row]:
+        masked = [row for row in self.picked if row.masked_share]
+        return sorted(masked, key=lambda row: -(row.masked_share or 0))[:count]
+
     def overlays(self, rows: Sequence[Row]) -> Iterator[tuple[Row, bytes]]:
         for row, record, peaks, image in self._with_images(rows):
             picks, size_px = _picks(record, peaks), record.scan.diameter_px
             groups = [Circles("picks", picks.xy, angle_deg=picks.angle_deg)]
-            yield row, overlay_bytes(image, groups, size_px, max_side_px=1000, file_format="jpeg")
+            jpeg = overlay_bytes(
+                image, groups, size_px, mask=record.scan.mask, max_side_px=1000, file_format="jpeg"
+            )
+            yield row, jpeg
 
     def tiles(self) -> tuple[Tiles, Tiles]:
         """Return a sample of the picks, and the best of the peaks below the threshold."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpupick import __version__
 from gpupick.errors import InputError
 from gpupick.facility.identity import outranks
-from gpupick.facility.records import Record, Records, Scan, Stamp
+from gpupick.facility.records import Record, Records, Scan, Stamp, stamp_of
 from gpupick.facility.settings import Job, fingerprint
 from gpupick.formats import Micrograph, Picks, open_image
 from gpupick.formats.coordinates.writing import SUFFIXES, picks_bytes
@@ -45,10 +45,13 @@ class Outputs:
         self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
         self._scan_key = fingerprint(__version__, model, job.scan)
         self._picks_key = fingerprint(job.selection)
+        self._mask_files = job.scan.mask_files()
 
     def _keys(self, micrograph: Micrograph) -> tuple[str, str]:
-        """A list also has a say in its micrographs' results."""
+        """A list and the mask files also have a say in a micrograph's results."""
         scan_key = f"{self._scan_key} {micrograph.pixel_size_angstrom}"
+        if self._mask_files:
+            scan_key += f" {[stamp_of(mask) for mask in self._mask_files.of(micrograph.path)]}"
         identity = f"{micrograph.uid} {micrograph.exposure_group_id}"
         return scan_key, f"{self._picks_key} {identity}"
 
@@ -164,4 +167,6 @@ def _overlay(micrograph: Micrograph, picks: Picks, scan: Scan) -> bytes:
     title = os.fsencode(micrograph.path.name).decode(errors="replace")
     circles = Circles("picks", picks.xy, angle_deg=picks.angle_deg)
     image = open_image(micrograph.path).read()
-    return overlay_bytes(image, [circles], scan.diameter_px, title=title, file_format="jpeg")
+    return overlay_bytes(
+        image, [circles], scan.diameter_px, title=title, mask=scan.mask, file_format="jpeg"
+    )

@@ -1,12 +1,15 @@
 """What a folder remembers of each micrograph: a line of JSON, then every peak as binary numbers."""
 
+import base64
 import json
 import os
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpupick.formats import Picks
 from gpupick.formats.output import (
@@ -67,6 +70,26 @@ class Scan:
     seconds: float
     content: str = ""  # its `content_digest`
     remark: str = ""  # as `Scanned` has it
+    masked_share: float | None = None
+    packed_mask: str = ""
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """What was masked, at a scale of its own; None if nothing was."""
+        if not self.packed_mask:
+            return None
+        columns, data = self.packed_mask.split()
+        bits = np.frombuffer(zlib.decompress(base64.b64decode(data)), np.uint8)
+        rows = bits.reshape(-1, -(-int(columns) // 8))
+        return np.unpackbits(rows, axis=1, count=int(columns)).view(bool)
+
+
+def packed(mask: NDArray[np.bool_]) -> str:
+    """Return an (h, w) mask as `Scan` holds it: its width, and its compressed bits."""
+    if not mask.any():
+        return ""
+    data = zlib.compress(np.packbits(mask, axis=1).tobytes(), 1)
+    return f"{mask.shape[1]} {base64.b64encode(data).decode()}"
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ def _totals(found: Findings) -> Iterator[str]:
         "picks": found.count.sum(),
         "micrographs picked": len(found.picked),
         "median per micrograph": np.median(found.count) if found.picked else 0,
+        "% of the area masked": 100 * np.mean([r.masked_share or 0 for r in found.picked] or [0]),
         "empty or unlike training": sum(bool(row.remark) for row in found.picked),
         "outliers": found.is_outlier.sum(),
         "failed": len(found.failed),
@@ -99,8 +100,9 @@ def _charts(found: Findings) -> Iterator[str]:
 
 
 def _overlays(found: Findings) -> Iterator[str]:
-    titles = ("Typical micrographs", "Worst micrographs")
-    for title, rows in zip(titles, found.typical_and_worst(N_OVERLAYS), strict=True):
+    titles = ("Typical micrographs", "Worst micrographs", "Most masked")
+    groups = (*found.typical_and_worst(N_OVERLAYS), found.most_masked(N_OVERLAYS))
+    for title, rows in zip(titles, groups, strict=True):
         figures = [_figure(jpeg, _caption(row), "jpeg") for row, jpeg in found.overlays(rows)]
         if rows:
             missing = "The micrographs were moved or changed since they were picked."

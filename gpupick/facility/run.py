@@ -68,6 +68,7 @@ class Run:
         self._scales: set[str] = set()
         self._has_warned_of_border = False
         self._scanner: Scanner | None = None
+        self._mask_files = job.scan.mask_files()
         quoted(str(job.out))
         require_own_summary(self.folder)
         if isinstance(job.model, Training):
@@ -77,11 +78,17 @@ class Run:
         if self._scanner:
             self._scanner.close()
 
+    def without_masks(self, found: Sequence[Micrograph]) -> Sequence[Micrograph]:
+        """Drop the user's masks, which a search finds if they lie among the micrographs."""
+        return self._mask_files.micrographs_among(found) if self._mask_files else found
+
     def prepare(self, micrographs: Sequence[Micrograph], training: Training | None = None) -> None:
         """Take the job's model, or the folder's own, which is trained on these if there is none."""
         model = training or self.job.model
         if isinstance(model, Training):
             model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
+        elif self._mask_files:
+            self._mask_files.warn_if_none_fits(micrographs)
         self.model, self._outputs = model, Outputs(self.folder, self.job, model)
 
     def expect(self, micrographs: Iterable[Micrograph]) -> None:
@@ -244,6 +251,7 @@ def pick_all(
 ) -> Run:
     """Pick a list, or one shard of it. Every shard would train on the whole list."""
     with closing(Run(job, progress)) as run:
+        micrographs = run.without_masks(micrographs)
         run.prepare(micrographs)
         run.expect(micrographs)
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)

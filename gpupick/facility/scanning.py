@@ -3,10 +3,12 @@
 from collections.abc import Generator, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
-from gpupick.facility.records import Scan, content_digest
+from gpupick.facility.records import Scan, content_digest, packed
 from gpupick.facility.settings import Machines, ScanSettings
 from gpupick.formats import Micrograph, Picks
 from gpupick.particles.model import Model
@@ -59,7 +61,9 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
     source, size_px = scanned.source, scanned.diameter_px
     scale = size_px, source.pixel_size_angstrom, source.describe_scale(size_px)
     content = content_digest(micrograph.path)
-    return Scan(source.shape_yx, *scale, scanned.seconds, content, scanned.remark), scanned.peaks
+    mask = int(np.count_nonzero(scanned.mask)) / scanned.mask.size, packed(scanned.mask)
+    scan = Scan(source.shape_yx, *scale, scanned.seconds, content, scanned.remark, *mask)
+    return scan, scanned.peaks
 
 
 def device_numbers(machines: Machines) -> tuple[int, ...]:

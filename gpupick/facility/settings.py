@@ -8,6 +8,7 @@ from typing import Any
 from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
 from gpupick.formats.output import digest
+from gpupick.imaging.mask_files import MaskFiles
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
@@ -25,6 +26,11 @@ class ScanSettings:
     pixel_size_angstrom: float | None = None
     stride: int = 1
     exclude: Model | None = None
+    mask: str | None = None
+    auto_mask: bool = True
+
+    def mask_files(self) -> MaskFiles | None:
+        return MaskFiles(self.mask) if self.mask else None
 
     def picker(self, model: Model, backend: Backend) -> Picker:
         return Picker(model, backend, **vars(self))

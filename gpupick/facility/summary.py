@@ -21,6 +21,7 @@ ROWS = "rows.jsonl"
 COLUMNS = (
     *("micrograph", "coordinates", "picks", "threshold"),
     *("score_min", "score_median", "score_max", "seconds", "modified", "error", "remark"),
+    "masked_share",
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -46,6 +47,7 @@ class Row(NamedTuple):
     content: str = ""  # the file's `content_digest`
     is_absent: bool = False
     remark: str = ""
+    masked_share: float | None = None
 
     @property
     def is_shown(self) -> bool:
@@ -59,7 +61,7 @@ class Row(NamedTuple):
             micrograph.name, micrograph.listed_name, absolute(micrograph.path),
             record.stamp[1] / 1e9, suffix, record.n_picks, record.threshold,
             lowest, median, highest, record.scan.seconds, content=record.scan.content,
-            remark=record.scan.remark,
+            remark=record.scan.remark, masked_share=record.scan.masked_share,
         )  # fmt: skip
 
 
@@ -114,6 +116,7 @@ def _table(rows: Iterable[Row]) -> bytes:
                 "" if row.modified_s is None else utc_text(row.modified_s),
                 _as_text(row.error),
                 row.remark,
+                "" if row.masked_share is None else f"{row.masked_share:.4f}",
             )
         )
     return data.getvalue()

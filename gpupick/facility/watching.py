@@ -93,6 +93,7 @@ class Watcher:
     def _search(self) -> None:
         try:
             found = find_micrographs(self._inputs, self._include, allow_empty=True, growing=True)
+            micrographs = self.run.without_masks(found.micrographs)
         except InputError as fault:  # a list that is being rewritten, or a folder still to be made
             self._search_fault = fault
             self._warn("search", f"{fault}. Trying again")
@@ -100,7 +101,7 @@ class Watcher:
         self._warnings.pop("search", None)
         self._search_fault, self._n_companions = None, sum(found.skipped.values())
         before, self._files = self._files, {}
-        for micrograph in found.micrographs:
+        for micrograph in micrographs:
             stamp, file = stamp_of(micrograph.path), before.pop(micrograph, None)
             if file is None or file.stamp != stamp:
                 self._last_activity_s = time.monotonic()

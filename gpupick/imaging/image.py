@@ -39,6 +39,10 @@ class Image:
         return self.entry.listed_name
 
     @property
+    def is_array(self) -> bool:
+        return not isinstance(self.pixels, ImageFile)
+
+    @property
     def shape_yx(self) -> tuple[int, int]:
         return self.pixels.shape_yx if isinstance(self.pixels, ImageFile) else self.pixels.shape
 

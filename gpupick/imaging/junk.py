@@ -1,7 +1,10 @@
 """Finds, on a grid of cells, what is too large to be a particle: ice, bars and black borders.
 
-Junk is known by the steep step around it. Ice that merely thickens can be as dark, and stays.
+Thick junk is known by the steep step around it. Ice that merely thickens can be as dark, and
+stays. Fainter contaminants are connected dark areas that are larger and denser than particles.
 """
+
+from typing import Any
 
 import numba
 import numpy as np
@@ -10,7 +13,11 @@ from numpy.typing import NDArray
 _MEDIAN_REACH_CELLS = 2  # with cells of half a diameter, single particles vanish
 _STEEP_STEP_SD = 2.5  # in units of the pixels' own spread, across three cells
 _STEEP_OVER_USUAL = 5.0
-_DEAD_SPREAD_SHARE = 0.1
+_DARK_SD = 2.0  # of the cells' levels
+_CONTAMINANT_CELLS = 8  # a particle covers three
+_DENSER_THAN_PARTICLES = 2.0
+_AGGREGATE_CELLS = 24
+SD_PER_MEDIAN_DEVIATION = 1.4826
 
 
 @numba.njit(nogil=True, cache=True)
@@ -31,13 +38,13 @@ def _median_down(cells: NDArray[np.float32]) -> NDArray[np.float32]:
     return out
 
 
-def find_junk(
-    level: NDArray[np.float32], spread: NDArray[np.float32], usual_spread: float
+def find_thick(
+    level: NDArray[np.float32], padding: NDArray[np.bool_], usual_spread: float
 ) -> NDArray[np.bool_]:
-    """Return the junk cells, given each cell's local median level and its pixels' spread."""
+    """Return padding, steep steps and what is dark behind them, given the local median levels."""
     step = _local_range(level)
     steep = max(_STEEP_STEP_SD * usual_spread, _STEEP_OVER_USUAL * middle(step))
-    walls = (step > steep) | (spread < _DEAD_SPREAD_SHARE * usual_spread)
+    walls = (step > steep) | padding
     if not walls.any() or walls.all():
         return walls
     region = _regions(walls)
@@ -47,7 +54,33 @@ def find_junk(
     return walls | darker[region]
 
 
-def middle(values: NDArray[np.float32]) -> float:
+def find_contaminants(relief: NDArray[np.float32], usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return large dark areas and their rims, given each cell's level above the background.
+
+    The small dark areas are mostly particles, and show how dark a particle is.
+    """
+    if not usable.any():
+        return usable.copy()
+    sd = SD_PER_MEDIAN_DEVIATION * middle(np.abs(relief[usable]))
+    region = _regions((relief >= -_DARK_SD * sd) | ~usable)
+    size, depth = np.bincount(region.ravel()), np.zeros(region.max() + 1, np.float32)
+    np.maximum.at(depth, region.ravel(), -relief.ravel())
+    size[0] = 0  # all that is not dark
+    small = depth[(size > 1) & (size < _CONTAMINANT_CELLS)]
+    is_dense = depth > _DENSER_THAN_PARTICLES * (middle(small) if len(small) else _DARK_SD * sd)
+    is_junk = size >= np.where(is_dense, _CONTAMINANT_CELLS, _AGGREGATE_CELLS)
+    return _with_rim(is_junk[region])
+
+
+def _with_rim(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    grown = cells.copy()
+    for wider, own in ((grown, cells), (grown.T, cells.T)):
+        wider[1:] |= own[:-1]
+        wider[:-1] |= own[1:]
+    return grown
+
+
+def middle(values: NDArray[Any]) -> float:
     """Return the upper median, which is quicker to find than the median."""
     return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 

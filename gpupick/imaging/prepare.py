@@ -11,24 +11,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.imaging.junk import find_junk, local_median, middle
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION, find_thick, local_median, middle
 
 GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2
 _BACKGROUND_REACH_CELLS = 3  # three passes of this box blur over about two diameters
 _BOWL_PASSES = 3
 _STREAK_SHARE = 0.1
+_DEAD_SPREAD_SHARE = 0.1
 _SD_PER_MEAN_DEVIATION = 1.25
-_SD_PER_MEDIAN_DEVIATION = 1.4826
 _SCALE_SAMPLES = 30_000
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """`channels` is (1, h, w), with dark particles and neutral junk. `junk` marks whole cells."""
+    """`channels` is (1, h, w), with dark particles and neutral junk.
+
+    The other arrays are of cells. `junk` is what had to be left out of the background, `padding`
+    included. `relief` is each cell's mean above the `background`, and 0 on padding.
+    """
 
     channels: NDArray[np.uint8]
     junk: NDArray[np.bool_]
+    padding: NDArray[np.bool_]
+    relief: NDArray[np.float32]
+    background: NDArray[np.float32]
     cell_px: int
 
     @property
@@ -39,16 +46,23 @@ class Prepared:
         column, row = ((xy + 0.5) // self.cell_px).astype(np.int64).T
         return self.junk[row.clip(0, len(self.junk) - 1), column.clip(0, self.junk.shape[1] - 1)]
 
-    def junk_mask(self) -> NDArray[np.bool_]:
-        """Return `junk` as (h, w) pixels."""
-        rows, columns = (
-            np.minimum(np.arange(side) // self.cell_px, n_cells - 1)
-            for side, n_cells in zip(self.shape_yx, self.junk.shape, strict=True)
-        )
-        return self.junk[rows][:, columns]
+    def as_pixels(self, cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return cells as (h, w) pixels. Those left over belong to the last row or column."""
+        for axis in (1, 0):
+            repeats = np.full(cells.shape[axis], self.cell_px)
+            repeats[-1] += self.shape_yx[axis] % self.cell_px
+            cells = cells.repeat(repeats, axis)
+        return cells
 
 
-def prepare(image: NDArray[np.float32], diameter_px: float, bright: bool = False) -> Prepared:
+def prepare(
+    image: NDArray[np.float32],
+    diameter_px: float,
+    bright: bool = False,
+    *,
+    blank_padding: bool = True,
+    blank_thick: bool = True,
+) -> Prepared:
     """Flatten, scale and quantise a finite (h, w) image whose particles have this diameter."""
     image = -image if bright else image
     cell_px = max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *image.shape))
@@ -57,18 +71,23 @@ def prepare(image: NDArray[np.float32], diameter_px: float, bright: bool = False
     # Rounding leaves a constant cell a trace of spread.
     lively = spread[spread > 2e-7 * np.abs(mean)]
     if not len(lively):
-        return Prepared(channels, np.ones(mean.shape, bool), cell_px)
+        everything = np.ones(mean.shape, bool)
+        return Prepared(channels, everything, everything, np.zeros_like(mean), mean, cell_px)
     usual_spread, level = middle(lively), local_median(mean)
-    junk = find_junk(level, spread * ~_is_streaked(image, cell_px), usual_spread)
+    padding = np.zeros(mean.shape, bool)
+    if blank_padding:
+        padding = _is_streaked(image, cell_px) | (spread < _DEAD_SPREAD_SHARE * usual_spread)
+    junk = find_thick(level, padding, usual_spread) if blank_thick else padding
     # Small dense objects and hot pixels would drag the background with them.
     tamed = np.clip(mean, level - usual_spread, level + usual_spread)
-    flat = _subtract_cells(image, _background(tamed, ~junk), junk, cell_px)
+    background = _background(tamed, ~junk)
+    flat = _subtract_cells(image, background, junk, cell_px)
     stride = max(1, int(np.sqrt(image.size / _SCALE_SAMPLES)))
     deviations = np.abs(flat[::stride, ::stride])
     if deviations.any():
-        sd = _SD_PER_MEDIAN_DEVIATION * middle(deviations[deviations > 0])
+        sd = SD_PER_MEDIAN_DEVIATION * middle(deviations[deviations > 0])
         _quantise(flat, np.float32(GREY_LEVELS_PER_SD / sd), channels[0])
-    return Prepared(channels, junk, cell_px)
+    return Prepared(channels, junk, padding, (mean - background) * ~padding, background, cell_px)
 
 
 @numba.njit(nogil=True, cache=True)

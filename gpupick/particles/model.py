@@ -15,6 +15,7 @@ from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
 from gpupick.errors import UsageError
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
+from gpupick.particles.masks import AUTO_MASKS
 from gpupick.particles.occupancy import UsualSkew
 from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
 
@@ -29,7 +30,7 @@ class Model:
     `threshold` is the score from which a peak is a pick. A model of format 1 has no `calibration`,
     so its scores only rank its picks. `diameter_px` and `training_shapes` are in the training
     micrographs' pixels. `average` is the mean training window. `training` records the settings and
-    what training found.
+    what training found. `auto_masks` names the kinds of junk that picking masks.
     """
 
     detector: Detector
@@ -42,6 +43,7 @@ class Model:
     contrast: str
     average: NDArray[np.float32]
     training: dict[str, Any] = field(default_factory=dict)
+    auto_masks: tuple[str, ...] = AUTO_MASKS
 
     def diameter_px_in(self, source: Image) -> float:
         """Return the particle's diameter in a micrograph's pixels, or ask for what is missing."""
@@ -75,12 +77,14 @@ class Model:
             taught_by = f"{found['projections']} projections, then {taught_by} that they found"
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
         recall, n_images = found["held_out_recall"], found["micrographs"]
+        unmasked = [kind for kind in AUTO_MASKS if kind not in self.auto_masks]
         return [
             f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{adopted}",
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
-            f"Threshold {self.threshold:.3f}",
+            f"Threshold {self.threshold:.3f}"
+            + (f". Not masked: {', '.join(unmasked)}" if unmasked else ""),
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
             + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
         ]
@@ -100,6 +104,7 @@ class Model:
             "training_shapes": self.training_shapes,
             "contrast": self.contrast,
             "training": self.training,
+            "auto_masks": self.auto_masks,
         }
         arrays = model_file.cascade_arrays(detector.cascade) | {"average": self.average}
         return model_file.model_bytes(KIND, settings, arrays)
@@ -121,6 +126,9 @@ class Model:
             )
             if settings["contrast"] not in CONTRASTS:
                 raise ValueError("its contrast is impossible")
+            auto_masks = tuple(settings.get("auto_masks", AUTO_MASKS))
+            if not set(auto_masks) <= set(AUTO_MASKS):
+                raise ValueError("its kinds of mask are impossible")
             known = settings["diameter_angstrom"] is not None
             return cls(
                 detector,
@@ -133,6 +141,7 @@ class Model:
                 settings["contrast"],
                 arrays["average"],
                 _training(settings["training"]),
+                auto_masks,
             )
 
 

@@ -11,18 +11,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import length_hint
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpupick.backends import open_backend
+from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine.cascade import unit_score
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.formats import Picks
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
-from gpupick.imaging.prepare import Prepared, prepare
+from gpupick.imaging.mask_files import MaskFiles
+from gpupick.imaging.prepare import Prepared
 from gpupick.imaging.scale import shrunk, to_stored
+from gpupick.particles.masks import Masked, Masking, is_masked
 from gpupick.particles.model import Model
 from gpupick.particles.occupancy import skew_of
 from gpupick.particles.remarks import remark_on
@@ -37,7 +42,8 @@ _log = logging.getLogger(__name__)
 class Scanned:
     """Every peak of one micrograph, by falling score, in its stored pixels.
 
-    `remark` says if it was judged empty or is unlike the training images.
+    `remark` says if it was judged empty or is unlike the training images. `mask` spans the
+    micrograph at the working scale, and is True where nothing is picked.
     """
 
     source: Image
@@ -45,13 +51,14 @@ class Scanned:
     peaks: Picks
     remark: str
     seconds: float
+    mask: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
 class _Loaded:
     source: Image
     diameter_px: float
-    prepared: Prepared
+    masked: Masked
     seconds: float
     for_exclusion: "_Loaded | None" = None
 
@@ -61,7 +68,8 @@ class Picker:
 
     `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
     `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
-    windows along each axis. What the model `exclude` picks is removed first.
+    windows along each axis. What the model `exclude` picks is removed first. `mask` is an image,
+    or a folder of them, that marks areas to leave; `auto_mask=False` turns the model's own off.
     """
 
     def __init__(
@@ -78,6 +86,8 @@ class Picker:
         pixel_size_angstrom: float | None = None,
         stride: int = 1,
         exclude: Model | None = None,
+        mask: str | Path | None = None,
+        auto_mask: bool = True,
     ) -> None:
         if stride not in range(1, 1 + (most := int(model.detector.diameter_px // 2))):
             raise UsageError(f"the stride is {stride}; for this model give 1 to {most}")
@@ -88,10 +98,12 @@ class Picker:
         self._diameter_angstrom = positive("the diameter", diameter_angstrom)
         self._diameter_px = positive("the diameter", diameter_px)
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
+        files = None if mask is None else MaskFiles(mask)
+        self._masking = Masking(model.auto_masks if auto_mask else (), files)
         self.backend = open_backend(backend, threads=threads, device=device)
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
         self._detector = replace(model.detector, stride=int(stride))
-        self._excluder = exclude and Picker(exclude, self.backend)
+        self._excluder = exclude and Picker(exclude, self.backend, auto_mask=auto_mask)
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
         """Pick one micrograph: a path, or a NumPy or CuPy array."""
@@ -160,41 +172,48 @@ class Picker:
         if excluder := self._excluder:
             other_px = diameter_px * excluder.model.size_relative_to(self.model)
             other = _Loaded(source, other_px, excluder._prepare(source, other_px), 0)
-        prepared = self._prepare(source, diameter_px)
-        return _Loaded(source, diameter_px, prepared, time.perf_counter() - start, other)
+        masked = self._prepare(source, diameter_px)
+        return _Loaded(source, diameter_px, masked, time.perf_counter() - start, other)
 
-    def _prepare(self, source: Image, diameter_px: float) -> Prepared:
+    def _prepare(self, source: Image, diameter_px: float) -> Masked:
         working_px = self.model.detector.diameter_px
         image = shrunk(self.backend, source, diameter_px, working_px)
-        return prepare(image, working_px, bright=self.model.contrast == "bright")
+        bright = self.model.contrast == "bright"
+        return self._masking.apply(source, image, diameter_px / working_px, working_px, bright)
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
         by_shape, scanned = defaultdict(list), {}
         for item in batch:
-            by_shape[item.prepared.shape_yx].append(item)
+            by_shape[item.masked.mask.shape].append(item)
         for group in by_shape.values():
             start = time.perf_counter()
-            found = self._detect([item.prepared for item in group])
+            found = self._detect([item.masked.prepared for item in group])
             seconds = (time.perf_counter() - start) / len(group)
             for item, peaks in zip(group, found, strict=True):
-                peaks, occupancy = self._probabilities(peaks, item.prepared)
+                mask = item.masked.mask
+                peaks = peaks[~is_masked(mask, peaks.xy)]
+                peaks, occupancy = self._probabilities(peaks, item.masked)
                 xy = to_stored(peaks.xy, item.diameter_px / self.model.detector.diameter_px)
                 peaks = replace(peaks, xy=np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1))
-                remark = remark_on(self.model, item.source, item.diameter_px, peaks, occupancy)
+                remark = remark_on(
+                    self.model, item.source, item.diameter_px, peaks, occupancy, mask
+                )
                 if self._excluder and item.for_exclusion:
                     peaks = self._excluder._remove_own(peaks, item.for_exclusion)
                 scanned[item] = Scanned(
-                    item.source, item.diameter_px, peaks, remark, item.seconds + seconds
+                    item.source, item.diameter_px, peaks, remark, item.seconds + seconds, mask
                 )
         return [scanned[item] for item in batch]
 
-    def _probabilities(self, peaks: Picks, prepared: Prepared) -> tuple[Picks, float]:
+    def _probabilities(self, peaks: Picks, masked: Masked) -> tuple[Picks, float]:
         """Return the peaks with probabilities for scores, and the image's occupancy."""
         model, occupancy = self.model, 1.0
         if model.calibration is None:
             return replace(peaks, score=unit_score(peaks.score * SCORE_ONE)), occupancy
         if model.usual_skew:
-            skew = skew_of(prepared.channels, model.detector.cascade)
+            channels = masked.prepared.channels.copy()
+            np.copyto(channels, NEUTRAL_GREY, where=masked.mask)  # film does not empty the ice
+            skew = skew_of(channels, model.detector.cascade)
             occupancy = model.usual_skew.occupancy(skew)
         return model.calibration.apply(peaks, model.detector.diameter_px, occupancy), occupancy
 

@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model
@@ -13,13 +16,20 @@ _SAME_PIXEL_SIZE = 0.05
 
 
 def remark_on(
-    model: Model, source: Image, diameter_px: float, peaks: Picks, occupancy: float
+    model: Model,
+    source: Image,
+    diameter_px: float,
+    peaks: Picks,
+    occupancy: float,
+    mask: NDArray[np.bool_],
 ) -> str:
     """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
+    if mask.all():
+        return "judged empty: all of it is masked"
     training_px = [rows * columns for rows, columns in model.training_shapes]
     relative_area = math.prod(source.shape_yx) * len(training_px) / sum(training_px)
     usual = model.training["picks_per_micrograph"] * relative_area
-    usual *= (model.diameter_px / diameter_px) ** 2
+    usual *= (model.diameter_px / diameter_px) ** 2 * (1 - np.count_nonzero(mask) / mask.size)
     count = int((peaks.score >= model.threshold).sum())
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
     cause = _likely_cause(model, source)

@@ -14,8 +14,9 @@ from gpupick.backends.turning import cut_windows
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, find_micrographs
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
-from gpupick.imaging.prepare import prepare
+from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
+from gpupick.particles.masks import AUTO_MASKS, Masked, Masking, kinds_with_labels
 from gpupick.particles.selection import BORDER_DIAMETERS
 from gpupick.particles.training.labels import Points, is_path
 from gpupick.particles.training.options import TrainingOptions
@@ -93,15 +94,21 @@ class Exposure:
     diameter_px: float
     step_px: float
     image: TrainingImage
+    masked: Masked
 
 
 class Dataset:
-    """`micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays."""
+    """`micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays.
+
+    `masking` is that of the latest sample.
+    """
 
     def __init__(self, micrographs: Any, options: TrainingOptions, backend: Backend) -> None:
-        self.micrographs = _listed(micrographs)
+        files = MaskFiles(options.mask) if options.mask else None
+        self.micrographs = _listed(micrographs, files)
+        self.masking = self._full_masking = Masking(AUTO_MASKS if options.auto_mask else (), files)
         self.options, self.backend = options, backend
-        self._exposures: dict[int, Exposure] = {}
+        self._exposures: dict[tuple[int, Masking], Exposure] = {}
 
     def sample(self, labels: Points | None, mistakes: Points) -> list[Exposure]:
         """Return a seeded sample: enough micrographs for variety, and more while labels are few."""
@@ -123,9 +130,13 @@ class Dataset:
                 _log.warning("Not training on %s", error)  # nobody chose this file; others will do
                 return None
 
-        exposures = [exposure for exposure in self.backend.workers.map(load, chosen) if exposure]
-        if not exposures:
-            raise InputError("none of the micrographs drawn for training can be read")
+        self.masking = self._full_masking
+        while True:
+            exposures = [found for found in self.backend.workers.map(load, chosen) if found]
+            if not exposures:
+                raise InputError("none of the micrographs drawn for training can be read")
+            if not self._unmask_labelled(exposures, labels or {}):
+                break
         if count < len(candidates):
             _log.info(
                 "Training on %d of %d micrographs, drawn across all",
@@ -160,20 +171,35 @@ class Dataset:
             images.append(replace(band, mistake_xy=mistake_xy).with_labels(label_xy))
         return images
 
+    def _unmask_labelled(self, exposures: list[Exposure], labels: Points) -> bool:
+        """Stop masking the kinds of junk that hold labels. Return whether there were any."""
+        labelled = [
+            (e.masked, to_working(labels[e.image.number], e.step_px))
+            for e in exposures
+            if e.image.number in labels
+        ]
+        wanted = kinds_with_labels(labelled, self.masking.kinds) if labelled else []
+        for kind in wanted:
+            _log.info("Not masking %s, as the labels lie there about as densely as elsewhere", kind)
+        kinds = tuple(kind for kind in self.masking.kinds if kind not in wanted)
+        self.masking = replace(self.masking, kinds=kinds)
+        return bool(wanted)
+
     def _exposure(self, number: int) -> Exposure:
-        if number not in self._exposures:
+        if (key := (number, self.masking)) not in self._exposures:
             options, working_px = self.options, self.options.working_diameter_px
             source = open_micrograph(self.micrographs[number], options.pixel_size_angstrom)
             diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
             pixels = shrunk(self.backend, source, diameter_px, working_px)
-            prepared = prepare(pixels, working_px, options.bright)
+            step_px = diameter_px / working_px
+            masked = self.masking.apply(source, pixels, step_px, working_px, options.bright)
             border_px = int(BORDER_DIAMETERS * working_px)
             inner = (slice(border_px, -border_px),) * 2
-            usable = np.zeros(prepared.shape_yx, bool)
-            usable[inner] = ~prepared.junk_mask()[inner]
-            image = TrainingImage(number, prepared.channels, usable)
-            self._exposures[number] = Exposure(source, diameter_px, diameter_px / working_px, image)
-        return self._exposures[number]
+            usable = np.zeros_like(masked.mask)
+            usable[inner] = ~masked.mask[inner]
+            image = TrainingImage(number, masked.prepared.channels, usable)
+            self._exposures[key] = Exposure(source, diameter_px, step_px, image, masked)
+        return self._exposures[key]
 
 
 def diameter_angstrom_of(exposures: list[Exposure]) -> float | None:
@@ -186,7 +212,7 @@ def diameter_angstrom_of(exposures: list[Exposure]) -> float | None:
     return sizes[0] if sizes else None
 
 
-def _listed(micrographs: Any) -> list[MicrographLike]:
+def _listed(micrographs: Any, masks: MaskFiles | None) -> list[MicrographLike]:
     """Expand folders, globs and lists; pass arrays and listed micrographs through."""
     if (
         is_path(micrographs)
@@ -197,7 +223,12 @@ def _listed(micrographs: Any) -> list[MicrographLike]:
     items = list(micrographs)
     if not items:
         raise UsageError("there are no micrographs to train on")
-    return find_micrographs(items).micrographs if all(map(is_path, items)) else items
+    if all(map(is_path, items)):
+        items = find_micrographs(items).micrographs
+    if masks and all(isinstance(item, Micrograph) for item in items):
+        items = masks.micrographs_among(items)
+        masks.warn_if_none_fits(items)
+    return items
 
 
 def _spread_order(count: int, seed: int) -> list[int]:

@@ -24,7 +24,7 @@ class TrainingOptions:
     "paper" is the published method: it sets the learner, the window and the orientations, and
     uses all features unless `features` is given. `stages` is how many features each stage of the
     "qda" learner has. `map` is the path of a 3-D map, whose projections then stand in for labels,
-    imaged at `defocus_um` or over a usual range.
+    imaged at `defocus_um` or over a usual range. `mask` and `auto_mask` are as in `Picker`.
     """
 
     diameter_angstrom: float | None = None
@@ -42,6 +42,8 @@ class TrainingOptions:
     map_voxel_size_angstrom: float | None = None
     defocus_um: float | None = None
     seed: int = 0
+    mask: str | None = None
+    auto_mask: bool = True
 
     def __post_init__(self) -> None:
         if (self.diameter_angstrom is None) == (self.diameter_px is None):
@@ -64,6 +66,7 @@ class TrainingOptions:
             raise UsageError(f"trees is {self.trees}; give 1 to {MAX_TREES}")
         self._check_stages()
         self._check_map()
+        object.__setattr__(self, "mask", self.mask and str(self.mask))
         if self.seed < 0:
             raise UsageError(f"seed is {self.seed}; give 0 or more")
         object.__setattr__(self, "seed", int(self.seed))

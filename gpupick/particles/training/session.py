@@ -177,6 +177,7 @@ class Session:
                 "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,
                 "windows_left": windows_left(self._backend, cascade, sample),
             },
+            self.dataset.masking.kinds,
         )
 
 

@@ -1,0 +1,134 @@
+"""The user's own masks: which file belongs to a micrograph, and what it covers."""
+
+import functools
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.errors import InputError
+from gpupick.formats import Micrograph
+from gpupick.formats.folders import absolute
+from gpupick.formats.images import image_extension, open_pages
+from gpupick.formats.micrograph import without_extension
+from gpupick.formats.reading import reading
+from gpupick.imaging.image import Image
+
+_SUFFIX = "_mask"
+_MAX_CLASSES = 8  # an image of more values holds probabilities, or soft edges
+_STRETCH_SHARE = 0.03
+
+_log = logging.getLogger(__name__)
+
+
+class MaskFiles:
+    """`path` is one mask for every micrograph, or a folder of NAME or NAME_mask images."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not self.path.exists():
+            raise InputError(f"{path}: no such mask or folder of masks; check the path")
+        self._is_folder = self.path.is_dir()
+
+    def of(self, micrograph: Path) -> list[Path]:
+        """Return a micrograph's masks. The deepest subfolder named like its own comes first."""
+        if not self._is_folder:
+            return [self.path]
+        own = Path(absolute(micrograph))
+        folders, stem = own.parent.parts[1:], without_extension(own.name)
+        for start in range(len(folders) + 1):
+            images = _images_in(self.path.joinpath(*folders[start:]))
+            named = (*images.get(stem, ()), *images.get(stem + _SUFFIX, ()))
+            if found := [mask for mask in named if mask.resolve() != own.resolve()]:
+                return found
+        return []
+
+    def micrographs_among(self, found: Sequence[Micrograph]) -> list[Micrograph]:
+        """Drop the masks that a search for micrographs has met. None may fit two micrographs."""
+        masks = {micrograph: self.of(micrograph.path) for micrograph in found}
+        taken = {mask.resolve() for own in masks.values() for mask in own}
+        kept = [m for m in found if m.path.resolve() not in taken]
+        owners: dict[Path, Micrograph] = {}
+        for micrograph in kept if self._is_folder else ():
+            for mask in masks[micrograph]:
+                if (other := owners.setdefault(mask, micrograph)) is not micrograph:
+                    raise InputError(
+                        f"{mask}: fits both {other.path} and {micrograph.path}; put the masks in "
+                        "subfolders named like the micrographs'"
+                    )
+        return kept
+
+    def warn_if_none_fits(self, micrographs: Sequence[Micrograph]) -> None:
+        """It is no error, since a call for one clean micrograph may name the folder of all."""
+        if micrographs and not any(self.of(micrograph.path) for micrograph in micrographs):
+            stem = without_extension(micrographs[0].path.name)
+            _log.warning(
+                "%s: holds no mask for these micrographs, such as %s.mrc or %s%s.png",
+                *(self.path, stem, stem, _SUFFIX),
+            )
+
+    def covered(
+        self, source: Image, step_px: float, shape_yx: tuple[int, int]
+    ) -> NDArray[np.bool_]:
+        """Return which pixels of a working image, each `step_px` stored ones wide, are masked."""
+        if self._is_folder and source.is_array:
+            raise InputError(f"{self.path}: masks go by name, which an array lacks; give one file")
+        covered = np.zeros(shape_yx, bool)
+        for path in self.of(source.entry.path):
+            page, *others = open_pages(path, raw=True)
+            if others:
+                raise InputError(f"{path}: holds {len(others) + 1} pages; a mask is one image")
+            _require_same_outline(path, page.shape_yx, source)
+            rows, columns = (
+                np.minimum((np.arange(n) + 0.5) * step_px * side / stored, side - 1).astype(int)
+                for n, side, stored in zip(shape_yx, page.shape_yx, source.shape_yx, strict=True)
+            )
+            covered |= _marked(path, page.read()[np.ix_(rows, columns)])
+        return covered
+
+
+def _require_same_outline(path: Path, shape_yx: tuple[int, int], source: Image) -> None:
+    (rows, columns), (height, width) = shape_yx, source.shape_yx
+    rounding = 1 / rows + 1 / columns
+    if abs(columns * height / (rows * width) - 1) > max(_STRETCH_SHARE, rounding):
+        raise InputError(
+            f"{path}: is {columns} x {rows} pixels, which is not the shape of {source.title} "
+            f"({width} x {height}) at any scale; give a mask of the whole image, not turned"
+        )
+
+
+def _marked(path: Path, values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Classes count from 1, and probabilities from a half."""
+    if values.dtype == np.int8:  # MRC has no unsigned bytes
+        values = values.view(np.uint8)
+    lowest, highest = float(values.min()), float(values.max())
+    # Resampling leaves a mask's edges a little below 0.
+    if not -max(highest, 1) / 2 < lowest <= highest < np.inf:
+        raise InputError(
+            f"{path}: holds values from {lowest:g} to {highest:g}, so it is no mask; give an image "
+            "that is 0 where picks are wanted"
+        )
+    if highest < 1.5:
+        return values >= 0.5
+    if len(np.unique(values)) <= _MAX_CLASSES:
+        return values > 0
+    return values >= (255 if values.dtype == np.uint8 else highest) / 2
+
+
+def _images_in(folder: Path) -> dict[str, list[Path]]:
+    """Return a folder's images by their stems. It is listed again only once it has changed."""
+    return _listing(folder.absolute(), folder.stat().st_mtime_ns) if folder.is_dir() else {}
+
+
+@functools.lru_cache(256)
+def _listing(folder: Path, _modified_ns: int) -> dict[str, list[Path]]:
+    images = defaultdict(list)
+    with reading(folder, "folder of masks"):
+        for path in sorted(folder.iterdir()):
+            if image_extension(path.name):
+                images[without_extension(path.name)].append(path)
+    return dict(images)
