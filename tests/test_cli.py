@@ -87,7 +87,6 @@ def test_bad_micrograph_is_named_with_its_cause(project, spoil, cause):
         ("pick gone.mrc --model small.npz --out picks", 1, "gone.mrc"),
         ("pick test --model gone.npz --out picks", 1, "gone.npz: cannot be read"),
         ("pick test --model test/m7.mrc --out picks", 1, "m7.mrc: is damaged or no gpupick model"),
-        ("pick test --out picks", 2, "--diameter"),
         ("train train --diameter 150 --out m.npz", 2, "with its unit"),
         ("train train --diameter 9A --out m.npz", 1, "Check the diameter"),
         ("train train --diameter 30px --features some --out m.npz", 2, "'all'"),

@@ -39,7 +39,7 @@ OVERLAY = "_overlay.png"
 @options.include
 @options.pixel_size
 @options.label_frame
-@options.contrast
+@options.contrast()
 @options.seed
 @options.backend
 def command(

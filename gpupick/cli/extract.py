@@ -26,7 +26,7 @@ from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
 )
 @click.option("--out", type=options.PATH, required=True, help="For particles.star and the stacks.")
 @options.pixel_size
-@options.contrast
+@options.contrast(default="dark")
 @options.label_frame
 @click.option("--threads", type=click.IntRange(1), help="[default: the cores given to this job]")
 def command(

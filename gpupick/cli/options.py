@@ -68,8 +68,12 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def diameter(required: bool) -> Decorator:
+    default = "" if required else " [default: the model's, or else found]"
     return click.option(
-        "--diameter", type=LengthType(), required=required, help="The particle's longest extent."
+        "--diameter",
+        type=LengthType(),
+        required=required,
+        help=f"The particle's longest extent.{default}",
     )
 
 
@@ -89,12 +93,17 @@ label_frame = together(
         help="The labels were made on images this much smaller.",
     ),
 )
-contrast = click.option(
-    "--contrast",
-    type=click.Choice(["dark", "bright"]),
-    default="dark",
-    help="Bright is for negative stain.",
-)
+
+
+def contrast(default: str | None = None) -> Decorator:
+    return click.option(
+        "--contrast",
+        type=click.Choice(["dark", "bright"]),
+        default=default,
+        help=f"Bright is for negative stain. [default: {default or 'found in the micrographs'}]",
+    )
+
+
 map_imaging = together(
     click.option(
         "--map-voxel-size",

@@ -11,7 +11,6 @@ import click
 
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
-from gpupick.errors import UsageError
 from gpupick.facility.outputs import Need
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import (
@@ -91,7 +90,7 @@ def job_options(train_after: int) -> options.Decorator:
             show_default=True,
             help="The usable micrographs that training needs.",
         ),
-        options.contrast,
+        options.contrast(),
         options.seed,
         options.backend,
         click.option("--devices", callback=_devices, metavar="0,1|all", help="A process per GPU."),
@@ -156,17 +155,16 @@ def job_from(given: dict[str, Any], labels: Path | None = None, **training: Any)
     )
 
 
-def _model(path: Path, contrast: str) -> Model:
+def _model(path: Path, contrast: str | None) -> Model:
     model = Model.load(path)
-    return replace(model, contrast=contrast) if options.was_typed("contrast") else model
+    return replace(model, contrast=contrast) if contrast else model
 
 
 def _training(given: dict[str, Any], labels: Path | None, more: dict[str, Any]) -> Training:
-    if given["diameter"] is None:
-        raise UsageError("give --model, or --diameter to train a model")
+    size = given["diameter"] or options.Length(None, None)
     chosen = {
-        "diameter_angstrom": given["diameter"].angstrom,
-        "diameter_px": given["diameter"].px,
+        "diameter_angstrom": size.angstrom,
+        "diameter_px": size.px,
         "pixel_size_angstrom": given["pixel_size"],
         "contrast": given["contrast"],
         "seed": given["seed"],

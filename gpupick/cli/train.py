@@ -30,10 +30,10 @@ def _pooled_paths(name: str, help_text: str) -> options.Decorator:
 @click.option("--map", type=options.PATH, help="A 3-D map, whose projections stand in for labels.")
 @options.map_imaging
 @_pooled_paths("--negatives", "Centres of mistakes and unwanted views.")
-@options.diameter(required=True)
+@options.diameter(required=False)
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
 @options.pixel_size
-@options.contrast
+@options.contrast()
 @options.masks
 @options.label_frame
 @click.option(
@@ -59,7 +59,7 @@ def _pooled_paths(name: str, help_text: str) -> options.Decorator:
 def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
-    diameter: options.Length,
+    diameter: options.Length | None,
     out: Path,
     pixel_size: float | None,
     features: str | None,
@@ -78,8 +78,8 @@ def command(
     with progress_bar() as progress:
         model = train(
             options.found_micrographs(micrographs, include),
-            diameter_angstrom=diameter.angstrom,
-            diameter_px=diameter.px,
+            diameter_angstrom=diameter and diameter.angstrom,
+            diameter_px=diameter and diameter.px,
             pixel_size_angstrom=pixel_size,
             features=features and (int(features) if features.isdecimal() else features.lower()),
             progress=progress,

@@ -59,11 +59,18 @@ def own_model(
     if density_map := training.options.get("map"):
         taught_by["map"] = digest(read_if_there(density_map) or b"")
     request = fingerprint(training.options, taught_by)
+    # Models of format 1 were asked for as dark where no contrast was given.
+    as_dark = fingerprint(
+        training.options | {"contrast": training.options.get("contrast") or "dark"}, taught_by
+    )
     with folder.locked("model"):
         data = read_if_there(path)
-        if data and folder.read_json("training", None) == [request, digest(data)]:
-            _log.info("Using %s, which was trained earlier", path)
-            return Model.load(path)
+        stored = folder.read_json("training", None)
+        if data and stored in ([request, digest(data)], [as_dark, digest(data)]):
+            model = Model.load(path)
+            if stored[0] == request or model.calibration is None:
+                _log.info("Using %s, which was trained earlier", path)
+                return model
         if training.labels is None:
             micrographs = _usable(micrographs, training)
         else:

@@ -47,10 +47,7 @@ def _run(out: Path, backend: Backend, progress: Progress) -> DemoResult:
     unseen = _simulate_set(out, "test", _TEST_DEFOCI_UM, first_seed=100)
 
     start = time.perf_counter()
-    model = train(
-        out / "train", out / "train_labels", diameter_angstrom=SPECIMEN.diameter_angstrom,
-        backend=backend, progress=progress,
-    )  # fmt: skip
+    model = train(out / "train", backend=backend, progress=progress)
     train_seconds = time.perf_counter() - start
     model.save(out / "model.npz")
 

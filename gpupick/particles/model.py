@@ -21,6 +21,7 @@ from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
 
 KIND = "particles"
 CONTRASTS = ("dark", "bright")
+_BOX_DIAMETERS = 1.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,12 @@ class Model:
     average: NDArray[np.float32]
     training: dict[str, Any] = field(default_factory=dict)
     auto_masks: tuple[str, ...] = AUTO_MASKS
+
+    @property
+    def box_px(self) -> int:
+        """A box that holds the particle and its fringes, of a size that FFTs handle well."""
+        fast = (factor << power for factor in (4, 5, 6, 7) for power in range(1, 16))
+        return min(size for size in fast if size >= _BOX_DIAMETERS * self.diameter_px)
 
     def diameter_px_in(self, source: Image) -> float:
         """Return the particle's diameter in a micrograph's pixels, or ask for what is missing."""
@@ -83,7 +90,7 @@ class Model:
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
-            f"Threshold {self.threshold:.3f}"
+            f"Threshold {self.threshold:.3f}. Extract with a box of about {self.box_px} px"
             + (f". Not masked: {', '.join(unmasked)}" if unmasked else ""),
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
             + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
@@ -129,14 +136,16 @@ class Model:
             auto_masks = tuple(settings.get("auto_masks", AUTO_MASKS))
             if not set(auto_masks) <= set(AUTO_MASKS):
                 raise ValueError("its kinds of mask are impossible")
+            if not np.min(settings["training_shapes"]) >= 1:
+                raise ValueError("its training shapes are impossible")
             known = settings["diameter_angstrom"] is not None
             return cls(
                 detector,
-                settings["calibration"] and _calibration(settings["calibration"]),
+                None if settings["calibration"] is None else _calibration(settings["calibration"]),
                 _number(settings, "threshold", 0, 1),
-                settings["usual_skew"] and _usual_skew(settings["usual_skew"]),
+                None if settings["usual_skew"] is None else _usual_skew(settings["usual_skew"]),
                 _number(settings, "diameter_angstrom", 1e-9) if known else None,
-                _number(settings, "diameter_px", 1e-9),
+                _number(settings, "diameter_px", 1e-9, 1e5),
                 tuple((int(rows), int(columns)) for rows, columns in settings["training_shapes"]),
                 settings["contrast"],
                 arrays["average"],

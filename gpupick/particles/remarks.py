@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model
+from gpupick.particles.selection import Selection
 
-_EMPTY_OCCUPANCY = 0.25
+_THINNED_OCCUPANCY = 0.25
 _EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
 _CHANCE_SD = 3.0
 _SAME_PIXEL_SIZE = 0.05
@@ -30,13 +31,14 @@ def remark_on(
     relative_area = math.prod(source.shape_yx) * len(training_px) / sum(training_px)
     usual = model.training["picks_per_micrograph"] * relative_area
     usual *= (model.diameter_px / diameter_px) ** 2 * (1 - np.count_nonzero(mask) / mask.size)
-    count = int((peaks.score >= model.threshold).sum())
+    count = len(Selection(model.threshold).apply(peaks, source.shape_yx, diameter_px))
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
     cause = _likely_cause(model, source)
     is_usual = is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR
-    if occupancy < _EMPTY_OCCUPANCY or (count < _EMPTY_SHARE * usual and not is_chance):
+    is_thinned = occupancy < _THINNED_OCCUPANCY
+    if count < _EMPTY_SHARE * usual and (is_thinned or not is_chance):
         verdict = "judged empty"
-    elif not is_usual or (cause and not count):  # a wrong pixel size may make 0 seem usual
+    elif is_thinned or not is_usual or (cause and not count):  # a wrong scale may expect next to 0
         verdict = "unlike the training images"
     else:
         return ""

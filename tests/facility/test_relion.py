@@ -195,7 +195,7 @@ def test_some_failures_are_a_warning_and_all_a_failure(capsys):
     assert job() == ["EXIT_FAILURE"]
 
 
-@pytest.mark.parametrize("labels", [("--diameter", 150), ("--typo", 1), ("--model", "gone"), ()])
+@pytest.mark.parametrize("labels", [("--diameter", 150), ("--typo", 1), ("--model", "gone")])
 def test_wrong_call_leaves_the_failure_marker(labels, capsys):
     assert job(*labels, model=()) == ["EXIT_FAILURE"]
     assert "Error: " in capsys.readouterr().err

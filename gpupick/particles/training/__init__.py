@@ -7,7 +7,8 @@ from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.labels import LabelsLike
+from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.labels import LabelsLike, read_marks
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.session import Session
 from gpupick.progress import Progress, silent
@@ -26,15 +27,18 @@ def train(
     progress: Progress = silent,
     **options: Any,
 ) -> Model:
-    """Learn to pick what `labels` mark or, with none, what stands out at this diameter.
+    """Learn to pick what `labels` mark or, with none, what stands out.
 
     `micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays. `labels` and
     `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. `options`
-    are those of `TrainingOptions`; `diameter_angstrom` or `diameter_px` is required.
+    are those of `TrainingOptions`.
     """
-    settings = TrainingOptions(**options)
-    dataset = Dataset(micrographs, settings, open_backend(backend, threads=threads, device=device))
-    model = Session(dataset).train(labels, negatives, progress)
+    given = TrainingOptions(**options)
+    dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
+    progress("Reading micrographs", 0.0)
+    marks = read_marks(labels, negatives, dataset.micrographs, given)
+    dataset.options = settled(given, dataset.micrographs, marks.labels, dataset.backend)
+    model = Session(dataset).learn(marks, progress)
     for line in model.summary():
         _log.info("%s", line)
     return model

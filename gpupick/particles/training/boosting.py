@@ -33,6 +33,7 @@ _SCOUT_TREES, _LEAST_FOLD_TREES = 8, 26
 _QUICK_FEATURES = 500
 _EASY_F1 = 0.97  # where the folds' few trees reach this, more would only slow picking down
 _MANY_LABELS = 200  # with fewer, more trees would only learn their noise
+_SURE_WEIGHT = 0.9  # of the average seed
 _PASSING_SHARE = 0.3  # of the samples' weight may pass a cascade
 _LEAST_PROBABILITY = 0.01  # a model's cascade rejects the peaks below this
 
@@ -48,8 +49,11 @@ class TreeLearner:
         self._fold_trees = min(max(options.trees // 3, _LEAST_FOLD_TREES), options.trees)
         self._backgrounds: dict[tuple[int, tuple[int, int]], Background] = {}
         self._last_detector: Detector | None = None
+        self._is_unsure = False
 
     def learn(self, images: list[TrainingImage], progress: Progress) -> Outcome:
+        weight = np.concatenate([image.label_weight for image in images])
+        self._is_unsure = np.average(weight, weights=weight) < _SURE_WEIGHT
         progress("Scouting for hard examples", 0.1)
         self._scout(images)
         progress("Testing on held-out labels", 0.2)
@@ -60,7 +64,7 @@ class TreeLearner:
             fit = self._held_out(enriched, images)
 
         progress("Boosting the cascade", 0.7)
-        is_enough = fit.expected_f1 > _EASY_F1 or _count(enriched) < _MANY_LABELS
+        is_enough = self._is_unsure or fit.expected_f1 > _EASY_F1 or _count(enriched) < _MANY_LABELS
         n_trees = self._fold_trees if is_enough else self.options.trees
         classifier = self._boost(self._examples(enriched), n_trees, self._features)
         detector = self._detector(classifier, fit.calibration.score_at(_LEAST_PROBABILITY))
@@ -102,8 +106,7 @@ class TreeLearner:
                 hits[i][top:bottom] = found[top - first : bottom - first]
         self._mine(taught, hits)
         peaks = self.backend.workers.map(lambda h: detector.peaks(self.backend, h[None])[0], hits)
-        usable = [p[image.is_usable(p.xy)] for p, image in zip(peaks, labelled, strict=True)]
-        return fit_calibration(labelled, usable, self.geometry.diameter_px)
+        return fit_calibration(labelled, peaks, self.geometry.diameter_px)
 
     def _mine(self, images: list[TrainingImage], hits: Hits) -> None:
         drawn = draw_backgrounds(
@@ -133,6 +136,10 @@ class TreeLearner:
         samples, rng = examples.samples, random_stream(self.options.seed, "boosting")
         real_weight = samples.weight * (examples.image >= 0)
         start = fit_template(samples.windows, samples.target, real_weight, self.geometry.is_round)
+        if self._is_unsure:
+            # Trees would learn the noise that made these seeds. They only learn what to leave.
+            as_filter = 0.5 + np.tanh(start.log_odds / 2) / 2
+            samples = replace(samples, target=as_filter * ~examples.is_unwanted)
         return learn_classifier(self.backend, samples, features, settings, rng, start)
 
     def _detector(self, classifier: Classifier, least_score: float = -np.inf) -> Detector:

@@ -8,6 +8,7 @@ The frequency and a `Calibration` are fitted together, on peaks whose labels the
 saw. The number of particles, the threshold and the weights of adopted picks all follow from them.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,7 +56,7 @@ class Fit:
         """How many particles the images hold, including those that gave no peak."""
         return self.total_label_weight / self.label_frequency
 
-    @property
+    @functools.cached_property
     def expected_f1(self) -> float:
         probability = np.sort(np.concatenate([peaks.score for peaks in self.peaks]))[::-1]
         n_picks = np.arange(1, len(probability) + 1)
@@ -68,8 +69,7 @@ class Fit:
 
     @property
     def n_picks(self) -> list[int]:
-        threshold = self.threshold
-        return [int((peaks.score >= threshold).sum()) for peaks in self.peaks]
+        return [int((peaks.score >= self.threshold).sum()) for peaks in self.peaks]
 
     @property
     def recall(self) -> float:
@@ -92,7 +92,13 @@ class Outcome:
 def fit_calibration(images: list[TrainingImage], peaks: list[Picks], diameter_px: float) -> Fit:
     """Fit to each image's peaks, which come by falling score."""
     reach_px = _SPACING_RANGE_DIAMETERS[1] * diameter_px
-    distance = [distance_to_better_px(found.xy, reach_px) / diameter_px for found in peaks]
+    usable = [image.is_usable(found.xy) for image, found in zip(images, peaks, strict=True)]
+    # A peak in the border is never selected, but it does suppress its neighbours.
+    distance = [
+        distance_to_better_px(found.xy, reach_px)[kept] / diameter_px
+        for found, kept in zip(peaks, usable, strict=True)
+    ]
+    peaks = [found[kept] for found, kept in zip(peaks, usable, strict=True)]
     label_weight = [
         np.r_[image.label_weight, 0][_claims(found, image.label_xy, image, diameter_px)]
         for found, image in zip(peaks, images, strict=True)

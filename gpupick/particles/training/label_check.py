@@ -14,7 +14,6 @@ from gpupick.particles.training.harmonics import control_harmonics, harmonics, w
 from gpupick.particles.training.labels import Points
 from gpupick.particles.training.options import TrainingOptions
 
-MIN_LABELS = 8
 _TESTED_LABELS = 400
 _LEAST_SIGNAL = 0.3  # squared signal-to-noise ratio of the labels' round average
 _CHANCE_CHI_SQUARE = 40.0  # twelve rings exceed this once in ten thousand times
@@ -48,13 +47,6 @@ def _corrections(options: TrainingOptions) -> dict[str, Correction]:
             for factor in (whole, 1 / whole)
         },
     }
-
-
-def require_enough(labels_name: str, count: int, that: str) -> None:
-    if count < MIN_LABELS:
-        raise InputError(
-            f"{labels_name}: {count} labels {that}, and training needs at least {MIN_LABELS}"
-        )
 
 
 class LabelCheck:

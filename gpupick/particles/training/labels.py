@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats import Labels, Micrograph, Picks, read_labels
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.training.options import TrainingOptions
+
+MIN_LABELS = 8
 
 LabelsLike = Any  # a path, or for each micrograph a path, Picks or (n, 2) x, y
 Points = dict[int, NDArray[np.float64]]  # stored pixels, by the micrograph's place in the list
@@ -29,7 +31,42 @@ class Pooled:
     paths: tuple[Path, ...]
 
 
-def name_of(labels: LabelsLike, otherwise: str) -> str:
+class Marks(NamedTuple):
+    """What the user marked. `labels` is None if training is to find its own."""
+
+    labels_name: str
+    labels: Points | None
+    mistakes: Points
+
+
+def read_marks(
+    labels: LabelsLike,
+    negatives: LabelsLike,
+    micrographs: list[MicrographLike],
+    options: TrainingOptions,
+) -> Marks:
+    if options.map and labels is not None:
+        raise UsageError("a map stands in for labels; give --map or --labels, not both")
+    name, points = _name_of(labels, "the labels"), None
+    if labels is not None:
+        points = points_for(labels, micrographs, options)
+        require_enough(name, sum(map(len, points.values())), "belong to these micrographs")
+    mistakes = points_for(negatives, micrographs, options, negatives=True)
+    if negatives is not None and not mistakes:
+        raise InputError(
+            f"{_name_of(negatives, 'the negatives')}: none belong to these micrographs"
+        )
+    return Marks(name, points, mistakes)
+
+
+def require_enough(labels_name: str, count: int, that: str) -> None:
+    if count < MIN_LABELS:
+        raise InputError(
+            f"{labels_name}: {count} labels {that}, and training needs at least {MIN_LABELS}"
+        )
+
+
+def _name_of(labels: LabelsLike, otherwise: str) -> str:
     """Return what messages call the labels."""
     if isinstance(labels, Pooled):
         return " and ".join(map(str, labels.paths))

@@ -16,9 +16,10 @@ MAX_QDA_FEATURES = 200  # their votes then cannot overflow a score
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """The keyword arguments of `train`. Only a diameter is needed.
+    """The keyword arguments of `train`. None is needed.
 
-    `contrast` is "bright" for negative stain. `flip_y` and `binning` say how label files differ
+    A diameter or a `contrast`, "dark" or "bright", that is not given is found in the micrographs.
+    `flip_y` and `binning` say how label files differ
     from their format's convention. `features` is how many Haar features to draw from the pool,
     or "all". `learner` is the weak learner: small "trees", or the paper's "qda". The `preset`
     "paper" is the published method: it sets the learner, the window and the orientations, and
@@ -30,7 +31,7 @@ class TrainingOptions:
     diameter_angstrom: float | None = None
     diameter_px: float | None = None
     pixel_size_angstrom: float | None = None
-    contrast: str = "dark"
+    contrast: str | None = None
     flip_y: bool = False
     binning: float = 1.0
     preset: str = "default"
@@ -46,8 +47,8 @@ class TrainingOptions:
     auto_mask: bool = True
 
     def __post_init__(self) -> None:
-        if (self.diameter_angstrom is None) == (self.diameter_px is None):
-            raise UsageError("give one diameter: either diameter_angstrom or diameter_px")
+        if self.diameter_angstrom is not None and self.diameter_px is not None:
+            raise UsageError("give diameter_angstrom or diameter_px, not both")
         for name in ("diameter_angstrom", "diameter_px", "pixel_size_angstrom", "binning"):
             object.__setattr__(self, name, positive(name, getattr(self, name)))
         paper = self.preset == "paper"
@@ -58,7 +59,7 @@ class TrainingOptions:
         if self.features is None:
             object.__setattr__(self, "features", "all" if paper else DEFAULT_FEATURES)
         for name, choices in (("contrast", CONTRASTS), ("preset", PRESETS), ("learner", LEARNERS)):
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in (*choices, None):
                 raise UsageError(f"{name} is {getattr(self, name)!r}; give {' or '.join(choices)}")
         if self.features != "all" and not (isinstance(self.features, int) and self.features > 0):
             raise UsageError(f"features is {self.features!r}; give a count above 0, or 'all'")

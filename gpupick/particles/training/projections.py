@@ -15,8 +15,9 @@ from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
+from gpupick.particles.blob_filters import Filter
 from gpupick.particles.training.dataset import TrainingImage
-from gpupick.particles.training.seeds import Profile, find_seeds
+from gpupick.particles.training.seeds import seeded_by
 from gpupick.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.simulation.layout import draw_tilts_deg
 
@@ -102,7 +103,8 @@ def with_projections(
     diameter_px = imaging.diameter_px
     coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
     views = imaging.views(coarse, np.zeros((_AVERAGED_VIEWS, 2)), rng)
-    seeded = find_seeds(backend, images, diameter_px, _profile(views, diameter_px))
+    matched, seed = _round_filter(views, diameter_px), int(rng.integers(1 << 30))
+    seeded = seeded_by(backend.workers, images, matched, diameter_px, seed)
     area = sum(image.usable.sum() for image in images) / diameter_px**2
     per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
     gain, planted = _gain(seeded, views, diameter_px, rng), []
@@ -114,22 +116,17 @@ def with_projections(
     return planted
 
 
-def _profile(views: NDArray[np.float32], diameter_px: float) -> Profile:
-    """Average the views over all directions."""
+def _round_filter(views: NDArray[np.float32], diameter_px: float) -> Filter:
+    """Return the views' average over all directions as a filter, by its Hankel transform."""
+    from scipy.special import j0
+
     side = views.shape[-1]
-    radius_px = np.hypot(*np.indices((side, side)) - side // 2).ravel()
-    ring = np.rint(radius_px).astype(int)
-    ring_px, grey = (
-        np.bincount(ring, values) / np.bincount(ring)
-        for values in (radius_px, views.mean(axis=0).ravel())
-    )
-
-    def profile(radius: NDArray[np.float32]) -> NDArray[np.float32]:
-        inside = radius < _TEMPLATE_RADIUS_DIAMETERS
-        values = np.interp(radius * diameter_px, ring_px, grey)
-        return ((values - values[inside].mean()) * inside).astype(np.float32)
-
-    return profile
+    radius = np.hypot(*np.indices((side, side)) - side // 2) / diameter_px
+    inside = radius < _TEMPLATE_RADIUS_DIAMETERS
+    darkness = -views.mean(axis=0)[inside]
+    frequency = np.linspace(0, diameter_px, 512)
+    transform = j0(2 * np.pi * np.outer(frequency, radius[inside])) @ (darkness - darkness.mean())
+    return lambda x, y: [np.interp(np.hypot(x, y), frequency, transform).astype(np.float32)]
 
 
 def _gain(

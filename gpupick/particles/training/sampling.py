@@ -52,14 +52,25 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Samples, and the image number and row that each came from; -1 for made-up ones."""
+    """Samples, and the image number and row that each came from; -1 for made-up ones.
+
+    `is_unwanted` marks the made-up dirt and the marked mistakes.
+    """
 
     samples: Samples
     image: NDArray[np.int64]
     row: NDArray[np.float64]
+    is_unwanted: NDArray[np.bool_]
+
+    @classmethod
+    def joined(cls, parts: list["Examples"]) -> "Examples":
+        columns = zip(*((part.image, part.row, part.is_unwanted) for part in parts), strict=True)
+        return cls(Samples.joined([part.samples for part in parts]), *map(np.concatenate, columns))
 
     def __getitem__(self, rows: NDArray[np.bool_]) -> "Examples":
-        return Examples(self.samples[rows], self.image[rows], self.row[rows])
+        return Examples(
+            self.samples[rows], self.image[rows], self.row[rows], self.is_unwanted[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +131,8 @@ def draw_examples(
     label_weight = sum(image.label_weight.sum() for image in images)
     mistake_weight = np.clip(label_weight / max(n_mistakes, 1), *_MISTAKE_WEIGHT)
 
-    def cut(task: tuple[TrainingImage, Background]) -> tuple[Samples, NDArray[np.float64]]:
-        image, background = task
+    def cut(place: int) -> Examples:
+        image, background = images[place], backgrounds[place]
         rng = random_stream(seed, "labels", image.number)
         label = _repeated(len(image.label_xy), label_copies, rng)
         mistake = _repeated(len(image.mistake_xy), mistake_copies, rng)
@@ -134,19 +145,15 @@ def draw_examples(
             np.full(len(mistake), mistake_weight / mistake_copies),
             background.weight * _at(open_area(image, geometry.diameter_px), background.xy),
         ]
-        is_label = np.arange(len(weight)) < len(label)
-        samples = Samples(np.r_[windows, background.windows], is_label.astype(float), weight)
-        return samples[weight > 0], np.r_[xy[:, 1], background.xy[:, 1]][weight > 0]
+        kind = np.repeat([0, 1, 2], [len(label), len(mistake), len(background.xy)])
+        samples = Samples(np.r_[windows, background.windows], (kind == 0).astype(float), weight)
+        row = np.r_[xy[:, 1], background.xy[:, 1]]
+        return Examples(samples, np.full(len(row), place), row, kind == 1)[weight > 0]
 
-    parts = workers.map(cut, zip(images, backgrounds, strict=True))
-    real = Samples.joined([samples for samples, _ in parts])
-    dirt = _dirt_samples(real, geometry.diameter_px, random_stream(seed, "dirt"))
-    made_up = np.full(len(dirt.target), -1)
-    return Examples(
-        Samples.joined([real, dirt]),
-        np.r_[np.repeat(np.arange(len(parts)), [len(rows) for _, rows in parts]), made_up],
-        np.concatenate([*(rows for _, rows in parts), made_up]),
-    )
+    real = Examples.joined(workers.map(cut, range(len(images))))
+    dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
+    nowhere = np.full(_DIRT_WINDOWS, -1)
+    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0)])
 
 
 def open_area(image: TrainingImage, diameter_px: float) -> NDArray[np.float32]:

@@ -21,8 +21,14 @@ from gpupick.particles.training.dataset import (
     diameter_angstrom_of,
     random_stream,
 )
-from gpupick.particles.training.label_check import MIN_LABELS, LabelCheck, require_enough
-from gpupick.particles.training.labels import LabelsLike, Points, name_of, points_for
+from gpupick.particles.training.label_check import LabelCheck
+from gpupick.particles.training.labels import (
+    MIN_LABELS,
+    LabelsLike,
+    Marks,
+    read_marks,
+    require_enough,
+)
 from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
@@ -49,12 +55,11 @@ class Session:
         self, labels: LabelsLike = None, negatives: LabelsLike = None, progress: Progress = silent
     ) -> Model:
         """Learn what `labels` mark or, with none, what stands out in the micrographs."""
-        options = self._options
-        if options.map and labels is not None:
-            raise UsageError("a map stands in for labels; give --map or --labels, not both")
-        progress("Reading micrographs", 0.0)
-        labels_name = name_of(labels, "the labels")
-        points, mistakes = self._points(labels, labels_name), self._mistakes(negatives)
+        marks = read_marks(labels, negatives, self.dataset.micrographs, self._options)
+        return self.learn(marks, progress)
+
+    def learn(self, marks: Marks, progress: Progress = silent) -> Model:
+        options, (labels_name, points, mistakes) = self._options, marks
         exposures = self.dataset.sample(points, mistakes)
         diameter_angstrom = options.diameter_angstrom or diameter_angstrom_of(exposures)
         _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
@@ -68,7 +73,9 @@ class Session:
             progress("Learning from projections", 0.05)
             images, n_projections = self._labelled_by_map(images, options.map, diameter_angstrom)
         else:
-            images = find_seeds(self._backend, images, options.working_diameter_px)
+            images = find_seeds(
+                self._backend.workers, images, options.working_diameter_px, options.seed
+            )
         n_labels = sum(len(image.label_xy) for image in images)
         require_enough(labels_name, n_labels, "lie on usable ice")
 
@@ -87,20 +94,6 @@ class Session:
         progress("Trained", 1.0)
         return model
 
-    def _points(self, labels: LabelsLike, labels_name: str) -> Points | None:
-        if labels is None:
-            return None
-        points = points_for(labels, self.dataset.micrographs, self._options)
-        require_enough(labels_name, sum(map(len, points.values())), "belong to these micrographs")
-        return points
-
-    def _mistakes(self, negatives: LabelsLike) -> Points:
-        mistakes = points_for(negatives, self.dataset.micrographs, self._options, negatives=True)
-        if negatives is not None and not mistakes:
-            name = name_of(negatives, "the negatives")
-            raise InputError(f"{name}: none belong to these micrographs")
-        return mistakes
-
     def _labelled_by_map(
         self, images: list[TrainingImage], path: str, diameter_angstrom: float | None
     ) -> tuple[list[TrainingImage], int]:
@@ -118,7 +111,8 @@ class Session:
         for image in images:
             peaks = detector.peaks(backend, detector.scan(backend, image.channels[None]))[0]
             peaks = scout.fit.calibration.apply(peaks, detector.diameter_px)
-            labelled.append(image.with_labels(peaks.xy[peaks.score >= scout.fit.threshold]))
+            peaks = peaks[peaks.score >= scout.fit.threshold]
+            labelled.append(image.with_labels(peaks.xy, peaks.score))
         if (count := sum(len(image.label_xy) for image in labelled)) < MIN_LABELS:
             raise InputError(
                 f"only {count} places in these micrographs look like the map; check its voxel size "
@@ -165,7 +159,7 @@ class Session:
             diameter_angstrom,
             exposures[0].diameter_px,
             tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
-            self._options.contrast,
+            self._options.contrast or "dark",
             _average(images, geometry),
             {
                 "options": asdict(self._options),

@@ -1,0 +1,91 @@
+"""Finding the diameter and the contrast, with labels and without."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.ndimage import zoom
+
+import gpupick
+from gpupick.formats import read_labels
+from gpupick.particles.training.seeds import two_group_fit
+from tests.support import QUICK, f1, micrograph, pick, run, save_micrograph, train_on
+
+TRAINING, UNSEEN = [micrograph(seed) for seed in range(3)], micrograph(7)
+
+
+def train(images, labels=None, **options):
+    return gpupick.train(images, labels, backend="cpu", **QUICK | options)
+
+
+@pytest.mark.parametrize("is_labelled", [False, True])
+@pytest.mark.parametrize(("sign", "contrast"), [(1, "dark"), (-1, "bright")])
+def test_size_and_contrast_are_found(sign, contrast, is_labelled):
+    labels = [one.particles.xy[:12] for one in TRAINING] if is_labelled else None
+    model = train([sign * one.image for one in TRAINING], labels, pixel_size_angstrom=5)
+    assert model.contrast == contrast
+    assert model.diameter_angstrom == pytest.approx(150, rel=0.25)
+    assert f1(pick(model, sign * UNSEEN.image), UNSEEN) > 0.93
+
+
+def test_found_size_follows_the_sampling():
+    coarse, fine = (train([zoom(one.image, k, order=1) for one in TRAINING]) for k in (1, 1.7))
+    assert coarse.diameter_angstrom is None
+    assert fine.diameter_px == pytest.approx(1.7 * coarse.diameter_px, rel=0.08)
+    assert 1.6 * fine.diameter_px <= fine.box_px <= 2 * fine.diameter_px
+
+
+@pytest.mark.parametrize("factor", [0.7, 1.3])
+def test_given_diameter_is_kept_but_only_a_hint_for_the_seeds(factor):
+    model = train_on(TRAINING, None, diameter_angstrom=150 * factor)
+    assert model.diameter_angstrom == 150 * factor
+    assert f1(pick(model, UNSEEN.image), UNSEEN) > 0.9
+
+
+def test_a_clearly_better_diameter_is_named_and_a_right_one_is_not(caplog):
+    train_on(TRAINING, None)
+    assert "clearly better" not in caplog.text
+    train_on(TRAINING, None, diameter_angstrom=70)
+    assert "clearly better" in caplog.text
+
+
+def test_given_contrast_is_obeyed_with_a_warning(caplog):
+    assert train_on(TRAINING, contrast="dark").contrast == "dark"
+    assert "--contrast" not in caplog.text
+    assert train_on(TRAINING, contrast="bright").contrast == "bright"
+    assert "look dark, not bright" in caplog.text
+
+
+def test_second_size_is_named(caplog):
+    caplog.set_level(logging.INFO, "gpupick")
+    train([one.image for one in TRAINING])
+    assert "Another size" not in caplog.text
+    kinds = {"diameter_angstrom": 70, "count": 150}, {"diameter_angstrom": 280, "count": 14}
+    train([sum(micrograph(s + 9 * i, **k).image for i, k in enumerate(kinds)) for s in range(4)])
+    assert "Another size stands out too; to pick it, give --diameter" in caplog.text
+
+
+def test_noise_has_no_size():
+    with pytest.raises(gpupick.InputError, match=r"at any size; give --diameter"):
+        train([micrograph(seed, count=0).image for seed in range(3)])
+
+
+def test_pick_needs_nothing_but_the_micrographs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for i, one in enumerate([*TRAINING, UNSEEN]):
+        save_micrograph(Path(f"mics/m{i}.mrc"), one.image)
+    call = ("pick", "mics", "--out", "picks", "--backend", "cpu")
+    assert "Found dark particles of about 1" in run(*call).output
+    (picks,) = read_labels("picks/m3_autopick.star", None).picks.values()
+    assert f1(picks, UNSEEN) > 0.93
+    assert "trained earlier" in run(*call).output
+    assert "Training again" in run(*call, "--contrast", "dark").output
+
+
+@pytest.mark.parametrize(("n_upper", "upper_sd"), [(3000, 3.0), (300, 4.0)])
+def test_two_group_fit_finds_the_score_of_even_odds(n_upper, upper_sd):
+    rng = np.random.default_rng(0)
+    score = np.r_[rng.normal(1, 0.6, 6000), rng.normal(upper_sd, 0.6, n_upper)]
+    even = (1 + upper_sd) / 2 + 0.36 * np.log(6000 / n_upper) / (upper_sd - 1)
+    assert two_group_fit(score)[1] == pytest.approx(even, abs=0.06)
