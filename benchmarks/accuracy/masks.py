@@ -1,6 +1,6 @@
 """What the automatic masks remove, and what they cost.
 
-python -m benchmarks.accuracy.masks DATA [--phantoms FOLDER]
+python -m benchmarks.accuracy.masks DATA [--seeds 3] [--phantoms FOLDER]
 """
 
 import logging
@@ -14,6 +14,7 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 import gpupick
+from benchmarks.accuracy.sets import DIAMETERS_PX, PHANTOMS
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.formats import Micrograph, find_micrographs, read_labels
@@ -21,8 +22,6 @@ from gpupick.imaging.image import open_micrograph
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
 from gpupick.particles.masks import PADDING, THICK, Masking, is_masked
 
-REAL_PX = {"apoferritin": 39, "betagal": 27, "trpv1": 35, "klh": 90, "viral": 60, "stain": 21}
-PHANTOM_PX = {"proteasome": 38, "spike": 39, "sparse": 39, "rare_view": 38}
 WORKING_PX, PIECE_DIAMETERS = 20, 7
 CARBON = 128  # in junk_masks/
 
@@ -94,15 +93,15 @@ def density_on_carbon(picker: gpupick.Picker, folder: Path, diameter_px: float) 
 def main(data: Path, phantoms: Path | None, seeds: int) -> None:
     logging.disable(logging.WARNING)
     backend = open_backend("cpu", threads=1)
-    sets = {data / "particles" / name: size for name, size in REAL_PX.items()}
-    sets |= {phantoms / name: size for name, size in PHANTOM_PX.items()} if phantoms else {}
+    roots = {name: phantoms if name in PHANTOMS else data / "particles" for name in DIAMETERS_PX}
+    sets = {root / name: DIAMETERS_PX[name] for name, root in roots.items() if root}
     print("| train / test | Area masked, % | Labels masked, % | In pieces, % | ms an image |")
     for folder, size in sets.items():
         both = zip(*(costs(backend, folder, part, size) for part in ("train", "test")), strict=True)
         print(f"| {folder.name} |", *(f"{train:.1f} / {test:.1f} |" for train, test in both))
     print("\n| Picks on carbon, over those on ice | Masked | With --no-auto-mask |")
     for name in ("betagal", "viral") if seeds else ():
-        folder, size = data / "particles" / name, REAL_PX[name]
+        folder, size = data / "particles" / name, DIAMETERS_PX[name]
         for title, labels in (("50 labels", folder / "train_labels_50"), ("no labels", None)):
             ratios = []
             try:

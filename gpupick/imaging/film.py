@@ -10,6 +10,8 @@ the image: the x and y of the outward direction there, and the curvature, which 
 
 import functools
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -25,7 +27,8 @@ _LEVEL_CLIP_DEVIATIONS = 20.0
 
 # Gradients are in units of their standard deviation along one axis.
 _VOTING_SD, _CLIP_SD = 2.0, 3.0
-_STRETCHES, _LEAST_MEDIAN_SD = 4, 1.3  # in each stretch of the arc
+_LEAST_MEDIAN_SD = 1.5  # along the arc
+_STRETCHES, _LEAST_STRETCH_SD = 4, 1.0  # the median in each part of it, as real edges are ragged
 _LEAST_SUM_SD = 8.0  # of the sum along the arc, over the root of its length
 _LEAST_ARC_CELLS = 16  # an arc is two cells wide, so this is four diameters
 _LEAST_RADIUS_CELLS = 10  # a smaller circle may be the halo of a particle
@@ -33,6 +36,19 @@ _PROFILE_REACH_CELLS = 6
 _FLANK_SHARE = 0.75
 _RIM_CELLS = 1.0
 _SUPPORT_SHARE = 0.75  # film over more of the image than this is taken to carry the particles
+
+
+class _Edge(NamedTuple):
+    """`depth` is how far each cell lies behind the arc's own `cells`.
+
+    `drop` is how far the level falls across it. Unless it is a step, the level changes as much
+    `beside` it: on a slope, or at the other flank of a filament or a fringe.
+    """
+
+    depth: NDArray[np.float64]
+    cells: NDArray[np.bool_]
+    drop: float
+    beside: float
 
 
 def find_film(relief: NDArray[np.float32], background: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -43,50 +59,59 @@ def find_film(relief: NDArray[np.float32], background: NDArray[np.float32]) -> N
     flat, level = _binned(relief, binning), _binned(relief + background, binning)
     # The slopes inside a thick contaminant would vote for any arc through it.
     limit = _LEVEL_CLIP_DEVIATIONS * middle(np.abs(flat))
-    film = _behind_edges(flat.clip(-limit, limit), level)
+    film = _behind(list(_edges(flat.clip(-limit, limit), level)), level.shape)
     rows, columns = (np.arange(side) // binning for side in relief.shape)
     return film.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
 
 
-def _behind_edges(relief: NDArray[np.float64], level: NDArray[np.float64]) -> NDArray[np.bool_]:
-    film = np.zeros(level.shape, bool)
+def _behind(edges: list[_Edge], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Return the film behind each step, up to any like edge that faces it, as on a lacey grid."""
+    film = np.zeros(shape, bool)
+    for edge in edges:
+        if edge.beside < _FLANK_SHARE * edge.drop:
+            behind = edge.depth > -_RIM_CELLS
+            for other in edges:
+                is_behind = middle(edge.depth[other.cells]) > _RIM_CELLS
+                if is_behind and other.drop > _FLANK_SHARE * edge.drop:
+                    behind &= other.depth > -_RIM_CELLS
+            film |= edge.cells if behind.mean() > _SUPPORT_SHARE else behind
+    return film
+
+
+def _edges(relief: NDArray[np.float64], level: NDArray[np.float64]) -> Iterator[_Edge]:
+    """Yield the arcs across which the relief falls from end to end, the strongest first."""
     fall = _descent(relief)
     steepness = np.sqrt(fall[0] * fall[0] + fall[1] * fall[1])
     if not steepness.any():
-        return film
+        return
     sd = middle(steepness[steepness > 0]) / 1.177  # the median of a Rayleigh distribution
     fall /= np.maximum(sd, steepness / _CLIP_SD)
     place, arcs, weights = _arcs_in(level.shape)
-    reach, voting = _reach(level.shape), steepness > _VOTING_SD * sd
+    voting = steepness > _VOTING_SD * sd
     for _ in range(_MAX_EDGES):
         votes = (np.ascontiguousarray(a[:, voting], np.float32) for a in (place, fall))
-        score, arc, offset = _best_arc(*votes, arcs, weights, reach)
-        if not score:
-            break
+        score, arc, offset = _best_arc(*votes, arcs, weights, _reach(level.shape))
         depth, across = _depth_and_fall(place, fall, arcs[arc], offset)
-        on_edge = np.abs(depth) < 1
-        if across[on_edge].sum() <= _LEAST_SUM_SD * math.sqrt(on_edge.sum()):
-            break
+        cells = np.abs(depth) < 1
+        if not score or math.fsum(across[cells]) <= _LEAST_SUM_SD * math.sqrt(cells.sum()):
+            return
         voting &= (np.abs(depth) > 2) | (across < 0)
-        seen = on_edge & (relief != 0)  # padding hides the edge
+        seen = cells & (relief != 0)  # padding hides the edge
         along = arcs[arc, 0] * place[1, seen] - arcs[arc, 1] * place[0, seen]
-        if _is_unbroken(across[seen][np.argsort(along, kind="stable")]) and _is_step(level, depth):
-            is_support = (depth > 0).mean() > _SUPPORT_SHARE
-            film |= on_edge if is_support else depth > -_RIM_CELLS
-            voting &= ~film & (np.abs(depth) > _PROFILE_REACH_CELLS)
-    return film
+        if _is_unbroken(across[seen][np.argsort(along, kind="stable")]):
+            yield _Edge(depth, cells, *_drop_and_beside(level, depth))
 
 
 def _is_unbroken(fall: NDArray[np.float64]) -> bool:
     """Given the falls along an arc, tell a hole's edge from a tangent to a large contaminant."""
-    if len(fall) < _LEAST_ARC_CELLS / 2:
+    if len(fall) < _LEAST_ARC_CELLS / 2 or middle(fall) <= _LEAST_MEDIAN_SD:
         return False
-    return min(map(middle, np.array_split(fall, _STRETCHES))) > _LEAST_MEDIAN_SD
+    return min(map(middle, np.array_split(fall, _STRETCHES))) > _LEAST_STRETCH_SD
 
 
 @numba.njit(nogil=True, cache=True)
-def _is_step(level: NDArray[np.float64], depth: NDArray[np.float64]) -> bool:
-    """Tell a step from a slope, a filament or a fringe, beside which the level changes as much."""
+def _drop_and_beside(level: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[float, float]:
+    """Measure the mean profile across an arc, as `_Edge` describes."""
     reach = _PROFILE_REACH_CELLS
     sums, counts = np.zeros(2 * reach), np.zeros(2 * reach)
     for row, column in np.ndindex(depth.shape):
@@ -96,11 +121,19 @@ def _is_step(level: NDArray[np.float64], depth: NDArray[np.float64]) -> bool:
     is_measured = counts > counts[reach - 1 : reach + 1].max() / 3
     profile, edge = (sums / np.maximum(counts, 1))[is_measured], is_measured[:reach].sum()
     if not 0 < edge < len(profile) - 1:
-        return False
-    first = max(edge - 2, 0)
-    top, foot = first + profile[first:edge].argmax(), edge + profile[:-1][edge : edge + 3].argmin()
-    beside = max(np.ptp(profile[: top + 1]), np.ptp(profile[foot:]))
-    return bool(beside < _FLANK_SHARE * (profile[top] - profile[foot]))
+        return 0.0, 0.0
+    drop, top, foot = 0.0, edge - 1, edge
+    for start, stop in ((edge - 1, edge), (max(edge - 2, 0), edge), (edge - 1, edge + 1)):
+        if profile[start] - profile[stop] > drop:
+            drop, top, foot = profile[start] - profile[stop], start, stop
+    beside = max(_steepest_change(profile[: top + 1]), _steepest_change(profile[foot:]))
+    return drop, beside
+
+
+@numba.njit(nogil=True, cache=True)
+def _steepest_change(profile: NDArray[np.float64]) -> float:
+    """Return the most that a profile changes within a diameter."""
+    return float(max([np.ptp(profile[i : i + 3]) for i in range(len(profile))]))
 
 
 def _reach(shape: tuple[int, ...]) -> float:
@@ -133,7 +166,7 @@ def _arcs_in(
 
 
 @numba.njit(nogil=True, cache=True, inline="always", error_model="numpy")
-def _behind(
+def _outside(
     x: np.float32, y: np.float32, a: np.float32, b: np.float32, curvature: np.float32
 ) -> tuple[np.float32, np.float32, np.float32]:
     """Return how far a place lies outside a family's own circle, and the outward x and y there."""
@@ -152,7 +185,7 @@ def _arc_lengths(
     counts = np.zeros((len(arcs), int(2 * reach) + 2), np.int32)
     for arc, (a, b, c) in enumerate(arcs):
         for i in range(place.shape[1]):
-            distance = _behind(place[0, i], place[1, i], a, b, c)[0]
+            distance = _outside(place[0, i], place[1, i], a, b, c)[0]
             counts[arc, int(distance + np.float32(reach))] += 1
     return counts[:, :-1] + counts[:, 1:]
 
@@ -172,7 +205,7 @@ def _best_arc(
     for arc in range(len(arcs)):
         a, b, c = arcs[arc]
         for i in range(len(votes)):
-            distance, out_x, out_y = _behind(place[0, i], place[1, i], a, b, c)
+            distance, out_x, out_y = _outside(place[0, i], place[1, i], a, b, c)
             offsets[i] = np.int32(distance + np.float32(reach))
             votes[i] = fall[0, i] * out_x + fall[1, i] * out_y
         sums[:] = 0
@@ -196,7 +229,7 @@ def _depth_and_fall(
     depth, across = np.empty(place.shape[1:]), np.empty(place.shape[1:])
     a, b, c = arc
     for y, x in np.ndindex(depth.shape):
-        distance, out_x, out_y = _behind(place[0, y, x], place[1, y, x], a, b, c)
+        distance, out_x, out_y = _outside(place[0, y, x], place[1, y, x], a, b, c)
         depth[y, x] = distance - offset
         across[y, x] = fall[0, y, x] * out_x + fall[1, y, x] * out_y
     return depth, across

@@ -107,7 +107,8 @@ def _marked(path: Path, values: NDArray[Any]) -> NDArray[np.bool_]:
         values = values.view(np.uint8)
     lowest, highest = float(values.min()), float(values.max())
     # Resampling leaves a mask's edges a little below 0.
-    if not -max(highest, 1) / 2 < lowest <= highest < np.inf:
+    is_mask = -max(highest, 1) / 2 < lowest <= highest < np.inf
+    if not is_mask or (highest >= 1.5 and 0 < lowest < highest):
         raise InputError(
             f"{path}: holds values from {lowest:g} to {highest:g}, so it is no mask; give an image "
             "that is 0 where picks are wanted"

@@ -133,7 +133,7 @@ class Model:
             )
             if settings["contrast"] not in CONTRASTS:
                 raise ValueError("its contrast is impossible")
-            auto_masks = tuple(settings.get("auto_masks", AUTO_MASKS))
+            auto_masks = tuple(settings["auto_masks"])
             if not set(auto_masks) <= set(AUTO_MASKS):
                 raise ValueError("its kinds of mask are impossible")
             if not np.min(settings["training_shapes"]) >= 1:
@@ -156,7 +156,8 @@ class Model:
 
 def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     threshold = float(unit_score(_number(settings, "threshold_fixed_point", -1e9, 1e9)))
-    return settings | {"calibration": None, "threshold": threshold, "usual_skew": None}
+    added = {"calibration": None, "usual_skew": None, "auto_masks": AUTO_MASKS}
+    return settings | added | {"threshold": threshold}
 
 
 def _calibration(fields: dict[str, Any]) -> Calibration:

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gpupick import Model
 from gpupick.formats import read_star
 from tests.facility.helpers import PICK, WATCH, pick, small_image, table, write_list
-from tests.support import run, save_micrograph
+from tests.support import micrograph, run, save_micrograph
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -95,3 +96,15 @@ def test_relion_job_takes_both_options(words, share):
     call = ["--o", "External/job001/", "--in_mics", "list.star", "--model", "model.npz"]
     main([*call, "--backend", "cpu", "--mask", "mask.png", *words])
     assert shares("External/job001") == pytest.approx([share], abs=0.03)
+
+
+def test_training_takes_both_options(trainings):
+    save_mask("mask.png", 5)
+    for seed in range(2):
+        save_micrograph(Path(f"mics/m{seed}.mrc"), micrograph(seed).image[:385])
+    call = ("mics/m0.mrc", "mics/m1.mrc", "--diameter", "150A", "--backend", "cpu")
+    call += ("--mask", "mask.png", "--no-auto-mask")
+    assert run("train", *call, "--trees", 12, "--features", 200, "--out", "m.npz").exit_code == 0
+    assert run("pick", *call, "--out", "out").exit_code == 0
+    for model in map(Model.load, ("m.npz", "out/model.npz")):
+        assert (model.auto_masks, model.training["options"]["mask"]) == ((), "mask.png")

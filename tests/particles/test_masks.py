@@ -35,6 +35,14 @@ def with_film(image, depth_px, darker_sd=0.7):
     return (image + SD * (2 * fringe - darker_sd * (depth_px > 0))).astype(np.float32)
 
 
+def test_film_as_bright_as_the_ice_is_masked(small_model):
+    depth_px = outside_hole_px()
+    image = with_film(UNSEEN.image, depth_px, darker_sd=1.5)
+    mask = mask_of(small_model, image - gaussian_filter(image, DIAMETER_PX))
+    assert mask[depth_px > DIAMETER_PX / 2].all()
+    assert not mask[depth_px < -1.5 * DIAMETER_PX].any()
+
+
 @pytest.mark.parametrize("radius_px", [350, 900, 1e5])
 @pytest.mark.parametrize("turn_deg", [0, 37, 100, 215, 290])
 def test_film_is_masked_up_to_its_edge(small_model, turn_deg, radius_px):
@@ -86,10 +94,12 @@ def test_clean_images_are_not_masked(small_model, name):
     assert not mask_of(small_model, CLEAN[name]()).any()
 
 
-def test_ice_beside_a_filament_is_not_masked(small_model):
-    across_px = outside_hole_px(radius_px=1e5, edge_px=60)
-    mask = mask_of(small_model, UNSEEN.image - SD * (np.abs(across_px) < 12))
-    assert mask[np.abs(across_px) > 2 * DIAMETER_PX].mean() < 0.01
+@pytest.mark.parametrize("width_px", [24, 50, 75, 90, 130])
+def test_ice_beside_a_filament_or_a_strand_of_film_is_not_masked(small_model, width_px):
+    outside_px = np.abs(outside_hole_px(radius_px=1e5, edge_px=20)) - width_px / 2
+    mask = mask_of(small_model, UNSEEN.image - SD * (outside_px < 0))
+    assert mask[outside_px > 2 * DIAMETER_PX].mean() < 0.01
+    assert width_px < 90 or mask[outside_px < 0].mean() > 0.95
 
 
 @pytest.mark.parametrize("shape", ["blob", "crystal", "aggregate"])
@@ -172,7 +182,11 @@ def test_training_leaves_the_labels_under_an_own_mask(tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [(LEFT_OUT.T, "not the shape"), (UNSEEN.image - UNSEEN.image.mean(), "is no mask")],
+    [
+        (LEFT_OUT.T, "not the shape"),
+        (UNSEEN.image - UNSEEN.image.mean(), "is no mask"),
+        (UNSEEN.image + 100, "is no mask"),
+    ],
 )
 def test_turned_mask_or_micrograph_is_refused(small_model, tmp_path, values, message):
     write_mrc(tmp_path / "mask.mrc", values.astype("f4"), 5)
