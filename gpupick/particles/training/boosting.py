@@ -27,7 +27,14 @@ from gpupick.progress import Progress
 Hits = list[NDArray[np.uint32]]  # one (h, w) map for each image
 
 N_FOLDS = 3
-_TREES = TreeSettings(n_trees=80, depth=4, features_per_level=64, learning_rate=0.25, damping=3.0)
+_TREES = TreeSettings(
+    n_trees=80,
+    depth=4,
+    features_per_level=64,
+    learning_rate=0.25,
+    first_learning_rate=0.4,
+    damping=3.0,
+)
 _MAX_LEARNING_RATE = 0.7
 _SCOUT_TREES, _LEAST_FOLD_TREES = 8, 26
 _QUICK_FEATURES = 500
@@ -64,9 +71,10 @@ class TreeLearner:
             fit = self._held_out(enriched, images)
 
         progress("Boosting the cascade", 0.7)
-        is_enough = self._is_unsure or fit.expected_f1 > _EASY_F1 or _count(enriched) < _MANY_LABELS
-        n_trees = self._fold_trees if is_enough else self.options.trees
-        classifier = self._boost(self._examples(enriched), n_trees, self._features)
+        n_trees = self._fold_trees if fit.expected_f1 > _EASY_F1 else self._most_trees(enriched)
+        classifier = self._boost(
+            self._examples(enriched), n_trees, self._most_trees(enriched), self._features
+        )
         detector = self._detector(classifier, fit.calibration.score_at(_LEAST_PROBABILITY))
         self._last_detector = detector
         return Outcome(detector, fit, n_adopted=n_adopted)
@@ -80,7 +88,9 @@ class TreeLearner:
         if detector is None:
             self._mine(images, [np.zeros(image.shape_yx, np.uint32) for image in images])
             n_trees = min(_SCOUT_TREES, self.options.trees)
-            scout = self._boost(self._examples(images), n_trees, self._quick_features)
+            scout = self._boost(
+                self._examples(images), n_trees, self.options.trees, self._quick_features
+            )
             detector = self._detector(scout)
         self._mine(images, [self._hits(detector, image.channels) for image in images])
 
@@ -98,7 +108,10 @@ class TreeLearner:
             rest = examples[fold_of != fold]
             if not rest.samples.target.any():  # every label lies in this fold
                 rest = examples
-            detector = self._detector(self._boost(rest, self._fold_trees, self._quick_features))
+            quick = self._boost(
+                rest, self._fold_trees, self._most_trees(taught), self._quick_features
+            )
+            detector = self._detector(quick)
             for i, image in enumerate(taught):
                 top, bottom = edges[i, (fold - i) % N_FOLDS :][:2]
                 first = max(top - margin_px, 0)
@@ -127,9 +140,15 @@ class TreeLearner:
         symmetry: haar.Symmetry = "square" if self.geometry.is_round else "rectangle"
         return haar.symmetric_copies(features, window_px, symmetry)
 
-    def _boost(self, examples: Examples, n_trees: int, features: NDArray[np.int32]) -> Classifier:
-        """Fewer trees take longer steps, so that the folds' scores are on the model's scale."""
-        rate = _TREES.learning_rate * max(self.options.trees, _TREES.n_trees) / n_trees
+    def _most_trees(self, images: list[TrainingImage]) -> int:
+        is_few = self._is_unsure or _count(images) < _MANY_LABELS
+        return self._fold_trees if is_few else self.options.trees
+
+    def _boost(
+        self, examples: Examples, n_trees: int, in_place_of: int, features: NDArray[np.int32]
+    ) -> Classifier:
+        """Trees that stand in for more take longer steps, so that the scores are on one scale."""
+        rate = _TREES.learning_rate * in_place_of / n_trees
         settings = replace(_TREES, n_trees=n_trees, learning_rate=min(rate, _MAX_LEARNING_RATE))
         if self.options.n_features is None and features is self._features:
             settings = replace(settings, features_per_level=None)
