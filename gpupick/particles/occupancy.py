@@ -30,7 +30,7 @@ _LEAST_SPREAD_SHARE = 0.2  # of the training images' skew; a few of them underst
 # Before its skew is seen, an image is probably like the training images. Else it is as likely to
 # be empty as to be anything between.
 _OCCUPANCIES = np.arange(21) / 20
-_PRIOR = np.r_[0.1, np.full(19, 0.1 / 19), 0.8]
+_PRIOR = np.r_[0.02, np.full(19, 0.02 / 19), 0.96]
 
 
 class Skew(NamedTuple):
