@@ -42,10 +42,6 @@ class Prepared:
     def shape_yx(self) -> tuple[int, int]:
         return self.channels.shape[1], self.channels.shape[2]
 
-    def on_junk(self, xy: NDArray[np.float64]) -> NDArray[np.bool_]:
-        column, row = ((xy + 0.5) // self.cell_px).astype(np.int64).T
-        return self.junk[row.clip(0, len(self.junk) - 1), column.clip(0, self.junk.shape[1] - 1)]
-
     def as_pixels(self, cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return cells as (h, w) pixels. Those left over belong to the last row or column."""
         for axis in (1, 0):

@@ -5,6 +5,7 @@ of opposite contrast therefore serve as decoys.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
 
 Plane = NDArray[np.float32]
 # From frequencies along x and y, in cycles a diameter, to the transform of each turned copy.
 Filter = Callable[[Plane, Plane], list[Plane]]
 
 APART_DIAMETERS = 0.5
-_SD_PER_MEDIAN_DEVIATION = 1.4826
 # Peaks a squared diameter. The very best may be dirt, and those past the range are noise.
 _COMPARED_DENSITY = (0.01, 0.2)
 
@@ -60,6 +61,14 @@ def rod(x: Plane, y: Plane) -> list[Plane]:
 FILTERS: tuple[Filter, ...] = (blob, fringed_disc, shell, rod)
 
 
+class Matches(NamedTuple):
+    """How well each pixel matches in either contrast, in units of the response's spread `sd`."""
+
+    dark: Plane
+    bright: Plane
+    sd: float
+
+
 class Responses:
     """Filters one prepared (h, w) image, whose `usable` pixels count, at one diameter."""
 
@@ -78,8 +87,7 @@ class Responses:
     def area_square_diameters(self) -> float:
         return float(self.usable.sum() / self.diameter_px**2)
 
-    def dark_and_bright(self, matched: Filter) -> tuple[Plane, Plane]:
-        """Return how well each pixel matches in either contrast, in standard deviations."""
+    def matches(self, matched: Filter) -> Matches:
         from scipy import fft
 
         height, width = self.usable.shape
@@ -89,8 +97,8 @@ class Responses:
         ]
         deviations = np.abs(copies[0][::2, ::2])
         typical = np.median(deviations[deviations > 0]) if deviations.any() else np.inf
-        sd = np.float32(_SD_PER_MEDIAN_DEVIATION * typical)
-        return np.max(copies, axis=0) / sd, -np.min(copies, axis=0) / sd
+        sd = np.float32(SD_PER_MEDIAN_DEVIATION * typical)
+        return Matches(np.max(copies, axis=0) / sd, -np.min(copies, axis=0) / sd, float(sd))
 
     def peaks(self, response: Plane) -> Picks:
         inner = response[1:-1, 1:-1]
@@ -106,7 +114,7 @@ def asymmetry(images: Sequence[Responses], matched: Filter) -> float:
     It is the mean log ratio of equally ranked matches, times the root of the area searched.
     """
     area = sum(image.area_square_diameters for image in images)
-    found = [[i.peaks(side).score for side in i.dark_and_bright(matched)] for i in images]
+    found = [[i.peaks(side).score for side in i.matches(matched)[:2]] for i in images]
     dark, bright = (np.sort(np.concatenate(side))[::-1] for side in zip(*found, strict=True))
     first, last = (int(density * area) for density in _COMPARED_DENSITY)
     ranks = slice(first, min(last + 1, len(dark), len(bright)))

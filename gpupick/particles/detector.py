@@ -1,7 +1,6 @@
 """The scan and peaks steps: from prepared images to peaks. All lengths are working pixels."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
-from gpupick.imaging.prepare import Prepared
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 
@@ -44,12 +42,6 @@ class Detector:
             radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
             found = _local_maxima(backend, hits, radius_px, step_deg)
         return [suppress(peaks, self.suppression_px) for peaks in found]
-
-    def detect(self, backend: Backend, batch: Sequence[Prepared]) -> list[Picks]:
-        """Return every peak outside the mask, in images of one shape."""
-        images = np.stack([prepared.channels for prepared in batch])
-        found = self.peaks(backend, self.scan(backend, images))
-        return [peaks[~p.on_junk(peaks.xy)] for peaks, p in zip(found, batch, strict=True)]
 
 
 def _local_maxima(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.imaging.film import find_film
 from gpupick.imaging.image import Image
 from gpupick.imaging.junk import find_contaminants
@@ -28,6 +29,12 @@ class Masked:
     prepared: Prepared
     junk: dict[str, NDArray[np.bool_]]
     mask: NDArray[np.bool_]
+
+    def blanked(self) -> NDArray[np.uint8]:
+        """Return the (1, h, w) channels, neutral under the mask."""
+        channels = self.prepared.channels.copy()
+        np.copyto(channels, NEUTRAL_GREY, where=self.mask)
+        return channels
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,11 @@ class Model:
 
 
 def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    diameter_px, training = _number(settings, "diameter_px", 1e-9), settings["training"]
+    area = max(math.prod(settings["training_shapes"][0]), 1) / diameter_px**2
+    size = settings["diameter_angstrom"]
+    training["picks_per_square_diameter"] = training["picks_per_micrograph"] / area
+    training["pixel_sizes_angstrom"] = [size / diameter_px] if size else []
     threshold = float(unit_score(_number(settings, "threshold_fixed_point", -1e9, 1e9)))
     added = {"calibration": None, "usual_skew": None, "auto_masks": AUTO_MASKS}
     return settings | added | {"threshold": threshold}
@@ -183,6 +188,9 @@ def _training(found: dict[str, Any]) -> dict[str, Any]:
         "picks_per_micrograph",
     ):
         _number(found, name, 0)
+    _number(found, "picks_per_square_diameter", 0)
+    if min(found["pixel_sizes_angstrom"], default=1) <= 0:
+        raise ValueError("its pixel sizes are impossible")
     if found["held_out_recall"] is not None:
         _number(found, "held_out_recall", 0)
     if "learner" not in found["options"] or min(found["windows_left"]) < 0:
@@ -191,7 +199,7 @@ def _training(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number(settings: dict[str, Any], name: str, least: float, most: float = math.inf) -> float:
-    if not least <= settings[name] < most:
+    if not (least <= settings[name] <= most and math.isfinite(settings[name])):
         raise ValueError(f"its {name} is impossible")
     return float(settings[name])
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import Cascade
-from gpupick.imaging.junk import middle
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION, middle
 from gpupick.particles.probability import portable_exp
 
 _STRIDE_PX = 3  # the response changes little over so few pixels
@@ -51,13 +51,21 @@ class UsualSkew:
     spread: float
 
     @classmethod
-    def of(cls, skews: Sequence[Skew]) -> Self | None:
-        """Return None unless the images show a skew that an empty one would lack."""
-        measured = np.array([skew for skew in skews if skew != NO_EVIDENCE]).reshape(-1, 2)
-        if not len(measured) or (median := float(np.median(measured[:, 0]))) <= 0:
+    def of(cls, skews: Sequence[Skew], n_particles: Sequence[float]) -> Self | None:
+        """Return None unless the images show a skew that an empty one would lack.
+
+        Each counts by its particles, so that empty training images do not pass for usual.
+        """
+        value, error = np.array(skews).T
+        weights = np.array(n_particles) * np.isfinite(error)
+
+        def median_of(values: NDArray[np.float64]) -> float:
+            return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+        if not weights.any() or (median := median_of(value)) <= 0:
             return None
-        between_images = 1.4826 * np.median(np.abs(measured[:, 0] - median))
-        of_median = np.median(measured[:, 1]) / np.sqrt(len(measured))
+        between_images = SD_PER_MEDIAN_DEVIATION * median_of(np.abs(value - median))
+        of_median = median_of(error) / math.sqrt(np.count_nonzero(weights))
         return cls(median, math.hypot(max(between_images, _LEAST_SPREAD_SHARE * median), of_median))
 
     def occupancy(self, skew: Skew) -> float:

@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import open_backend
-from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine.cascade import unit_score
 from gpupick.engine.suppression import clear_of
@@ -211,9 +210,7 @@ class Picker:
         if model.calibration is None:
             return replace(peaks, score=unit_score(peaks.score * SCORE_ONE)), occupancy
         if model.usual_skew:
-            channels = masked.prepared.channels.copy()
-            np.copyto(channels, NEUTRAL_GREY, where=masked.mask)  # film does not empty the ice
-            skew = skew_of(channels, model.detector.cascade)
+            skew = skew_of(masked.blanked(), model.detector.cascade)
             occupancy = model.usual_skew.occupancy(skew)
         return model.calibration.apply(peaks, model.detector.diameter_px, occupancy), occupancy
 
@@ -225,7 +222,8 @@ class Picker:
 
     def _detect(self, batch: list[Prepared]) -> list[Picks]:
         try:
-            return self._detector.detect(self.backend, batch)
+            hits = self._detector.scan(self.backend, np.stack([one.channels for one in batch]))
+            return self._detector.peaks(self.backend, hits)
         except DeviceMemoryError:
             if len(batch) == 1:
                 raise

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model
-from gpupick.particles.selection import Selection
+from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 
 _THINNED_OCCUPANCY = 0.25
 _EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
@@ -27,10 +27,9 @@ def remark_on(
     """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
     if mask.all():
         return "judged empty: all of it is masked"
-    training_px = [rows * columns for rows, columns in model.training_shapes]
-    relative_area = math.prod(source.shape_yx) * len(training_px) / sum(training_px)
-    usual = model.training["picks_per_micrograph"] * relative_area
-    usual *= (model.diameter_px / diameter_px) ** 2 * (1 - np.count_nonzero(mask) / mask.size)
+    inner = (max(side / diameter_px - 2 * BORDER_DIAMETERS, 0) for side in source.shape_yx)
+    area = math.prod(inner) * (1 - np.count_nonzero(mask) / mask.size)
+    usual = model.training["picks_per_square_diameter"] * area
     count = len(Selection(model.threshold).apply(peaks, source.shape_yx, diameter_px))
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
     cause = _likely_cause(model, source)
@@ -46,12 +45,13 @@ def remark_on(
 
 
 def _likely_cause(model: Model, source: Image) -> str:
-    if not (model.diameter_angstrom and source.pixel_size_angstrom):
+    own_angstrom, trained = source.pixel_size_angstrom, model.training["pixel_sizes_angstrom"]
+    if not (own_angstrom and trained):
         return ""
-    trained_angstrom = model.diameter_angstrom / model.diameter_px
-    if math.isclose(source.pixel_size_angstrom, trained_angstrom, rel_tol=_SAME_PIXEL_SIZE):
+    trained_angstrom = min(trained, key=lambda size: abs(size - own_angstrom))
+    if math.isclose(own_angstrom, trained_angstrom, rel_tol=_SAME_PIXEL_SIZE):
         return ""
     return (
-        f"; check its pixel size, {source.pixel_size_angstrom:.4g} Å from "
+        f"; check its pixel size, {own_angstrom:.4g} Å from "
         f"{source.pixel_size_from}, as training had {trained_angstrom:.4g} Å"
     )

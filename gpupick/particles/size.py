@@ -15,6 +15,7 @@ from gpupick.particles.blob_filters import FILTERS, Filter, Responses, asymmetry
 WORKING_DIAMETER_PX = 12
 LEAST_ASYMMETRY = 4.0  # less may be chance, over so many filters and sizes
 STEP = 2 ** (1 / 3)  # from one diameter to the next; a shell is missed at wider steps
+_LEAST_DIAMETER_PX = 4
 _SEARCHED_SQUARE_DIAMETERS = 3000
 _SECOND_SIZE_FACTOR, _SECOND_SIZE_SHARE = 2.0, 0.5  # of the first one's diameter and evidence
 
@@ -26,6 +27,9 @@ class Sample:
     pixels: NDArray[np.float32]
     pixel_size: float = 1.0
     label_xy: NDArray[np.float64] | None = None
+
+    def can_show(self, diameter: float) -> bool:
+        return _LEAST_DIAMETER_PX <= diameter / self.pixel_size <= min(self.pixels.shape) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +83,13 @@ def search(samples: Sequence[Sample], diameters: NDArray[np.float64], workers: W
     """Try every filter at every diameter: on the samples' labels if they have any."""
 
     def row(diameter: float) -> list[float]:
-        if samples[0].label_xy is not None:
-            return _at_labels(samples, diameter)
-        side_diameters = np.sqrt(_SEARCHED_SQUARE_DIAMETERS / len(samples))
-        images = [_responses(sample, diameter, side_diameters) for sample in samples]
+        fitting = [sample for sample in samples if sample.can_show(diameter)]
+        if not fitting:
+            return [0.0] * len(FILTERS)
+        if fitting[0].label_xy is not None:
+            return _at_labels(fitting, diameter)
+        side_diameters = np.sqrt(_SEARCHED_SQUARE_DIAMETERS / len(fitting))
+        images = [_responses(sample, diameter, side_diameters) for sample in fitting]
         return [asymmetry(images, matched) for matched in FILTERS]
 
     return Evidence(diameters, np.array(workers.map(row, diameters.tolist())))
@@ -97,7 +104,7 @@ def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:
         assert sample.label_xy is not None
         image = _responses(sample, diameter, np.inf)
         xy = to_working(sample.label_xy, diameter / sample.pixel_size / WORKING_DIAMETER_PX)
-        maps = (np.subtract(*image.dark_and_bright(matched)) / 2 for matched in FILTERS)
+        maps = (np.subtract(*image.matches(matched)[:2]) / 2 for matched in FILTERS)
         leads.append([map_coordinates(lead, xy.T[::-1], order=1) for lead in maps])
     return np.median(np.concatenate(leads, axis=1), axis=1).tolist()
 

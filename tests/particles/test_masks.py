@@ -197,3 +197,12 @@ def test_turned_mask_or_micrograph_is_refused(small_model, tmp_path, values, mes
 def test_folder_of_masks_cannot_serve_arrays(small_model, tmp_path):
     with pytest.raises(InputError, match="an array lacks"):
         pick(small_model, UNSEEN.image, mask=tmp_path)
+
+
+def test_mostly_masked_training_images_keep_their_labels_and_get_no_remark(tmp_path, caplog):
+    training, mask = [micrograph(seed) for seed in range(4)], tmp_path / "mask.png"
+    Image.fromarray(255 * (np.indices(UNSEEN.image.shape)[1] > 170).astype(np.uint8)).save(mask)
+    model = train_on(training, mask=mask)
+    assert len(pick(model, training[0].image, mask=mask)) > 5
+    assert len(pick(model, UNSEEN.image)) > 40
+    assert "particles where" not in caplog.text

@@ -73,9 +73,12 @@ def test_occupancy_rises_smoothly_from_nothing_to_one():
 def test_weak_evidence_thins_nothing():
     assert USUAL.occupancy(NO_EVIDENCE) == pytest.approx(1)
     assert USUAL.occupancy(Skew(0, 4 * USUAL.median)) > 0.99
-    assert UsualSkew.of([Skew(v, 0.01) for v in (-0.01, 0.002, 0.01)]).occupancy(Skew(0, 0)) > 0.99
-    assert UsualSkew.of([Skew(-0.01, 0.001), NO_EVIDENCE]) is None
-    assert UsualSkew.of([NO_EVIDENCE]) is None
+    assert (
+        UsualSkew.of([Skew(v, 0.01) for v in (-0.01, 0.002, 0.01)], [9] * 3).occupancy(Skew(0, 0))
+        > 0.99
+    )
+    assert UsualSkew.of([Skew(-0.01, 0.001), NO_EVIDENCE], [9, 9]) is None
+    assert UsualSkew.of([NO_EVIDENCE], [9]) is None
 
 
 def test_like_faint_micrographs_all_keep_their_picks(faint_model):
@@ -95,3 +98,8 @@ def test_small_pieces_keep_their_picks(faint_model, side_px):
 
 def test_empty_micrograph_is_thinned(faint_model):
     assert share_kept(faint_model, micrograph(10, count=0, shape_yx=(901, 1103)).image) < 0.3
+
+
+def test_empty_training_images_do_not_pass_for_usual():
+    skews = [Skew(0.0, 0.002)] * 5 + [Skew(0.05, 0.002)] * 3
+    assert UsualSkew.of(skews, [4] * 5 + [200] * 3).median == 0.05

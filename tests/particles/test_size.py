@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 from scipy.ndimage import zoom
 
@@ -64,6 +65,45 @@ def test_second_size_is_named(caplog):
     kinds = {"diameter_angstrom": 70, "count": 150}, {"diameter_angstrom": 280, "count": 14}
     train([sum(micrograph(s + 9 * i, **k).image for i, k in enumerate(kinds)) for s in range(4)])
     assert "Another size stands out too; to pick it, give --diameter" in caplog.text
+
+
+@pytest.mark.parametrize("side_px", [8, 40, 64])
+def test_one_odd_file_does_not_change_the_size(side_px):
+    images = [one.image for one in TRAINING]
+    model = train([*images, images[0][:side_px, :side_px]])
+    assert model.diameter_px == pytest.approx(train(images).diameter_px, rel=0.05)
+
+
+def test_size_is_not_taken_from_under_the_users_mask(tmp_path):
+    is_right = np.indices(UNSEEN.image.shape)[1] > 250
+    PIL.Image.fromarray(255 * is_right.astype(np.uint8)).save(tmp_path / "mask.png")
+    large = (micrograph(seed, diameter_angstrom=380, count=12, snr=2).image for seed in range(3))
+    images = [np.where(is_right, big, one.image) for big, one in zip(large, TRAINING, strict=True)]
+    assert train(images, mask=tmp_path / "mask.png").diameter_px == pytest.approx(30, rel=0.25)
+
+
+def test_unreadable_micrograph_gives_its_own_cause():
+    with pytest.raises(gpupick.InputError, match="NaN"):
+        train([UNSEEN.image * np.nan])
+
+
+def test_particle_of_two_dark_lobes_is_seeded_once_at_its_middle():
+    rng, (y, x) = np.random.default_rng(0), np.indices((400, 460))
+    centres = np.array([(a, b) for a in range(50, 420, 72) for b in range(50, 360, 72)], float)
+    images = rng.normal(size=(3, 400, 460))
+    for image in images:
+        for (cx, cy), turn in zip(centres, rng.uniform(0, np.pi, len(centres)), strict=True):
+            for end in (-10, 10):
+                image -= np.hypot(x - cx - end * np.cos(turn), y - cy - end * np.sin(turn)) < 4.5
+    picks = gpupick.Picker(train(list(images), diameter_px=30), "cpu").pick(images[0])
+    assert len(picks) == pytest.approx(len(centres), abs=2)
+    assert np.median(np.linalg.norm(picks.xy[:, None] - centres, axis=2).min(axis=1)) < 4
+
+
+def test_empty_micrographs_among_the_training_images_teach_no_noise():
+    empty = [micrograph(seed, count=0).image for seed in range(20, 25)]
+    model = train([micrograph(0, count=110).image, *empty], diameter_px=30)
+    assert sum(len(gpupick.Picker(model, "cpu").pick(image)) for image in empty) <= 5
 
 
 def test_noise_has_no_size():

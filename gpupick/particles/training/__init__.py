@@ -37,7 +37,7 @@ def train(
     dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
     progress("Reading micrographs", 0.0)
     marks = read_marks(labels, negatives, dataset.micrographs, given)
-    dataset.options = settled(given, dataset.micrographs, marks.labels, dataset.backend)
+    dataset.options = settled(dataset, marks.labels)
     model = Session(dataset).learn(marks, progress)
     for line in model.summary():
         _log.info("%s", line)

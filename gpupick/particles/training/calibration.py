@@ -27,9 +27,11 @@ from gpupick.scoring import match
 _SLOPE_PRIOR = (2.1, 0.2)
 _SPACING_PRIOR_DIAMETERS = (0.7, 0.15)
 _SPACING_RANGE_DIAMETERS = (0.35, 1.2)
-_STRAY_SHARE = 0.02  # of the labels may lie on any peak, so that a bad one cannot bend the fit
+# Two more priors, as shares of the labels. Past so many labels they grow no further.
+_PRIOR_LABELS = 80
+_STRAY_SHARE = 0.02  # may lie on any peak, so that a bad label cannot bend the fit
 # Where no peak lies just below the particles, the data cannot say what one there would be. Later
-# images put dirt there, so some is assumed: this share of the labels, over this range of scores.
+# images put dirt there, so some is assumed, over this range of scores.
 _DIRT_SHARE, _DIRT_LOG_ODDS = 0.05, 4.0
 _COMPLETE_FREQUENCY = 0.7  # where labels cover this much, the rest were refused, not overlooked
 _PRIOR_PARTICLES = 10  # an image with few particles leans on the label frequency of all images
@@ -131,6 +133,9 @@ def maximum_a_posteriori(
     weakest, weak = np.quantile(score, (0.02, 0.2), weights=is_labelled, method="inverted_cdf")
     dirt_score = np.linspace(weakest - _DIRT_LOG_ODDS, weakest, 16)
 
+    n_prior = min(is_labelled.sum(), _PRIOR_LABELS)
+    stray_share = _STRAY_SHARE * n_prior / is_labelled.sum()
+
     def unpacked(values: NDArray[np.float64]) -> tuple[Calibration, float]:
         slope, spacing_diameters, frequency = np.exp(values[:3]).tolist()
         return Calibration(slope, float(-slope * values[3]), spacing_diameters), frequency
@@ -138,11 +143,11 @@ def maximum_a_posteriori(
     def cost(values: NDArray[np.float64]) -> float:
         calibration, frequency = unpacked(values)
         chance = frequency * calibration.probability(score, distance_diameters)
-        chance = (1 - _STRAY_SHARE) * chance + _STRAY_SHARE * is_labelled.mean()
+        chance = (1 - stray_share) * chance + stray_share * is_labelled.mean()
         likelihood = is_labelled * np.log(chance) + (1 - is_labelled) * np.log1p(-chance)
         surprise = (values[:2] - np.log(priors[:, 0])) / priors[:, 1]
         as_dirt = -np.logaddexp(0, calibration.slope * dirt_score + calibration.intercept).mean()
-        log_prior = _DIRT_SHARE * is_labelled.sum() * as_dirt - (surprise**2).sum() / 2
+        log_prior = _DIRT_SHARE * n_prior * as_dirt - (surprise**2).sum() / 2
         return float(-likelihood.sum() - log_prior)
 
     # The last value is the score of even odds. It starts below most of the labelled peaks.

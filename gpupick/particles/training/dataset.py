@@ -221,13 +221,13 @@ def _listed(micrographs: Any, masks: MaskFiles | None) -> list[MicrographLike]:
     ):
         micrographs = [micrographs]
     items = list(micrographs)
-    if not items:
-        raise UsageError("there are no micrographs to train on")
-    if all(map(is_path, items)):
+    if items and all(map(is_path, items)):
         items = find_micrographs(items).micrographs
     if masks and all(isinstance(item, Micrograph) for item in items):
         items = masks.micrographs_among(items)
         masks.warn_if_none_fits(items)
+    if not items:
+        raise UsageError("there are no micrographs to train on")
     return items
 
 

@@ -1,17 +1,17 @@
 """Settles the diameter and the contrast that a training was not given, and checks those it was."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
-from gpupick.imaging.image import Image, MicrographLike, open_micrograph
+from gpupick.imaging.image import Image, open_micrograph
 from gpupick.imaging.scale import MIN_DIAMETER_PX, shrunk, to_working
 from gpupick.particles import size
 from gpupick.particles.size import LEAST_ASYMMETRY, Evidence, Sample
+from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.labels import Points
 from gpupick.particles.training.options import TrainingOptions
 
@@ -23,39 +23,32 @@ _CLEARLY = 1.5  # times the evidence
 _log = logging.getLogger(__name__)
 
 
-def settled(
-    options: TrainingOptions,
-    micrographs: list[MicrographLike],
-    labels: Points | None,
-    backend: Backend,
-) -> TrainingOptions:
-    """Return the options with a diameter and a contrast."""
-    images = _opened(micrographs, labels, options)
-    in_angstrom = not options.diameter_px and all(i.pixel_size_angstrom for i in images.values())
+def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
+    """Return the dataset's options with a diameter and a contrast."""
+    options, workers = dataset.options, dataset.backend.workers
     given = options.diameter_px or options.diameter_angstrom
-    if not images or (options.diameter_angstrom and not in_angstrom):
-        return _as_given(options)
+    faults: list[InputError] = []
+    images = _opened(dataset, labels, faults)
+    known = {n: image for n, image in images.items() if image.pixel_size_angstrom}
+    in_angstrom = bool(options.diameter_angstrom or (not given and known and known == images))
+    images = known if in_angstrom else images
     sizes = {n: (in_angstrom and image.pixel_size_angstrom) or 1.0 for n, image in images.items()}
-    least = max(
-        max(_LEAST_DIAMETER_PX, max(image.shape_yx) / _DIAMETERS_ACROSS[1]) * sizes[n]
-        for n, image in images.items()
-    )
-    most = min(min(i.shape_yx) / _DIAMETERS_ACROSS[0] * sizes[n] for n, i in images.items())
-    diameters = size.diameters_around(given) if given else size.diameters_between(least, most)
+    diameters = size.diameters_around(given) if given else _ladder(images, sizes)
 
     def read(n: int) -> Sample | None:
-        smallest_px = max(diameters[0] / sizes[n], MIN_DIAMETER_PX)
-        step_px = max(smallest_px / size.WORKING_DIAMETER_PX, 1)
-        with suppress(InputError):  # training names the file and its fault
-            pixels = shrunk(backend, images[n], smallest_px, smallest_px / step_px)
-            label_xy = to_working(labels[n], step_px) if labels else None
-            return Sample(pixels, sizes[n] * step_px, label_xy)
-        return None
+        try:
+            label_xy = labels[n] if labels else None
+            return _sample(dataset, images[n], sizes[n], diameters[0], label_xy)
+        except InputError as fault:
+            faults.append(fault)
+            return None
 
-    samples = [sample for sample in backend.workers.map(read, images) if sample]
-    if not samples or (given and given > 2 * most):
-        return _as_given(options)
-    evidence = size.search(samples, diameters, backend.workers)
+    samples = [sample for sample in workers.map(read, images) if sample]
+    if not samples:
+        if not given:
+            raise faults[0]
+        return replace(options, contrast=options.contrast or "dark")  # training meets the cause
+    evidence = size.search(samples, diameters, workers)
     contrast = _contrast(evidence, options.contrast, is_labelled=labels is not None)
     diameter, _, strength = evidence.best(contrast)
     unit = "A" if in_angstrom else "px"
@@ -68,7 +61,7 @@ def settled(
     if labels is None and strength < LEAST_ASYMMETRY:
         raise InputError(
             "no particles stand out in these micrographs at any size; give --diameter, or label a "
-            "few particles"
+            "few particles" + (", or leave --contrast out" if options.contrast else "")
         )
     diameter = float(f"{diameter:.3g}")
     _log.info("Found %s particles of about %.0f %s", contrast, diameter, unit.replace("A", "Å"))
@@ -79,28 +72,43 @@ def settled(
     return replace(options, diameter_px=diameter, contrast=contrast)
 
 
-def _opened(
-    micrographs: list[MicrographLike], labels: Points | None, options: TrainingOptions
-) -> dict[int, Image]:
+def _opened(dataset: Dataset, labels: Points | None, faults: list[InputError]) -> dict[int, Image]:
     """Open a few micrographs: those with the most labels, or else some from all over the list."""
-    spread = np.unique(np.linspace(0, len(micrographs) - 1, _MICROGRAPHS).round().astype(int))
-    numbers = spread.tolist() if labels is None else sorted(labels, key=lambda n: -len(labels[n]))
-    images, faults = {}, []
+    last, images = len(dataset.micrographs) - 1, {}
+    spread = np.unique(np.linspace(0, last, _MICROGRAPHS).round().astype(int)).tolist()
+    numbers = spread if labels is None else sorted(labels, key=lambda n: -len(labels[n]))
     for n in numbers[:_MICROGRAPHS]:
         try:
-            images[n] = open_micrograph(micrographs[n], options.pixel_size_angstrom)
+            images[n] = open_micrograph(dataset.micrographs[n], dataset.options.pixel_size_angstrom)
         except InputError as fault:
             faults.append(fault)
-    if faults and not images and not (options.diameter_px or options.diameter_angstrom):
-        raise faults[0]
     return images
 
 
-def _as_given(options: TrainingOptions) -> TrainingOptions:
-    """Nothing can be measured. With a diameter, training goes on and meets the cause."""
-    if not (options.diameter_px or options.diameter_angstrom):
-        raise InputError("no size can be measured in these micrographs; give --diameter")
-    return replace(options, contrast=options.contrast or "dark")
+def _ladder(images: dict[int, Image], pixel_sizes: dict[int, float]) -> NDArray[np.float64]:
+    """Return the diameters that suit the median image, so that an odd one has no say."""
+    ranges, (fewest, most) = [], _DIAMETERS_ACROSS
+    for n, image in images.items():
+        least_px = max(_LEAST_DIAMETER_PX, max(image.shape_yx) / most)
+        ranges.append(pixel_sizes[n] * np.array([least_px, min(image.shape_yx) / fewest]))
+    return size.diameters_between(*np.median(ranges, axis=0)) if ranges else np.empty(0)
+
+
+def _sample(
+    dataset: Dataset,
+    image: Image,
+    pixel_size: float,
+    least_diameter: float,
+    label_xy: NDArray[np.float64] | None,
+) -> Sample:
+    """Read an image just finely enough for the least diameter, blank under the user's mask."""
+    least_px = max(least_diameter / pixel_size, MIN_DIAMETER_PX)
+    step_px = max(least_px / size.WORKING_DIAMETER_PX, 1)
+    pixels = shrunk(dataset.backend, image, least_px, least_px / step_px)
+    if files := dataset.masking.files:
+        pixels[files.covered(image, step_px, (len(pixels), pixels.shape[1]))] = np.median(pixels)
+    label_xy = None if label_xy is None else to_working(label_xy, step_px)
+    return Sample(pixels, pixel_size * step_px, label_xy)
 
 
 def _contrast(evidence: Evidence, given: str | None, is_labelled: bool) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.imaging.scale import border_distance_px, to_working
+from gpupick.particles.masks import is_masked
 from gpupick.particles.training.dataset import Exposure, random_stream
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 from gpupick.particles.training.labels import Points
@@ -108,11 +109,13 @@ class LabelCheck:
             image = exposure.image
             xy = correction(xy, np.array(exposure.source.shape_yx[::-1]) - 1)
             xy = to_working(xy, exposure.step_px)
+            is_inside = border_distance_px(xy, image.shape_yx) >= 0
+            n_tested -= int((is_inside & is_masked(exposure.masked.mask, xy)).sum())
             # Labels that a wrong scale heaps together would count one place many times.
             _, apart = np.unique(np.rint(2 * xy / self._diameter_px), axis=0, return_index=True)
             found.append(harmonics(image, xy[apart][image.is_usable(xy[apart])], self._diameter_px))
         values = np.concatenate(found)
-        if len(values) < n_tested / 2 or len(self._control) < 2:
+        if len(values) < max(n_tested / 2, 1) or len(self._control) < 2:
             return 0.0
         rings = whitened(values, self._control)[:, 0].real.clip(-_CLIP_SD, _CLIP_SD)
         power = float((rings.mean(axis=0) ** 2).sum())

@@ -82,11 +82,11 @@ def points_for(
     """Return the centres that belong to each micrograph that has any."""
     if labels is None:
         return {}
-    if is_path(labels) or isinstance(labels, Pooled):
-        if not all(isinstance(micrograph, Micrograph) for micrograph in micrographs):
-            raise UsageError(
-                "arrays have no names to find in a label file; give (n, 2) x, y for each"
-            )
+    is_file = is_path(labels) or isinstance(labels, Pooled)
+    goes_by_name = is_file or isinstance(labels, Mapping)
+    if goes_by_name and not all(isinstance(micrograph, Micrograph) for micrograph in micrographs):
+        raise UsageError("arrays have no names to find among labels; give (n, 2) x, y for each")
+    if is_file:
         paths = labels.paths if isinstance(labels, Pooled) else labels
         read = _read(paths, micrographs, options, negatives)
         read.report()

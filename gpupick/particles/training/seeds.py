@@ -1,19 +1,26 @@
 """First labels when the user has none: the matches of a plain filter, weighted by a mixture."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.workers import Workers
+from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
-from gpupick.particles.blob_filters import Filter, Responses
+from gpupick.formats import Picks
+from gpupick.particles.blob_filters import APART_DIAMETERS, Filter, Plane, Responses
 from gpupick.particles.size import LEAST_ASYMMETRY, Sample, diameters_around, search
 from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.labels import MIN_LABELS
 
-_SURE_SD = 5.0  # no noise matches better, and stronger matches must not drag the mixture up
+_SURE_SD = 5.0  # no noise matches better. The best of such matches must not drag the mixture up
 _MIXTURE_ROUNDS = 200
 _CENTRING_DIAMETERS = 0.2  # the error of a match, times its score
+_LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
+_CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
+_BLUR_DIAMETERS = 0.3  # fills a ring, and leaves touching particles apart
 _LEAST_WEIGHT = 0.05
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
@@ -32,21 +39,37 @@ def find_seeds(
             "no particles stand out in these micrographs; check the diameter and the contrast, "
             "or label a few particles"
         )
-    return seeded_by(workers, images, matched, size_px, seed)
+    return seeded_by(workers, images, matched, diameter_px, seed, size_px)
 
 
 def seeded_by(
-    workers: Workers, images: list[TrainingImage], matched: Filter, diameter_px: float, seed: int
+    workers: Workers,
+    images: list[TrainingImage],
+    matched: Filter,
+    diameter_px: float,
+    seed: int,
+    size_px: float | None = None,
 ) -> list[TrainingImage]:
-    def peaks_in(image: TrainingImage) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        responses = Responses(image.channels[0], image.usable, diameter_px)
-        peaks = responses.peaks(responses.dark_and_bright(matched)[0])
-        return peaks.xy, peaks.score
-
-    found = workers.map(peaks_in, images)
-    slope, even_sd = two_group_fit(np.concatenate([score for _, score in found]))
+    """Label the images with a filter's matches. Its size is the diameter unless it is given."""
+    responses = [Responses(i.channels[0], i.usable, size_px or diameter_px) for i in images]
+    matches = workers.map(lambda one: one.matches(matched), responses)
+    # An empty image's response spreads less. By its own unit, its noise would pass for particles.
+    sds = [found.sd for found in matches if np.isfinite(found.sd)]
+    least_sd = _LEAST_SPREAD_SHARE * np.quantile(sds or [1], 0.9)
+    maps = [found.dark * np.float32(min(found.sd / least_sd, 1)) for found in matches]
+    found = [one.peaks(match_sd) for one, match_sd in zip(responses, maps, strict=True)]
+    slope, even_sd = two_group_fit(np.concatenate([peaks.score for peaks in found]))
+    diameter_px = max(diameter_px, size_px or 0)
+    likely = [peaks.xy[peaks.score > even_sd] for peaks in found]
+    is_multiple = _pair_correlation(images, likely, diameter_px) > 1
+    floor_sd = even_sd / 2 if is_multiple else _SURE_SD
+    found = [
+        _centred(one, match_sd, peaks, floor_sd, diameter_px)
+        for one, match_sd, peaks in zip(responses, maps, found, strict=True)
+    ]
     seeded = []
-    for image, (xy, score) in zip(images, found, strict=True):
+    for image, peaks in zip(images, found, strict=True):
+        xy, score = peaks.xy, peaks.score
         weight = 0.5 + np.tanh(slope * (score - even_sd) / 2) / 2
         # A match is centred on its noise too. Left there, seeds would teach a filter too narrow.
         error_xy = random_stream(seed, "seeds", image.number).normal(size=xy.shape)
@@ -57,12 +80,45 @@ def seeded_by(
     return seeded
 
 
+def _pair_correlation(
+    images: list[TrainingImage], points: list[NDArray[np.float64]], diameter_px: float
+) -> float:
+    """Return the pairs too close to be two particles, over those that chance would give."""
+    from scipy.spatial import cKDTree
+
+    radii_px = np.multiply(_CLOSE_PAIR_DIAMETERS, diameter_px)
+    observed = expected = 0.0
+    for image, xy in zip(images, points, strict=True):
+        observed += np.diff(cKDTree(xy).count_neighbors(cKDTree(xy), radii_px))[0]
+        expected += len(xy) ** 2 * np.pi * np.diff(radii_px**2)[0] / max(image.usable.sum(), 1)
+    return observed / max(expected, 1)
+
+
+def _centred(
+    responses: Responses, match_sd: Plane, peaks: Picks, floor_sd: float, diameter_px: float
+) -> Picks:
+    """Move the peaks above a floor to the middle of the area above it, and keep one there.
+
+    A ring or a rod matches in several places, and would otherwise be picked at each.
+    """
+    from scipy.ndimage import gaussian_filter
+    from scipy.spatial import cKDTree
+
+    area = gaussian_filter((match_sd > floor_sd) * np.float32(1), _BLUR_DIAMETERS * diameter_px)
+    middles, apart_px = responses.peaks(area).xy, APART_DIAMETERS * diameter_px
+    distance_px, nearest = cKDTree(middles).query(peaks.xy)
+    moves, xy = (peaks.score > floor_sd) & (distance_px < apart_px), peaks.xy.copy()
+    xy[moves] = middles[nearest[moves]]
+    return suppress(replace(peaks, xy=xy), apart_px)
+
+
 def two_group_fit(score_sd: NDArray[np.float64]) -> tuple[float, float]:
     """Fit two Gaussians of one width to peaks, by expectation-maximisation.
 
     Returns the slope of a peak's log odds of being in the upper group, and the score of even odds.
     """
-    score = np.minimum(score_sd, _SURE_SD)
+    sure = score_sd[score_sd > _SURE_SD]
+    score = np.minimum(score_sd, np.quantile(sure, 0.05) if len(sure) else _SURE_SD)
     upper = (score > (score.min() + score.max()) / 2).astype(np.float64)
     for _ in range(_MIXTURE_ROUNDS):
         low, high = np.average(score, weights=1 - upper), np.average(score, weights=upper)

@@ -147,15 +147,17 @@ class Session:
         taught_by: dict[str, int],
     ) -> Model:
         fit, cascade = outcome.fit, outcome.detector.cascade
-        skews = self._backend.workers.map(lambda e: skew_of(e.image.channels, cascade), exposures)
+        skews = self._backend.workers.map(lambda e: skew_of(e.masked.blanked(), cascade), exposures)
         n_micrographs = sum(image.share_of_micrograph for image in images)
         sample = [image.channels for image in images[:_INSPECTED_IMAGES]]
+        area = sum(image.usable.sum() for image in images) / geometry.diameter_px**2
+        pixel_sizes = {exposure.source.pixel_size_angstrom for exposure in exposures}
         has_recall = outcome.is_held_out and taught_by["labels"]
         return Model(
             outcome.detector,
             fit.calibration,
             fit.threshold,
-            UsualSkew.of(skews),
+            UsualSkew.of(skews, fit.n_picks),
             diameter_angstrom,
             exposures[0].diameter_px,
             tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
@@ -169,6 +171,8 @@ class Session:
                 "label_frequency": fit.label_frequency,
                 "held_out_recall": fit.recall if has_recall else None,
                 "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,
+                "picks_per_square_diameter": float(sum(fit.n_picks) / area),
+                "pixel_sizes_angstrom": sorted(size for size in pixel_sizes if size),
                 "windows_left": windows_left(self._backend, cascade, sample),
             },
             self.dataset.masking.kinds,
