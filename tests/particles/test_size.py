@@ -96,8 +96,9 @@ def test_particle_of_two_dark_lobes_is_seeded_once_at_its_middle():
             for end in (-10, 10):
                 image -= np.hypot(x - cx - end * np.cos(turn), y - cy - end * np.sin(turn)) < 4.5
     picks = gpupick.Picker(train(list(images), diameter_px=30), "cpu").pick(images[0])
-    assert len(picks) == pytest.approx(len(centres), abs=2)
-    assert np.median(np.linalg.norm(picks.xy[:, None] - centres, axis=2).min(axis=1)) < 4
+    distance_px = np.linalg.norm(picks.xy[:, None] - centres, axis=2)
+    assert ((distance_px < 15).sum(axis=0) == 1).all()
+    assert np.median(distance_px.min(axis=0)) < 4
 
 
 def test_empty_micrographs_among_the_training_images_teach_no_noise():

@@ -20,7 +20,7 @@ _MIXTURE_ROUNDS = 200
 _CENTRING_DIAMETERS = 0.2  # the error of a match, times its score
 _LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
 _CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
-_BLUR_DIAMETERS = 0.3  # fills a ring, and leaves touching particles apart
+_BLUR, _WIDE_BLUR = 0.3, 0.4  # in diameters; the wide one merges any close pair
 _LEAST_WEIGHT = 0.05
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
@@ -62,9 +62,9 @@ def seeded_by(
     diameter_px = max(diameter_px, size_px or 0)
     likely = [peaks.xy[peaks.score > even_sd] for peaks in found]
     is_multiple = _pair_correlation(images, likely, diameter_px) > 1
-    floor_sd = even_sd / 2 if is_multiple else _SURE_SD
+    floor_sd, blur_diameters = (even_sd / 2, _WIDE_BLUR) if is_multiple else (_SURE_SD, _BLUR)
     found = [
-        _centred(one, match_sd, peaks, floor_sd, diameter_px)
+        _centred(one, match_sd, peaks, floor_sd, blur_diameters, diameter_px)
         for one, match_sd, peaks in zip(responses, maps, found, strict=True)
     ]
     seeded = []
@@ -95,7 +95,12 @@ def _pair_correlation(
 
 
 def _centred(
-    responses: Responses, match_sd: Plane, peaks: Picks, floor_sd: float, diameter_px: float
+    responses: Responses,
+    match_sd: Plane,
+    peaks: Picks,
+    floor_sd: float,
+    blur_diameters: float,
+    diameter_px: float,
 ) -> Picks:
     """Move the peaks above a floor to the middle of the area above it, and keep one there.
 
@@ -104,7 +109,7 @@ def _centred(
     from scipy.ndimage import gaussian_filter
     from scipy.spatial import cKDTree
 
-    area = gaussian_filter((match_sd > floor_sd) * np.float32(1), _BLUR_DIAMETERS * diameter_px)
+    area = gaussian_filter((match_sd > floor_sd) * np.float32(1), blur_diameters * diameter_px)
     middles, apart_px = responses.peaks(area).xy, APART_DIAMETERS * diameter_px
     distance_px, nearest = cKDTree(middles).query(peaks.xy)
     moves, xy = (peaks.score > floor_sd) & (distance_px < apart_px), peaks.xy.copy()
