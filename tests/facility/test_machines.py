@@ -92,11 +92,11 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
 ):
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
-    fitted, refused, detect = [], [], Detector.detect
+    fitted, refused, scan = [], [], Detector.scan
 
     def recording(self, backend, batch, *more, **options):
         try:
-            found = detect(self, backend, batch, *more, **options)
+            found = scan(self, backend, batch, *more, **options)
         except DeviceMemoryError:
             refused.append(len(batch))
             raise
@@ -109,7 +109,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
         backend = CudaBackend(1, cupy=emulated_cupy(False, memory_limit_bytes=limit_bytes))
         return pick_all(Job(Path("out"), small_model, machines=Machines(backend)), micrographs)
 
-    monkeypatch.setattr(Detector, "detect", recording)
+    monkeypatch.setattr(Detector, "scan", recording)
     limit_bytes = 1 << 14
     while run_with(limit_bytes, listed).failed:
         limit_bytes += limit_bytes // 2
