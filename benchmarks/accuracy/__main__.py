@@ -16,7 +16,7 @@ from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 
 TABLES = (
-    *("accuracy", "peers", "empty", "probabilities", "stability", "robustness"),
+    *("accuracy", "peers", "sizes", "empty", "probabilities", "stability", "robustness"),
     *("simulated", "contaminants", "views", "ablation"),
 )
 
@@ -42,6 +42,7 @@ def tables(sets: list[LabelledSet], backend: Backend) -> dict[str, Rows]:
             for s in sets
             for peer in figures.peers_on(s)
         },
+        "sizes": by_set(figures.found_sizes, sets),
         "empty": by_set(figures.on_empty, real_ice),
         "probabilities": by_regime(figures.band_error, [s for s in sets if s.name in PHANTOMS]),
         "stability": by_set(figures.stability, [s for s in sets if "50 labels" in s.regimes]),

@@ -9,6 +9,10 @@ import numpy as np
 from benchmarks.accuracy.pieces import cut_up, pieces_of
 from benchmarks.accuracy.sets import LABELS, Figures, LabelledSet, count, images_in, tool
 from gpupick.formats import Picks
+from gpupick.imaging.image import open_micrograph
+from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.options import TrainingOptions
 from gpupick.scoring import match
 
 PEERS = {
@@ -33,6 +37,18 @@ def accuracy(s: LabelledSet, regime: str, seed: int) -> Figures:
         "F1 in pieces": pieces.score(pieces.test_picks(model))["f1"],
         "F1 there, uncut": pieces.score(cut_up(s, s.test_picks(model)))["f1"],
     }
+
+
+def found_sizes(s: LabelledSet, _seed: int) -> Figures:
+    """The search draws no random numbers."""
+    dataset = Dataset(s.folder / "train", TrainingOptions(), s.backend)
+    labels = dict(enumerate(found.xy for found in s.points(LABELS["all labels"], "train")))
+    source = open_micrograph(dataset.micrographs[0])
+    figures = {"longest extent, px": float(s.diameter_px)}
+    for how, given in (("found without labels", None), ("found with labels", labels)):
+        found = settled(dataset, given)
+        figures[how] = found.diameter_px or source.diameter_px(found.diameter_angstrom)
+    return figures
 
 
 def peers_on(s: LabelledSet) -> list[str]:

@@ -10,7 +10,7 @@ from gpupick.backends.shrinking import area_taps, shrink_array
 from gpupick.backends.workers import Workers
 from gpupick.imaging.prepare import prepare
 from gpupick.imaging.scale import to_working
-from gpupick.particles.blob_filters import FILTERS, Filter, Responses, asymmetry, blob
+from gpupick.particles.blob_filters import FILTERS, Filter, Responses, asymmetry, blob, shell
 
 WORKING_DIAMETER_PX = 12
 LEAST_ASYMMETRY = 4.0  # less may be chance, over so many filters and sizes
@@ -106,7 +106,10 @@ def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:
         xy = to_working(sample.label_xy, diameter / sample.pixel_size / WORKING_DIAMETER_PX)
         maps = (np.subtract(*image.matches(matched)[:2]) / 2 for matched in FILTERS)
         leads.append([map_coordinates(lead, xy.T[::-1], order=1) for lead in maps])
-    return np.median(np.concatenate(leads, axis=1), axis=1).tolist()
+    lead = dict(zip(FILTERS, np.median(np.concatenate(leads, axis=1), axis=1), strict=True))
+    if lead[blob] * np.sign(lead[shell]) > abs(lead[shell]) / 2:
+        lead[shell] = 0.0  # the particle is not hollow, and so small a shell lies inside it
+    return list(lead.values())
 
 
 def _responses(sample: Sample, diameter: float, side_diameters: float) -> Responses:

@@ -107,6 +107,12 @@ def test_empty_micrographs_among_the_training_images_teach_no_noise():
     assert sum(len(gpupick.Picker(model, "cpu").pick(image)) for image in empty) <= 5
 
 
+@pytest.mark.shared_data
+def test_labels_of_a_solid_particle_do_not_give_the_size_of_its_core(shared_data):
+    folder = shared_data / "particles" / "betagal"
+    assert 17 < train(folder / "train", folder / "train_labels", trees=2).diameter_px < 34
+
+
 def test_noise_has_no_size():
     with pytest.raises(gpupick.InputError, match=r"at any size; give --diameter"):
         train([micrograph(seed, count=0).image for seed in range(3)])
