@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +97,7 @@ def read_labels(
 def _union(first: Picks, second: Picks) -> Picks:
     taken = set(map(tuple, np.rint(first.xy).tolist()))
     new = second[np.array([tuple(xy) not in taken for xy in np.rint(second.xy).tolist()], bool)]
-    return Picks(*map(np.concatenate, zip(astuple(first), astuple(new), strict=True)))
+    return Picks.joined([first, new])
 
 
 def _read_matched(
