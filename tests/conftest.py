@@ -47,3 +47,14 @@ def quick_backend(request):
 def small_model():
     """A quickly trained model of `support.SPECIMEN`."""
     return support.train_on([support.micrograph(seed) for seed in (0, 1)])
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder, with three micrographs in `mics` and their `labels`."""
+    monkeypatch.chdir(tmp_path)
+    for seed in range(3):
+        simulated = support.micrograph(seed)
+        support.save_micrograph(tmp_path / f"mics/m{seed}.mrc", simulated.image)
+        support.save_labels(tmp_path / f"labels/m{seed}.star", simulated.particles.xy)
+    return tmp_path
