@@ -100,7 +100,7 @@ class Exposure:
 class Dataset:
     """`micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays.
 
-    `masking` is that of the latest sample.
+    `masking` is that of the latest sample. Every beginning of `order` is spread over the list.
     """
 
     def __init__(self, micrographs: Any, options: TrainingOptions, backend: Backend) -> None:
@@ -108,35 +108,19 @@ class Dataset:
         self.micrographs = _listed(micrographs, files)
         self.masking = self._full_masking = Masking(AUTO_MASKS if options.auto_mask else (), files)
         self.options, self.backend = options, backend
+        self.order = _spread_order(len(self.micrographs), options.seed)
         self._exposures: dict[tuple[int, Masking], Exposure] = {}
 
     def sample(self, labels: Points | None, mistakes: Points) -> list[Exposure]:
         """Return a seeded sample: enough micrographs for variety, and more while labels are few."""
-        order = _spread_order(len(self.micrographs), self.options.seed)
+        order = self.order
         candidates = order if labels is None else [i for i in order if i in labels]
         count = ENOUGH_MICROGRAPHS
         if labels is not None:
             running = np.cumsum([len(labels[i]) for i in candidates[:MAX_MICROGRAPHS]])
             count = max(count, min(int((running < ENOUGH_LABELS).sum()) + 1, MAX_MICROGRAPHS))
         with_mistakes = [i for i in order if i in mistakes][:ENOUGH_MICROGRAPHS]
-        chosen = sorted({*candidates[:count], *with_mistakes})
-
-        def load(number: int) -> Exposure | None:
-            try:
-                return self._exposure(number)
-            except InputError as error:
-                if labels is not None or len(chosen) == 1:
-                    raise
-                _log.warning("Not training on %s", error)  # nobody chose this file; others will do
-                return None
-
-        self.masking = self._full_masking
-        while True:
-            exposures = [found for found in self.backend.workers.map(load, chosen) if found]
-            if not exposures:
-                raise InputError("none of the micrographs drawn for training can be read")
-            if not self._unmask_labelled(exposures, labels or {}):
-                break
+        exposures = self.exposures(sorted({*candidates[:count], *with_mistakes}), labels or {})
         if count < len(candidates):
             _log.info(
                 "Training on %d of %d micrographs, drawn across all",
@@ -144,6 +128,29 @@ class Dataset:
                 len(candidates),
             )
         return exposures
+
+    def exposures(self, numbers: list[int], labels: Points) -> list[Exposure]:
+        """Return these micrographs, less the unlabelled ones that cannot be read."""
+
+        def load(number: int) -> Exposure | None:
+            try:
+                return self._exposure(number)
+            except InputError as error:
+                if number in labels or len(numbers) == 1:
+                    raise
+                _log.warning("Not training on %s", error)  # nobody chose this file; others will do
+                return None
+
+        self.masking = self._full_masking
+        while True:
+            exposures = [found for found in self.backend.workers.map(load, numbers) if found]
+            if not exposures:
+                raise InputError("none of the micrographs drawn for training can be read")
+            if not self._unmask_labelled(exposures, labels):
+                return exposures
+
+    def forget(self, number: int) -> None:
+        self._exposures = {key: e for key, e in self._exposures.items() if key[0] != number}
 
     def labelled_images(
         self, exposures: list[Exposure], labels: Points, mistakes: Points

@@ -76,21 +76,29 @@ class Session:
             images = find_seeds(
                 self._backend.workers, images, options.working_diameter_px, options.seed
             )
-        n_labels = sum(len(image.label_xy) for image in images)
-        require_enough(labels_name, n_labels, "lie on usable ice")
+        n_usable = sum(len(image.label_xy) for image in images)
+        require_enough(labels_name, n_usable, "lie on usable ice")
+        n_labels = 0 if points is None else n_usable
+        return self.teach(exposures, images, progress, n_labels, n_projections)
 
+    def teach(
+        self,
+        exposures: list[Exposure],
+        images: list[TrainingImage],
+        progress: Progress,
+        n_labels: int,
+        n_projections: int = 0,
+    ) -> Model:
+        """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
+        n_seeds = max(sum(len(image.label_xy) for image in images) - n_labels, 0)
         images, geometry = self._oriented(images)
         outcome = self._learn(images, geometry, progress)
-        if points is not None and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
+        if not n_seeds and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
             )
-        taught_by = {
-            "labels": n_labels if points is not None else 0,
-            "seeds": 0 if points is not None else n_labels,
-            "projections": n_projections,
-        }
-        model = self._model(outcome, exposures, images, geometry, diameter_angstrom, taught_by)
+        taught_by = {"labels": n_labels, "seeds": n_seeds, "projections": n_projections}
+        model = self._model(outcome, exposures, images, geometry, taught_by)
         progress("Trained", 1.0)
         return model
 
@@ -143,7 +151,6 @@ class Session:
         exposures: list[Exposure],
         images: list[TrainingImage],
         geometry: Geometry,
-        diameter_angstrom: float | None,
         taught_by: dict[str, int],
     ) -> Model:
         fit, cascade = outcome.fit, outcome.detector.cascade
@@ -152,13 +159,13 @@ class Session:
         sample = [image.channels for image in images[:_INSPECTED_IMAGES]]
         area = sum(image.usable.sum() for image in images) / geometry.diameter_px**2
         pixel_sizes = {exposure.source.pixel_size_angstrom for exposure in exposures}
-        has_recall = outcome.is_held_out and taught_by["labels"]
+        has_recall = outcome.is_held_out and not taught_by["seeds"]
         return Model(
             outcome.detector,
             fit.calibration,
             fit.threshold,
             UsualSkew.of(skews, fit.n_picks),
-            diameter_angstrom,
+            self._options.diameter_angstrom or diameter_angstrom_of(exposures),
             exposures[0].diameter_px,
             tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             self._options.contrast or "dark",
