@@ -1,13 +1,11 @@
 """The command line: parse, call, print."""
 
 import importlib
-import sys
 
 import click
 
 from gpupick import __version__
-from gpupick.cli.console import show_log
-from gpupick.errors import GpupickError, UsageError
+from gpupick.cli.console import exiting_on_errors, show_log
 
 # Each is a module here that defines `command`. It is imported only when it is called for.
 COMMANDS = (
@@ -46,11 +44,8 @@ class _Commands(click.Group):
         return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> None:
-        try:
+        with exiting_on_errors():
             super().invoke(ctx)
-        except GpupickError as error:
-            click.echo(f"Error: {error}", err=True)
-            sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import click
 
+from gpupick.errors import GpupickError, UsageError, as_options
 from gpupick.progress import Progress
 
 _LOG_INTERVAL_S = 10.0
@@ -18,7 +19,8 @@ class _Echo(logging.Handler):
         is_warning = record.levelno >= logging.WARNING
         # The streams are looked up each time, as a progress bar stands in for them.
         stream = sys.stderr if is_warning else sys.stdout
-        click.echo(f"{record.levelname.title()}: " * is_warning + record.getMessage(), stream)
+        level = f"{record.levelname.title()}: " * is_warning
+        click.echo(level + as_options(record.getMessage()), stream)
 
 
 def show_log() -> None:
@@ -26,6 +28,16 @@ def show_log() -> None:
     logger = logging.getLogger("gpupick")
     logger.handlers = [_Echo()]
     logger.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def exiting_on_errors() -> Iterator[None]:
+    """End with a message and a status, not a traceback."""
+    try:
+        yield
+    except GpupickError as error:
+        click.echo(f"Error: {as_options(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 @contextlib.contextmanager

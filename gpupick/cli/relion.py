@@ -1,6 +1,7 @@
 """gpupick-relion, the executable for RELION's External job type"""
 
 import itertools
+import logging
 import sys
 import time
 from contextlib import closing, nullcontext
@@ -10,9 +11,9 @@ from typing import Any
 import click
 
 from gpupick.cli import options
-from gpupick.cli.console import progress_bar, show_log
+from gpupick.cli.console import exiting_on_errors, progress_bar, show_log
 from gpupick.cli.pick import job_from, job_options, show_totals
-from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.errors import InputError, UsageError
 from gpupick.facility import relion_job
 from gpupick.facility.own_model import TooFewMicrographsError
 from gpupick.facility.run import Run
@@ -85,7 +86,7 @@ def command(
             if len(listed) >= given["train_after"] and not too_few.n_usable:
                 raise
             # A failure would end the Scheme that is to bring the others.
-            click.echo(f"Warning: nothing is picked yet, as {too_few}", err=True)
+            logging.getLogger("gpupick").warning("nothing is picked yet, as %s", too_few)
             run.write_summary()
         else:
             run.expect(listed)
@@ -106,7 +107,7 @@ def main(arguments: list[str] | None = None) -> None:
     show_log()
     try:
         markers = relion_job.exit_markers(folders[-1]) if folders else nullcontext()
-        with stopping_on_signals(), markers:
+        with exiting_on_errors(), stopping_on_signals(), markers:
             options.refuse_repeated_inputs(command, arguments)
             with command.make_context(command.name, arguments) as call:
                 command.invoke(call)
@@ -115,9 +116,6 @@ def main(arguments: list[str] | None = None) -> None:
     except click.ClickException as error:
         error.show()
         sys.exit(2)
-    except GpupickError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
     except Stopped as stop:
         click.echo("Stopped; continue the job to go on from here", err=True)
         sys.exit(128 + stop.signal_number)

@@ -13,7 +13,7 @@ import click
 from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
-from gpupick.errors import InputError, UsageError
+from gpupick.errors import InputError, UsageError, as_options
 from gpupick.formats.output import PNG_MARK, OutputFolder, require_marked
 from gpupick.progress import Progress
 from gpupick.scoring.regions import REACH_PX
@@ -123,7 +123,7 @@ def detect_command(images: tuple[str, ...], out: Path, overlay: bool, **settings
         try:
             yield
         except InputError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {as_options(str(error))}", err=True)
             failures.append(str(error))
 
     with progress_bar() as progress:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers
-from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.identity import Register
 from gpupick.facility.outputs import Encoded, Need, Outputs
 from gpupick.facility.own_model import own_model, require_own_model
@@ -214,7 +214,8 @@ class Run:
     def _fail(self, task: _Task, error: GpupickError, fatal: bool = False) -> None:
         micrograph, modified_s = task.micrograph, task.stamp and task.stamp[1] / 1e9
         location = absolute(micrograph.path)
-        row = Row(micrograph.name, micrograph.listed_name, location, modified_s, error=str(error))
+        text = as_options(str(error))
+        row = Row(micrograph.name, micrograph.listed_name, location, modified_s, error=text)
         self.rows[row.name] = self._unsettled[row.name] = row
         if fatal:
             raise error

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.records import Stamp, stamp_of
 from gpupick.facility.run import Run
 from gpupick.facility.settings import Job, Training
@@ -179,7 +179,7 @@ class Watcher:
             "host": platform.node(),
             "pid": os.getpid(),
             **self._counts(),
-            "last_warning": next(reversed(self._warnings.values()), ""),
+            "last_warning": as_options(next(reversed(self._warnings.values()), "")),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S
         with held(), self.run.folder.locked("status"):

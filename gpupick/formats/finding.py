@@ -90,7 +90,7 @@ def find_micrographs(
     micrographs = _with_unique_names([*listed, *_named_below(roots, kept)])
     if not micrographs and not allow_empty:
         remedy = (
-            f"only {skipped.total()} companion files ({', '.join(skipped)}); --include keeps them"
+            f"only {skipped.total()} companion files ({', '.join(skipped)}); `include` keeps them"
             if skipped
             else "give MRC, TIFF, PNG or JPEG files"
         )

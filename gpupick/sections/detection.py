@@ -96,7 +96,7 @@ def _step_px(model: Model, section: Image, given_angstrom: float | None) -> floa
     if given_angstrom and model.pixel_size_angstrom is None:
         raise UsageError(
             "the model does not know its own pixel size, so it cannot be rescaled; "
-            "train it with --pixel-size, or leave that out here"
+            "train it with `pixel_size_angstrom`, or leave that out here"
         )
     step_px, own_angstrom = model.step_px, given_angstrom or section.pixel_size_angstrom
     if own_angstrom and model.pixel_size_angstrom:
@@ -104,7 +104,8 @@ def _step_px(model: Model, section: Image, given_angstrom: float | None) -> floa
         if not MIN_STEP_PX <= step_px <= MAX_STEP_PX:
             raise InputError(
                 f"{section.title}: its pixel size of {own_angstrom:g} Å is too far from the "
-                f"model's {model.pixel_size_angstrom:g} Å; check --pixel-size, or train again"
+                f"model's {model.pixel_size_angstrom:g} Å; check `pixel_size_angstrom`, "
+                "or train again"
             )
     if math.prod(section.shape_yx) > MAX_IMAGE_PIXELS * step_px**2:
         raise InputError(

@@ -41,7 +41,7 @@ def score_membranes(
             pairs.append((found[section][regions[section]], truth[regions[section]]))
             continue
         if drawn_cells(truth, drawn_width_px([truth])).mean() < _PARTIAL_SHARE:
-            _log.warning("%s: its mask seems to cover only a part; give --labelled", section.title)
+            _log.warning("%s: its mask seems to cover only a part; give `labelled`", section.title)
         pairs.append((found[section], truth))
     if not any(truth.any() for _, truth in pairs):
         raise _nothing_to_find(labels, "membranes")

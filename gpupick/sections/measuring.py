@@ -80,7 +80,7 @@ def require_synapse_shapes(marks: Mapping[Image, Marks]) -> None:
             raise InputError(
                 f"{section.title}: its mask of synapses is a network of lines {width_px:.0f} px "
                 f"wide and {size_px**2 / width_px:,.0f} px long, like membranes; "
-                "give it as --membranes, or give masks of synapses"
+                "give it as `membranes`, or give masks of synapses"
             )
 
 
@@ -107,6 +107,6 @@ def contrast_under(marks: Mapping[Image, Marks], size_px: float) -> str:
         raise InputError(
             f"the marks of {next(iter(marks)).title} lie on nothing ({abs(as_given):.1f} standard "
             f"deviations from the mean grey) but fit upside down ({abs(upside_down):.1f}); "
-            "they count y from the other end, so add or remove --flip-y"
+            "they count y from the other end, so add or remove `flip_y`"
         )
     return "bright" if as_given > 0 else "dark"

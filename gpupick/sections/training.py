@@ -57,7 +57,7 @@ def train(
     kind, source = the_one_kind(membranes, synapses)
     settings = _settings(preset, kind, node_settings, key_point_scales_px)
     if negatives is not None and kind == "membranes":
-        raise UsageError("--negatives are for synapses; what a membrane mask omits is negative")
+        raise UsageError("`negatives` are for synapses; what a membrane mask omits is negative")
     if not 0 < (1 if size_px is None else size_px) <= MAX_STEP_PX:
         raise UsageError(f"the size is {size_px} px; give one above 0 and up to {MAX_STEP_PX}")
     engine, rng = open_backend(backend, threads=threads), np.random.default_rng(seed)
@@ -108,7 +108,7 @@ def the_one_kind(
         return "membranes", membranes
     if synapses is not None and membranes is None:
         return "synapses", synapses
-    raise UsageError("give either --membranes or --synapses")
+    raise UsageError("give either `membranes` or `synapses`")
 
 
 def _settings(name: str, kind: str, node_settings: dict, scales_px: Scales | None) -> Preset:
@@ -120,9 +120,9 @@ def _settings(name: str, kind: str, node_settings: dict, scales_px: Scales | Non
     if (name, kind) == ("discs", "synapses"):
         require_scikit_image()
     elif scales_px is not None:
-        raise UsageError("--key-point-scales needs --preset discs and --synapses")
+        raise UsageError("`key_point_scales_px` needs `preset='discs'` and `synapses`")
     if given and name != "discs":
-        raise UsageError(f"--{next(iter(given)).replace('_', '-')} needs --preset discs")
+        raise UsageError(f"`{next(iter(given))}` needs `preset='discs'`")
     return replace(settings, learning=replace(settings.learning, **given))
 
 
@@ -156,7 +156,7 @@ def _pixel_size(sections: Sequence[Image], given_angstrom: float | None) -> floa
     if known and known[-1] > 1.1 * known[0]:
         raise InputError(
             f"the sections' pixel sizes run from {known[0]:g} to {known[-1]:g} Å; train on one "
-            "magnification, or give --pixel-size if the headers are wrong"
+            "magnification, or give `pixel_size_angstrom` if the headers are wrong"
         )
     return known[len(known) // 2] if known else None
 
@@ -164,9 +164,9 @@ def _pixel_size(sections: Sequence[Image], given_angstrom: float | None) -> floa
 def _require_both_classes(tiles: Sequence[LabelledTile], kind: str) -> None:
     is_positive = [tile.target[tile.weight > 0] >= 0.5 for tile in tiles]
     if not any(each.any() for each in is_positive):
-        raise InputError(f"no {kind} lie in the labelled area; check --labelled and --size")
+        raise InputError(f"no {kind} lie in the labelled area; check `labelled` and `size_px`")
     if all(each.all() for each in is_positive):
-        raise InputError(f"the labelled area holds only {kind}; give a larger one with --labelled")
+        raise InputError(f"the labelled area holds only {kind}; give a larger one with `labelled`")
 
 
 def _best_threshold(backend: Backend, model: Model, tiles: Sequence[LabelledTile]) -> float:

@@ -144,7 +144,7 @@ def test_refined_shifts_use_the_micrographs_own_pixel_size(micrographs):
     assert only(read_labels(path, with_header, pixel_size_angstrom=6)).xy.tolist() == [[79, 22]]
     tiff = micrographs("a.tif")
     assert only(read_labels(path, tiff, pixel_size_angstrom=2)).xy.tolist() == [[77, 40]]
-    with pytest.raises(InputError, match="--pixel-size"):
+    with pytest.raises(InputError, match="`pixel_size_angstrom`"):
         read_labels(path, tiff)
 
 

@@ -89,7 +89,7 @@ def test_marks_that_count_y_from_the_bottom_are_caught_and_can_be_flipped(kind):
     truth, option = tissue(3, (400, 470)), kind.replace("_xy", "s")
     marks = getattr(truth, kind)
     upside_down = marks[::-1] if marks.dtype == bool else marks * (1, -1) + (0, 399)
-    with pytest.raises(InputError, match="--flip-y"):
+    with pytest.raises(InputError, match="`flip_y`"):
         train(truth.image, **{option: upside_down})
     flipped = train(truth.image, flip_y=True, **{option: upside_down})
     assert flipped.to_bytes() == train(truth.image, **{option: marks}).to_bytes()

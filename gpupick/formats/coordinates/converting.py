@@ -21,12 +21,12 @@ def convert(
     extension = "" if out.is_dir() else out.suffix.lower()
     named_format = FORMAT_OF_EXTENSION.get(extension)
     if named_format and format not in (None, named_format):
-        raise UsageError(f"{out}: is the name of a {named_format} file, but --format is {format}")
+        raise UsageError(f"{out}: is the name of a {named_format} file, but `format` is {format}")
     if extension in (".csv", ".tsv"):
         raise UsageError(f"{out}: tables are written as Topaz's; name it .txt")
     format = named_format or format or "star"
     if format in ("box", "cbox") and box_px is None:
-        raise UsageError(f"a {format} file needs the boxes' size; give --box-size in pixels")
+        raise UsageError(f"a {format} file needs the boxes' size; give `box_size_px` in pixels")
     if not named_format:
         with OutputFolder(out, "converted").staging() as stage:
             for micrograph, own in picks.items():
@@ -63,6 +63,6 @@ def warn_of_picks_outside(picks: Mapping[Micrograph, Picks]) -> None:
     if n_outside:
         logging.getLogger(__name__).warning(
             "%d of %d picks lie outside their micrographs, such as %s; they are kept, "
-            "but check --binning and --micrographs",
+            "but check `binning` and `micrographs`",
             *(n_outside, sum(map(len, picks.values())), example),
         )

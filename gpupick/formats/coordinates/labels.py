@@ -232,7 +232,7 @@ def _in_frame(
         if not size_angstrom:
             raise InputError(
                 f"{labels.source}: its refined shifts need the pixel size of {path}, "
-                "which is not known; give --pixel-size"
+                "which is not known; give `pixel_size_angstrom`"
             )
         xy -= labels.shift_angstrom / size_angstrom
     if (image_extension(path.name) in labels.flipped_for) == flip_y:

@@ -13,14 +13,14 @@ from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, holds_fi
 from gpupick.formats.coordinates.star import loop_header, star_rows, write_star
 from gpupick.formats.images import TIFF
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
-from gpupick.formats.picks import Picks
+from gpupick.formats.picks import CLASS_NUMBER, Picks
 
 NOT_SET = -999.0
 NAME = "rlnMicrographName"
 GROUP, PIXEL_SIZE = "rlnOpticsGroup", "rlnMicrographPixelSize"
 COORDINATE_FILE = "rlnMicrographCoordinates"
 X, Y, SCORE, PSI = "rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit", "rlnAnglePsi"
-PICKS_HEADER = loop_header("", (X, Y, SCORE, "rlnClassNumber", PSI))  # JoinStar needs all five
+FURTHER_COLUMNS = {CLASS_NUMBER: np.int64}  # `Picks.columns` holds those that any row sets
 
 
 class CoordinateListError(NotCoordinatesError):
@@ -109,10 +109,12 @@ def read_coordinate_list(path: Path) -> list[tuple[str, Path]]:
 def read_labels(path: Path) -> Iterator[LabelSet]:
     for name, values in by_micrograph(path, _coordinate_pieces(path)):
         shift = values[:, 4:6]
+        further = zip(FURTHER_COLUMNS.items(), values[:, 7:].T, strict=False)  # none if empty
+        columns = {name: column.astype(dtype) for (name, dtype), column in further if column.any()}
         yield LabelSet(
             path,
             name,
-            picks_from(values),
+            picks_from(values).with_columns(columns),
             flipped_for=TIFF,
             shift_angstrom=shift.copy() if shift.any() else None,
             pixel_size_angstrom=float(values[0, 6]) if len(values) and values[0, 6] > 0 else None,
@@ -142,6 +144,7 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
             _shift_angstrom(rows, "X"),
             _shift_angstrom(rows, "Y"),
             _pixel_sizes(rows, groups),
+            *(rows.numbers(column, 0.0) for column in FURTHER_COLUMNS),
         ]
         yield rows.texts(NAME) if NAME in rows else None, columns
     if has_other_rows and not has_coordinates:
@@ -166,8 +169,12 @@ def _shift_angstrom(rows: Rows, axis: str) -> NDArray[np.float64]:
 def picks_text(picks: Picks) -> str:
     """Return a coordinate file for picks at whole pixels."""
     psi = np.where(np.isnan(picks.angle_deg), NOT_SET, np.round(-picks.angle_deg, 2) % 360)
-    values = np.column_stack((picks.xy, picks.score, psi))
-    return PICKS_HEADER + "%d %d %.9f 0 %.2f\n" * len(picks) % tuple(values.ravel().tolist())
+    further = {name: values for name, values in picks.columns.items() if name != CLASS_NUMBER}
+    header = loop_header("", (X, Y, SCORE, CLASS_NUMBER, PSI, *further))  # JoinStar needs the five
+    columns = (picks.xy, picks.score, picks.column(CLASS_NUMBER), psi, *further.values())
+    ends = "".join(" %.3f" if values.dtype.kind == "f" else " %d" for values in further.values())
+    values = np.column_stack(columns).ravel().tolist()
+    return header + f"%d %d %.9f %d %.2f{ends}\n" * len(picks) % tuple(values)
 
 
 def write_coordinate_list(

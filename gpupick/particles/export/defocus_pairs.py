@@ -39,15 +39,15 @@ def pair_up(
     if defocus_um and defocus_um > MAX_DEFOCUS_UM:
         raise UsageError(f"the defocus is {defocus_um:g} µm; give it in µm, such as 2.0, not in Å")
     if len(fars) != len(nears):
-        raise UsageError(f"--far has {len(fars)} micrographs and --near {len(nears)}; give pairs")
+        raise UsageError(f"`far` has {len(fars)} micrographs and `near` {len(nears)}; give pairs")
     pairs = []
     for far, near in zip(fars, nears, strict=True):
         taken = acquisitions.get(far.listed_name, Acquisition())
         its_defocus_um = defocus_um or taken.defocus_um or 0
         if not its_defocus_um > 0:
-            raise UsageError(f"{far.path}: its defocus is unknown; give --defocus, in µm")
+            raise UsageError(f"{far.path}: its defocus is unknown; give `defocus_um`, in µm")
         if far.path.resolve() == near.path.resolve():
-            raise UsageError(f"{far.path}: is in both --far and --near; give each its own files")
+            raise UsageError(f"{far.path}: is in both `far` and `near`; give each its own files")
         its_voltage_kv = voltage_kv or taken.voltage_kv or USUAL_VOLTAGE_KV
         pairs.append(Pair(far, near, its_defocus_um, its_voltage_kv))
     return pairs

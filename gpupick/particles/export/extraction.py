@@ -40,7 +40,9 @@ class Extraction:
     def open(self, micrograph: Micrograph) -> tuple[Image, Boxing]:
         image = open_micrograph(micrograph, self.pixel_size_angstrom)
         if image.pixel_size_angstrom is None:
-            raise UsageError(f"{image.title}: its pixel size is unknown; give --pixel-size")
+            raise UsageError(
+                f"{image.title}: its pixel size is unknown; give `pixel_size_angstrom`"
+            )
         if self.diameter_angstrom is None:
             return image, self.boxing
         return image, replace(self.boxing, background_px=image.diameter_px(self.diameter_angstrom))

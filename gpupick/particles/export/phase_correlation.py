@@ -1,7 +1,7 @@
 """Aligning two exposures of one area by phase correlation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ class PairAlignment:
 
     def carried(self, picks: Picks, shape_yx: tuple[int, int]) -> Picks:
         """Return the picks in the second exposure, without those that leave it."""
-        moved = Picks(picks.xy + self.shift_xy, picks.score, picks.angle_deg)
+        moved = replace(picks, xy=picks.xy + self.shift_xy)
         return moved[border_distance_px(moved.xy, shape_yx) > 0]
 
 
@@ -80,7 +80,7 @@ def _common_pixel_size(first: Image, second: Image) -> float:
     sizes = [source.pixel_size_angstrom or 0 for source in (first, second)]
     if not all(sizes):
         name = (first, second)[sizes.index(0)].name
-        raise UsageError(f"{name}: its pixel size is unknown; give --pixel-size")
+        raise UsageError(f"{name}: its pixel size is unknown; give `pixel_size_angstrom`")
     if first.shape_yx != second.shape_yx or not math.isclose(*sizes, rel_tol=1e-3):
         one, other = (
             f"{s.name} is {s.shape_yx[1]} x {s.shape_yx[0]} pixels of {s.pixel_size_angstrom:.4g} Å"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,9 +62,9 @@ def write_stack(
         (x, y), (height, width) = picks.xy[outside][0], source.shape_yx
         raise InputError(
             f"{source.title}: is {width} x {height} pixels, and a pick lies at {x:g}, {y:g}; "
-            "check that the picks are this micrograph's, and --binning"
+            "check that the picks are this micrograph's, and `binning`"
         )
-    image, picks = source.pixels.read(), Picks(np.rint(picks.xy), picks.score, picks.angle_deg)
+    image, picks = source.pixels.read(), replace(picks, xy=np.rint(picks.xy))
     if not np.isfinite(image).all():
         raise InputError(
             f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"

@@ -97,7 +97,7 @@ def train_discs(
     if is_positive.all() or not is_positive.any():
         raise InputError(
             f"{is_positive.sum() // len(shifts)} of {len(is_positive) // len(shifts)} dark key "
-            "points lie on a mark; check the marks, and widen --key-point-scales if it is set"
+            "points lie on a mark; check the marks, and widen `key_point_scales_px` if it is set"
         )
 
     def describe(
