@@ -157,7 +157,7 @@ def test_exposures_carry_their_uids_through_a_passthrough_file(put):
         ("gone", "no such file or folder"),
         ("gone.star", "no such file"),
         ("*.tif", "no micrographs found"),
-        ("in", "--include"),
+        ("in", "`include`"),
         ("movies.star", "lists movies"),
         ("text.cs", "no cryoSPARC"),
     ],
