@@ -25,6 +25,11 @@ class Detector:
     suppression_px: float = 0.0
     by_components: bool = False  # the paper's picks, in place of local maxima
     stride: int = 1  # scans every so many windows along each axis; no part of a model file
+    on_candidates: bool = False  # the trees run only where the matched filter has a local maximum
+
+    def detect(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
+        """Return the peaks of each of (n, channels, h, w) images, by falling score."""
+        return self.peaks(backend, self.scan(backend, images))
 
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
         """Return the hits in (n, channels, h, w) images."""
