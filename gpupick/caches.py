@@ -6,11 +6,13 @@ from pathlib import Path
 
 
 def ensure_writable_caches() -> None:
-    """Numba refuses to start without a cache, and CuPy to compile. The user's own choice stands."""
-    if _is_writable(Path(os.path.expanduser("~"), ".cache")):  # noqa: PTH111 (there may be no home)
+    """Numba refuses to start without a cache, and CuPy to import. The user's own choice stands."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (there may be no home)
+    if "CUPY_CACHE_DIR" not in os.environ and not _is_writable(home / ".cupy"):
+        os.environ["CUPY_CACHE_DIR"] = str(_private_folder() / "cupy")
+    if _is_writable(home / ".cache"):
         return
     folder = _private_folder()
-    os.environ.setdefault("CUPY_CACHE_DIR", str(folder / "cupy"))
     os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))
     if not _is_writable(Path(__file__).parent / "__pycache__"):
         os.environ.setdefault("NUMBA_CACHE_DIR", str(folder / "numba"))

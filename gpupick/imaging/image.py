@@ -84,10 +84,25 @@ def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | Non
 
 
 def _checked_array(array: Any) -> Any:
-    pixels = array if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+    pixels = _finished(array) if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
     if len(pixels.shape) != 2 or pixels.dtype.kind not in "fiu":
         raise InputError(
             f"the array: has shape {pixels.shape} and dtype {pixels.dtype}; give one 2-D image of "
             "real numbers, such as a movie's motion-corrected sum"
         )
     return pixels
+
+
+def _finished(array: Any) -> Any:
+    """Wait until a CuPy array is written.
+
+    The whole card is waited for: the stream that writes it belongs to the caller's thread, and
+    this may be another.
+    """
+    if not hasattr(getattr(array, "device", None), "synchronize"):
+        raise InputError(
+            f"the array: is a {type(array).__name__} on a GPU; wrap it in cupy.asarray"
+        )
+    array.device.use()
+    array.device.synchronize()
+    return array

@@ -3,7 +3,8 @@
 import mmap
 import weakref
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +25,7 @@ class Counts:
     launches: Counter[str] = field(default_factory=Counter)
     global_loads: Counter[str] = field(default_factory=Counter)
     shared_loads: Counter[str] = field(default_factory=Counter)
+    contexts: set[int] = field(default_factory=set)  # the devices that hold one
     allocations: int = 0
     pinned_allocations: int = 0
     peak_bytes: int = 0
@@ -72,8 +74,28 @@ class Memory:
                 self._freed_in_use += [(stream, u) for u in uses.values() if u.stream is not stream]
             return self._used_bytes[device_id]
 
+    def is_full(self) -> bool:
+        """Whether the current device has no room even for a stream or a module."""
+        return self.used_bytes(self.timeline.thread.device_id) >= self.limit_bytes
+
+    def select(self, device_id: int) -> None:
+        """Make a device current. Since CUDA 12 that alone creates a context there."""
+        self.timeline.thread.device_id = device_id
+        self._counts.contexts.add(device_id)
+
+    @contextmanager
+    def visiting(self, device_id: int) -> Iterator[None]:
+        """Select a device and then the previous one, as CuPy does around several calls."""
+        previous_id = self.timeline.thread.device_id
+        self.select(device_id)
+        try:
+            yield
+        finally:
+            self.select(previous_id)
+
     def allocate(self, n_bytes: int) -> Allocation:
         stream = self.timeline.current_stream()
+        self._counts.contexts.add(stream.device_id)
         rounded_bytes = -(-n_bytes // ALLOCATION_UNIT_BYTES) * ALLOCATION_UNIT_BYTES
         with self.timeline.lock:
             used_bytes = self.used_bytes(stream.device_id)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tools.emulator.allocations import Allocation, Memory, View, poison
+from tools.emulator.devices import Device
 from tools.emulator.streams import StreamHazard
 
 
@@ -39,6 +40,14 @@ class ndarray:
     @property
     def flags(self) -> Flags:
         return Flags(self._data.flags.c_contiguous, self._data.flags.f_contiguous)
+
+    @property
+    def device(self) -> Device:
+        return Device(self._memory, self._allocation.device_id)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {**self._data.__array_interface__, "version": 3, "stream": 1}
 
     @property
     def _view(self) -> View:
@@ -85,7 +94,8 @@ class ndarray:
         self._check_host_twin("get", host)
         if not host.flags.c_contiguous:
             raise RuntimeError("get: out must be C-contiguous")
-        operation = self._memory.enqueue("get", [self._view], [])
+        with self._memory.visiting(self._allocation.device_id):
+            operation = self._memory.enqueue("get", [self._view], [])
         values = self._data.copy()
         poison(host)  # until the host has waited, the values have not arrived
         poisoned = host.tobytes()

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cupy_backends.cuda.api.driver import CUDADriverError
 
+from gpupick.backends.cuda.backend import OUT_OF_MEMORY_STATUS
 from gpupick.backends.cuda.launch import (
     MAX_BLOCK,
     MAX_GRID,
@@ -42,6 +44,11 @@ class RawModule:
         self._kernels: dict[str, RawKernel] = {}
 
     def get_function(self, name: str) -> "RawKernel":
+        if not self._kernels and self._machine.memory.is_full():
+            # Its own constructor asks the driver for the message.
+            error = CUDADriverError.__new__(CUDADriverError, "CUDA_ERROR_OUT_OF_MEMORY")
+            error.status = OUT_OF_MEMORY_STATUS
+            raise error
         if name not in self._kernels:
             self._kernels.setdefault(
                 name, RawKernel(self._machine, self._code, self._options, name)

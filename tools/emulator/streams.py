@@ -42,6 +42,7 @@ class Timeline:
 
     def __init__(self, device_count: int) -> None:
         self.lock = threading.RLock()
+        self.device_count = device_count
         self.thread = _ThreadState()
         self.host_clock: Clock = {}
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()

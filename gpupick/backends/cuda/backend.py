@@ -26,6 +26,7 @@ WINDOW_THREADS, FEATURE_THREADS = 128, 512
 CUT_THREADS, INTERVAL_THREADS, TAKE_THREADS, TAKE_ROWS_PER_BLOCK = 1024, 256, 256, 4096
 SHRINK_THREADS = 128
 
+OUT_OF_MEMORY_STATUS = 2  # in the runtime and in the driver alike
 PIXELS_PER_EXPECTED_PEAK = 128
 TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the card
 
@@ -68,8 +69,7 @@ class CudaBackend:
         if isinstance(image, np.ndarray):
             return shrink_array(image, rows, columns)
         cupy = self._cupy
-        # The caller's stream, not ours: the image may still be in the making there.
-        with cupy.cuda.Device(self._device):
+        with self._on_stream():
             dtype = image.dtype if image.dtype in PIXEL_DTYPES else np.dtype(np.float32)
             pixels = cupy.ascontiguousarray(cupy.asarray(image, dtype=dtype))
             out = cupy.empty((len(rows.first), len(columns.first)), np.float32)
@@ -211,27 +211,33 @@ class CudaBackend:
 
     @contextlib.contextmanager
     def _on_stream(self) -> Iterator[None]:
-        thread = self._thread
-        with self._cupy.cuda.Device(self._device):
+        """Select the card and this thread's stream, and report any lack of memory as one error."""
+        thread, cuda = self._thread, self._cupy.cuda
+        try:
+            # Leaving a `with` block would select card 0 again, and so create a context there.
+            cuda.Device(self._device).use()
             if not hasattr(thread, "stream"):
-                thread.stream = self._cupy.cuda.Stream(non_blocking=True)
+                thread.stream = cuda.Stream(non_blocking=True)
                 thread.program = functools.lru_cache(4)(self._upload_program)
                 thread.placements = functools.lru_cache(16)(lambda f: self._upload(f.placement))
-            try:
-                with thread.stream:
-                    yield
-            except self._cupy.cuda.memory.OutOfMemoryError as error:
-                raise DeviceMemoryError(
-                    f"GPU {self._device} is out of memory ({error}); free some, or use the CPU"
-                ) from None
+            with thread.stream:
+                yield
+        except (
+            cuda.memory.OutOfMemoryError,  # the pool
+            cuda.runtime.CUDARuntimeError,  # a context, a stream or pinned memory
+            cuda.driver.CUDADriverError,  # a module, which loads at its first launch
+        ) as error:
+            if getattr(error, "status", OUT_OF_MEMORY_STATUS) != OUT_OF_MEMORY_STATUS:
+                raise
+            raise DeviceMemoryError(
+                f"GPU {self._device} is out of memory ({error}); free some, or use the CPU"
+            ) from None
 
     def _upload_program(self, cascade: Cascade, frames: Frames, n_channels: int) -> tuple[Any, ...]:
         """Return the bytes of a shared tile, or 0 if it does not fit, and the cascade's arrays."""
         rows, columns = TILE_HEIGHT + cascade.window_px, TILE_WIDTH + cascade.window_px
         tile_bytes = 4 * n_channels * rows * columns
-        limit_bytes = self._cupy.cuda.Device(self._device).attributes[
-            "MaxSharedMemoryPerBlockOptin"
-        ]
+        limit_bytes = self._kernels.shared_limit_bytes()
         if tile_bytes + self._kernels.static_shared_bytes("scan_shared_tiles") > limit_bytes:
             tile_bytes, (rows, columns) = 0, frames.table_shape
         tests = protocol.packed_tests(

@@ -152,6 +152,14 @@ class Kernels:
         self._parameters_of(name)
         return self._function(name)[1]
 
+    def shared_limit_bytes(self) -> int:
+        """Return the most shared memory that the current device gives a block."""
+        # `Device.attributes` tries every attribute, and compute-sanitizer counts its errors.
+        runtime = self._cupy.cuda.runtime
+        return runtime.deviceGetAttribute(
+            runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, runtime.getDevice()
+        )
+
     def _parameters_of(self, name: str) -> tuple[Parameter, ...]:
         if name not in self._parameters:
             raise ValueError(f"no kernel is named {name}; there are: {', '.join(self._parameters)}")
@@ -170,7 +178,7 @@ class Kernels:
             # Asked each time because the limit is per device; never lowered under another thread.
             if function.max_dynamic_shared_size_bytes >= shared_bytes:
                 return
-            limit_bytes = self._cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+            limit_bytes = self.shared_limit_bytes()
             if static_bytes + shared_bytes > limit_bytes:
                 raise ValueError(
                     f"{name}: needs {static_bytes} + {shared_bytes} bytes of shared memory; "
