@@ -92,7 +92,7 @@ def test_cascade(timed, work, backend, rejects):
     images = np.stack([prepare(image, detector.diameter_px).channels] * backend.batch_size)
 
     def picks_of(which, backend=backend):
-        peaks = which.peaks(backend, which.scan(backend, images))[0]
+        peaks = which.detect(backend, images)[0]
         return peaks[peaks.score >= model.calibration.score_at(model.threshold)]
 
     kept, everything = (picks_of(which, backend_or_skip("cpu")) for which in (detector, whole))

@@ -1,6 +1,7 @@
 """The three backends, and the choice among them."""
 
 import logging
+from pathlib import Path
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, UsageError
@@ -13,7 +14,7 @@ _log = logging.getLogger(__name__)
 def open_backend(
     name: str | Backend = "auto", *, threads: int | None = None, device: int | None = None
 ) -> Backend:
-    """Return the named backend. `auto` says why when it passes over the GPU.
+    """Return the named backend. `auto` says why when it passes over a GPU.
 
     Naming a device asks for the GPU, so `auto` does not fall back then.
     """
@@ -31,7 +32,8 @@ def open_backend(
         except BackendError as error:
             if name == "cuda" or device is not None:
                 raise
-            _log.info("Using the CPU, as %s", error)
+            if _has_card():
+                _log.info("Using the CPU, as %s", error)
     from gpupick.backends.cpu import CpuBackend
 
     return CpuBackend(threads)
@@ -52,6 +54,11 @@ def describe_kernels() -> str:
     from gpupick.backends.cuda.launch import KERNEL_FOLDER, kernel_files
 
     return f"Kernels in {KERNEL_FOLDER}: {', '.join(kernel_files())}"
+
+
+def _has_card() -> bool:
+    """Return whether NVIDIA's driver, or that of WSL, shows a device file."""
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()
 
 
 def _checked_cuda(threads: int | None, device: int) -> Backend:

@@ -57,7 +57,7 @@ class Image:
         if self.pixel_size_angstrom is None:
             raise UsageError(
                 f"{self.title}: its pixel size is unknown, so {diameter_angstrom:.4g} Å cannot be "
-                "turned into pixels; give --pixel-size, or --diameter in pixels (such as 40px)"
+                "turned into pixels; give `pixel_size_angstrom`, or `diameter_px`"
             )
         return diameter_angstrom / self.pixel_size_angstrom
 

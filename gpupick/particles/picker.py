@@ -222,8 +222,7 @@ class Picker:
 
     def _detect(self, batch: list[Prepared]) -> list[Picks]:
         try:
-            hits = self._detector.scan(self.backend, np.stack([one.channels for one in batch]))
-            return self._detector.peaks(self.backend, hits)
+            return self._detector.detect(self.backend, np.stack([one.channels for one in batch]))
         except DeviceMemoryError:
             if len(batch) == 1:
                 raise

@@ -19,6 +19,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         "gpupick.backends.cuda.backend._real_cupy", partial(emulated_cupy, checked=False)
     )
+    monkeypatch.setattr("gpupick.backends._has_card", lambda: True)
 
 
 def test_auto_takes_a_gpu_that_agrees(gpu):
@@ -39,6 +40,14 @@ def test_missing_cupy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(BackendError, match="cuda12 or cuda13"):
         open_backend("cuda")
+
+
+def test_a_machine_without_a_card_is_not_told_to_install_cuda(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr("gpupick.backends._has_card", lambda: False)
+    with caplog.at_level(logging.INFO, "gpupick"):
+        assert open_backend("auto").name == "cpu"
+    assert not caplog.text
 
 
 def test_named_device_never_falls_back(gpu):
