@@ -35,7 +35,7 @@ image = prepare(
     shrunk(backend, source, diameter_px, detector.diameter_px), detector.diameter_px
 ).channels
 crop = image[None, :, :CROP_PX, :CROP_PX].copy()
-backend.to_host(detector.detect(backend, crop))
+backend.to_host(detector.scan(backend, crop))
 
 shared, loaded = (
     sum(count for kernel, count in loads.items() if kernel.startswith("scan"))

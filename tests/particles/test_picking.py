@@ -74,7 +74,7 @@ def test_model_follows_the_pixel_size(small_model):
 
 
 def test_missing_scale_is_asked_for_and_never_guessed(small_model):
-    with pytest.raises(gpupick.UsageError, match=r"--pixel-size, or --diameter"):
+    with pytest.raises(gpupick.UsageError, match="`pixel_size_angstrom`, or `diameter_px`"):
         gpupick.Picker(small_model, "cpu").pick(UNSEEN.image)
     in_pixels = train_on(
         [micrograph(0)], diameter_angstrom=None, pixel_size_angstrom=None, diameter_px=30
