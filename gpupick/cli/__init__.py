@@ -1,11 +1,14 @@
 """The command line: parse, call, print."""
 
 import importlib
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from gpupick import __version__
-from gpupick.cli.console import exiting_on_errors, show_log
+from gpupick.cli.console import exiting_on_errors, show_log, use_utf_8
+from gpupick.cli.help import Group, examples
 
 # Each is a module here that defines `command`. It is imported only when it is called for.
 COMMANDS = (
@@ -24,7 +27,12 @@ COMMANDS = (
 )
 
 
-class _Commands(click.Group):
+class _Commands(Group):
+    def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> Any:
+        if args is None:  # it runs as a program
+            use_utf_8()
+        return super().main(args, *more, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -48,7 +56,13 @@ class _Commands(click.Group):
             super().invoke(ctx)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=examples(
+        "gpupick demo", "gpupick pick micrographs/ --out picks/", "gpupick pick --help"
+    ),
+)
 @click.version_option(__version__, prog_name="gpupick")
 def main() -> None:
     """Pick particles in cryo-EM micrographs with a boosted cascade of Haar features.

@@ -1,7 +1,9 @@
 """Messages and progress on the terminal."""
 
 import contextlib
+import io
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -21,6 +23,14 @@ class _Echo(logging.Handler):
         stream = sys.stderr if is_warning else sys.stdout
         level = f"{record.levelname.title()}: " * is_warning
         click.echo(level + as_options(record.getMessage()), stream)
+
+
+def use_utf_8() -> None:
+    """Start again in Python's UTF-8 mode if the locale could not open a file that a list names."""
+    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def show_log() -> None:

@@ -12,7 +12,14 @@ from gpupick.formats import PICK_FORMATS, read_labels
 from gpupick.formats.coordinates.converting import convert, warn_of_picks_outside
 
 
-@click.command("convert")
+@click.command(
+    "convert",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick convert picks/ --format box --box-size 200 --out boxes/",
+        "gpupick convert topaz.txt --micrographs mics/ --binning 8 --out stars/",
+    ),
+)
 @click.argument("labels", type=options.PATH)
 @click.option(
     "--out", type=options.PATH, required=True, help="A folder, or one file such as picks.cs."
@@ -43,7 +50,12 @@ def command(
     flip_y: bool,
     binning: float,
 ) -> None:
-    """Write LABELS, a file or folder, in another format."""
+    """Write coordinates in another format.
+
+    LABELS is a file or folder. --flip-y, --binning and --pixel-size describe it.
+    """
+    if not micrographs:
+        options.refuse("include", because="there are no --micrographs")
     if not micrographs and (file_format == "cs" or out.suffix.lower() == ".cs"):
         raise UsageError("a .cs file needs each micrograph's shape and uid; give --micrographs")
     listed = options.found_micrographs(micrographs, include) if micrographs else None

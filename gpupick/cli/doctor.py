@@ -10,14 +10,15 @@ from gpupick import __version__
 from gpupick.backends import describe_kernels, open_backend
 from gpupick.backends.parity import first_disagreement
 from gpupick.backends.workers import usable_cores
+from gpupick.cli.help import examples
 from gpupick.errors import BackendError
 
 _LIBRARIES = ("numpy", "scipy", "numba", "mrcfile", "tifffile", "cupy-cuda12x", "cupy-cuda13x")
 
 
-@click.command("doctor")
+@click.command("doctor", epilog=examples("gpupick doctor"))
 def command() -> None:
-    """Show what was found, and check each backend against the reference."""
+    """Check the installation, and say whether a GPU can be used."""
     installed = {found.name.lower(): found.version for found in metadata.distributions()}
     click.echo(f"gpupick {__version__}, Python {platform.python_version()}, {usable_cores()} cores")
     click.echo(", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed))

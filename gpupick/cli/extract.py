@@ -14,7 +14,11 @@ from gpupick.particles.export.boxing import BACKGROUND_SHARE, Boxing
 from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
 
 
-@click.command("extract")
+@click.command(
+    "extract",
+    cls=options.Command,
+    epilog=options.examples("gpupick extract ctf.star --picks picks/ --box 256 --out particles/"),
+)
 @options.micrographs
 @click.option("--picks", type=options.PATH, required=True, help="A file or folder of centres.")
 @click.option("--box", type=int, required=True, help="The side to cut, in micrograph pixels.")
@@ -28,7 +32,7 @@ from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
 @options.pixel_size
 @options.contrast(default="dark")
 @options.label_frame
-@click.option("--threads", type=click.IntRange(1), help="[default: the cores given to this job]")
+@options.threads
 def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],

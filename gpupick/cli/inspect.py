@@ -14,7 +14,9 @@ from gpupick.particles.model import Model
 _PICTURED_FEATURES = 47  # with the average, six full rows
 
 
-@click.command("inspect")
+@click.command(
+    "inspect", cls=options.Command, epilog=options.examples("gpupick inspect picks/model.npz")
+)
 @click.argument("model_path", metavar="MODEL", type=options.PATH)
 @click.option(
     "--out",
@@ -22,7 +24,7 @@ _PICTURED_FEATURES = 47  # with the average, six full rows
     help="The picture of the features. [default: NAME_features.png, in the current folder]",
 )
 def command(model_path: Path, out: Path | None) -> None:
-    """Show a model's settings, what each stage rejects, and the features that it chose."""
+    """Show a model's settings, its stages and its features."""
     if out and out.suffix.lower() != ".png":
         raise UsageError(f"{out}: the picture is a PNG; give a name that ends in .png")
     out = out or Path(f"{model_path.stem}_features.png")

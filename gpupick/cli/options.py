@@ -12,6 +12,8 @@ import click
 from click.core import ParameterSource
 
 from gpupick.backends import BACKEND_NAMES
+from gpupick.cli.help import Command as Command
+from gpupick.cli.help import examples as examples
 from gpupick.errors import UsageError
 from gpupick.formats import Micrograph, find_micrographs
 
@@ -27,10 +29,13 @@ class Length(NamedTuple):
 
 
 class LengthType(click.ParamType):
-    name = "120A|39px"
+    name = "length"
 
     def __init__(self, allow_zero: bool = False) -> None:
         self._allow_zero = allow_zero
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return "120A|39px"
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
@@ -78,11 +83,14 @@ def diameter(required: bool) -> Decorator:
 
 
 include = click.option(
-    "--include", multiple=True, metavar="GLOB", help="Take companion files that match, too."
+    "--include",
+    multiple=True,
+    metavar="GLOB",
+    help="Also take skipped files, such as '*_noDW.mrc'.",
 )
 micrographs = together(click.argument("micrographs", nargs=-1, required=True), include)
 pixel_size = click.option(
-    "--pixel-size", type=PositiveNumber(), help="In Å; replaces that of lists and headers."
+    "--pixel-size", type=PositiveNumber(), help="In Å. [default: from the list or the header]"
 )
 label_frame = together(
     click.option("--flip-y", is_flag=True, help="The labels count y from the other end."),
@@ -118,7 +126,7 @@ map_imaging = together(
         help="In µm, for the map's projections. [default: 0.8 to 2.5]",
     ),
 )
-mask = click.option("--mask", type=PATH, help="Areas to leave: an image, or a folder of them.")
+mask = click.option("--mask", type=PATH, help="Areas not to pick: an image, or a folder.")
 masks = together(
     mask,
     click.option(
@@ -129,12 +137,21 @@ masks = together(
         help="Do not mask film, contaminants and padding.",
     ),
 )
-seed = click.option("--seed", type=click.IntRange(0), default=0, help="One seed gives one model.")
+seed = click.option(
+    "--seed", type=click.IntRange(0), metavar="N", default=0, help="Of training's random draws."
+)
+threads = click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="[default: the cores given to this job]"
+)
 backend = together(
-    click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto", show_default=True),
     click.option(
-        "--threads", type=click.IntRange(1), help="[default: the cores given to this job]"
+        "--backend",
+        type=click.Choice(BACKEND_NAMES),
+        default="auto",
+        show_default=True,
+        help="Auto takes a working GPU, or else the CPU.",
     ),
+    threads,
 )
 
 

@@ -12,7 +12,13 @@ from gpupick.particles.acquisition import read_acquisitions
 from gpupick.particles.export.defocus_pairs import LIST, carry_picks, pair_up
 
 
-@click.command("pair")
+@click.command(
+    "pair",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick pair far_picks/ --far far/ --near near/ --defocus 2 --out picks/"
+    ),
+)
 @click.argument("picks", type=options.PATH)
 @click.option("--far", multiple=True, required=True, help="The micrographs that were picked.")
 @click.option("--near", multiple=True, required=True, help="Their partners, in the same order.")
@@ -37,9 +43,10 @@ def command(
     include: tuple[str, ...],
     pixel_size: float | None,
 ) -> None:
-    """Carry PICKS from the far to the near exposure of each defocus pair.
+    """Carry picks from the far to the near exposure of each defocus pair.
 
-    --far and --near are files, folders, globs or RELION micrographs STARs.
+    PICKS is a file or folder. --far and --near are files, folders, globs or RELION
+    micrographs STARs.
     """
     if picks.resolve() in (out.resolve(), out.resolve() / LIST):
         raise UsageError(f"{out}: holds the picks themselves; give another --out")

@@ -53,12 +53,15 @@ def job_options(train_after: int) -> options.Decorator:
     """The options that `job_from` takes, but for the folder and the format."""
     distance = options.LengthType(allow_zero=True)
     return options.together(
-        click.option("--model", type=options.PATH, help="[default: train one, with no labels]"),
+        click.option(
+            "--model", type=options.PATH, help="A model to pick with. [default: train one]"
+        ),
         options.diameter(required=False),
         options.pixel_size,
         click.option(
             "--threshold",
             type=click.FloatRange(0, 1),
+            metavar="P",
             help="The least probability of a pick; 0 keeps every peak. [default: the model's]",
         ),
         click.option(
@@ -88,7 +91,7 @@ def job_options(train_after: int) -> options.Decorator:
             metavar="N",
             default=train_after,
             show_default=True,
-            help="The usable micrographs that training needs.",
+            help="Train only if at least N micrographs are usable.",
         ),
         options.contrast(),
         options.seed,
@@ -114,15 +117,16 @@ output_options = options.together(
         type=click.Choice(PICK_FORMATS),
         default="star",
         show_default=True,
+        help="For RELION, EMAN, crYOLO, Topaz or cryoSPARC.",
     ),
     click.option("--overlay", is_flag=True, help="Also save a picture of each micrograph."),
 )
 
 
-def job_from(given: dict[str, Any], labels: Path | None = None, **training: Any) -> Job:
+def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: Any) -> Job:
     """`training` holds further arguments of `train`."""
     if given["model"]:
-        options.refuse("seed", "train_after", because="--model needs no training")
+        options.refuse("labels", "seed", "train_after", because="--model needs no training")
     if not given["scheduler"]:
         options.refuse("worker_wait", because="there is no --scheduler")
     size = given["diameter"] or options.Length(None, None)
@@ -160,7 +164,7 @@ def _model(path: Path, contrast: str | None) -> Model:
     return replace(model, contrast=contrast) if contrast else model
 
 
-def _training(given: dict[str, Any], labels: Path | None, more: dict[str, Any]) -> Training:
+def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, Any]) -> Training:
     size = given["diameter"] or options.Length(None, None)
     chosen = {
         "diameter_angstrom": size.angstrom,
@@ -183,7 +187,7 @@ def show_totals(run: Run, seconds: float) -> None:
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
-    remarked = [row for row in run.rows.values() if row.remark]
+    remarked = run.remarked()
     for row in remarked[:_REMARKS_SHOWN]:
         click.echo(f"Warning: {row.listed_name}: {row.remark}", err=True)
     if len(remarked) > _REMARKS_SHOWN:
@@ -200,20 +204,43 @@ def show_totals(run: Run, seconds: float) -> None:
         )
 
 
-@click.command("pick")
-@options.micrographs
+@click.command(
+    "pick",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick pick micrographs/ --out picks/",
+        "gpupick pick micrographs/ --labels my_picks/ --out picks/",
+        "gpupick pick micrographs/ --model model.npz --threshold 0.7 --out picks/",
+    ),
+)
 @output_options
+@click.option(
+    "--labels",
+    type=options.PATH,
+    multiple=True,
+    help="Particle centres to train on; a few dozen will do. [default: find some]",
+)
 @job_options(train_after=1)
 @options.masks
+@options.label_frame
+@options.micrographs
 @click.option("--shard", callback=_shard, metavar="I/N", help="Pick one of N parts of the list.")
 def command(
-    micrographs: tuple[str, ...], include: tuple[str, ...], shard: Shard | None, **given: Any
+    micrographs: tuple[str, ...],
+    include: tuple[str, ...],
+    labels: tuple[Path, ...],
+    shard: Shard | None,
+    **given: Any,
 ) -> None:
-    """Pick micrographs and write their coordinate files. A rerun skips what is done.
+    """Pick micrographs and write their coordinate files.
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
+    Without --model, a model is trained first. A rerun skips what is done.
     """
-    job, start = job_from(given), time.perf_counter()
+    if not labels:
+        options.refuse("flip_y", "binning", because="there are no --labels")
+    frame = {name: given[name] for name in ("flip_y", "binning") if options.was_typed(name)}
+    job, start = job_from(given, labels, **frame), time.perf_counter()
     listed = options.found_micrographs(micrographs, include)
     try:
         with stopping_on_signals(), progress_bar() as progress:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from gpupick.cli import options
-from gpupick.cli.console import exiting_on_errors, progress_bar, show_log
+from gpupick.cli.console import exiting_on_errors, progress_bar, show_log, use_utf_8
 from gpupick.cli.pick import job_from, job_options, show_totals
 from gpupick.errors import InputError, UsageError
 from gpupick.facility import relion_job
@@ -22,8 +22,10 @@ from gpupick.facility.stopping import Stopped, stopping_on_signals
 
 @click.command(
     "gpupick-relion",
-    # RELION's labels are usually typed with underscores.
-    context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
+    cls=options.Command,
+    epilog=options.examples("gpupick-relion --o External/job004/ --in_mics micrographs_ctf.star"),
+    # RELION's labels are usually typed with underscores, and CCP-EM's pipeliner says --in_3Dref.
+    context_settings={"token_normalize_func": lambda word: word.replace("_", "-").lower()},
 )
 @click.option("--o", "out", type=options.PATH, required=True, help="The job's folder.")
 @click.option(
@@ -76,7 +78,8 @@ def command(
         options.refuse(*imaging, because="there is no input 3D reference")
     from_map = {"map": str(in_3dref), **imaging} if in_3dref else {}
     given |= {"file_format": "star", "threads": given["threads"] or j}
-    job, start = job_from(given, in_coords or in_parts, **from_map), time.perf_counter()
+    labels = tuple(filter(None, (in_coords, in_parts)))
+    job, start = job_from(given, labels, **from_map), time.perf_counter()
     listed = options.found_micrographs([micrographs], ())
     with progress_bar() as progress, closing(Run(job, progress)) as run:
         listed = list(run.without_masks(listed))
@@ -102,7 +105,9 @@ def command(
 
 def main(arguments: list[str] | None = None) -> None:
     """The folder is found before the options are parsed, since a wrong call needs a marker too."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        use_utf_8()
+        arguments = sys.argv[1:]
     folders = [Path(value) for name, value in itertools.pairwise(arguments) if name == "--o"]
     show_log()
     try:

@@ -13,13 +13,11 @@ import click
 from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
+from gpupick.cli.help import Group
 from gpupick.errors import InputError, UsageError, as_options
 from gpupick.formats.output import PNG_MARK, OutputFolder, require_marked
 from gpupick.progress import Progress
 from gpupick.scoring.regions import REACH_PX
-
-_UNLEARNED = {"width_px": "--width", "min_area_px": "--min-area", "min_length_px": "--min-length"}
-_LEARNED = {"pixel_size_angstrom": "--pixel-size", "tile_px": "--tile"}
 
 _images = click.argument("images", nargs=-1, required=True)
 _labels = options.together(
@@ -36,12 +34,17 @@ _pixel_size = click.option(
 )
 
 
-@click.group("sections")
+@click.group(
+    "sections", cls=Group, epilog=options.examples("gpupick sections detect images/ --out results/")
+)
 def command() -> None:
     """Find membranes and synapses in tissue sections."""
 
 
-@command.command("train")
+@command.command(
+    "train",
+    epilog=options.examples("gpupick sections train images/ --membranes masks/ --out model.npz"),
+)
 @_images
 @_labels
 @click.option("--negatives", type=options.PATH, help="Masks or points of synapses' look-alikes.")
@@ -92,7 +95,10 @@ def train_command(images: tuple[str, ...], out: Path, plot: Path | None, **setti
     click.echo("\n".join([*model.summary(), f"Wrote {out} in {time.perf_counter() - start:.1f} s"]))
 
 
-@command.command("detect")
+@command.command(
+    "detect",
+    epilog=options.examples("gpupick sections detect new/ --model model.npz --out results/"),
+)
 @_images
 @click.option("--model", type=options.PATH, help="[default: find membranes with no model]")
 @click.option("--out", type=options.PATH, required=True, help="The folder for the results.")
@@ -158,12 +164,13 @@ def _finder(
     from gpupick.sections import Model, detect, unlearned_membranes
 
     given = {name: value for name, value in settings.items() if value is not None}
-    for name, option in (_UNLEARNED if model else _LEARNED).items():
-        if name in given:
-            raise UsageError(f"{option} applies only {'without' if model else 'with'} --model")
     if model is None:
+        options.refuse("pixel_size_angstrom", "tile_px", because="it applies only with --model")
         options.refuse_gpu(backend, because="with no --model all runs on the CPU")
         return partial(unlearned_membranes, threads=threads, **given)
+    options.refuse(
+        "width_px", "min_area_px", "min_length_px", because="it applies only without --model"
+    )
     loaded, engine = Model.load(model), open_backend(backend, threads=threads)
     if loaded.pixel_size_angstrom and "pixel_size_angstrom" not in given:
         size = f"{loaded.pixel_size_angstrom:g} Å"
@@ -171,7 +178,10 @@ def _finder(
     return partial(detect, model=loaded, backend=engine, progress=progress, **given)
 
 
-@command.command("evaluate")
+@command.command(
+    "evaluate",
+    epilog=options.examples("gpupick sections evaluate results/ --images new/ --membranes masks/"),
+)
 @click.argument("results", type=options.PATH)
 @click.option("--images", multiple=True, required=True, help="A file, folder or glob.")
 @_labels

@@ -23,7 +23,11 @@ def _seconds(name: str, default: float | None, help_text: str) -> options.Decora
     )
 
 
-@click.command("watch")
+@click.command(
+    "watch",
+    cls=options.Command,
+    epilog=options.examples("gpupick watch micrographs/ --out picks/ --idle-exit 1800"),
+)
 @options.micrographs
 @output_options
 @job_options(train_after=8)
@@ -39,7 +43,7 @@ def command(
     poll: float,
     **given: Any,
 ) -> None:
-    """Pick micrographs as they arrive, until Ctrl-C, SIGTERM or --idle-exit.
+    """Pick micrographs as they arrive. Ctrl-C, SIGTERM or --idle-exit ends it.
 
     MICROGRAPHS are folders, quoted globs or a growing RELION micrographs STAR.
     """

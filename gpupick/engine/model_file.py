@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import operator
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from gpupick.backends.protocol import Cascade, Stages, Template, Trees
 from gpupick.engine.cascade import check_cascade
 from gpupick.errors import InputError
-from gpupick.formats.output import atomic_output
+from gpupick.formats.output import require_marked, write_bytes
 
 FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 256 << 20
@@ -37,26 +36,12 @@ def model_bytes(kind: str, settings: Mapping[str, Any], arrays: Arrays) -> bytes
 
 def require_replaceable(path: str | Path) -> None:
     """Refuse to put a model in place of anything but an earlier model or an empty file."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; give the model's file name, such as model.npz")
-    try:  # known before training, a folder that takes no file costs nothing
-        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot be written ({error.strerror}); choose another folder"
-        ) from None
-    if path.exists() and path.stat().st_size:
-        with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            if {"header.npy", "tree_leaves.npy"} <= set(archive.namelist()):
-                return
-        raise InputError(f"{path}: exists and is no gpupick model; give another name, or delete it")
+    require_marked(Path(path), b"header.npy", b"tree_leaves.npy")  # a zip file names its members
 
 
 def save_model(path: str | Path, data: bytes) -> None:
     require_replaceable(path)
-    with atomic_output(path) as file:
-        file.write(data)
+    write_bytes(path, data)
 
 
 @contextlib.contextmanager

@@ -71,7 +71,7 @@ def own_model(
             if stored[0] == request or model.calibration is None:
                 _log.info("Using %s, which was trained earlier", path)
                 return model
-        if training.labels is None:
+        if not training.labels:
             micrographs = _usable(micrographs, training)
         else:
             broken = {micrograph for micrograph in labelled if _is_broken(micrograph)}
@@ -81,9 +81,10 @@ def own_model(
         if data:
             _log.info("Training again, as %s was made with other settings or labels", path)
         from gpupick.particles.training import train
+        from gpupick.particles.training.labels import Pooled
 
-        options = training.options
-        model = train(micrographs, training.labels, backend=backend(), progress=progress, **options)
+        labels = Pooled(training.labels) if training.labels else None
+        model = train(micrographs, labels, backend=backend(), progress=progress, **training.options)
         data = model.to_bytes()
         folder.write_json("training", [request, digest(data)])
         folder.write(MODEL, data)
@@ -93,7 +94,7 @@ def own_model(
 
 def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Micrograph, str]:
     """Return the digest of each labelled micrograph's centres."""
-    if training.labels is None:
+    if not training.labels:
         return {}
     pixel_size = training.options.get("pixel_size_angstrom")
     read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size)

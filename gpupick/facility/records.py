@@ -72,6 +72,7 @@ class Scan:
     remark: str = ""  # as `Scanned` has it
     masked_share: float | None = None
     packed_mask: str = ""
+    header_angstrom: float | None = None  # the pixel size again, if it came from the header
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:

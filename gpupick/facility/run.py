@@ -21,7 +21,7 @@ from gpupick.facility.records import Record, Stamp, stamp_of
 from gpupick.facility.scanning import LocalScanner, Outcome, Scanner, device_numbers, local_backend
 from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import held
-from gpupick.facility.summary import Row, require_own_summary
+from gpupick.facility.summary import Row, read_rows, require_own_summary, write_joined_cs
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
@@ -70,7 +70,7 @@ class Run:
         self._scanner: Scanner | None = None
         self._mask_files = job.scan.mask_files()
         quoted(str(job.out))
-        require_own_summary(self.folder)
+        require_own_summary(self.folder, job.file_format)
         if isinstance(job.model, Training):
             require_own_model(self.folder)
 
@@ -127,6 +127,10 @@ class Run:
     @property
     def failed(self) -> list[Row]:
         return [row for row in self.rows.values() if row.error]
+
+    def remarked(self) -> list[Row]:
+        """Return the doubtful rows. Some are so only beside the rest of the folder."""
+        return [row for row in read_rows(self.folder) if row.remark and row.name in self.rows]
 
     def _pick(self, micrographs: Sequence[Micrograph]) -> None:
         tasks: dict[Need, list[_Task]] = {Need.SELECTING: [], Need.SCANNING: []}
@@ -258,4 +262,5 @@ def pick_all(
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
     if run.wrong_call:
         raise run.wrong_call
+    write_joined_cs(run.folder)
     return run

@@ -59,10 +59,18 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
     if isinstance(scanned, GpupickError):
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
-    scale = size_px, source.pixel_size_angstrom, source.describe_scale(size_px)
-    content = content_digest(micrograph.path)
-    mask = int(np.count_nonzero(scanned.mask)) / scanned.mask.size, packed(scanned.mask)
-    scan = Scan(source.shape_yx, *scale, scanned.seconds, content, scanned.remark, *mask)
+    scan = Scan(
+        source.shape_yx,
+        size_px,
+        source.pixel_size_angstrom,
+        source.describe_scale(size_px),
+        scanned.seconds,
+        content_digest(micrograph.path),
+        scanned.remark,
+        int(np.count_nonzero(scanned.mask)) / scanned.mask.size,
+        packed(scanned.mask),
+        source.pixel_size_angstrom if source.pixel_size_from == "the header" else None,
+    )
     return scan, scanned.peaks
 
 

@@ -62,9 +62,6 @@ class SelectionSettings:
     border: Distance | None = None
     min_distance: Distance | None = None
 
-    def threshold_for(self, model: Model) -> float:
-        return model.threshold if self.threshold is None else self.threshold
-
     def selection(
         self, model: Model, name: str, pixel_size_angstrom: float | None, diameter_px: float
     ) -> Selection:
@@ -72,7 +69,8 @@ class SelectionSettings:
             default if length is None else length.in_px(name, pixel_size_angstrom) / diameter_px
             for length, default in ((self.border, BORDER_DIAMETERS), (self.min_distance, 0))
         )
-        return Selection(self.threshold_for(model), border, spacing)
+        threshold = model.threshold if self.threshold is None else self.threshold
+        return Selection(threshold, border, spacing)
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Training:
     """How to get a model if none is given: `options` are keyword arguments of `train`."""
 
     options: dict[str, Any]
-    labels: Path | None = None
+    labels: tuple[Path, ...] = ()
     after_micrographs: int = 1
 
 

@@ -14,7 +14,7 @@ from gpupick.facility.records import Stamp, stamp_of
 from gpupick.facility.run import Run
 from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import Stopped, held
-from gpupick.facility.summary import utc_text
+from gpupick.facility.summary import utc_text, write_joined_cs
 from gpupick.formats import Micrograph, find_micrographs, open_image
 from gpupick.formats.images.mrc import ends_in_zeros
 
@@ -71,6 +71,7 @@ class Watcher:
             with suppress(GpupickError):  # the disk may be full
                 self._write_status("failed")
             raise
+        write_joined_cs(self.run.folder)  # only now, as it grows with the session
         return self.run
 
     def _loop(self) -> None:

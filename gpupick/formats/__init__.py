@@ -1,14 +1,8 @@
 """Images and coordinates on disk. Each format converts to gpupick's frame at its own boundary."""
 
 from gpupick.formats.coordinates.labels import Labels, read_labels
-from gpupick.formats.coordinates.relion import write_coordinate_list
 from gpupick.formats.coordinates.star import read_star, write_star
-from gpupick.formats.coordinates.writing import (
-    PICK_FORMATS,
-    picks_path,
-    write_combined_picks,
-    write_picks,
-)
+from gpupick.formats.coordinates.writing import PICK_FORMATS, picks_path, write_picks
 from gpupick.formats.finding import FoundMicrographs, find_micrographs
 from gpupick.formats.images import open_image
 from gpupick.formats.images.image_file import ImageFile
@@ -29,8 +23,6 @@ __all__ = [
     "picks_path",
     "read_labels",
     "read_star",
-    "write_combined_picks",
-    "write_coordinate_list",
     "write_picks",
     "write_star",
 ]

@@ -2,13 +2,14 @@
 
 In an output folder, gpupick knows its files by their digests. A digest is noted before the file is
 written, so after a kill both the old file and the new are known. A lone file, such as a report,
-is known by a mark inside it.
+is known by a mark inside it. One with no room for a mark never replaces other contents.
 """
 
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -47,18 +48,22 @@ def atomic_path(path: str | Path) -> Iterator[str]:
         with suppress(OSError):
             os.unlink(temporary)
         if isinstance(error, OSError):
-            raise GpupickError(
-                f"{path}: cannot be written ({error.strerror or error}); "
-                "choose a folder that you may write to and that has free space"
-            ) from error
+            raise _unwritable(path, error) from error
         raise
 
 
+def _unwritable(path: str | Path, error: OSError) -> GpupickError:
+    return GpupickError(
+        f"{path}: cannot be written ({error.strerror or error}); "
+        "choose a folder that you may write to and that has free space"
+    )
+
+
 class ForeignFileError(InputError):
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, otherwise: str = "it was edited since") -> None:
         super().__init__(
-            f"{path}: gpupick did not write this file, or it was edited since, so it is left as "
-            "it is; move it away, or choose another output"
+            f"{path}: gpupick did not write this file, or {otherwise}, so it is left as it is; "
+            "move it away, or choose another output"
         )
 
 
@@ -112,6 +117,12 @@ class OutputFolder:
         if self._claim(name, digest(data)):
             write_bytes(self.path / name, data)
 
+    def delete(self, name: str) -> None:
+        """Delete what `write` wrote, unless it was edited since."""
+        with suppress(ForeignFileError):
+            self.require_own(name)
+            (self.path / name).unlink(missing_ok=True)
+
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """Yield an empty folder, whose files then move here; none does if one is in the way."""
@@ -143,16 +154,27 @@ class OutputFolder:
         return old != new
 
 
-def require_marked(path: Path, mark: bytes) -> None:
-    """Refuse to replace a lone file unless it is empty or opens with gpupick's mark."""
-    if not os.path.lexists(path):
-        return
+def require_marked(path: Path, mark: bytes, later_mark: bytes = b"") -> None:
+    """Refuse now, not after the work, a lone file that cannot be written or is not gpupick's."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give the name of a file")
+    try:
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, path.absolute().parents))).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
     if path.is_file():
         with reading(path, "output"), path.open("rb") as file:
             opening = file.read(MARK_WITHIN_BYTES)
-        if not opening or mark in opening:
-            return
-    raise ForeignFileError(path)
+            if not opening or (mark in opening and later_mark in opening + file.read()):
+                return
+    if os.path.lexists(path):
+        raise ForeignFileError(path)
+
+
+def write_unmarked(path: Path, data: bytes) -> None:
+    if read_if_there(path) not in (None, b"", data):
+        raise ForeignFileError(path, "wrote other contents")
+    write_bytes(path, data)
 
 
 def own_digest(path: str | Path, known: Collection[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Words for a micrograph whose picks should not be taken on trust."""
 
 import math
+from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,26 @@ def remark_on(
     else:
         return ""
     return f"{verdict}: {count} particles where {usual:.0f} are usual{cause}"
+
+
+def remark_on_pixel_size(own_angstrom: float, others_angstrom: Counter[float]) -> str:
+    """Say if a header's pixel size is not that of most other files; else return ""."""
+    unlike = Counter(
+        {
+            size: count
+            for size, count in others_angstrom.items()
+            if not math.isclose(size, own_angstrom, rel_tol=_SAME_PIXEL_SIZE)
+        }
+    )
+    if 2 * unlike.total() <= others_angstrom.total():
+        return ""
+    ((usual_angstrom, _),) = unlike.most_common(1)
+    is_in_nm = math.isclose(10 * own_angstrom, usual_angstrom, rel_tol=_SAME_PIXEL_SIZE)
+    return (
+        f"odd pixel size: {own_angstrom:.4g} Å where others of its folder and shape have "
+        f"{usual_angstrom:.4g} Å, so its header may be {'in nm' if is_in_nm else 'wrong'}; "
+        "if so, give `pixel_size_angstrom`"
+    )
 
 
 def _likely_cause(model: Model, source: Image) -> str:

@@ -8,6 +8,7 @@ import starfile
 import tifffile
 
 from gpupick.formats.images.mrc import write_mrc
+from tests.facility import helpers
 from tests.support import micrograph, run, save_labels, save_micrograph
 
 QUICK = ("--trees", 12, "--features", 200, "--backend", "cpu")
@@ -90,7 +91,7 @@ def test_bad_micrograph_is_named_with_its_cause(project, spoil, cause):
         ("train train --diameter 150 --out m.npz", 2, "with its unit"),
         ("train train --diameter 9A --out m.npz", 1, "Check the diameter"),
         ("train train --diameter 30px --features some --out m.npz", 2, "'all'"),
-        ("train train --diameter 30px --out test/m7.mrc", 1, "exists and is no gpupick model"),
+        ("train train --diameter 30px --out test/m7.mrc", 1, "gpupick did not write this file"),
         ("train train --labels test_labels --diameter 30px --out m.npz", 1, "0 labels belong"),
         (
             "train train --labels train_labels --flip-y --diameter 30px --out m.npz",
@@ -124,3 +125,13 @@ def test_doctor_checks_the_backends():
     assert result.exit_code == 0
     assert re.search(r"cpu: .*; agrees with the reference", result.output)
     assert "scan.cu" in result.output
+
+
+def test_names_in_a_list_need_no_locale_that_can_spell_them(project):
+    save_micrograph("größe/ø.mrc", micrograph(7).image)
+    helpers.write_list("list.star", ["größe/ø.mrc"])
+    ascii_only = helpers.environment(LC_ALL="C", PYTHONCOERCECLOCALE="0", PYTHONUTF8="0")
+    call = ("pick", "list.star", "--model", "small.npz", "--backend", "cpu", "--out", "picks")
+    status, output = helpers.finish(helpers.start(*call, env=ascii_only))
+    assert status == 0 and "5 Å" in output
+    assert len(starfile.read("picks/größe/ø_autopick.star")) == pytest.approx(45, abs=3)

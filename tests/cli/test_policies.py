@@ -29,6 +29,12 @@ def project(tmp_path, monkeypatch, small_model):
         (f"{PICK} --model=m.npz", "--model"),
         (f"{PICK} --exclude m.npz --exclude m.npz", "--exclude"),
         ("watch mics --model m.npz --out o --idle-exit 1 --seed 1", "--seed"),
+        (f"{PICK} --labels labels", "--labels"),
+        ("pick mics --out o --flip-y", "--flip-y"),
+        ("pick mics --out o --binning 2", "--binning"),
+        ("convert labels --out o --box-size 40", "--box-size"),
+        ("convert labels --out o --include *_PS.mrc", "--include"),
+        ("sections detect mics --tile 256 --out o", "--tile"),
         (f"{TRAIN} --flip-y", "--flip-y"),
         (f"{TRAIN} --binning 2", "--binning"),
         (f"{TRAIN} --preset paper --trees 9", "--trees"),
@@ -67,7 +73,10 @@ def test_relion_label_that_would_be_dropped_is_refused(labels, capsys):
         (f"{EVALUATE} --out e", "e/curve.csv"),
         (f"{EVALUATE} --out e", "e/m0_overlay.png"),
         ("convert labels --out c", "c/m0_autopick.star"),
+        ("convert labels --out c.txt", "c.txt"),
         ("report o", "o/report.html"),
+        ("pick mics --model m.npz --format cs --out c", "c/autopick.cs"),
+        ("train mics --diameter 150A --labels labels --trees 2 --features 20 --out t.npz", "t.npz"),
     ],
 )
 def test_own_output_is_replaced_and_a_users_file_is_kept(call, name):

@@ -8,7 +8,7 @@ import pytest
 
 from gpupick.facility.run import Shard, pick_all
 from gpupick.facility.settings import Job, Machines, Training
-from gpupick.formats import find_micrographs
+from gpupick.formats import find_micrographs, read_labels
 from tests import support
 from tests.facility import helpers
 
@@ -52,3 +52,17 @@ def test_model_that_the_user_put_there_is_neither_used_nor_replaced(small_model)
     result = support.run(*CALL, "150A")
     assert result.exit_code == 2 and "give it as --model" in result.stderr
     assert Path("out/model.npz").read_bytes() == small_model.to_bytes()
+
+
+def test_pick_trains_on_all_given_labels_in_their_frame_and_only_once(project, trainings):
+    simulated = support.micrograph(0)
+    support.save_micrograph("a.mrc", simulated.image)
+    x, y = simulated.particles.xy.T
+    upside_down = np.c_[x, 420 - y]
+    support.save_labels(Path("few/a.star"), upside_down[:5])  # too few to train on alone
+    support.save_labels(Path("more/a.star"), upside_down[5:12])
+    call = "pick a.mrc --labels more --labels few --flip-y --diameter 150A --backend cpu --out o"
+    assert [support.run(*call.split()).exit_code for _ in range(2)] == [0, 0]
+    assert trainings == [["a"]]
+    (picks,) = read_labels("o", None).picks.values()
+    assert support.f1(picks, simulated) > 0.8

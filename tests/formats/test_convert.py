@@ -19,7 +19,8 @@ def listed(micrographs, put):
 
 
 def convert(source, out, *more):
-    return run("convert", source, "--micrographs", "mics", "--out", out, "--box-size", 15, *more)
+    size = ("--box-size", 15) if {"box", "cbox"} & set(more) else ()
+    return run("convert", source, "--micrographs", "mics", "--out", out, *size, *more)
 
 
 def centres(path, listed):

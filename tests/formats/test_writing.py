@@ -9,15 +9,9 @@ import starfile
 from numpy.testing import assert_allclose
 
 from gpupick.errors import UsageError
-from gpupick.formats import (
-    PICK_FORMATS,
-    Picks,
-    picks_path,
-    read_labels,
-    write_combined_picks,
-    write_coordinate_list,
-    write_picks,
-)
+from gpupick.formats import PICK_FORMATS, Picks, picks_path, read_labels, write_picks
+from gpupick.formats.coordinates.converting import convert
+from gpupick.formats.coordinates.relion import coordinate_list_bytes
 
 PICKS = Picks(
     np.array([[79.6, 20.2], [3, 66]]), np.array([0.999999998, 0.5]), np.array([30, np.nan])
@@ -76,7 +70,7 @@ def test_boxes_of_pictures_count_rows_from_the_last(micrographs, image):
 
 def test_topaz_is_given_base_names(micrographs):
     found = [replace(m, name=f"Movies/{m.name}") for m in micrographs("a.mrc", "b.1.mrc")]
-    write_combined_picks("all.txt", [(m, PICKS[:1], None) for m in found], "topaz")
+    convert(dict.fromkeys(found, PICKS[:1]), Path("all.txt"), "topaz")
     for path, names in (("all.txt", ["a", "b.1"]), (written(found[0], "topaz"), ["a", "a"])):
         assert np.loadtxt(path, str, skiprows=1, usecols=0).tolist() == names
 
@@ -110,7 +104,7 @@ def test_cs_links_to_its_exposure_and_has_the_same_bytes_each_time(micrographs):
 @pytest.mark.parametrize(("format", "path"), [("topaz", "all.txt"), ("cs", "all.cs")])
 def test_one_table_holds_every_micrographs_picks(micrographs, format, path):
     found = micrographs("x/a.mrc", "longer/a.mrc")
-    write_combined_picks(path, [(found[0], PICKS, None), (found[1], PICKS[1:], None)], format)
+    convert({found[0]: PICKS, found[1]: PICKS[1:]}, Path(path), format)
     assert [len(picks) for picks in read_labels(path, found).picks.values()] == [2, 1]
     if format == "cs":
         assert len(set(np.load(path)["uid"])) == 3
@@ -118,7 +112,8 @@ def test_one_table_holds_every_micrographs_picks(micrographs, format, path):
 
 def test_the_list_holds_the_inputs_exact_names(micrographs):
     (micrograph,) = micrographs("./in//a b.mrc")
-    write_coordinate_list("out/autopick.star", [(micrograph, written(micrograph, "star"))])
+    files = [str(written(micrograph, "star"))]
+    Path("out/autopick.star").write_bytes(coordinate_list_bytes([micrograph.listed_name], files))
     assert starfile.read("out/autopick.star", always_dict=True)["coordinate_files"].to_dict(
         "list"
     ) == {

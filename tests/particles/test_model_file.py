@@ -65,6 +65,6 @@ def test_model_of_another_version_or_kind_says_so(saved, header, message):
 def test_model_replaces_a_model_and_nothing_else(saved, small_model, tmp_path):
     small_model.save(saved)
     (tmp_path / "notes.npz").write_text("precious")
-    with pytest.raises(gpupick.InputError, match="no gpupick model"):
+    with pytest.raises(gpupick.InputError, match="gpupick did not write"):
         small_model.save(tmp_path / "notes.npz")
     assert (tmp_path / "notes.npz").read_text() == "precious"

@@ -45,6 +45,27 @@ def test_doubtful_micrograph_is_named_in_the_table_the_report_and_the_last_lines
     assert f"{name}.mrc" in listed and words in listed and "good.mrc" not in listed
 
 
+@pytest.mark.parametrize("calls", [["mics"], ["mics/a_odd.mrc", "mics/good.mrc", "mics/more.mrc"]])
+def test_header_that_is_a_quarter_too_large_is_named_among_good_ones(calls):
+    write_mrc("mics/a_odd.mrc", micrograph(5).image, 6.25)
+    save_micrograph("mics/more.mrc", micrograph(8).image)
+    output = "".join(run("pick", c, *helpers.PICK[2:], "--out", "out").output for c in calls)
+    odd, *good = (row["remark"] for row in helpers.table().values())
+    assert re.search(
+        "6.25 Å where others .* have 5 Å, so its header may be wrong.*--pixel-size", odd
+    )
+    assert good == ["", ""]
+    assert len(calls) > 1 or output.splitlines()[-1] == f"Warning: mics/a_odd.mrc: {odd}"
+    assert "Warning" not in helpers.pick("--pixel-size", 5).output
+
+
+def test_pixel_sizes_of_a_list_may_differ():
+    write_mrc("mics/other.mrc", micrograph(5).image, 6.25)
+    helpers.write_list("a.star", ["mics/good.mrc"])
+    helpers.write_list("b.star", ["mics/other.mrc"], pixel_size=5.4)
+    assert "Warning" not in run("pick", "a.star", "b.star", *helpers.PICK[2:], "--out", "o").output
+
+
 def test_good_micrographs_get_no_remark_whatever_their_size_and_sampling():
     save_micrograph("mics/piece.mrc", helpers.small_image(0))
     save_micrograph("mics/thinner.mrc", micrograph(8, count=28).image)

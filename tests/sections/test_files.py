@@ -124,7 +124,10 @@ def test_a_mask_of_the_wrong_size_names_both_files_and_sizes(folder):
 def test_options_of_the_other_method_are_refused(folder):
     model_of("membranes").save("m.npz")
     result = sections_run("detect", "images", "--model", "m.npz", "--min-area", 5, "--out", "out")
-    assert result.exit_code == 2 and "--min-area applies only without --model" in result.output
+    assert (
+        result.exit_code == 2
+        and "--min-area has no effect, as it applies only without" in result.output
+    )
 
 
 @pytest.mark.parametrize("name", ["A_mask.PNG", "a.tif", "a_membranes.jpg"])

@@ -9,12 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import (
-    NotCoordinatesError,
-    Rows,
-    holds_filaments,
-    numbered_lines,
-)
+from gpupick.formats.coordinates.rows import Rows, formatted, holds_filaments, numbered_lines
 from gpupick.formats.coordinates.star import star_rows
 from gpupick.formats.coordinates.table import MAX_TITLE_LINES, open_table
 from gpupick.formats.images import PNG_JPEG, TIFF
@@ -72,8 +67,7 @@ def _cbox_rows(path: Path) -> Iterator[Rows]:
             continue
         if (rows.numbers("filamentid", -1.0) >= 0).any():
             raise holds_filaments(path)
-        if rows.numbers("CoordinateZ", 0.0).any():
-            raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
+        rows.require_2d("CoordinateZ")
         yield rows
 
 
@@ -90,15 +84,10 @@ def _centres(path: Path, tables: Iterator[Rows], columns: Sequence[str]) -> Pick
 
 
 def box_text(picks: Picks, box_px: int) -> str:
-    return _corner_rows(f"%d\t%d\t{box_px}\t{box_px}\t%.9f\n", picks, box_px)
+    return formatted(f"%d\t%d\t{box_px}\t{box_px}\t%.9f\n", picks.xy - box_px // 2, picks.score)
 
 
 def cbox_text(picks: Picks, box_px: int) -> str:
     size = f"{box_px}.0 {box_px}.0"
     row = f"%.1f %.1f <NA> {size} <NA> {size} %.9f <NA> <NA>\n"
-    return CBOX_HEADER + _corner_rows(row, picks, box_px)
-
-
-def _corner_rows(row: str, picks: Picks, box_px: int) -> str:
-    values = np.column_stack((picks.xy - box_px // 2, picks.score))
-    return row * len(picks) % tuple(values.ravel().tolist())
+    return CBOX_HEADER + formatted(row, picks.xy - box_px // 2, picks.score)

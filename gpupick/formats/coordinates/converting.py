@@ -8,7 +8,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import writing
 from gpupick.formats.images import open_image
 from gpupick.formats.micrograph import Micrograph
-from gpupick.formats.output import OutputFolder, read_if_there, write_bytes
+from gpupick.formats.output import OutputFolder, write_unmarked
 from gpupick.formats.picks import Picks
 
 FORMAT_OF_EXTENSION = {end[end.index(".") :]: format for format, end in writing.SUFFIXES.items()}
@@ -27,6 +27,10 @@ def convert(
     format = named_format or format or "star"
     if format in ("box", "cbox") and box_px is None:
         raise UsageError(f"a {format} file needs the boxes' size; give `box_size_px` in pixels")
+    if format not in ("box", "cbox") and box_px is not None:
+        raise UsageError(
+            f"`box_size_px` has no effect, as {format} files hold no boxes; leave it out"
+        )
     if not named_format:
         with OutputFolder(out, "converted").staging() as stage:
             for micrograph, own in picks.items():
@@ -42,9 +46,7 @@ def convert(
         raise UsageError(
             f"{out}: a {format} file holds one micrograph, not {len(picks)}; give a folder"
         )
-    if read_if_there(out) not in (None, b"", data):  # these formats have no room for a mark
-        raise InputError(f"{out}: exists, with other contents; give another --out")
-    write_bytes(out, data)
+    write_unmarked(out, data)
     return 1
 
 

@@ -1,8 +1,9 @@
 """cryoSPARC .cs files: NumPy structured arrays of exposures or of particles."""
 
 import hashlib
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -129,3 +130,16 @@ def picks_table(picks: Picks, micrograph: Micrograph, shape_yx: tuple[int, int])
     for field, _, values in fields:
         table[field] = values
     return table
+
+
+def file_bytes(tables: Iterable[NDArray[Any]]) -> bytes:
+    # Straight to a file, NumPy writes through C and can lose the reason for a failure.
+    buffer = io.BytesIO()
+    np.save(buffer, np.concatenate(list(tables)))
+    return buffer.getvalue()
+
+
+def joined_bytes(paths: list[Path]) -> bytes:
+    """Return one file with the records of all those that `picks_table` made."""
+    with reading(paths[0].parent, "cryoSPARC .cs", ValueError, TypeError, EOFError):
+        return file_bytes(map(np.load, paths))

@@ -14,7 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import box, cryosparc, matching, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
 from gpupick.formats.coordinates.rows import NotCoordinatesError
-from gpupick.formats.folders import files_under
+from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_image
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.picks import Picks, flipped
@@ -28,8 +28,10 @@ READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
 }
 RELION_3_POINTER = "coords_suffix"
 BOOKKEEPING = re.compile(  # of RELION's jobs and of gpupick's output folders
-    r"note\.txt|summary\.csv|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
+    r"note\.txt|summary\.csv|autopick\.cs"
+    r"|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
 )
+MARK_FOLDERS = {"particles": "marked_particles", "mistakes": "marked_mistakes"}  # the page's clicks
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,8 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     label_sets: list[LabelSet] = []
     refusals: dict[Path, InputError] = {}
     lists, n_labels = [], 0
-    for file in map(Path, files_under(str(folder))):
+    marks = [absolute(folder / name) for name in MARK_FOLDERS.values()]
+    for file in map(Path, files_under(str(folder), marks)):
         is_wanted = file.suffix.lower() in READERS and file.name.endswith(ending)
         if not is_wanted or BOOKKEEPING.fullmatch(file.name):
             continue

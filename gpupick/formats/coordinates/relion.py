@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, holds_filaments
-from gpupick.formats.coordinates.star import loop_header, star_rows, write_star
+from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted, holds_filaments
+from gpupick.formats.coordinates.star import loop_header, star_lines, star_rows
 from gpupick.formats.images import TIFF
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import CLASS_NUMBER, Picks
@@ -133,8 +133,7 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
         has_coordinates = True
         if (rows.numbers("rlnHelicalTubeID", 0.0) > 0).any():
             raise holds_filaments(path)
-        if rows.numbers("rlnCoordinateZ", 0.0).any():
-            raise NotCoordinatesError(f"{path}: holds 3-D coordinates; give picks on micrographs")
+        rows.require_2d("rlnCoordinateZ")
         score, psi = rows.numbers(SCORE, NOT_SET), rows.numbers(PSI, NOT_SET)
         columns = [
             rows.numbers(X),
@@ -173,17 +172,9 @@ def picks_text(picks: Picks) -> str:
     header = loop_header("", (X, Y, SCORE, CLASS_NUMBER, PSI, *further))  # JoinStar needs the five
     columns = (picks.xy, picks.score, picks.column(CLASS_NUMBER), psi, *further.values())
     ends = "".join(" %.3f" if values.dtype.kind == "f" else " %d" for values in further.values())
-    values = np.column_stack(columns).ravel().tolist()
-    return header + f"%d %d %.9f %d %.2f{ends}\n" * len(picks) % tuple(values)
+    return header + formatted(f"%d %d %.9f %d %.2f{ends}\n", *columns)
 
 
-def write_coordinate_list(
-    path: str | Path, entries: Iterable[tuple[Micrograph, str | Path]]
-) -> None:
-    """Write autopick.star from micrographs and the paths of their coordinate files, as given."""
-    pairs = [(micrograph.listed_name, str(file)) for micrograph, file in entries]
-    write_star(path, coordinate_list([name for name, _ in pairs], [file for _, file in pairs]))
-
-
-def coordinate_list(listed_names: list[str], files: list[str]) -> dict[str, dict[str, list[str]]]:
-    return {"coordinate_files": {NAME: listed_names, COORDINATE_FILE: files}}
+def coordinate_list_bytes(listed_names: list[str], files: list[str]) -> bytes:
+    """Return autopick.star, which gives the coordinate file of each micrograph."""
+    return b"".join(star_lines({"coordinate_files": {NAME: listed_names, COORDINATE_FILE: files}}))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,12 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
                     "written; save it as UTF-8 text"
                 )
             yield number, line
+
+
+def formatted(row: str, *columns: NDArray[Any]) -> str:
+    """Return the %-format `row` for each row of (n,) and (n, k) columns."""
+    values = np.column_stack(columns)
+    return row * len(values) % tuple(values.ravel().tolist())
 
 
 @dataclass
@@ -88,6 +95,10 @@ class Rows:
             if np.isfinite(values).all():
                 return values
         return self._spreadsheet_numbers(column, default)
+
+    def require_2d(self, z_column: str) -> None:
+        if self.numbers(z_column, 0.0).any():
+            raise NotCoordinatesError(f"{self.path}: holds 3-D coordinates; give 2-D picks")
 
     def coordinates(self, column: str) -> NDArray[np.float64]:
         """Return `numbers` of a table that a spreadsheet may have saved, with 1280 as 1.280."""

@@ -20,6 +20,7 @@ from gpupick.formats.coordinates.rows import (
     CHUNK_ROWS,
     NotCoordinatesError,
     Rows,
+    formatted,
     holds_filaments,
     numbered_lines,
 )
@@ -83,8 +84,7 @@ def _centres(rows: Rows) -> tuple[list[str] | None, list[NDArray[np.float64]]]:
 def topaz_rows(picks: Picks, image_name: str) -> str:
     if re.search(r'["\t\r\n]|^[\s#]', image_name):
         image_name = '"' + image_name.replace('"', '""') + '"'
-    row = image_name.replace("%", "%%") + "\t%d\t%d\t%.9f\n"
-    return row * len(picks) % tuple(np.column_stack((picks.xy, picks.score)).ravel().tolist())
+    return formatted(image_name.replace("%", "%%") + "\t%d\t%d\t%.9f\n", picks.xy, picks.score)
 
 
 def open_table(path: Path, positional: Sequence[str]) -> tuple[Layout, Iterator[Rows]]:

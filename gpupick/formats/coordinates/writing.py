@@ -1,8 +1,6 @@
 """Writes picks in any format, each in its own frame."""
 
-import io
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +21,7 @@ Entry = tuple[Micrograph, Picks, tuple[int, int] | None]
 
 
 def picks_path(out_dir: str | Path, micrograph: Micrograph, format: str = "star") -> Path:
-    _check_format(format, PICK_FORMATS)
+    _check_format(format)
     return Path(out_dir, micrograph.name + SUFFIXES[format])
 
 
@@ -52,7 +50,7 @@ def picks_bytes(
     box_px: int | None = None,
 ) -> bytes:
     """Return the file that `write_picks` writes."""
-    _check_format(format, PICK_FORMATS)
+    _check_format(format)
     if format in COMBINED_FORMATS:
         return combined_picks_bytes([(micrograph, picks, shape_yx)], format)
     picks = _rounded(picks)
@@ -65,14 +63,9 @@ def picks_bytes(
     return (box.box_text if format == "box" else box.cbox_text)(picks, round(box_px)).encode()
 
 
-def write_combined_picks(path: str | Path, entries: Iterable[Entry], format: str) -> None:
-    """Write (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
-    write_bytes(path, combined_picks_bytes(entries, format))
-
-
-def combined_picks_bytes(entries: Iterable[Entry], format: str) -> bytes:
-    _check_format(format, COMBINED_FORMATS)
-    return _topaz_bytes(list(entries)) if format == "topaz" else _cs_bytes(entries)
+def combined_picks_bytes(entries: list[Entry], format: str) -> bytes:
+    """Return (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
+    return _topaz_bytes(entries) if format == "topaz" else _cs_bytes(entries)
 
 
 def _topaz_bytes(entries: list[Entry]) -> bytes:
@@ -86,22 +79,19 @@ def _topaz_bytes(entries: list[Entry]) -> bytes:
     return (table.TOPAZ_HEADER + "".join(rows)).encode(errors="surrogateescape")
 
 
-def _cs_bytes(entries: Iterable[Entry]) -> bytes:
+def _cs_bytes(entries: list[Entry]) -> bytes:
     tables = [cryosparc.picks_table(Picks.at([]), Micrograph(Path(), "", ""), (1, 1))]
     for micrograph, picks, shape_yx in entries:
         if not micrograph.pixel_size_angstrom and micrograph.path.exists():
             size_angstrom = open_image(micrograph.path).pixel_size_angstrom
             micrograph = replace(micrograph, pixel_size_angstrom=size_angstrom)
         tables.append(cryosparc.picks_table(picks, micrograph, _shape(micrograph, shape_yx)))
-    # Straight to a file, NumPy writes through C and can lose the reason for a failure.
-    buffer = io.BytesIO()
-    np.save(buffer, np.concatenate(tables))
-    return buffer.getvalue()
+    return cryosparc.file_bytes(tables)
 
 
-def _check_format(format: str, known: tuple[str, ...]) -> None:
-    if format not in known:
-        raise UsageError(f"the format is {format!r}; choose one of {', '.join(known)}")
+def _check_format(format: str) -> None:
+    if format not in PICK_FORMATS:
+        raise UsageError(f"the format is {format!r}; choose one of {', '.join(PICK_FORMATS)}")
 
 
 def _shape(micrograph: Micrograph, shape_yx: tuple[int, int] | None) -> tuple[int, int]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import Micrograph, Picks, picks_path, write_coordinate_list, write_picks
-from gpupick.formats.output import OutputFolder
+from gpupick.formats import Micrograph, Picks, picks_path, write_picks
+from gpupick.formats.coordinates.relion import coordinate_list_bytes
+from gpupick.formats.output import OutputFolder, write_bytes
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.acquisition import Acquisition
 from gpupick.particles.export.phase_correlation import align_pair
@@ -67,11 +68,14 @@ def carry_picks(
         for pair in pairs:
             try:
                 _carry(picks_path(stage, pair.near), pair, picks.get(pair.far), pixel_size_angstrom)
-                written.append((pair.near, picks_path(out, pair.near)))
+                written.append(pair.near)
             except InputError as error:
                 _log.error("%s", error)
         if written:
-            write_coordinate_list(stage / LIST, written)
+            files = [str(picks_path(out, near)) for near in written]
+            write_bytes(
+                stage / LIST, coordinate_list_bytes([m.listed_name for m in written], files)
+            )
     return len(written)
 
 

@@ -61,7 +61,7 @@ def test_a_relion_job_trains_from_its_3d_reference_and_again_when_that_changes(
     for solvent in (0, 1):
         write_mrc("map.mrc", globular_map() + solvent, 6)
         relion.main(call.split())
-        relion.main(call.split())
+        relion.main(call.replace("3dref", "3Dref").split())  # as the CCP-EM pipeliner spells it
     assert maps == ["map.mrc"] * 2
     model = gpupick.Model.load("job/model.npz")
     assert f1(pick(model, micrograph(7).image), micrograph(7)) > 0.9
