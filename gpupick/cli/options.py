@@ -127,16 +127,14 @@ map_imaging = together(
     ),
 )
 mask = click.option("--mask", type=PATH, help="Areas not to pick: an image, or a folder.")
-masks = together(
-    mask,
-    click.option(
-        "--no-auto-mask",
-        "auto_mask",
-        flag_value=False,
-        default=True,
-        help="Do not mask film, contaminants and padding.",
-    ),
+auto_mask = click.option(
+    "--no-auto-mask",
+    "auto_mask",
+    flag_value=False,
+    default=True,
+    help="Do not mask film, contaminants and padding.",
 )
+masks = together(mask, auto_mask)
 seed = click.option(
     "--seed", type=click.IntRange(0), metavar="N", default=0, help="Of training's random draws."
 )
