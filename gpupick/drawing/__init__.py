@@ -1,5 +1,14 @@
 """Pictures of micrographs and their picks."""
 
-from .overlay import BLUE, GREEN, RED, YELLOW, Circles, overlay_bytes, save_overlay
+from .overlay import BLUE, GREEN, RED, YELLOW, Circles, grey_picture, overlay_bytes, save_overlay
 
-__all__ = ["BLUE", "GREEN", "RED", "YELLOW", "Circles", "overlay_bytes", "save_overlay"]
+__all__ = [
+    "BLUE",
+    "GREEN",
+    "RED",
+    "YELLOW",
+    "Circles",
+    "grey_picture",
+    "overlay_bytes",
+    "save_overlay",
+]

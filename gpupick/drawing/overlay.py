@@ -69,7 +69,7 @@ def overlay_bytes(
     """
     from PIL import Image
 
-    picture = _grey_picture(image, diameter_px, max_side_px).convert("RGB")
+    picture = grey_picture(image, diameter_px, max_side_px).convert("RGB")
     legend = [(title, "white")] if title else []
     legend += [(f"{group.name} ({len(group.centres)})", group.colour) for group in groups]
     if mask is not None:
@@ -95,7 +95,8 @@ def save_tinted(
         picture.save(file, "png", compress_level=1)
 
 
-def _grey_picture(image: NDArray[Any], diameter_px: float, max_side_px: int) -> "Image":
+def grey_picture(image: NDArray[Any], diameter_px: float, max_side_px: int) -> "Image":
+    """Return an (h, w) image reduced, and smoothed so that faint particles show."""
     from PIL import Image
     from scipy.ndimage import gaussian_filter
 

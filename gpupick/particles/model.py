@@ -61,7 +61,8 @@ class Model:
         difference = "has a pixel size" if source.pixel_size_angstrom else "has another shape"
         raise UsageError(
             f"{source.title}: the model was trained on micrographs of unknown pixel size, with a "
-            f"diameter of {self.diameter_px:g} px, and this one {difference}; give --diameter"
+            f"diameter of {self.diameter_px:g} px, and this one {difference}; give "
+            "`diameter_angstrom` or `diameter_px`"
         )
 
     def size_relative_to(self, other: "Model") -> float:
@@ -71,7 +72,8 @@ class Model:
         if set(self.training_shapes).isdisjoint(other.training_shapes):
             raise UsageError(
                 "one of the two models knows no pixel size, and they were trained on micrographs "
-                "of different shapes, so their scales cannot be compared; train with --pixel-size"
+                "of different shapes, so their scales cannot be compared; train with "
+                "`pixel_size_angstrom`"
             )
         return self.diameter_px / other.diameter_px
 
@@ -96,6 +98,11 @@ class Model:
             + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
         ]
 
+    def __repr__(self) -> str:
+        size = f"{self.diameter_px:.4g} px"
+        size = f"{self.diameter_angstrom:.4g} Å ({size})" if self.diameter_angstrom else size
+        return "\n  ".join([f"Model of {self.contrast} particles of {size}", *self.summary()])
+
     def to_bytes(self) -> bytes:
         detector = self.detector
         settings = {
@@ -106,6 +113,7 @@ class Model:
             "threshold": self.threshold,
             "usual_skew": self.usual_skew and asdict(self.usual_skew),
             "by_components": detector.by_components,
+            "on_candidates": detector.on_candidates,
             "diameter_angstrom": self.diameter_angstrom,
             "diameter_px": self.diameter_px,
             "training_shapes": self.training_shapes,
@@ -130,6 +138,7 @@ class Model:
                 _number(settings, "working_diameter_px", 1, MAX_WINDOW_PX),
                 _number(settings, "suppression_working_px", 0, MAX_WINDOW_PX),
                 by_components=bool(settings["by_components"]),
+                on_candidates=bool(settings.get("on_candidates")),  # absent in format 1
             )
             if settings["contrast"] not in CONTRASTS:
                 raise ValueError("its contrast is impossible")

@@ -82,7 +82,7 @@ def test_missing_scale_is_asked_for_and_never_guessed(small_model):
     picker = gpupick.Picker(in_pixels, "cpu")
     assert f1(picker.pick(UNSEEN.image), UNSEEN) > 0.9
     for image, pixel_size in ((UNSEEN.image[:300], None), (UNSEEN.image, 5.0)):
-        with pytest.raises(gpupick.UsageError, match="give --diameter"):
+        with pytest.raises(gpupick.UsageError, match="give `diameter_angstrom`"):
             picker.pick(image, pixel_size)
 
 

@@ -1,0 +1,54 @@
+"""Tiles in a Fourier-Bessel basis, where a turn is a change of phase (Zhao and Singer 2013)."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.particles.classes.tiles import PLACE_DIAMETERS, WAVE_PER_DIAMETER, spectra
+
+RADIUS_DIAMETERS = 0.7
+MAX_CYCLES_PER_DIAMETER = 3.5
+BAND = abs(WAVE_PER_DIAMETER) <= MAX_CYCLES_PER_DIAMETER
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """`order` (k,) is how often each function repeats in a turn. `filters` is (2k, terms)."""
+
+    order: NDArray[np.int64]
+    filters: NDArray[np.complex64]
+
+    def expand(
+        self, terms: NDArray[np.complex64], shifts_diameters: NDArray[np.complex128]
+    ) -> NDArray[np.complex64]:
+        """Return (n, k) coefficients about a point x + iy in each of (n, terms) spectra in BAND.
+
+        Turning a tile by t multiplies order m by exp(i m t).
+        """
+        phase = (2 * np.pi * shifts_diameters[:, None] * WAVE_PER_DIAMETER[BAND].conj()).real
+        phase = phase.astype(np.float32)
+        shifted = terms * (np.cos(phase) + 1j * np.sin(phase))
+        return (shifted.view(np.float32) @ self.filters.view(np.float32).T).view(np.complex64)
+
+
+@functools.cache
+def fourier_bessel() -> Basis:
+    """Return the functions on a disc that the band holds."""
+    from scipy.special import jn_zeros, jv
+
+    limit = 2 * np.pi * RADIUS_DIAMETERS * MAX_CYCLES_PER_DIAMETER
+    pairs = [(m, z) for m in range(int(limit)) for z in jn_zeros(m, int(limit)) if z < limit]
+    order, zero = (np.array(column) for column in zip(*pairs, strict=True))
+    radii, ring = np.unique(
+        np.minimum(abs(PLACE_DIAMETERS) / RADIUS_DIAMETERS, 1), return_inverse=True
+    )
+    radial = jv(order[:, None], zero[:, None] * radii)[:, ring]
+    functions = radial * np.exp(1j * order[:, None, None] * np.angle(PLACE_DIAMETERS))
+    functions /= np.sqrt((functions.real**2).sum(axis=(1, 2), keepdims=True))
+    parts = np.stack([functions.real, functions.imag], axis=1).reshape(-1, *PLACE_DIAMETERS.shape)
+    # A real FFT leaves out the mirror image of every column but the first.
+    times = np.where(WAVE_PER_DIAMETER[BAND].real > 0, 2, 1) / PLACE_DIAMETERS.size
+    filters = spectra(parts, BAND) * times.astype(np.float32)
+    return Basis(order, filters)
