@@ -1,16 +1,20 @@
 """Finds the particles' size and contrast, by trying plain filters over a ladder of diameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.shrinking import area_taps, shrink_array
 from gpupick.backends.workers import Workers
+from gpupick.engine.suppression import clear_of
+from gpupick.formats import Picks
 from gpupick.imaging.prepare import prepare
-from gpupick.imaging.scale import to_working
+from gpupick.imaging.scale import to_stored, to_working
 from gpupick.particles.blob_filters import FILTERS, Filter, Responses, asymmetry, blob, shell
+from gpupick.particles.two_groups import TwoGroups
 
 WORKING_DIAMETER_PX = 12
 LEAST_ASYMMETRY = 4.0  # less may be chance, over so many filters and sizes
@@ -18,6 +22,8 @@ STEP = 2 ** (1 / 3)  # from one diameter to the next; a shell is missed at wider
 _LEAST_DIAMETER_PX = 4
 _SEARCHED_SQUARE_DIAMETERS = 3000
 _SECOND_SIZE_FACTOR, _SECOND_SIZE_SHARE = 2.0, 0.5  # of the first one's diameter and evidence
+_PART_REACH_DIAMETERS = 0.6
+_HINT_LOG_SD = np.log(2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +36,16 @@ class Sample:
 
     def can_show(self, diameter: float) -> bool:
         return _LEAST_DIAMETER_PX <= diameter / self.pixel_size <= min(self.pixels.shape) / 2
+
+    def middle(self, side: float) -> "Sample":
+        margins = (int(max(n - side / self.pixel_size, 0) / 2) for n in self.pixels.shape)
+        return replace(self, pixels=self.pixels[tuple(slice(m, -m or None) for m in margins)])
+
+
+class Match(NamedTuple):
+    diameter: float
+    matched: Filter
+    evidence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +67,30 @@ class Evidence:
     def contrast(self) -> str:
         return max(("dark", "bright"), key=self.support)
 
-    def best(self, contrast: str) -> tuple[float, Filter, float]:
-        """Return the diameter and the filter that match the best, and their evidence."""
-        table = self.of(contrast)
-        row, column = np.unravel_index(table.argmax(), table.shape)
-        diameter = float(self.diameters[row])
-        if 0 < row < len(table) - 1:  # the top of a parabola through three steps
-            below, top, above = table[row - 1 : row + 2, column]
-            diameter *= STEP ** ((below - above) / min(2 * (below - 2 * top + above), -1e-9))
-        return diameter, FILTERS[column], float(table.max())
+    def near(self, hint: float) -> "Evidence":
+        """Weigh the evidence by a log-normal prior about a diameter."""
+        prior = np.exp(-np.square(np.log(self.diameters / hint) / _HINT_LOG_SD) / 2)
+        return Evidence(self.diameters, self.table * prior[:, None])
 
-    def second_diameter(self, contrast: str) -> float | None:
-        """Return a size that stands out by itself, far from the best one."""
+    def matches(self, contrast: str) -> list[Match]:
+        """Return the sizes at which each filter does better than at the next ones, best first."""
+        table, found = self.of(contrast), []
+        padded = np.pad(table, ((1, 1), (0, 0)), constant_values=-np.inf)
+        for row, column in np.argwhere((table > padded[:-2]) & (table >= padded[2:])):
+            below, top, above = padded[row : row + 3, column]
+            diameter = float(self.diameters[row])
+            if np.isfinite(below + above):  # the top of a parabola through three steps
+                diameter *= STEP ** ((below - above) / (2 * (below - 2 * top + above)))
+            found.append(Match(diameter, FILTERS[column], float(top)))
+        return sorted(found, key=lambda match: -match.evidence)
+
+    def second_diameter(self, contrast: str, first: Match) -> float | None:
+        """Return a size that stands out by itself, far from the first one."""
         merit = self.of(contrast).max(axis=1)
-        apart = np.abs(np.log(self.diameters / self.diameters[merit.argmax()]))
+        is_apart = np.abs(np.log(self.diameters / first.diameter)) > np.log(_SECOND_SIZE_FACTOR)
         is_top = (merit > np.r_[np.inf, merit[:-1]]) & (merit > np.r_[merit[1:], np.inf])
-        rivals = merit * (is_top & (apart > np.log(_SECOND_SIZE_FACTOR)))
-        is_clear = rivals.max() >= max(LEAST_ASYMMETRY, _SECOND_SIZE_SHARE * merit.max())
+        rivals = merit * (is_top & is_apart)
+        is_clear = rivals.max() >= max(LEAST_ASYMMETRY, _SECOND_SIZE_SHARE * first.evidence)
         return float(self.diameters[rivals.argmax()]) if is_clear else None
 
 
@@ -88,11 +111,50 @@ def search(samples: Sequence[Sample], diameters: NDArray[np.float64], workers: W
             return [0.0] * len(FILTERS)
         if fitting[0].label_xy is not None:
             return _at_labels(fitting, diameter)
-        side_diameters = np.sqrt(_SEARCHED_SQUARE_DIAMETERS / len(fitting))
-        images = [_responses(sample, diameter, side_diameters) for sample in fitting]
+        images = [_responses(sample, diameter) for sample in _searched(fitting, diameter)]
         return [asymmetry(images, matched) for matched in FILTERS]
 
     return Evidence(diameters, np.array(workers.map(row, diameters.tolist())))
+
+
+def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str) -> Match | None:
+    """Return the best match that stands out, and is neither dirt nor a part of a larger one."""
+    clear = [match for match in evidence.matches(contrast) if match.evidence >= LEAST_ASYMMETRY]
+    for best in clear:
+        searched = _searched([s for s in samples if s.can_show(best.diameter)], best.diameter)
+        parts, is_dirt = _upper_group(searched, best, contrast)
+        if is_dirt and best.matched is not shell:  # ice is solid
+            continue
+        for whole in clear:
+            is_rival = whole.evidence >= _SECOND_SIZE_SHARE * best.evidence
+            is_larger = whole.diameter > _SECOND_SIZE_FACTOR * best.diameter
+            if whole.matched is shell and is_rival and is_larger:
+                shells = _upper_group(searched, whole, contrast)[0]
+                reach = _PART_REACH_DIAMETERS * whole.diameter
+                n_outside = sum(map(len, map(clear_of, parts, shells, [reach] * len(parts))))
+                if 2 * n_outside < sum(map(len, parts)):
+                    return whole
+        return best
+    return None
+
+
+def _searched(samples: Sequence[Sample], diameter: float) -> list[Sample]:
+    side = diameter * np.sqrt(_SEARCHED_SQUARE_DIAMETERS / len(samples))
+    return [sample.middle(side) for sample in samples]
+
+
+def _upper_group(
+    samples: Sequence[Sample], match: Match, contrast: str
+) -> tuple[list[Picks], bool]:
+    """Return each sample's peaks that are not noise, in the diameter's unit, and if they are dirt."""
+    found = []
+    for sample in samples:
+        image = _responses(sample, match.diameter)
+        peaks = image.peaks(getattr(image.matches(match.matched), contrast))
+        found.append(replace(peaks, xy=to_stored(peaks.xy, match.diameter / WORKING_DIAMETER_PX)))
+    score = np.concatenate([peaks.score for peaks in found])
+    groups = TwoGroups.fit(score)
+    return [peaks[peaks.score > groups.even_sd] for peaks in found], groups.upper_is_dirt(score)
 
 
 def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:
@@ -102,7 +164,7 @@ def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:
     leads = []
     for sample in samples:
         assert sample.label_xy is not None
-        image = _responses(sample, diameter, np.inf)
+        image = _responses(sample, diameter)
         xy = to_working(sample.label_xy, diameter / sample.pixel_size / WORKING_DIAMETER_PX)
         maps = (np.subtract(*image.matches(matched)[:2]) / 2 for matched in FILTERS)
         leads.append([map_coordinates(lead, xy.T[::-1], order=1) for lead in maps])
@@ -112,13 +174,10 @@ def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:
     return list(lead.values())
 
 
-def _responses(sample: Sample, diameter: float, side_diameters: float) -> Responses:
-    """Prepare the middle of an image, so many diameters across."""
-    diameter_px = diameter / sample.pixel_size
-    margins = (int(max(n - side_diameters * diameter_px, 0) / 2) for n in sample.pixels.shape)
-    crop = sample.pixels[tuple(slice(margin, -margin or None) for margin in margins)]
-    taps = (area_taps(side, diameter_px / WORKING_DIAMETER_PX) for side in crop.shape)
-    prepared = prepare(shrink_array(crop, *taps), WORKING_DIAMETER_PX)
+def _responses(sample: Sample, diameter: float) -> Responses:
+    step_px = diameter / sample.pixel_size / WORKING_DIAMETER_PX
+    taps = (area_taps(side, step_px) for side in sample.pixels.shape)
+    prepared = prepare(shrink_array(sample.pixels, *taps), WORKING_DIAMETER_PX)
     inner = (slice(WORKING_DIAMETER_PX // 2, -WORKING_DIAMETER_PX // 2),) * 2
     usable = np.zeros(prepared.shape_yx, bool)
     usable[inner] = ~prepared.as_pixels(prepared.junk)[inner]

@@ -10,7 +10,7 @@ from scipy.ndimage import zoom
 
 import gpupick
 from gpupick.formats import read_labels
-from gpupick.particles.training.seeds import two_group_fit
+from gpupick.particles.two_groups import TwoGroups
 from tests.support import QUICK, f1, micrograph, pick, run, save_micrograph, train_on
 
 TRAINING, UNSEEN = [micrograph(seed) for seed in range(3)], micrograph(7)
@@ -53,7 +53,7 @@ def test_a_clearly_better_diameter_is_named_and_a_right_one_is_not(caplog):
 
 def test_given_contrast_is_obeyed_with_a_warning(caplog):
     assert train_on(TRAINING, contrast="dark").contrast == "dark"
-    assert "--contrast" not in caplog.text
+    assert "`contrast`" not in caplog.text
     assert train_on(TRAINING, contrast="bright").contrast == "bright"
     assert "look dark, not bright" in caplog.text
 
@@ -64,7 +64,7 @@ def test_second_size_is_named(caplog):
     assert "Another size" not in caplog.text
     kinds = {"diameter_angstrom": 70, "count": 150}, {"diameter_angstrom": 280, "count": 14}
     train([sum(micrograph(s + 9 * i, **k).image for i, k in enumerate(kinds)) for s in range(4)])
-    assert "Another size stands out too; to pick it, give --diameter" in caplog.text
+    assert "Another size stands out too; to pick it, give `diameter_px=" in caplog.text
 
 
 @pytest.mark.parametrize("side_px", [8, 40, 64])
@@ -114,7 +114,7 @@ def test_labels_of_a_solid_particle_do_not_give_the_size_of_its_core(shared_data
 
 
 def test_noise_has_no_size():
-    with pytest.raises(gpupick.InputError, match=r"at any size; give --diameter"):
+    with pytest.raises(gpupick.InputError, match=r"at any size; give `diameter_px`"):
         train([micrograph(seed, count=0).image for seed in range(3)])
 
 
@@ -135,4 +135,4 @@ def test_two_group_fit_finds_the_score_of_even_odds(n_upper, upper_sd):
     rng = np.random.default_rng(0)
     score = np.r_[rng.normal(1, 0.6, 6000), rng.normal(upper_sd, 0.6, n_upper)]
     even = (1 + upper_sd) / 2 + 0.36 * np.log(6000 / n_upper) / (upper_sd - 1)
-    assert two_group_fit(score)[1] == pytest.approx(even, abs=0.06)
+    assert TwoGroups.fit(score).even_sd == pytest.approx(even, abs=0.06)

@@ -50,23 +50,29 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
         return replace(options, contrast=options.contrast or "dark")  # training meets the cause
     evidence = size.search(samples, diameters, workers)
     contrast = _contrast(evidence, options.contrast, is_labelled=labels is not None)
-    diameter, _, strength = evidence.best(contrast)
-    unit = "A" if in_angstrom else "px"
+    option = "diameter_angstrom" if in_angstrom else "diameter_px"
+    if labels is None:
+        best = size.particles_among(samples, evidence, contrast)
+    else:
+        best = evidence.matches(contrast)[0]
     if given:
-        if labels is None and strength > _CLEARLY * max(
-            evidence.of(contrast)[2].max(), LEAST_ASYMMETRY
-        ):
-            _log.warning("The particles match --diameter %.0f%s clearly better", diameter, unit)
+        as_given = max(evidence.of(contrast)[1:-1].max(), LEAST_ASYMMETRY)
+        if labels is None and best and best.evidence > _CLEARLY * as_given:
+            _log.warning("The particles match `%s=%.0f` clearly better", option, best.diameter)
         return replace(options, contrast=contrast)
-    if labels is None and strength < LEAST_ASYMMETRY:
+    if best is None:
+        is_dirty = evidence.of(contrast).max() >= LEAST_ASYMMETRY
+        what = "only dirt of uneven size stands" if is_dirty else "no particles stand"
         raise InputError(
-            "no particles stand out in these micrographs at any size; give --diameter, or label a "
-            "few particles" + (", or leave --contrast out" if options.contrast else "")
+            f"{what} out in these micrographs at any size; give `{option}`, or label a few "
+            "particles" + (", or leave `contrast` out" if options.contrast else "")
         )
-    diameter = float(f"{diameter:.3g}")
-    _log.info("Found %s particles of about %.0f %s", contrast, diameter, unit.replace("A", "Å"))
-    if labels is None and (second := evidence.second_diameter(contrast)):
-        _log.info("Another size stands out too; to pick it, give --diameter %.0f%s", second, unit)
+    diameter = float(f"{best.diameter:.3g}")
+    _log.info(
+        "Found %s particles of about %.0f %s", contrast, diameter, "Å" if in_angstrom else "px"
+    )
+    if labels is None and (second := evidence.second_diameter(contrast, best)):
+        _log.info("Another size stands out too; to pick it, give `%s=%.0f`", option, second)
     if in_angstrom:
         return replace(options, diameter_angstrom=diameter, contrast=contrast)
     return replace(options, diameter_px=diameter, contrast=contrast)
@@ -116,5 +122,5 @@ def _contrast(evidence: Evidence, given: str | None, is_labelled: bool) -> str:
     if not is_labelled and evidence.of(found).max() < LEAST_ASYMMETRY:
         return given or "dark"
     if given and evidence.support(found) > _CLEARLY * evidence.support(given):
-        _log.warning("The particles look %s, not %s as --contrast says", found, given)
+        _log.warning("The particles look %s, not %s as `contrast` says", found, given)
     return given or found

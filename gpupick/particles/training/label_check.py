@@ -34,7 +34,7 @@ def _scaled(factor: float) -> Correction:
 
 def _corrections(options: TrainingOptions) -> dict[str, Correction]:
     """Return what may be wrong with labels that were read with these options, and its cure."""
-    flip = f"y is flipped; {'drop' if options.flip_y else 'give'} --flip-y"
+    flip = f"y is flipped; {'drop' if options.flip_y else 'give'} `flip_y`"
     return {
         flip: lambda xy, last: np.c_[xy[:, 0], last[1] - xy[:, 1]],
         "x is flipped": lambda xy, last: np.c_[last[0] - xy[:, 0], xy[:, 1]],
@@ -43,7 +43,7 @@ def _corrections(options: TrainingOptions) -> dict[str, Correction]:
             xy[:, 1], last[1] - xy[:, 0]
         ],
         **{
-            f"their scale is off; give --binning {factor * options.binning:.6g}": _scaled(factor)
+            f"their scale is off; give `binning={factor * options.binning:.6g}`": _scaled(factor)
             for whole in _BINNING_FACTORS
             for factor in (whole, 1 / whole)
         },

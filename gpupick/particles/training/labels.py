@@ -46,7 +46,7 @@ def read_marks(
     options: TrainingOptions,
 ) -> Marks:
     if options.map and labels is not None:
-        raise UsageError("a map stands in for labels; give --map or --labels, not both")
+        raise UsageError("a map stands in for labels; give `map` or `labels`, not both")
     name, points = _name_of(labels, "the labels"), None
     if labels is not None:
         points = points_for(labels, micrographs, options)

@@ -52,7 +52,7 @@ def read_map(path: str | Path, voxel_size_angstrom: float | None) -> DensityMap:
                 raise ValueError("its voxels are missing")
             density = file.data.astype(np.float32)
     if voxel_size_angstrom is None and (header_size == 1 or not header_size > 0):
-        raise UsageError(f"{path}: its header gives no voxel size; give --map-voxel-size")
+        raise UsageError(f"{path}: its header gives no voxel size; give `map_voxel_size_angstrom`")
     density -= np.median(density[[0, -1]])
     try:
         return DensityMap(density, voxel_size_angstrom or header_size)

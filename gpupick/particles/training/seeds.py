@@ -1,5 +1,6 @@
 """First labels when the user has none: the matches of a plain filter, weighted by a mixture."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -10,19 +11,26 @@ from gpupick.backends.workers import Workers
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.blob_filters import APART_DIAMETERS, Filter, Plane, Responses
-from gpupick.particles.size import LEAST_ASYMMETRY, Sample, diameters_around, search
+from gpupick.particles.blob_filters import APART_DIAMETERS, Filter, Plane, Responses, blob
+from gpupick.particles.size import (
+    LEAST_ASYMMETRY,
+    Sample,
+    diameters_around,
+    particles_among,
+    search,
+)
 from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.labels import MIN_LABELS
+from gpupick.particles.two_groups import SURE_SD, TwoGroups
 
-_SURE_SD = 5.0  # no noise matches better. The best of such matches must not drag the mixture up
-_MIXTURE_ROUNDS = 200
 _CENTRING_DIAMETERS = 0.2  # the error of a match, times its score
 _LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
 _CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
 _BLUR, _WIDE_BLUR = 0.3, 0.4  # in diameters; the wide one merges any close pair
 _LEAST_WEIGHT = 0.05
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
+
+_log = logging.getLogger(__name__)
 
 
 def find_seeds(
@@ -31,15 +39,19 @@ def find_seeds(
     """Label the images with the filter, at a size near the given one, that matches them best."""
     blank = np.float32(NEUTRAL_GREY)
     samples = [Sample(np.where(image.usable, image.channels[0], blank)) for image in images]
-    size_px, matched, evidence = search(samples, diameters_around(diameter_px), workers).best(
-        "dark"
-    )
-    if evidence < LEAST_ASYMMETRY:
+    evidence = search(samples, diameters_around(diameter_px), workers).near(diameter_px)
+    if best := particles_among(samples, evidence, "dark"):
+        return seeded_by(workers, images, best.matched, diameter_px, seed, best.diameter)
+    if evidence.table.max() < LEAST_ASYMMETRY:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter and the contrast, "
             "or label a few particles"
         )
-    return seeded_by(workers, images, matched, diameter_px, seed, size_px)
+    _log.warning(
+        "The evidence for particles is weak: only dirt stands out, so the picks are the darkest "
+        "blobs beside it. Look at an overlay, and label some particles if you can"
+    )
+    return seeded_by(workers, images, blob, diameter_px, seed, beside_dirt=True)
 
 
 def seeded_by(
@@ -49,6 +61,7 @@ def seeded_by(
     diameter_px: float,
     seed: int,
     size_px: float | None = None,
+    beside_dirt: bool = False,
 ) -> list[TrainingImage]:
     """Label the images with a filter's matches. Its size is the diameter unless it is given."""
     responses = [Responses(i.channels[0], i.usable, size_px or diameter_px) for i in images]
@@ -58,11 +71,15 @@ def seeded_by(
     least_sd = _LEAST_SPREAD_SHARE * np.quantile(sds or [1], 0.9)
     maps = [found.dark * np.float32(min(found.sd / least_sd, 1)) for found in matches]
     found = [one.peaks(match_sd) for one, match_sd in zip(responses, maps, strict=True)]
-    slope, even_sd = two_group_fit(np.concatenate([peaks.score for peaks in found]))
+    score = np.concatenate([peaks.score for peaks in found])
+    groups = TwoGroups.fit(score)
+    if beside_dirt:
+        groups = TwoGroups.fit(score[score < groups.even_sd])
+    even_sd = groups.even_sd
     diameter_px = max(diameter_px, size_px or 0)
     likely = [peaks.xy[peaks.score > even_sd] for peaks in found]
     is_multiple = _pair_correlation(images, likely, diameter_px) > 1
-    floor_sd, blur_diameters = (even_sd / 2, _WIDE_BLUR) if is_multiple else (_SURE_SD, _BLUR)
+    floor_sd, blur_diameters = (even_sd / 2, _WIDE_BLUR) if is_multiple else (SURE_SD, _BLUR)
     found = [
         _centred(one, match_sd, peaks, floor_sd, blur_diameters, diameter_px)
         for one, match_sd, peaks in zip(responses, maps, found, strict=True)
@@ -70,7 +87,7 @@ def seeded_by(
     seeded = []
     for image, peaks in zip(images, found, strict=True):
         xy, score = peaks.xy, peaks.score
-        weight = 0.5 + np.tanh(slope * (score - even_sd) / 2) / 2
+        weight = groups.probability(score)
         # A match is centred on its noise too. Left there, seeds would teach a filter too narrow.
         error_xy = random_stream(seed, "seeds", image.number).normal(size=xy.shape)
         xy = xy + error_xy * (_CENTRING_DIAMETERS * diameter_px / score[:, None].clip(1))
@@ -115,24 +132,6 @@ def _centred(
     moves, xy = (peaks.score > floor_sd) & (distance_px < apart_px), peaks.xy.copy()
     xy[moves] = middles[nearest[moves]]
     return suppress(replace(peaks, xy=xy), apart_px)
-
-
-def two_group_fit(score_sd: NDArray[np.float64]) -> tuple[float, float]:
-    """Fit two Gaussians of one width to peaks, by expectation-maximisation.
-
-    Returns the slope of a peak's log odds of being in the upper group, and the score of even odds.
-    """
-    sure = score_sd[score_sd > _SURE_SD]
-    score = np.minimum(score_sd, np.quantile(sure, 0.05) if len(sure) else _SURE_SD)
-    upper = (score > (score.min() + score.max()) / 2).astype(np.float64)
-    for _ in range(_MIXTURE_ROUNDS):
-        low, high = np.average(score, weights=1 - upper), np.average(score, weights=upper)
-        variance = np.mean(upper * (score - high) ** 2 + (1 - upper) * (score - low) ** 2) + 1e-6
-        slope = (high - low) / variance
-        even = (low + high) / 2 - np.log(upper.sum() / (1 - upper).sum()) / slope
-        upper = 0.5 + np.tanh(slope * (score - even) / 2) / 2
-    # Particles scatter by the noise's whole spread of 1, which the shared width understates.
-    return float(slope * np.sqrt(variance)), float(even)
 
 
 def _is_dirt(

@@ -109,7 +109,7 @@ class Session:
         options, backend = self._options, self._backend
         density_map = read_map(path, options.map_voxel_size_angstrom)
         if not diameter_angstrom:
-            raise UsageError("a map needs the micrographs' pixel size; give --pixel-size")
+            raise UsageError("a map needs the micrographs' pixel size; give `pixel_size_angstrom`")
         imaging = Imaging(options.working_diameter_px, diameter_angstrom, options.defocus_um)
         rng = random_stream(options.seed, "projections")
         planted = with_projections(backend, images, density_map, imaging, rng)
