@@ -22,7 +22,7 @@ STEP = 2 ** (1 / 3)  # from one diameter to the next; a shell is missed at wider
 _LEAST_DIAMETER_PX = 4
 _SEARCHED_SQUARE_DIAMETERS = 3000
 _SECOND_SIZE_FACTOR, _SECOND_SIZE_SHARE = 2.0, 0.5  # of the first one's diameter and evidence
-_PART_REACH_DIAMETERS = 0.6
+_PART_REACH_DIAMETERS, _DENSER_INSIDE = 0.6, 3.0
 _HINT_LOG_SD = np.log(2)
 
 
@@ -125,17 +125,20 @@ def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str
         parts, is_dirt = _upper_group(searched, best, contrast)
         if is_dirt and best.matched is not shell:  # ice is solid
             continue
-        for whole in clear:
-            is_rival = whole.evidence >= _SECOND_SIZE_SHARE * best.evidence
-            is_larger = whole.diameter > _SECOND_SIZE_FACTOR * best.diameter
-            if whole.matched is shell and is_rival and is_larger:
-                shells = _upper_group(searched, whole, contrast)[0]
-                reach = _PART_REACH_DIAMETERS * whole.diameter
-                n_outside = sum(map(len, map(clear_of, parts, shells, [reach] * len(parts))))
-                if 2 * n_outside < sum(map(len, parts)):
-                    return whole
-        return best
+        larger = (m for m in clear if m.diameter > _SECOND_SIZE_FACTOR * best.diameter)
+        whole = next((m for m in larger if m.matched is shell), None)
+        return whole if whole and _holds(searched, whole, parts, contrast) else best
     return None
+
+
+def _holds(samples: Sequence[Sample], whole: Match, parts: list[Picks], contrast: str) -> bool:
+    """Return whether most parts lie in the whole's matches, and far more densely than outside."""
+    found, reach = _upper_group(samples, whole, contrast)[0], _PART_REACH_DIAMETERS * whole.diameter
+    area = sum(sample.pixels.size * sample.pixel_size**2 for sample in samples)
+    inside = sum(map(len, found)) * np.pi * reach**2 / area
+    n_outside = sum(len(clear_of(*pair, reach)) for pair in zip(parts, found, strict=True))
+    n_inside = sum(map(len, parts)) - n_outside
+    return n_inside > n_outside and n_inside * (1 - inside) > _DENSER_INSIDE * n_outside * inside
 
 
 def _searched(samples: Sequence[Sample], diameter: float) -> list[Sample]:
@@ -146,7 +149,7 @@ def _searched(samples: Sequence[Sample], diameter: float) -> list[Sample]:
 def _upper_group(
     samples: Sequence[Sample], match: Match, contrast: str
 ) -> tuple[list[Picks], bool]:
-    """Return each sample's peaks that are not noise, in the diameter's unit, and if they are dirt."""
+    """Return the peaks that are not noise, in the diameter's unit, and whether they are dirt."""
     found = []
     for sample in samples:
         image = _responses(sample, match.diameter)

@@ -136,3 +136,43 @@ def test_two_group_fit_finds_the_score_of_even_odds(n_upper, upper_sd):
     score = np.r_[rng.normal(1, 0.6, 6000), rng.normal(upper_sd, 0.6, n_upper)]
     even = (1 + upper_sd) / 2 + 0.36 * np.log(6000 / n_upper) / (upper_sd - 1)
     assert TwoGroups.fit(score).even_sd == pytest.approx(even, abs=0.06)
+
+
+def test_a_long_tail_is_dirt_and_a_cluster_or_a_gaussian_tail_is_not():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(1.5, 0.7, 5000)
+    uppers = {
+        "clear": rng.normal(7, 1.5, 200),
+        "faint": rng.normal(2.8, 1, 600),
+        "crystals": 3 + 2 * rng.pareto(2, 300),
+    }
+    scores = {name: np.r_[noise, upper] for name, upper in uppers.items()}
+    assert [n for n, s in scores.items() if TwoGroups.fit(s).upper_is_dirt(s)] == ["crystals"]
+
+
+def with_discs(image, radii_px, depths, rng):
+    y, x = np.indices(image.shape)
+    for radius, depth in zip(radii_px, depths, strict=True):
+        cy, cx = rng.uniform(0, image.shape)
+        image = image - depth * (np.hypot(x - cx, y - cy) < radius)
+    return image
+
+
+def test_ice_crystals_alone_are_not_taken_for_particles_without_a_word(caplog):
+    rng = np.random.default_rng(0)
+    images = []
+    for noise in rng.normal(size=(4, 500, 540)):
+        radii_px = np.minimum(3 + 3 * rng.pareto(2, 60), 16)
+        images.append(with_discs(noise, radii_px, radii_px / 12, rng))
+    train(images, diameter_px=26)
+    assert "evidence for particles is weak" in caplog.text
+
+
+def test_size_of_large_rings_is_not_that_of_their_walls():
+    rng, (y, x) = np.random.default_rng(0), np.indices((600, 640))
+    images = rng.normal(size=(3, 600, 640))
+    for image in images:
+        for cx, cy in rng.uniform(-20, 20, (9, 2)) + 110 + 190 * np.argwhere(np.ones((3, 3))):
+            for turn in rng.uniform(0, 1) + np.arange(7) * 2 * np.pi / 7:
+                image -= np.hypot(x - cx - 32 * np.cos(turn), y - cy - 32 * np.sin(turn)) < 7
+    assert train(list(images)).diameter_px == pytest.approx(80, rel=0.25)

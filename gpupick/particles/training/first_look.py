@@ -56,8 +56,9 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
     else:
         best = evidence.matches(contrast)[0]
     if given:
-        as_given = max(evidence.of(contrast)[1:-1].max(), LEAST_ASYMMETRY)
-        if labels is None and best and best.evidence > _CLEARLY * as_given:
+        as_given = max(evidence.of(contrast)[len(diameters) // 2].max(), LEAST_ASYMMETRY)
+        is_other = best and not diameters[1] < best.diameter < diameters[-2]
+        if labels is None and best and is_other and best.evidence > _CLEARLY * as_given:
             _log.warning("The particles match `%s=%.0f` clearly better", option, best.diameter)
         return replace(options, contrast=contrast)
     if best is None:

@@ -1,5 +1,6 @@
 """First labels when the user has none: the matches of a plain filter, weighted by a mixture."""
 
+import functools
 import logging
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from gpupick.backends.workers import Workers
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.formats import Picks
-from gpupick.particles.blob_filters import APART_DIAMETERS, Filter, Plane, Responses, blob
+from gpupick.particles.blob_filters import APART_DIAMETERS, Filter, Plane, Responses, blob, shell
 from gpupick.particles.size import (
     LEAST_ASYMMETRY,
+    Match,
     Sample,
     diameters_around,
     particles_among,
@@ -27,7 +29,9 @@ _CENTRING_DIAMETERS = 0.2  # the error of a match, times its score
 _LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
 _CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
 _BLUR, _WIDE_BLUR = 0.3, 0.4  # in diameters; the wide one merges any close pair
+_REACH_BLURS = 1.75  # a peak further from the middle is no part of that area
 _LEAST_WEIGHT = 0.05
+_RIVAL_SHARE = 0.75  # of the best filter's evidence
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
 _log = logging.getLogger(__name__)
@@ -41,7 +45,8 @@ def find_seeds(
     samples = [Sample(np.where(image.usable, image.channels[0], blank)) for image in images]
     evidence = search(samples, diameters_around(diameter_px), workers).near(diameter_px)
     if best := particles_among(samples, evidence, "dark"):
-        return seeded_by(workers, images, best.matched, diameter_px, seed, best.diameter)
+        matched = _with_rivals(best, evidence.matches("dark"), images)
+        return seeded_by(workers, images, matched, diameter_px, seed, best.diameter)
     if evidence.table.max() < LEAST_ASYMMETRY:
         raise InputError(
             "no particles stand out in these micrographs; check the diameter and the contrast, "
@@ -52,6 +57,26 @@ def find_seeds(
         "blobs beside it. Look at an overlay, and label some particles if you can"
     )
     return seeded_by(workers, images, blob, diameter_px, seed, beside_dirt=True)
+
+
+def _with_rivals(best: Match, matches: list[Match], images: list[TrainingImage]) -> Filter:
+    """Add up the solid filters that do about equally well, as the particle lies between them."""
+    rivals = [m for m in matches if _RIVAL_SHARE <= m.evidence / best.evidence <= 1]
+    rivals = [m for m in rivals if m.matched is not shell]
+    if best.matched is shell or len(rivals) < 2:
+        return best.matched
+    image = max(images, key=lambda image: image.usable.sum())
+    sds = [
+        Responses(image.channels[0], image.usable, m.diameter).matches(m.matched).sd for m in rivals
+    ]
+
+    def together(x: Plane, y: Plane) -> list[Plane]:
+        sizes = [np.float32(m.diameter / best.diameter) for m in rivals]
+        copies = (m.matched(x * size, y * size) for m, size in zip(rivals, sizes, strict=True))
+        scaled = (np.array(turned) / sd for turned, sd in zip(copies, sds, strict=True))
+        return list(functools.reduce(np.add, scaled))
+
+    return together
 
 
 def seeded_by(
@@ -126,12 +151,13 @@ def _centred(
     from scipy.ndimage import gaussian_filter
     from scipy.spatial import cKDTree
 
-    area = gaussian_filter((match_sd > floor_sd) * np.float32(1), blur_diameters * diameter_px)
-    middles, apart_px = responses.peaks(area).xy, APART_DIAMETERS * diameter_px
+    area = gaussian_filter(np.clip(match_sd - floor_sd, 0, 1), blur_diameters * diameter_px)
+    middles = responses.peaks(area).xy
     distance_px, nearest = cKDTree(middles).query(peaks.xy)
-    moves, xy = (peaks.score > floor_sd) & (distance_px < apart_px), peaks.xy.copy()
+    is_near = distance_px < _REACH_BLURS * blur_diameters * diameter_px
+    moves, xy = (peaks.score > floor_sd) & is_near, peaks.xy.copy()
     xy[moves] = middles[nearest[moves]]
-    return suppress(replace(peaks, xy=xy), apart_px)
+    return suppress(replace(peaks, xy=xy), APART_DIAMETERS * diameter_px)
 
 
 def _is_dirt(
