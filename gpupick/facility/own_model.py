@@ -1,4 +1,4 @@
-"""The model that a folder trains for itself, once, and that every shard and rerun then uses."""
+"""The model that a folder trains for itself, and that every shard and rerun then uses."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from gpupick.particles.model import Model
 from gpupick.progress import Progress
 
 MODEL = "model.npz"
+ENOUGH_MICROGRAPHS = 8  # to span the defocus and ice of a session
 MAX_CANDIDATES = 512  # far more than training draws
 
 _log = logging.getLogger(__name__)
@@ -66,7 +67,14 @@ def own_model(
     with folder.locked("model"):
         data = read_if_there(path)
         stored = folder.read_json("training", None)
-        if data and stored in ([request, digest(data)], [as_dark, digest(data)]):
+        # A RELION Scheme begins with one micrograph, whose model should not pick the whole session.
+        has_few = len(micrographs) < ENOUGH_MICROGRAPHS and not training.labels
+        is_outgrown = folder.read_json("trained_on_few", False) and not has_few
+        if (
+            data
+            and not is_outgrown
+            and stored in ([request, digest(data)], [as_dark, digest(data)])
+        ):
             model = Model.load(path)
             if stored[0] == request or model.calibration is None:
                 _log.info("Using %s, which was trained earlier", path)
@@ -79,7 +87,7 @@ def own_model(
             if len(micrographs) < training.after_micrographs:
                 raise TooFewMicrographsError(len(micrographs), training.after_micrographs, [])
         if data:
-            _log.info("Training again, as %s was made with other settings or labels", path)
+            _log.info("Training again, as %s had other settings, labels or too few images", path)
         from gpupick.particles.training import train
         from gpupick.particles.training.labels import Pooled
 
@@ -88,6 +96,7 @@ def own_model(
         data = model.to_bytes()
         folder.write_json("training", [request, digest(data)])
         folder.write(MODEL, data)
+        folder.write_json("trained_on_few", has_few)
         _log.info("Wrote %s. Reruns use it; delete it to train again", path)
         return Model.load(path)
 

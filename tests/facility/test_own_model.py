@@ -66,3 +66,11 @@ def test_pick_trains_on_all_given_labels_in_their_frame_and_only_once(project, t
     assert trainings == [["a"]]
     (picks,) = read_labels("o", None).picks.values()
     assert support.f1(picks, simulated) > 0.8
+
+
+def test_model_of_the_first_micrographs_is_replaced_once_there_are_enough(project, trainings):
+    call = "pick mics --diameter 150A --backend cpu --out out"
+    for arrivals in ([], range(3, 7), [7], [8]):
+        helpers.add_micrographs(arrivals)
+        assert support.run(*call.split()).exit_code == 0
+    assert list(map(len, trainings)) == [3, 8]
