@@ -8,10 +8,12 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError
+from gpupick.facility.own_model import MODEL
 from gpupick.formats import read_labels
 from gpupick.particles.acquisition import read_acquisitions
 from gpupick.particles.export.boxing import BACKGROUND_SHARE, Boxing
 from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
+from gpupick.particles.model import Model
 
 
 @click.command(
@@ -30,7 +32,7 @@ from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
 )
 @click.option("--out", type=options.PATH, required=True, help="For particles.star and the stacks.")
 @options.pixel_size
-@options.contrast(default="dark")
+@options.contrast(default="that of the model among the picks, or dark")
 @options.label_frame
 @options.threads
 def command(
@@ -42,7 +44,7 @@ def command(
     diameter: options.Length | None,
     out: Path,
     pixel_size: float | None,
-    contrast: str,
+    contrast: str | None,
     flip_y: bool,
     binning: float,
     threads: int | None,
@@ -52,9 +54,11 @@ def command(
     MICROGRAPHS are files, folders, globs or a RELION micrographs STAR, whose optics and CTF
     columns are kept.
     """
+    if contrast is None and (picks / MODEL).is_file():
+        contrast = Model.load(picks / MODEL).contrast
     size = diameter or options.Length(None, None)
     output_px, background_px = box if rescale is None else rescale, BACKGROUND_SHARE * box
-    boxing = Boxing(box, output_px, size.px or background_px, invert=contrast == "dark")
+    boxing = Boxing(box, output_px, size.px or background_px, invert=contrast != "bright")
     listed = options.found_micrographs(micrographs, include)
     acquisitions = read_acquisitions(micrographs)
     found = read_labels(

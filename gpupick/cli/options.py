@@ -103,12 +103,12 @@ label_frame = together(
 )
 
 
-def contrast(default: str | None = None) -> Decorator:
+def contrast(default: str = "found in the micrographs") -> Decorator:
+    """`default` describes what the command does if the option is left out."""
     return click.option(
         "--contrast",
         type=click.Choice(["dark", "bright"]),
-        default=default,
-        help=f"Bright is for negative stain. [default: {default or 'found in the micrographs'}]",
+        help=f"Bright is for negative stain. [default: {default}]",
     )
 
 

@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import mrcfile
@@ -164,3 +165,11 @@ def test_a_rerun_replaces_only_its_own_files(listed, name):
     assert result.exit_code == 1 and f"{name}: gpupick did not write" in result.stderr
     assert Path("out", name).read_text() == "mine"
     assert mrcfile.read("out/mics/a.mrcs").shape == (N_PICKS, 24, 24)
+
+
+def test_contrast_is_that_of_the_model_that_picked(listed, small_model):
+    run(*EXTRACT.split(), "--contrast", "bright")
+    expected = mrcfile.read("out/mics/a.mrcs")
+    replace(small_model, contrast="bright").save("picks/model.npz")
+    assert run(*EXTRACT.split()).exit_code == 0
+    assert np.array_equal(mrcfile.read("out/mics/a.mrcs"), expected)
