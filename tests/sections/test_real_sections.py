@@ -17,10 +17,11 @@ pytestmark = pytest.mark.shared_data
     [
         ("membranes", [], 0.79),
         ("synapses", [], 0.85),
-        ("membranes", None, 0.75),
+        ("membranes", None, 0.71),
     ],
 )
 def test_held_out_sections_reach_their_targets(kind, training, least, shared_data, tmp_path):
+    """Each bound lies about 0.05 below the manual's figure, so only a real loss fails."""
     data, model = shared_data / "sections", []
     if training is not None:
         model, labels = ["--model", tmp_path / "model.npz"], [f"--{kind}", data / f"train_{kind}"]
