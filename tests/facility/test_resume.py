@@ -299,3 +299,10 @@ def test_own_files_under_an_earlier_name_go_and_edited_ones_stay():
 def test_a_border_that_leaves_no_room_is_warned_of_once():
     assert "no room" not in pick("--border", "70px").stderr
     assert pick("--border", "76px").stderr.count("76 px leaves no room") == 1
+
+
+def test_link_to_itself_is_named_and_the_rest_are_picked(project):
+    Path("mics/loop.mrc").symlink_to("loop.mrc")
+    result = helpers.pick()
+    assert result.exit_code == 1 and "mics/loop.mrc: cannot be read" in result.stderr
+    assert len(helpers.coordinate_files("out")) == 3
