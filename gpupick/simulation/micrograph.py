@@ -73,7 +73,7 @@ def simulate(specimen: Specimen, seed: int = 0) -> SimulatedMicrograph:
         canvas.add(gain * project(rotation, tuple(centre - np.rint(centre))), centre)
     for centre, diameter_px in zip(blob_xy, blob_diameter_px, strict=True):
         peak = blob_peak * diameter_px / specimen.diameter_px
-        canvas.add(peak * _ice_blob(diameter_px, centre - np.rint(centre), rng), centre)
+        canvas.add(peak * ice_blob(diameter_px, centre - np.rint(centre), rng), centre)
 
     exposure_rng = np.random.default_rng([seed, 1, round(specimen.defocus_um * 1e4)])
     image = exposure_rng.standard_normal(specimen.shape_yx, np.float32)
@@ -139,7 +139,7 @@ def _calibrate(specimen: Specimen) -> tuple[float, float]:
     return gain, gain * float(blob_peak)
 
 
-def _ice_blob(
+def ice_blob(
     diameter_px: float, shift_xy: NDArray[np.float64], rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Return the square projection, with a peak of 1, of a solid ball with a dented outline."""

@@ -69,9 +69,11 @@ def project_shape(
     shift_xy: tuple[float, float] = (0, 0),
 ) -> NDArray[np.float32]:
     """Return a (box_px, box_px) projection, centred `shift_xy` from pixel `box_px // 2`."""
-    xy = _beads_xyz(shape) @ rotation[:2].T * diameter_px + shift_xy + box_px // 2
+    # einsum, unlike BLAS, adds in the same order on every machine, so a seed gives one image.
+    xy = np.einsum("nk,jk->nj", _beads_xyz(shape), rotation[:2])
+    xy = xy * diameter_px + shift_xy + box_px // 2
     sigma_px = max(BEAD_SIGMA * diameter_px, _SHARPEST_SIGMA_PX)
     offset = ((np.arange(box_px) - xy.T[:, :, None]) / sigma_px).astype(np.float32)
     # The cap keeps far tails out of the subnormal range, where arithmetic is very slow.
     along_x, along_y = np.exp(-0.5 * np.minimum(offset**2, 60)) * float(diameter_px / sigma_px)
-    return along_y.T @ along_x
+    return np.einsum("ny,nx->yx", along_y, along_x)
