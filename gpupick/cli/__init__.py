@@ -13,6 +13,7 @@ from gpupick.cli.help import Group, examples
 # Each is a module here that defines `command`. It is imported only when it is called for.
 COMMANDS = (
     "demo",
+    "gui",
     "train",
     "pick",
     "watch",

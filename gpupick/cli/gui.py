@@ -1,0 +1,100 @@
+"""gpupick gui"""
+
+import logging
+import signal
+import socket
+import threading
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpupick.cli import options
+from gpupick.facility.settings import Machines
+from gpupick.formats.output import STATE
+from gpupick.particles.training.options import TrainingOptions
+
+
+@click.command(
+    "gui",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick gui micrographs --out work",
+        "gpupick gui micrographs --model model.npz --out work --port 8765",
+    ),
+)
+@options.micrographs
+@click.option(
+    "--out", type=options.PATH, required=True, help="The folder for marks, model and picks."
+)
+@click.option("--model", type=options.PATH, help="The model to start from. [default: train one]")
+@click.option("--labels", type=options.PATH, help="Particle centres to start from.")
+@click.option("--negatives", type=options.PATH, help="Centres of mistakes to start from.")
+@options.label_frame
+@options.diameter(required=False)
+@options.pixel_size
+@options.contrast()
+@options.auto_mask
+@options.seed
+@options.backend
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: any free one]")
+@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+def command(
+    micrographs: tuple[str, ...],
+    include: tuple[str, ...],
+    out: Path,
+    model: Path | None,
+    labels: Path | None,
+    negatives: Path | None,
+    diameter: options.Length | None,
+    pixel_size: float | None,
+    backend: str,
+    threads: int | None,
+    port: int | None,
+    no_browser: bool,
+    **training: Any,
+) -> None:
+    """See and correct the picks in a browser.
+
+    The model learns from every click. The same command takes the work up again.
+
+    MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
+    """
+    from gpupick.gui import painting
+    from gpupick.gui.server import LOOPBACK, Server, has_screen
+    from gpupick.gui.setup import Setup
+    from gpupick.gui.workbench import Workbench
+
+    if not labels and not negatives:
+        options.refuse("flip_y", "binning", because="there are no labels")
+    if model:
+        options.refuse("contrast", because="the model has its own")
+    angstrom, px = diameter or (None, None)
+    setup = Setup(
+        [*micrographs, *(word for glob in include for word in ("--include", glob))],
+        options.found_micrographs(micrographs, include, [out / painting.FOLDER]),
+        out,
+        TrainingOptions(
+            diameter_angstrom=angstrom, diameter_px=px, pixel_size_angstrom=pixel_size, **training
+        ),
+        model,
+        labels,
+        negatives,
+        Machines(backend, threads),
+    )
+    # Each click trains, so what a training says would fill the terminal.
+    for quiet in ("gpupick.particles", "gpupick.imaging", "waitress"):
+        logging.getLogger(quiet).setLevel(logging.ERROR)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        server = Server(stack.enter_context(closing(Workbench(setup))), port or 0)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        click.echo(f"Open {server.url}")
+        if has_screen() and not no_browser:
+            stack.enter_context(server.opened_in_browser(out / STATE))
+        else:
+            tunnel = f"{server.port}:{LOOPBACK}:{server.port} {socket.gethostname()}"
+            click.echo(f"From another computer, first run there: ssh -N -L {tunnel}")
+        click.echo("Every mark is saved at once. Ctrl-C stops the server")
+        threading.Event().wait()
+    click.echo("Stopped; the same command takes the work up again")

@@ -1,0 +1,67 @@
+"""What the page keeps in its folder besides the marks: the models, and the user's choices."""
+
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from gpupick.engine.model_file import require_replaceable
+from gpupick.errors import InputError
+from gpupick.facility.own_model import MODEL
+from gpupick.formats.output import OutputFolder, digest, read_if_there, write_bytes
+from gpupick.particles.model import Model
+
+
+class WorkFolder:
+    """An output folder that one server has to itself until `close`."""
+
+    def __init__(self, path: Path) -> None:
+        self.output, self.path, self.model_path = OutputFolder(path), path, path / MODEL
+        require_replaceable(self.model_path)
+        self._first_model_path = self.output.state / "first_model.npz"
+        self._turn = Lock()
+        with self.output.locked("notes"):  # this also shows that locks work here
+            self._ownership = FileLock(self.output.state / "gui.lock", thread_local=False)
+            try:
+                self._ownership.acquire(blocking=False)
+            except Timeout:
+                raise InputError(
+                    f"{path}: another gpupick gui is working here; use its page, or stop it"
+                ) from None
+        self.notes: dict[str, Any] = self.output.read_json("gui", {})
+
+    def close(self) -> None:
+        self._ownership.release()
+
+    def note(self, **notes: Any) -> None:
+        with self._turn:
+            self.output.write_json("gui", self.notes | notes)
+            self.notes = self.notes | notes
+
+    def first_model(self) -> Model | None:
+        """Return the model that the corrections start from, unless seeds are to teach it."""
+        return Model.load(self._first_model_path) if self._first_model_path.exists() else None
+
+    def start_from(self, model: Model) -> None:
+        model.save(self._first_model_path)
+
+    def adopt_others_model(self) -> None:
+        """Start from a model that `pick` or `train` left here, and keep a copy of it."""
+        data = read_if_there(self.model_path)
+        if data and digest(data) not in self.notes.get("model_digests", ()):
+            self.start_from(Model.load(self.model_path))
+            write_bytes(self.path / f"earlier_model_{digest(data)[:8]}.npz", data)
+            self.note(model_digests=[digest(data)], learned_from=None)
+
+    def model_learned_from(self, lesson_key: str) -> Model | None:
+        """Return the folder's model if it was learned from just this."""
+        is_current = self.notes.get("learned_from") == lesson_key and self.model_path.exists()
+        return Model.load(self.model_path) if is_current else None
+
+    def save_model(self, model: Model, lesson_key: str) -> None:
+        """The digest is noted first, so that after a kill both the old and the new are known."""
+        data, old = model.to_bytes(), digest(read_if_there(self.model_path) or b"")
+        self.note(model_digests=[digest(data), old], learned_from=None)
+        write_bytes(self.model_path, data)
+        self.note(learned_from=lesson_key)

@@ -1,0 +1,138 @@
+"""Keeps the model in step with the marks."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
+
+from gpupick.backends import open_backend
+from gpupick.backends.protocol import Backend
+from gpupick.errors import InputError
+from gpupick.facility.records import Stamp
+from gpupick.facility.settings import Machines, fingerprint
+from gpupick.formats import Micrograph
+from gpupick.gui.folder import WorkFolder
+from gpupick.gui.mark_files import Marks, points_of
+from gpupick.particles.model import Model
+from gpupick.particles.training import train
+from gpupick.particles.training.corrections import Corrector
+from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.labels import MIN_LABELS, Points
+from gpupick.particles.training.options import TrainingOptions
+from gpupick.progress import Progress
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """All that a model is learned from. `n_strokes` counts the changes to each painted mask."""
+
+    options: TrainingOptions
+    particles: dict[int, Marks]
+    mistakes: dict[int, Marks]
+    n_strokes: dict[int, int]
+    mask_stamps: list[Stamp | None]
+
+
+class Learned(NamedTuple):
+    """`generation` counts the models of this run."""
+
+    model: Model
+    options: TrainingOptions
+    backend: Backend
+    generation: int
+
+
+class Learner:
+    """One thread calls `learn`, and any may read `latest`.
+
+    `labels` were given at the start, and teach the first model if there is none.
+    """
+
+    def __init__(
+        self,
+        folder: WorkFolder,
+        micrographs: Sequence[Micrograph],
+        machines: Machines,
+        labels: Points,
+    ) -> None:
+        self._folder, self._micrographs, self._machines = folder, micrographs, machines
+        self._first, self._labels = folder.first_model(), labels
+        self._backend: Backend | None = None
+        self._corrector: Corrector | None = None
+        self._last: Lesson | None = None
+        self.latest: Learned | None = None
+
+    def learn(self, lesson: Lesson, progress: Progress) -> None:
+        machines = self._machines
+        self._backend = self._backend or open_backend(machines.backend, threads=machines.threads)
+        if not self.latest and (stored := self._folder.model_learned_from(self._key(lesson))):
+            self._publish(stored, lesson)
+            progress("Reading micrographs", 0.0)
+            self._model(lesson, progress)  # so that the first click is as quick as the others
+            return
+        model = self._model(lesson, progress)
+        self._folder.save_model(model, self._key(lesson))
+        self._publish(model, lesson)
+
+    def _publish(self, model: Model, lesson: Lesson) -> None:
+        assert self._backend is not None
+        generation = self.latest.generation + 1 if self.latest else 1
+        self.latest = Learned(model, lesson.options, self._backend, generation)
+
+    def _model(self, lesson: Lesson, progress: Progress) -> Model:
+        particles, mistakes = (
+            {number: points_of(marks) for number, marks in kind.items()}
+            for kind in (lesson.particles, lesson.mistakes)
+        )
+        if not self._first and _are_enough(self._labels):
+            labels, self._labels = self._labels, {}
+            self._start_from(labels, lesson.options, progress)
+        try:
+            return self._corrector_for(lesson).model(particles, mistakes, progress)
+        except InputError:
+            if self._first or self.latest or not _are_enough(particles):
+                raise
+        # No seeds stand out, so the marks alone must teach the first model.
+        self._start_from(particles, lesson.options, progress)
+        return self._corrector_for(lesson).model(particles, mistakes, progress)
+
+    def _start_from(self, labels: Points, options: TrainingOptions, progress: Progress) -> None:
+        assert self._backend is not None
+        labelled = [self._micrographs[number] for number in labels]
+        self._first = train(
+            labelled,
+            list(labels.values()),
+            backend=self._backend,
+            progress=progress,
+            **asdict(options),
+        )
+        self._folder.start_from(self._first)
+        self._corrector = None
+
+    def _corrector_for(self, lesson: Lesson) -> Corrector:
+        assert self._backend is not None
+        last, self._last = self._last or lesson, lesson
+        repainted = [n for n, count in lesson.n_strokes.items() if last.n_strokes.get(n) != count]
+        learns_seeds_alone = not (self._first or lesson.particles or lesson.mistakes)
+        if (
+            not self._corrector
+            or lesson.options != last.options
+            or (repainted and learns_seeds_alone)
+        ):
+            dataset = Dataset(self._micrographs, lesson.options, self._backend)
+            self._corrector = Corrector(dataset, self._first)
+        for number in repainted:
+            self._corrector.forget(number)
+        return self._corrector
+
+    def _key(self, lesson: Lesson) -> str:
+        named = [
+            {self._micrographs[number].name: marks for number, marks in kind.items()}
+            for kind in (lesson.particles, lesson.mistakes)
+        ]
+        return fingerprint(
+            self._first, replace(lesson.options, mask=None), named, lesson.mask_stamps
+        )
+
+
+def _are_enough(labels: Points) -> bool:
+    return sum(map(len, labels.values())) >= MIN_LABELS

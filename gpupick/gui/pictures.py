@@ -1,0 +1,60 @@
+"""Micrographs and masks as the browser shows them."""
+
+import base64
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image as Pillow
+
+from gpupick.drawing import grey_picture
+from gpupick.imaging.image import Image
+from gpupick.imaging.scale import working_bands
+
+_SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smaller
+_PIXELS_PER_DIAMETER = 40  # all that the smoothing leaves
+_BACKGROUND_SAMPLES = 100  # along the shorter side
+
+
+class Picture(NamedTuple):
+    """Each of its pixels is `step_px` stored ones wide."""
+
+    jpeg: bytes
+    step_px: float
+
+
+def picture_of(source: Image, detail_px: float) -> Picture:
+    """Return a micrograph, flattened and smoothed to suit particles `detail_px` across."""
+    side_px = max(source.shape_yx)
+    wanted_px = np.clip(side_px * _PIXELS_PER_DIAMETER / detail_px, *_SIDES_PX)
+    step_px = float(min(max(1, side_px / wanted_px), min(source.shape_yx)))
+    pixels = np.concatenate([band for _, band in working_bands(source, step_px)])
+    picture = grey_picture(pixels - _background(pixels), detail_px / step_px, max(pixels.shape))
+    picture.save(encoded := BytesIO(), "jpeg", quality=88)
+    return Picture(encoded.getvalue(), step_px)
+
+
+def mask_url(mask: NDArray[np.bool_] | None) -> str | None:
+    """Return a picture that is opaque where the mask is set, or None if it is nowhere."""
+    if mask is None or not mask.any():
+        return None
+    Pillow.fromarray(mask).save(encoded := BytesIO(), "png", transparency=0)
+    return png_url(encoded.getvalue())
+
+
+def png_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Fit a quadratic surface to the ice. What lies far from it, such as carbon, has no say."""
+    down, across = (np.vander(np.linspace(-1, 1, side), 3) for side in pixels.shape)
+    stride = max(1, min(pixels.shape) // _BACKGROUND_SAMPLES)
+    terms, levels = np.kron(down[::stride], across[::stride]), pixels[::stride, ::stride].ravel()
+    is_ice = np.ones(len(levels), bool)
+    for _ in range(3):
+        fit = np.linalg.lstsq(terms[is_ice], levels[is_ice])[0]
+        misfit = np.abs(levels - terms @ fit)
+        is_ice = misfit <= 3 * np.median(misfit)
+    return (down @ fit.reshape(3, 3) @ across.T).astype(np.float32)

@@ -1,0 +1,210 @@
+"""Carries the workbench over HTTP, for one user of a machine that others share.
+
+The token is the first part of every path. A cookie would also go to any other server on localhost.
+"""
+
+import hmac
+import os
+import secrets
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import flask
+import waitress
+from flask import request
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from gpupick.drawing.pages import render
+from gpupick.errors import GpupickError, UsageError, as_options
+from gpupick.gui import requests
+from gpupick.gui.workbench import Workbench
+
+LOOPBACK = "127.0.0.1"
+_HOST_NAMES = (LOOPBACK, "localhost", "[::1]")  # at any port, as a tunnel may change it
+_WAIT_S = 20.0
+_THREADS = 12  # each tab that is in view holds one while it waits for news
+_MAX_BODY_BYTES = 1 << 20
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Server:
+    """It answers from when it is made until the process ends. Port 0 is any free one."""
+
+    def __init__(self, bench: Workbench, port: int = 0) -> None:
+        token = secrets.token_urlsafe(24)
+        try:
+            server = waitress.create_server(
+                application(bench, token),
+                host=LOOPBACK,
+                port=port,
+                threads=_THREADS,
+                max_request_body_size=_MAX_BODY_BYTES,
+            )
+        except OSError as error:
+            raise UsageError(
+                f"port {port} cannot be used ({error.strerror}); give another --port"
+            ) from None
+        self.port = int(server.effective_port)
+        self.url = f"http://{LOOPBACK}:{self.port}/{token}/"
+        threading.Thread(target=server.run, daemon=True).start()
+
+    @contextmanager
+    def opened_in_browser(self, folder: Path) -> Iterator[None]:
+        """Go by way of a private file, as other users can read a browser's command line."""
+        with tempfile.NamedTemporaryFile("w", suffix=".html", dir=folder) as file:
+            file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={self.url}">')
+            file.flush()
+            webbrowser.open(Path(file.name).absolute().as_uri())
+            yield
+
+
+def has_screen() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+def application(bench: Workbench, token: str) -> flask.Flask:
+    app = flask.Flask(__name__, static_url_path=f"/{token}/static")
+    app.register_blueprint(_routes(bench), url_prefix=f"/{token}")
+
+    @app.before_request
+    def admit() -> None:
+        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+        name, _, port = host.rpartition(":")
+        if (name if port.isdecimal() else host) not in _HOST_NAMES:
+            flask.abort(403, "this server answers only as localhost")
+        if origin != f"http://{host}" and (origin or request.method not in ("GET", "HEAD")):
+            flask.abort(403, "this server answers only its own page")
+        given = request.path.split("/")[1].encode(errors="replace")
+        if not hmac.compare_digest(given, token.encode()):
+            flask.abort(403, "open the whole address that gpupick gui printed when it last started")
+
+    @app.after_request
+    def protect(response: flask.Response) -> flask.Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.errorhandler(GpupickError)
+    def explain(error: GpupickError) -> ResponseReturnValue:
+        status = 400 if isinstance(error, UsageError) else 422
+        return _text(as_options(str(error)), status)
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> ResponseReturnValue:
+        return _text(error.description or error.name, error.code or 500)
+
+    return app
+
+
+def _text(message: str, status: int) -> flask.Response:
+    return flask.Response(message.encode(errors="replace"), status, mimetype="text/plain")
+
+
+def _body() -> dict[str, Any]:
+    if not isinstance(body := request.get_json(), dict):
+        raise UsageError("the request must be a JSON object")
+    return body
+
+
+def _routes(bench: Workbench) -> flask.Blueprint:
+    routes = flask.Blueprint("page", __name__)
+
+    @routes.get("/")
+    def page() -> str:
+        out = os.fsencode(bench.setup.out).decode(errors="replace")
+        return render("gui/templates/page.html", out=out)
+
+    @routes.get("/state")
+    def state() -> ResponseReturnValue:
+        bench.revision.wait_past(request.args.get("after", -1, int), _WAIT_S)
+        return bench.state()
+
+    @routes.get("/micrographs")
+    def listing() -> ResponseReturnValue:
+        return bench.listing()
+
+    @routes.get("/micrographs/<int:number>")
+    def header(number: int) -> ResponseReturnValue:
+        return bench.header(number)
+
+    @routes.get("/micrographs/<int:number>/picture")
+    def picture(number: int) -> ResponseReturnValue:
+        detail_px = requests.number(request.args.get("detail", type=float), 0.1, 1e5)
+        jpeg, step_px = bench.picture(number, detail_px)
+        return flask.Response(jpeg, mimetype="image/jpeg", headers={"X-Step": repr(step_px)})
+
+    @routes.get("/micrographs/<int:number>/peaks")
+    def peaks(number: int) -> ResponseReturnValue:
+        return flask.jsonify(bench.peaks(number))
+
+    @routes.get("/micrographs/<int:number>/marks")
+    def marks(number: int) -> ResponseReturnValue:
+        return bench.marks(number)
+
+    @routes.post("/micrographs/<int:number>/marks")
+    def mark(number: int) -> ResponseReturnValue:
+        added, removed = (requests.marks_by_kind(_body().get(key, {})) for key in ("add", "remove"))
+        bench.mark(number, added, removed)
+        return bench.marks(number)
+
+    @routes.post("/micrographs/<int:number>/paint")
+    def paint(number: int) -> ResponseReturnValue:
+        bench.paint(number, requests.stroke(_body()))
+        return bench.marks(number)
+
+    @routes.post("/undo")
+    def undo() -> ResponseReturnValue:
+        return bench.undo()
+
+    @routes.post("/redo")
+    def redo() -> ResponseReturnValue:
+        return bench.redo()
+
+    @routes.post("/threshold")
+    def threshold() -> ResponseReturnValue:
+        bench.set_threshold(requests.threshold(_body()))
+        return bench.state()
+
+    @routes.post("/diameter")
+    def diameter() -> ResponseReturnValue:
+        bench.set_diameter(requests.diameter(_body()))
+        return bench.state()
+
+    @routes.get("/classes")
+    def classes() -> ResponseReturnValue:
+        return flask.jsonify(bench.classes())
+
+    @routes.post("/classes")
+    def classify() -> ResponseReturnValue:
+        bench.classify()
+        return bench.state()
+
+    @routes.post("/classes/choice")
+    def choose_classes() -> ResponseReturnValue:
+        kept, rejected = (requests.class_numbers(_body().get(key)) for key in ("kept", "rejected"))
+        bench.choose_classes(str(_body().get("id")), kept, rejected)
+        return bench.state()
+
+    @routes.post("/picking")
+    def pick_all() -> ResponseReturnValue:
+        bench.pick_all()
+        return bench.state()
+
+    @routes.post("/picking/stop")
+    def stop_picking() -> ResponseReturnValue:
+        bench.stop_picking()
+        return bench.state()
+
+    return routes

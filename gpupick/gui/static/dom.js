@@ -1,0 +1,29 @@
+// Text reaches the page only as textContent, so that a name is never taken for markup.
+
+export const $ = (selector, parent = document) => parent.querySelector(selector);
+
+export const fromTemplate = (id) => $(`template#${id}`).content.firstElementChild.cloneNode(true);
+
+const style = getComputedStyle(document.documentElement);
+export const colour = (name) => style.getPropertyValue(`--${name}`);
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export const sentence = (text) => text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+
+export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
+
+/** Set a control as if the user had. */
+export function move(input, value) {
+  input.value = value;
+  for (const type of ["input", "change"]) input.dispatchEvent(new Event(type));
+}
+
+/** Show a task of the server's in a dialog's bar and line of text. */
+export function showTask(dialog, task, outcome) {
+  const bar = $("progress", dialog);
+  bar.hidden = !task.busy;
+  bar.value = task.shareDone;
+  const step = `${task.step || "Starting"}: ${Math.floor(100 * task.shareDone)}%`;
+  $(".outcome", dialog).textContent = task.busy ? step : sentence(task.error) || outcome;
+}

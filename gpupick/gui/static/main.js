@@ -1,0 +1,31 @@
+// Starts the page. Each module binds its own part, and views run in this order.
+
+import "./viewer.js";
+import "./overlay.js";
+import "./masks.js";
+import "./mouse.js";
+import "./keys.js";
+import "./settings.js";
+import "./status.js";
+import "./classes.js";
+import "./picking.js";
+
+import { show } from "./micrograph.js";
+import { followState, get } from "./server.js";
+import { store, update, watch } from "./store.js";
+
+const numberInAddress = () => (Number.parseInt(location.hash.slice(1)) || 1) - 1;
+
+// Picking the whole set gives the list its counts.
+watch(
+  () => [Boolean(store.state?.picking.busy), store.offline],
+  async (isPicking, isOffline) => {
+    if (isOffline || (isPicking && store.number !== null)) return;
+    update({ listing: await get("micrographs") });
+    show(store.number ?? numberInAddress());
+  },
+);
+
+addEventListener("hashchange", () => show(numberInAddress()));
+update({});
+followState();

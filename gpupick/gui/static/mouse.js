@@ -1,0 +1,76 @@
+// The mouse in the micrograph, and the choice of tool.
+
+import { $ } from "./dom.js";
+import { distance, endStroke, extendStroke, toggleMark } from "./editing.js";
+import { paints } from "./overlay.js";
+import { store, update, watch } from "./store.js";
+import { panBy, toStored, zoomBy } from "./viewer.js";
+
+const CLICK_PX = 5; // a press that moves further is a drag
+const [LEFT, RIGHT] = [0, 2];
+const HINTS = {
+  particles: "Click a missed particle · Right-click a wrong pick · Click a mark to take it back · Drag to pan, scroll to zoom",
+  mistakes: "Click a wrong pick · Click a cross to take it back · Drag to pan, scroll to zoom",
+  paint: "Paint over areas where nothing is to be picked · Right-drag to pan",
+  erase: "Rub out what you have painted · Right-drag to pan",
+};
+const viewer = $("#viewer");
+let press = null;
+
+function placeOf(event) {
+  const { left, top } = viewer.getBoundingClientRect();
+  return [event.clientX - left, event.clientY - top];
+}
+
+viewer.onpointerdown = (event) => {
+  if (!store.picture || press) return;
+  viewer.setPointerCapture(event.pointerId);
+  const place = placeOf(event);
+  press = { last: place, paints: paints() && event.button === LEFT, pans: false };
+  if (press.paints) extendStroke(toStored(place));
+};
+
+viewer.onpointermove = (event) => {
+  const place = placeOf(event);
+  if (press?.paints) {
+    if (store.stroke) extendStroke(toStored(place));
+  } else if (press && (press.pans || distance(press.last, place) > CLICK_PX)) {
+    panBy(place[0] - press.last[0], place[1] - press.last[1]);
+    press = { last: place, pans: true };
+    viewer.classList.add("panning");
+  }
+  update({ pointer: toStored(place), usesKeys: false });
+};
+
+viewer.onpointerup = (event) => {
+  if (press && !press.pans && !paints() && store.picture && [LEFT, RIGHT].includes(event.button)) {
+    const isMistake = event.button === RIGHT || event.shiftKey || event.ctrlKey;
+    toggleMark(isMistake ? "mistakes" : store.tool, toStored(press.last));
+  }
+};
+
+viewer.onlostpointercapture = () => {
+  if (press?.paints) endStroke();
+  press = null;
+  viewer.classList.remove("panning");
+};
+
+viewer.onpointerleave = () => update({ pointer: null });
+viewer.oncontextmenu = (event) => event.preventDefault();
+viewer.onwheel = (event) => {
+  event.preventDefault();
+  // A pinch on a touch pad arrives as a slow wheel with Ctrl held.
+  const rate = event.deltaMode ? 0.06 : event.ctrlKey ? 0.01 : 0.002;
+  zoomBy(Math.exp(-event.deltaY * rate), placeOf(event));
+};
+
+$("#tools").onchange = ({ target }) => update({ tool: target.value, stroke: null });
+$("#brush").oninput = ({ target }) => update({ brush: 2 ** target.value });
+
+watch(
+  () => [store.tool],
+  (tool) => {
+    $("#hint").textContent = HINTS[tool];
+    $("#brush-size").hidden = !paints();
+  },
+);

@@ -1,0 +1,67 @@
+// Talks to the server. Paths are relative, so that each carries the token.
+
+import { store, update } from "./store.js";
+
+const RETRY_MS = 1000;
+const COMPLAINT_MS = 8000;
+
+/** The server answered, and said no. */
+export class Refusal extends Error {}
+
+export async function request(path, options) {
+  const response = await fetch(path, options);
+  if (response.status === 403) throw new Error("the server has been started anew");
+  if (!response.ok) throw new Refusal(await response.text());
+  return response;
+}
+
+export const get = async (path, options) => (await request(path, options)).json();
+
+let lastSent = Promise.resolve();
+let complaintTimer;
+
+/** Send a change after all earlier ones. Return the answer, or else null and tell the user. */
+export function send(path, body = {}) {
+  const options = {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
+  lastSent = lastSent.then(() => get(path, options)).catch((error) => {
+    const reason = error instanceof Refusal ? error.message : "the server does not answer";
+    update({ complaint: `Your last change was not made: ${reason}` });
+    clearTimeout(complaintTimer);
+    complaintTimer = setTimeout(() => update({ complaint: "" }), COMPLAINT_MS);
+    return null;
+  });
+  return lastSent;
+}
+
+/** Send a change that is answered with the server's state. */
+export async function command(path, body) {
+  const state = await send(path, body);
+  if (state) takeState(state);
+  return state;
+}
+
+function takeState(state) {
+  if (!store.state || state.revision >= store.state.revision) update({ state });
+}
+
+/** Keep the state current. A hidden tab rests, as a browser has few connections for all. */
+export async function followState() {
+  for (;;) {
+    await new Promise(requestAnimationFrame);
+    const hiding = new AbortController();
+    document.onvisibilitychange = () => hiding.abort();
+    try {
+      const after = store.offline ? -1 : (store.state?.revision ?? -1);
+      takeState(await get(`state?after=${after}`, { signal: hiding.signal }));
+      update({ offline: false });
+    } catch {
+      if (hiding.signal.aborted) continue;
+      update({ offline: true });
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+}

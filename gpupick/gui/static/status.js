@@ -1,0 +1,57 @@
+// Says whether the picks are current, and what has gone wrong.
+
+import { $, sentence } from "./dom.js";
+import { retrace } from "./editing.js";
+import { store, watch } from "./store.js";
+
+function status() {
+  const { state, saved, peaks, unsaved } = store;
+  if (!state || store.offline) return ["busy", "Connecting"];
+  if (unsaved.length || store.diameter || saved?.changes > state.marks.changes) return ["busy", "Saving"];
+  if (state.training.busy) return ["busy", state.generation ? "Saved; learning" : "Learning what the particles look like"];
+  if (state.training.error) return ["failed", "Saved, but not learned"];
+  const hasPicks = peaks?.generation === state.generation && saved?.changes === state.marks.changes;
+  const isShown = store.fault || store.peaksFault || (store.picture && hasPicks);
+  return isShown ? ["settled", "Saved and up to date"] : ["busy", "Picking"];
+}
+
+watch(status, (kind, text) => {
+  $("#status").dataset.status = kind;
+  $("#status").value = text;
+});
+
+function notice() {
+  const { busy, error } = store.state?.training ?? {};
+  if (store.complaint) return store.complaint;
+  if (error && !busy) return `The model could not be trained: ${error}`;
+  if (store.fault) return "";
+  if (store.peaksFault) return `No picks here: ${store.peaksFault}`;
+  return store.peaks?.remark ? `This micrograph is ${store.peaks.remark}` : "";
+}
+
+watch(
+  () => [notice(), store.fault],
+  (text, fault) => {
+    $("#notice").hidden = !text;
+    $("#notice span").textContent = sentence(text);
+    $("#bad").hidden = !fault;
+    $("#bad p").textContent = fault;
+  },
+);
+
+watch(
+  () => [store.state?.marks.canUndo, store.state?.marks.canRedo],
+  (canUndo, canRedo) => {
+    $("#undo").disabled = !canUndo;
+    $("#redo").disabled = !canRedo;
+  },
+);
+for (const step of ["undo", "redo"]) $(`#${step}`).onclick = () => retrace(step);
+
+// Without the server nothing could be saved, so the page takes no marks.
+watch(
+  () => [store.offline],
+  (offline) => (offline ? $("#offline").showModal() : $("#offline").close()),
+);
+$("#offline").onclose = () => store.offline && $("#offline").showModal();
+$("#open-help").onclick = () => $("#help").showModal();

@@ -1,0 +1,63 @@
+// All that the page knows. Views watch parts of it, and run at most once a frame.
+
+export const store = {
+  state: null, // the server's, of the whole data set
+  listing: { names: [], picks: {}, errors: {} },
+  offline: false,
+  complaint: "", // why the last change was refused
+
+  number: null, // the micrograph in view, and what has arrived of it
+  header: null,
+  picture: null,
+  peaks: null,
+  saved: null,
+  fault: "",
+  peaksFault: "",
+
+  unsaved: [], // changes that are shown already, and on their way to the server
+  threshold: null, // these two stand in for the server's while they are being moved
+  diameter: null,
+  modelDiameter: null,
+
+  tool: "particles",
+  hidden: new Set(),
+  bare: false,
+  brush: 2, // in diameters
+  smoothing: 1,
+  view: { x: 0, y: 0, zoom: 1 }, // on the screen, stored point p is at (x, y) + zoom * (p + 0.5)
+  pointer: null, // in stored pixels
+  usesKeys: false,
+  stroke: null,
+  highlight: null,
+};
+
+const watchers = [];
+let isScheduled = false;
+
+export function update(changes) {
+  Object.assign(store, changes);
+  if (!isScheduled) requestAnimationFrame(runWatchers);
+  isScheduled = true;
+}
+
+function runWatchers() {
+  isScheduled = false;
+  for (const watcher of watchers) watcher();
+}
+
+/** Return a function that computes from the inputs, but only when one of them has changed. */
+export function derived(inputs, compute) {
+  let last, result;
+  return () => {
+    const now = inputs();
+    if (!last || now.some((value, i) => !Object.is(value, last[i]))) {
+      last = now;
+      result = compute(...now);
+    }
+    return result;
+  };
+}
+
+export function watch(inputs, act) {
+  watchers.push(derived(inputs, act));
+}
