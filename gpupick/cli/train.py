@@ -24,9 +24,28 @@ def _pooled_paths(name: str, help_text: str) -> options.Decorator:
     )
 
 
-@click.command("train")
+def _integers(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    return [click.INT(word, param, ctx) for word in text.replace(",", " ").split() or [text]]
+
+
+@click.command(
+    "train",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick train mics --labels clicks --out model.npz",
+        "gpupick train mics --labels classes --keep-classes 1,2,5 --out model.npz",
+    ),
+)
 @options.micrographs
 @_pooled_paths("--labels", "Particle centres; a few are enough. [default: find some]")
+@click.option(
+    "--keep-classes",
+    metavar="N,N...",
+    callback=_integers,
+    help="These classes of the labels are particles, and the others are mistakes.",
+)
 @click.option("--map", type=options.PATH, help="A 3-D map, whose projections stand in for labels.")
 @options.map_imaging
 @_pooled_paths("--negatives", "Centres of mistakes and unwanted views.")
@@ -39,19 +58,21 @@ def _pooled_paths(name: str, help_text: str) -> options.Decorator:
 @click.option(
     "--preset", type=click.Choice(PRESETS), default="default", help="Paper: the published method."
 )
-@click.option("--learner", type=click.Choice(LEARNERS), help="[default: trees]")
+@click.option("--learner", type=click.Choice(LEARNERS), help="The weak learner. [default: trees]")
 @click.option(
     "--features",
     metavar="N|all",
     help=f"How many Haar features to draw from the pool. [default: {DEFAULT_FEATURES}]",
 )
-@click.option("--trees", type=int, default=TrainingOptions.trees, show_default=True)
+@click.option(
+    "--trees", type=int, default=TrainingOptions.trees, show_default=True, help="How many to grow."
+)
 @click.option(
     "--stages",
     metavar="N,N...",
     default=",".join(map(str, TrainingOptions.stages)),
     show_default=True,
-    callback=lambda ctx, param, text: [click.INT(n, param, ctx) for n in text.split(",")],
+    callback=_integers,
     help="The features in each stage of the qda learner.",
 )
 @options.seed

@@ -1,6 +1,7 @@
 """Training a particle model, from micrographs and whatever labels there are."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from gpupick.backends import open_backend
@@ -21,6 +22,7 @@ def train(
     labels: LabelsLike = None,
     *,
     negatives: LabelsLike = None,
+    keep_classes: Collection[int] | None = None,
     backend: str | Backend = "auto",
     device: int | None = None,
     threads: int | None = None,
@@ -30,13 +32,14 @@ def train(
     """Learn to pick what `labels` mark or, with none, what stands out.
 
     `micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays. `labels` and
-    `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. `options`
+    `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. Of classified
+    `labels`, those in `keep_classes` are particles and the others mistakes. `options`
     are those of `TrainingOptions`.
     """
     given = TrainingOptions(**options)
     dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
     progress("Reading micrographs", 0.0)
-    marks = read_marks(labels, negatives, dataset.micrographs, given)
+    marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
     dataset.options = settled(dataset, marks.labels)
     model = Session(dataset).learn(marks, progress)
     for line in model.summary():

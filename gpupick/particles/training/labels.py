@@ -1,7 +1,8 @@
 """Labels as callers give them, and which micrograph each belongs to."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Labels, Micrograph, Picks, read_labels
+from gpupick.formats.picks import CLASS_NUMBER
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.training.options import TrainingOptions
 
@@ -18,6 +20,8 @@ MIN_LABELS = 8
 
 LabelsLike = Any  # a path, or for each micrograph a path, Picks or (n, 2) x, y
 Points = dict[int, NDArray[np.float64]]  # stored pixels, by the micrograph's place in the list
+
+_log = logging.getLogger(__name__)
 
 
 def is_path(value: Any) -> bool:
@@ -44,19 +48,57 @@ def read_marks(
     negatives: LabelsLike,
     micrographs: list[MicrographLike],
     options: TrainingOptions,
+    keep_classes: Collection[int] | None = None,
 ) -> Marks:
     if options.map and labels is not None:
         raise UsageError("a map stands in for labels; give `map` or `labels`, not both")
-    name, points = _name_of(labels, "the labels"), None
+    if keep_classes is not None and labels is None:
+        raise UsageError("`keep_classes` chooses among classified picks; give those as `labels`")
+    name, kept = _name_of(labels, "the labels"), _picks_for(labels, micrographs, options)
+    rejected: dict[int, Picks] = {}
+    if keep_classes is not None and kept:
+        kept, rejected = _by_class(name, kept, list(keep_classes))
     if labels is not None:
-        points = points_for(labels, micrographs, options)
-        require_enough(name, sum(map(len, points.values())), "belong to these micrographs")
-    mistakes = points_for(negatives, micrographs, options, negatives=True)
-    if negatives is not None and not mistakes:
+        that = "belong to these micrographs" + " and to the kept classes" * bool(rejected)
+        require_enough(name, sum(map(len, kept.values())), that)
+    marked = _picks_for(negatives, micrographs, options, negatives=True)
+    if negatives is not None and not marked:
         raise InputError(
             f"{_name_of(negatives, 'the negatives')}: none belong to these micrographs"
         )
-    return Marks(name, points, mistakes)
+    return Marks(name, None if labels is None else _points(kept), _points(marked, rejected))
+
+
+def _by_class(
+    name: str, labels: dict[int, Picks], keep: list[int]
+) -> tuple[dict[int, Picks], dict[int, Picks]]:
+    """Return the picks of the kept classes, with any labels that have no class, and the others."""
+    numbers = np.concatenate([own.column(CLASS_NUMBER) for own in labels.values()])
+    present = np.unique(numbers[numbers > 0]).tolist()
+    if not present:
+        raise InputError(
+            f"{name}: no pick has a class in {CLASS_NUMBER}; give the folder that gpupick classes "
+            "wrote, or the particles STAR of a RELION classification"
+        )
+    if missing := [number for number in keep if number not in present]:
+        raise UsageError(
+            f"{name}: no pick on these micrographs is in class {missing[0]!r}; choose "
+            f"`keep_classes` among {', '.join(map(str, present))}"
+        )
+    unwanted = [number for number in present if number not in keep]
+    n_rejected = np.isin(numbers, unwanted).sum()
+    _log.info("Keeping %d picks; the other classes hold %d", len(numbers) - n_rejected, n_rejected)
+    is_rejected = {i: np.isin(own.column(CLASS_NUMBER), unwanted) for i, own in labels.items()}
+    return (
+        {i: own[~is_rejected[i]] for i, own in labels.items()},
+        {i: own[is_rejected[i]] for i, own in labels.items()},
+    )
+
+
+def _points(*sets: dict[int, Picks]) -> Points:
+    """Return the centres of all the sets, for each micrograph that has any."""
+    places = sorted({i for picks in sets for i, own in picks.items() if len(own)})
+    return {i: np.concatenate([picks[i].xy for picks in sets if i in picks]) for i in places}
 
 
 def require_enough(labels_name: str, count: int, that: str) -> None:
@@ -73,13 +115,13 @@ def _name_of(labels: LabelsLike, otherwise: str) -> str:
     return str(labels) if is_path(labels) else otherwise
 
 
-def points_for(
+def _picks_for(
     labels: LabelsLike,
     micrographs: list[MicrographLike],
     options: TrainingOptions,
     negatives: bool = False,
-) -> Points:
-    """Return the centres that belong to each micrograph that has any."""
+) -> dict[int, Picks]:
+    """Return the labels that belong to each micrograph that has any."""
     if labels is None:
         return {}
     is_file = is_path(labels) or isinstance(labels, Pooled)
@@ -103,8 +145,8 @@ def points_for(
         raise UsageError(
             f"there are {len(micrographs)} micrographs but {len(labels)} sets of labels"
         )
-    points = (_centres(*pair, options) for pair in zip(labels, micrographs, strict=True))
-    return {i: xy for i, xy in enumerate(points) if len(xy)}
+    checked = (_checked(*pair, options) for pair in zip(labels, micrographs, strict=True))
+    return {i: own for i, own in enumerate(checked) if len(own)}
 
 
 def _read(
@@ -127,9 +169,7 @@ def _is_one_table(labels: Sequence[Any]) -> bool:
     return len(labels) > 0 and not isinstance(labels[0], Picks) and np.ndim(labels[0]) == 1
 
 
-def _centres(
-    labels: Any, micrograph: MicrographLike, options: TrainingOptions
-) -> NDArray[np.float64]:
+def _checked(labels: Any, micrograph: MicrographLike, options: TrainingOptions) -> Picks:
     if is_path(labels):
         listed = [micrograph] if isinstance(micrograph, Micrograph) else None
         found = list(_read(labels, listed, options).picks.values())
@@ -137,10 +177,10 @@ def _centres(
             raise InputError(f"{labels}: does not hold the labels of just this one micrograph")
         labels = found[0]
     if labels is None or not len(labels):
-        return np.empty((0, 2))
+        return Picks.at([])
     xy = labels.xy if isinstance(labels, Picks) else np.asarray(labels, np.float64)
     if xy.ndim != 2 or xy.shape[1] != 2:
         raise InputError(f"labels must be (n, 2) x, y centres; one set has shape {xy.shape}")
     if not np.isfinite(xy).all():
         raise InputError(f"labels must be finite; one is {xy[~np.isfinite(xy).all(axis=1)][0]}")
-    return xy
+    return labels if isinstance(labels, Picks) else Picks.at(xy)
