@@ -8,19 +8,25 @@ from gpupick.errors import BackendError, GpupickError, InputError, UsageError
 
 if TYPE_CHECKING:
     from gpupick.formats import Picks
+    from gpupick.particles.classes import Classes, classify
     from gpupick.particles.model import Model
     from gpupick.particles.picker import Picker
+    from gpupick.particles.results import draw_picks, save_picks
     from gpupick.particles.training import train
 
 __version__ = "0.2.0"
 __all__ = [
     "BackendError",
+    "Classes",
     "GpupickError",
     "InputError",
     "Model",
     "Picker",
     "Picks",
     "UsageError",
+    "classify",
+    "draw_picks",
+    "save_picks",
     "train",
 ]
 
@@ -28,9 +34,13 @@ ensure_writable_caches()
 
 # Imported on first use, so that a command pays only for what it needs.
 _HOMES = {
+    "Classes": "gpupick.particles.classes",
     "Model": "gpupick.particles.model",
     "Picker": "gpupick.particles.picker",
     "Picks": "gpupick.formats",
+    "classify": "gpupick.particles.classes",
+    "draw_picks": "gpupick.particles.results",
+    "save_picks": "gpupick.particles.results",
     "train": "gpupick.particles.training",
 }
 

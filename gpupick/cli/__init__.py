@@ -18,6 +18,7 @@ COMMANDS = (
     "pick",
     "watch",
     "report",
+    "classes",
     "convert",
     "evaluate",
     "inspect",

@@ -13,6 +13,7 @@ from gpupick.formats.output import atomic_output
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFont import FreeTypeFont
 
 # Bright, because the picture is mid-grey.
 GREEN, RED, YELLOW, BLUE = "#00ffb0", "#ff4020", "#ffe000", "#40c0ff"
@@ -134,13 +135,19 @@ def _outlines(
     return mask.reduce(_OVERSAMPLING)
 
 
+def sans_font(size_px: int) -> "FreeTypeFont":
+    """Pillow's own font has no Å, µ or accents."""
+    from matplotlib import get_data_path
+    from PIL import ImageFont
+
+    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size_px)
+
+
 def _with_legend(picture: "Image", entries: Sequence[tuple[str, str]]) -> "Image":
     """Put each text, in its colour, below the picture, wrapping between them."""
-    from matplotlib import get_data_path
-    from PIL import Image, ImageDraw, ImageFont
+    from PIL import Image, ImageDraw
 
-    # Pillow's own font has no Å, µ or accents.
-    font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
+    font = sans_font(14)
     gap_px, x, n_rows, placed = 16, float(picture.width), 0, []
     for text, colour in entries:
         line = " ".join(text.split())

@@ -4,15 +4,13 @@ import base64
 import functools
 from typing import TYPE_CHECKING, Any
 
-from gpupick import __version__
-
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
 def render(template: str, **values: Any) -> str:
     """Fill a template, which is named by its path in the package: "facility/report.html"."""
-    return _environment().get_template(template).render(values, version=__version__)
+    return _environment().get_template(template).render(values)
 
 
 @functools.cache

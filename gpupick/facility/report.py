@@ -1,155 +1,128 @@
 """One HTML page about an output folder. It holds its pictures, and runs no script."""
 
-import base64
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupick import __version__
+from gpupick.drawing.pages import render
 from gpupick.drawing.plots import counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
+from gpupick.facility.classifying import classes_of
 from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
-from gpupick.facility.summary import TABLE, Row, utc_text
+from gpupick.facility.summary import TABLE, utc_text
 from gpupick.formats.output import require_marked, write_bytes
+from gpupick.particles.classes import PICKS_PER_CLASS, SAMPLE_PICKS
 
-N_OVERLAYS, TILES_PER_ROW, MAX_TABLE_ROWS = 4, 12, 100
-HEAD = (  # how a report is known for one that may be replaced
-    '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-    '<meta name="generator" content="gpupick">'
-)
-STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2127; background: white;
-       max-width: 1200px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
-h2 { margin: 1.6em 0 .4em; border-bottom: 1px solid #d5d9de } h3 { margin: .8em 0 .3em }
-figure { margin: 0 } img { width: 100%; display: block }
-figcaption, small { color: #56606b; font-size: 13px }
-.grid { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(var(--least), 100%), 1fr)) }
-.totals { --least: 180px } .charts { --least: 440px } .overlays { --least: 440px }
-.tiles { --least: 88px; gap: 6px; text-align: center } .average { max-width: 260px }
-.totals b { display: block; font-size: 26px } .bad { color: #b92b12 }
-table { border-collapse: collapse; width: 100% }
-td, th { text-align: left; padding: 3px 12px 3px 0; border-bottom: 1px solid #e6e9ec; vertical-align: top }
-"""  # noqa: E501
+N_OVERLAYS, TILES_PER_ROW = 4, 12
+MARK = b'<meta name="generator" content="gpupick">'  # of a report, which may be replaced
+
+
+class Figure(NamedTuple):
+    picture: bytes
+    caption: str
+    kind: str = "png"
 
 
 def write_report(folder: Path, page: Path) -> None:
-    require_marked(page, HEAD.encode())
-    html = "\n".join(_parts(Findings(folder), str(folder)))
+    require_marked(page, MARK)
+    found = Findings(folder)
+    html = render(
+        "facility/report.html",
+        name=str(folder),
+        totals=_totals(found),
+        scales=found.scales(),
+        pictures=_pictures(found) if found.picked else None,
+        remarked=[(row.listed_name, row.n_picks, row.remark) for row in found.picked if row.remark],
+        outliers=list(_outliers(found)),
+        failed=[(row.listed_name, row.error) for row in found.failed],
+        table_name=TABLE,
+        version=__version__,
+    )
     write_bytes(page, html.encode(errors="replace"))
 
 
-def _parts(found: Findings, name: str) -> Iterator[str]:
-    yield f'{HEAD}<meta name="viewport" content="width=device-width, initial-scale=1">'
-    yield f"<title>Picks in {escape(name)}</title><style>{STYLE}</style>"
-    yield f"<h1>Picks in {escape(name)}</h1>"
-    yield from _totals(found)
-    if found.picked:
-        yield from _charts(found)
-        yield from _overlays(found)
-        yield from _gallery(*found.tiles())
-    flagged = [
-        (row.listed_name, str(row.n_picks), f"{usual:.0f}", utc_text(row.modified_s or 0))
-        for row, usual, is_outlier in zip(found.picked, found.usual, found.is_outlier, strict=True)
-        if is_outlier
+def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
+    """Return each total's name and value, and whether it is better at 0."""
+    masked_shares = [row.masked_share or 0 for row in found.picked]
+    return [
+        ("picks", found.count.sum(), False),
+        ("micrographs picked", len(found.picked), False),
+        ("median per micrograph", np.median(found.count) if found.picked else 0, False),
+        ("% of the area masked", 100 * np.mean(masked_shares or [0]), False),
+        ("empty or unlike training", sum(bool(row.remark) for row in found.picked), True),
+        ("outliers", found.is_outlier.sum(), True),
+        ("failed", len(found.failed), True),
     ]
-    remarked = [
-        (row.listed_name, str(row.n_picks), row.remark) for row in found.picked if row.remark
-    ]
-    yield from _table(
-        "Empty or unlike the training images", ("Micrograph", "Picks", "Remark"), remarked
-    )
-    yield from _table("Outliers", ("Micrograph", "Picks", "Usual", "File time"), flagged)
-    yield from _table(
-        "Failed", ("Micrograph", "Error"), [(r.listed_name, r.error) for r in found.failed]
-    )
-    yield f"<p><small>gpupick {__version__}. {TABLE} lists every micrograph.</small></p></html>\n"
 
 
-def _totals(found: Findings) -> Iterator[str]:
-    totals = {
-        "picks": found.count.sum(),
-        "micrographs picked": len(found.picked),
-        "median per micrograph": np.median(found.count) if found.picked else 0,
-        "% of the area masked": 100 * np.mean([r.masked_share or 0 for r in found.picked] or [0]),
-        "empty or unlike training": sum(bool(row.remark) for row in found.picked),
-        "outliers": found.is_outlier.sum(),
-        "failed": len(found.failed),
-    }
-    yield '<div class="grid totals">'
-    for label, value in totals.items():
-        style = (
-            ' class="bad"'
-            if value and label in ("empty or unlike training", "outliers", "failed")
-            else ""
-        )
-        yield f"<div{style}><b>{value:,.0f}</b>{label}</div>"
-    yield f"</div><p>{'<br>'.join(map(escape, found.scales()))}</p>"
+def _outliers(found: Findings) -> Iterator[tuple[Any, ...]]:
+    for i in np.flatnonzero(found.is_outlier):
+        row = found.picked[i]
+        yield row.listed_name, row.n_picks, round(found.usual[i]), utc_text(row.modified_s or 0)
 
 
-def _charts(found: Findings) -> Iterator[str]:
+def _pictures(found: Findings) -> dict[str, Any]:
     thresholds = evenly(sorted({row.threshold or 0 for row in found.picked}), 3)
     times_s = np.array([row.modified_s for row in found.picked])
-    scores = score_histogram(SCORE_EDGES, *found.score_counts(), thresholds)
-    counts = counts_over_time(times_s, found.count, found.usual, found.is_outlier)
-    yield '<h2>Scores and counts</h2><div class="grid charts">'
-    yield _figure(scores, "Scores of all peaks. A rerun with another --threshold scans nothing.")
-    yield _figure(counts, "Counts over time. An outlier lies far from the running median.")
-    yield "</div>"
+    picks, rejected = found.tiles()
+    return {
+        "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
+        "counts": counts_over_time(times_s, found.count, found.usual, found.is_outlier),
+        "classes": _classes(found),
+        "overlays": _overlays(found),
+        "n_averaged": len(picks.score),
+        "average": tile_png(picks.pixels.mean(axis=0)) if len(picks.score) else None,
+        "gallery": _gallery(picks, rejected),
+        "tile_diameters": TILE_DIAMETERS,
+    }
 
 
-def _overlays(found: Findings) -> Iterator[str]:
-    titles = ("Typical micrographs", "Worst micrographs", "Most masked")
-    groups = (*found.typical_and_worst(N_OVERLAYS), found.most_masked(N_OVERLAYS))
-    for title, rows in zip(titles, groups, strict=True):
-        figures = [_figure(jpeg, _caption(row), "jpeg") for row, jpeg in found.overlays(rows)]
-        if rows:
-            missing = "The micrographs were moved or changed since they were picked."
-            yield f'<h2>{title}</h2><div class="grid overlays">{"".join(figures) or missing}</div>'
+def _classes(found: Findings) -> list[tuple[Figure, float]]:
+    images = found.picked_images(SAMPLE_PICKS)
+    if sum(len(image.picks) for image in images) < PICKS_PER_CLASS:
+        return []
+    classes = classes_of(images)
+    each = zip(classes.averages, classes.captions(), classes.trust, strict=True)
+    return [
+        (Figure(tile_png(average), f"Class {number}: {caption}"), trust)
+        for number, (average, caption, trust) in enumerate(each, 1)
+    ]
 
 
-def _caption(row: Row) -> str:
-    return f"{row.listed_name}: {row.n_picks} picks"
+def _overlays(found: Findings) -> dict[str, list[Figure]]:
+    typical, worst = found.typical_and_worst(N_OVERLAYS)
+    groups = {
+        "Typical micrographs": typical,
+        "Worst micrographs": worst,
+        "Unusually many picks": found.most_crowded(N_OVERLAYS),
+        "Most masked": found.most_masked(N_OVERLAYS),
+    }
+    return {
+        title: [
+            Figure(jpeg, f"{row.listed_name}: {row.n_picks} picks", "jpeg")
+            for row, jpeg in found.overlays(rows)
+        ]
+        for title, rows in groups.items()
+        if rows
+    }
 
 
-def _gallery(picks: Tiles, rejected: Tiles) -> Iterator[str]:
-    count = len(picks.score)
-    if count:
-        yield '<h2>Average pick</h2><div class="average">'
-        caption = f"The mean of {count} picks, turned by their angles if they have any."
-        yield _figure(tile_png(picks.pixels.mean(axis=0)), caption)
-        yield "</div>"
-    thirds = np.array_split(np.arange(count), 3)
+def _gallery(picks: Tiles, rejected: Tiles) -> dict[str, list[Figure]]:
+    thirds = np.array_split(np.arange(len(picks.score)), 3)
     rows = [
         ("Highest third", picks, thirds[0]),
         ("Middle third", picks, thirds[1]),
         ("Lowest third", picks, thirds[2]),
         ("Just below the threshold: not picked", rejected, np.arange(len(rejected.score))),
     ]
-    if count or len(rejected.score):
-        yield "<h2>Picks by score</h2>"
-        yield f"<small>A sample; each is {TILE_DIAMETERS:g} diameters across.</small>"
-    for title, tiles, places in rows:
-        if len(places):
-            yield f'<h3>{title}</h3><div class="grid tiles">'
-            for i in evenly(places.tolist(), TILES_PER_ROW):
-                yield _figure(tile_png(tiles.pixels[i], smoothing_px=1.3), f"{tiles.score[i]:.3f}")
-            yield "</div>"
-
-
-def _figure(picture: bytes, caption: str, kind: str = "png") -> str:
-    source = f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
-    text = escape(caption)
-    return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
-
-
-def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    if not rows:
-        return
-    yield f"<h2>{title}</h2><table><tr>{''.join(f'<th>{column}</th>' for column in columns)}</tr>"
-    for row in rows[:MAX_TABLE_ROWS]:
-        yield f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>"
-    yield "</table>"
-    if len(rows) > MAX_TABLE_ROWS:
-        yield f"<p>These are the first {MAX_TABLE_ROWS} of {len(rows):,}.</p>"
+    return {
+        title: [
+            Figure(tile_png(tiles.pixels[i], smoothing_px=1.3), f"{tiles.score[i]:.3f}")
+            for i in evenly(places.tolist(), TILES_PER_ROW)
+        ]
+        for title, tiles, places in rows
+        if len(places)
+    }

@@ -66,7 +66,7 @@ def test_histogram_counts_every_peak_and_the_picks_among_them():
 def test_outliers_stand_out_from_their_neighbours_and_a_drift_does_not():
     count = np.random.default_rng(1).poisson(np.r_[np.full(200, 400), np.linspace(400, 150, 301)])
     count[[40, 333]] = 150, 600
-    assert np.flatnonzero(outliers(count)[1]).tolist() == [40, 333]
+    assert np.flatnonzero(outliers(count, count == 0)[1]).tolist() == [40, 333]
 
 
 @pytest.mark.parametrize("diameter_px", [21, 133])
@@ -99,3 +99,24 @@ def test_report_replaces_only_a_report_and_needs_results():
     Path("out/report.html").write_text("mine")
     assert support.run("report", "out").exit_code == 1
     assert Path("out/report.html").read_text() == "mine"
+
+
+def test_full_micrographs_are_typical_and_not_worst_where_most_are_empty():
+    shutil.rmtree("mics")
+    for seed in range(7):
+        image = support.micrograph(2 + seed, count=45 * (seed < 2)).image
+        support.save_micrograph(f"mics/{'full' if seed < 2 else 'ice'}{seed}.mrc", image)
+    helpers.pick()
+    found = Findings(Path("out"))
+    typical, worst = ({row.name[:-1] for row in rows} for rows in found.typical_and_worst(4))
+    assert (typical, worst, found.most_crowded(4)) == ({"full"}, {"ice"}, [])
+    assert found.is_outlier.tolist() == [row.name.startswith("ice") for row in found.picked]
+
+
+def test_page_shows_the_classes_that_the_command_writes():
+    helpers.pick()
+    support.run("report", "out")
+    printed = support.run("classes", "out", "--out", "classes").stdout.splitlines()
+    captions = [" ".join(line.split()) for line in printed if line.startswith("Class")]
+    assert len(captions) > 1
+    assert [name for name in Page().pictures if name.startswith("Class")] == captions

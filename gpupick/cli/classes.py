@@ -1,0 +1,86 @@
+"""gpupick classes"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from gpupick.backends import open_backend
+from gpupick.cli import options
+from gpupick.facility import classifying
+from gpupick.particles.classes import SAMPLE_PICKS, USUAL_CLASSES
+
+_MAX_SAMPLE, _MAX_CLASSES = 20_000, 200
+
+
+@click.command(
+    "classes",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick classes picks --out classes",
+        "gpupick classes AutoPick/job006 --diameter 180A --out classes",
+    ),
+)
+@click.argument("picks", type=options.PATH)
+@click.option("--out", type=options.PATH, required=True, help="The folder to write.")
+@click.option(
+    "--classes",
+    "n_classes",
+    type=click.IntRange(1, _MAX_CLASSES),
+    metavar="N",
+    help=f"How many. [default: {USUAL_CLASSES}, or fewer for few picks]",
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(1, _MAX_SAMPLE),
+    metavar="N",
+    default=SAMPLE_PICKS,
+    show_default=True,
+    help="The most picks to classify.",
+)
+@click.option(
+    "--micrographs", multiple=True, metavar="PATH", help="Needed if PICKS does not name them."
+)
+@click.option("--diameter", type=options.LengthType(), help="Needed for another program's picks.")
+@options.pixel_size
+@options.seed
+@options.threads
+def command(
+    picks: Path,
+    out: Path,
+    n_classes: int | None,
+    sample: int,
+    micrographs: tuple[str, ...],
+    diameter: options.Length | None,
+    pixel_size: float | None,
+    seed: int,
+    threads: int | None,
+) -> None:
+    """Sort picks into quick 2-D classes, to see what was picked and choose what to keep.
+
+    PICKS is an output folder of pick or watch, a RELION job's folder, or any file or folder of
+    coordinates.
+    """
+    folder = classifying.ClassesFolder(out)
+    if classifying.is_output_folder(picks) and not (micrographs or diameter):
+        options.refuse("pixel_size", because="the folder knows the particles' size")
+        images = classifying.picked_by_gpupick(picks, sample)
+    else:
+        size = diameter or options.Length(None, None)
+        images = classifying.picked_elsewhere(picks, micrographs, sample, *size, pixel_size)
+    backend = open_backend("cpu", threads=threads)
+    classes = classifying.classes_of(
+        images, n_classes=n_classes, sample=sample, seed=seed, backend=backend
+    )
+    folder.write(images, classes)
+    for number, caption in enumerate(classes.captions(), 1):
+        click.echo(f"Class {number:2}: {caption}")
+    first, _, size_px = images[0]
+    found_size = f"{size_px:.4g}px"
+    if first.pixel_size_angstrom:
+        found_size = f"{size_px * first.pixel_size_angstrom:.4g}A"
+    click.echo(
+        f"Look at {out / classifying.PICTURE}. To learn from the classes that you choose:\n"
+        f"  gpupick train MICROGRAPHS --labels {shlex.quote(str(out))} --keep-classes N,N "
+        f"--diameter {found_size} --out model.npz"
+    )

@@ -1,0 +1,126 @@
+"""Class averages of a folder's picks, and the folder that they are written to."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpupick.drawing.tiles import classes_png
+from gpupick.errors import InputError, UsageError
+from gpupick.facility.findings import Findings, PickedImage, spread_over
+from gpupick.facility.summary import ROWS
+from gpupick.formats import find_micrographs, picks_path, read_labels, write_picks
+from gpupick.formats.coordinates.labels import RELION_3_POINTER
+from gpupick.formats.coordinates.rows import numbered_lines
+from gpupick.formats.micrograph import project_root
+from gpupick.formats.output import STATE, OutputFolder, atomic_path, write_bytes
+from gpupick.imaging.image import open_micrograph
+from gpupick.particles.classes import Classes, classify
+from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
+
+PICTURE, STACK = "classes.png", "classes.mrcs"
+_JOB_LISTS = ("autopick.star", "manualpick.star", "particles.star")
+
+_log = logging.getLogger(__name__)
+
+
+def is_output_folder(path: Path) -> bool:
+    return (path / STATE / ROWS).exists()
+
+
+def picked_by_gpupick(folder: Path, n_picks: int) -> list[PickedImage]:
+    found = Findings(folder)
+    images = found.picked_images(n_picks)
+    if found.count.any() and not images:
+        raise InputError(
+            f"{folder}: its micrographs were moved or changed; give them as `micrographs`"
+        )
+    return images
+
+
+def picked_elsewhere(
+    path: Path,
+    micrographs: Sequence[str],
+    n_picks: int,
+    diameter_angstrom: float | None,
+    diameter_px: float | None,
+    pixel_size_angstrom: float | None,
+) -> list[PickedImage]:
+    """Read any picks. RELION's jobs and particles name their micrographs themselves."""
+    listed = find_micrographs(micrographs or _micrograph_list(path)).micrographs
+    if not (diameter_angstrom or diameter_px):
+        raise UsageError(f"{path}: the particles' size is needed; give `diameter_angstrom`")
+    labels = read_labels(path, listed, pixel_size_angstrom=pixel_size_angstrom)
+    labels.report()
+    images = []
+    counts = [len(own) for own in labels.picks.values()]
+    for micrograph in spread_over(list(labels.picks), counts, n_picks):
+        try:
+            image = open_micrograph(micrograph, pixel_size_angstrom)
+        except InputError as error:
+            _log.warning("Leaving out %s", error)
+            continue
+        micrograph_at_scale = replace(micrograph, pixel_size_angstrom=image.pixel_size_angstrom)
+        size_px = diameter_px or image.diameter_px(diameter_angstrom or 0)
+        images.append(PickedImage(micrograph_at_scale, labels.picks[micrograph], size_px))
+    return images
+
+
+def _micrograph_list(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; check the path")
+    for file in [path] if path.is_file() else sorted(path.glob("*.star")):
+        if file.name.startswith(RELION_3_POINTER):
+            name = "".join(line for _, line in numbered_lines(file)).strip()
+            return project_root(file, [name]) / name
+        if file.name in _JOB_LISTS or (file == path and file.suffix == ".star"):
+            return file
+    raise UsageError(f"{path}: does not say where its micrographs are; give `micrographs`")
+
+
+def classes_of(images: Sequence[PickedImage], **options: Any) -> Classes:
+    micrographs, picks = [image.micrograph for image in images], [image.picks for image in images]
+    return classify(micrographs, picks, [image.diameter_px for image in images], **options)
+
+
+class ClassesFolder:
+    """Making one refuses a folder that could not take the classes."""
+
+    def __init__(self, path: Path) -> None:
+        if is_output_folder(path):
+            raise UsageError(f"{path}: holds picks; give the classes a folder of their own")
+        self._folder = OutputFolder(path, notes="classified")
+        for name in (PICTURE, STACK, *self._earlier()):
+            self._folder.require_own(name)
+
+    def write(self, images: Sequence[PickedImage], classes: Classes) -> None:
+        """Replace any earlier classes whole, since their numbers meant other classes."""
+        folder, (first, _, diameter_px) = self._folder, images[0]
+        sampled = {
+            picks_path("", image.micrograph).as_posix(): (image.micrograph, picks)
+            for image, picks in zip(images, classes.picks, strict=True)
+            if len(picks)
+        }
+        with folder.staging() as stage:
+            for name, (micrograph, picks) in sampled.items():
+                folder.require_own(name)
+                write_picks(stage / name, picks, micrograph)
+            sheet = classes_png(classes.averages, classes.captions(), classes.trust)
+            write_bytes(stage / PICTURE, sheet)
+            size_angstrom = (first.pixel_size_angstrom or 0) * diameter_px / WORKING_DIAMETER_PX
+            _write_stack(stage / STACK, classes, size_angstrom)
+            for name in self._earlier():
+                folder.delete(name)
+            folder.write_json("classified", list(sampled))
+
+    def _earlier(self) -> list[str]:
+        return self._folder.read_json("classified", [])
+
+
+def _write_stack(path: Path, classes: Classes, pixel_size_angstrom: float) -> None:
+    import mrcfile
+
+    with atomic_path(path) as temporary, mrcfile.new(temporary, classes.averages) as stack:
+        stack.set_image_stack()
+        stack.voxel_size = pixel_size_angstrom

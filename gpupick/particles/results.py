@@ -1,0 +1,39 @@
+"""Saves and draws the picks of one micrograph, for scripts and notebooks."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpupick.drawing import Circles, overlay_bytes
+from gpupick.errors import UsageError, positive
+from gpupick.formats import Picks
+from gpupick.formats.coordinates.converting import FORMAT_OF_EXTENSION
+from gpupick.formats.coordinates.writing import picks_bytes
+from gpupick.formats.output import write_unmarked
+from gpupick.imaging.image import MicrographLike, open_micrograph
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def save_picks(
+    path: str | Path, picks: Picks, micrograph: MicrographLike, box_px: int | None = None
+) -> None:
+    """Write the format that `path` ends in. Some need the micrograph's name, type or height."""
+    path, image = Path(path), open_micrograph(micrograph)
+    if (file_format := FORMAT_OF_EXTENSION.get(path.suffix.lower())) is None:
+        raise UsageError(f"{path}: end its name in one of {', '.join(FORMAT_OF_EXTENSION)}")
+    data = picks_bytes(picks, image.entry, file_format, shape_yx=image.shape_yx, box_px=box_px)
+    write_unmarked(path, data)
+
+
+def draw_picks(picks: Picks, micrograph: MicrographLike, diameter_px: float) -> "Image":
+    """Return the micrograph with a circle about each pick, as a Pillow image."""
+    from PIL import Image
+
+    image = open_micrograph(micrograph)
+    positive("the diameter", diameter_px)
+    pixels = image.pixels if image.is_array else image.pixels.read()
+    pixels = pixels.get() if hasattr(pixels, "__cuda_array_interface__") else pixels
+    circles = Circles("picks", picks.xy, angle_deg=picks.angle_deg)
+    return Image.open(BytesIO(overlay_bytes(pixels, [circles], diameter_px)))
