@@ -11,9 +11,16 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from gpupick.compiling import compiled, helper
+
 PIXEL_DTYPES = tuple(map(np.dtype, ("f4", "f2", "i1", "u1", "i2", "u2")))
 _ARRAY_BLOCK_ROWS = 256  # bounds the copy that another dtype or layout needs
+_FILE_BLOCK_BYTES = 1 << 18  # stays in the core's own cache until it is binned
 _ROWS_AT_ONCE = 4  # independent sums keep the adder busy along a row
+
+_pread = numba.types.ExternalFunction(
+    "pread", numba.intp(numba.intc, numba.uintp, numba.uintp, numba.int64)
+)
 
 
 class Taps(NamedTuple):
@@ -42,17 +49,29 @@ def area_taps(n_inputs: int, step_px: float) -> Taps:
 def shrink_blocks(blocks: Iterable[NDArray[Any]], rows: Taps, columns: Taps) -> NDArray[np.float32]:
     """Resample an image that arrives as consecutive C-contiguous blocks of rows."""
     out = np.empty((len(rows.first), len(columns.first)), np.float32)
-    begun = np.searchsorted(rows.first, rows.first + rows.length)
-    most_open = int((begun - np.arange(len(begun))).max())
-    sums = np.zeros((_ROWS_AT_ONCE + most_open, columns.first[-1] + columns.length[-1]), np.float32)
+    sums = _empty_sums(*rows, *columns)
     top = finished = 0
     for block in blocks:
-        # Numba refuses float16, so those pixels travel as their bits.
-        is_half = block.dtype == np.float16
-        pixels = block.view(np.int16) if is_half else block
-        finished = _add_block(pixels, is_half, top, finished, *rows, *columns, sums, out)
+        finished = _add_block(*_for_numba(block), top, finished, *rows, *columns, sums, out)
         top += len(block)
     return out
+
+
+def shrink_file(
+    descriptor: int,
+    start: int,
+    shape_yx: tuple[int, int],
+    dtype: np.dtype[Any],
+    rows: Taps,
+    columns: Taps,
+) -> NDArray[np.float32] | None:
+    """Read and resample the pixels from byte `start` on, in one call without the interpreter lock.
+
+    Return None if a read fails or the file ends early.
+    """
+    out = np.empty((len(rows.first), len(columns.first)), np.float32)
+    like = _for_numba(np.empty(0, dtype))
+    return out if _add_file(descriptor, start, shape_yx, *like, *rows, *columns, out) else None
 
 
 def shrink_array(image: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
@@ -63,18 +82,76 @@ def shrink_array(image: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.f
     return shrink_blocks(blocks, rows, columns)
 
 
+def _for_numba(pixels: NDArray[Any]) -> tuple[NDArray[Any], bool | None]:
+    """Numba refuses float16, so those pixels travel as their bits. It compiles a None away."""
+    return (pixels.view(np.int16), True) if pixels.dtype.char == "e" else (pixels, None)
+
+
 @intrinsic
-def _half_to_float(_context: Any, bits: Any) -> Any:
-    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+def _as_float(_typing: Any, pixel: Any, is_half: Any) -> Any:
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        if is_half == numba.none:
+            return context.cast(builder, arguments[0], pixel, numba.float32)
         return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
 
-    return numba.float32(numba.int16), build
+    return numba.float32(pixel, is_half), build
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
+def _empty_sums(
+    row_first: NDArray[np.uint32],
+    row_length: NDArray[np.uint32],
+    row_weights: NDArray[np.float32],
+    column_first: NDArray[np.uint32],
+    column_length: NDArray[np.uint32],
+    column_weights: NDArray[np.float32],
+) -> NDArray[np.float32]:
+    """Return a ring of the output rows that can be open at once, wide enough for every tap."""
+    most_open = begun = 0
+    for y in range(len(row_first)):
+        while begun < len(row_first) and row_first[begun] < row_first[y] + row_length[y]:
+            begun += 1
+        most_open = max(most_open, begun - y)
+    width = numba.int64(column_first[-1]) + column_weights.shape[1]
+    return np.zeros((_ROWS_AT_ONCE + most_open, width), np.float32)
+
+
+@compiled
+def _add_file(
+    descriptor: int,
+    start: int,
+    shape_yx: tuple[int, int],
+    like: NDArray[Any],
+    is_half: bool | None,
+    row_first: NDArray[np.uint32],
+    row_length: NDArray[np.uint32],
+    row_weights: NDArray[np.float32],
+    column_first: NDArray[np.uint32],
+    column_length: NDArray[np.uint32],
+    column_weights: NDArray[np.float32],
+    out: NDArray[np.float32],
+) -> bool:
+    taps = row_first, row_length, row_weights, column_first, column_length, column_weights
+    height, width = shape_yx
+    n_rows = max(1, _FILE_BLOCK_BYTES // (width * like.itemsize))
+    buffer, sums, finished = np.empty((n_rows, width), like.dtype), _empty_sums(*taps), 0
+    for top in range(0, height, n_rows):
+        block, filled = buffer[: height - top], 0
+        while filled < block.nbytes:  # network file systems return short reads
+            address = block.ctypes.data + numba.uintp(filled)
+            count = _pread(descriptor, address, block.nbytes - filled, start + filled)
+            if count <= 0:
+                return False
+            filled += count
+        start += filled
+        finished = _add_block(block, is_half, top, finished, *taps, sums, out)
+    return True
+
+
+@compiled
 def _add_block(
     block: NDArray[Any],
-    is_half: bool,
+    is_half: bool | None,
     top: int,
     finished: int,
     row_first: NDArray[np.uint32],
@@ -87,45 +164,67 @@ def _add_block(
     out: NDArray[np.float32],
 ) -> int:
     """Add a block to the output rows that it touches; return how many of those are complete."""
-    bottom = top + len(block)
+    bottom, width = top + len(block), numba.int64(column_first[-1] + column_length[-1])
     for y in range(finished, len(out)):
         first, stop = numba.int64(row_first[y]), numba.int64(row_first[y] + row_length[y])
         if first >= bottom:
             break
         total = sums[y % len(sums)]
-        for source in range(max(first, top), min(stop, bottom)):
-            row, weight = block[source - top], row_weights[y, source - first]
-            if source == first:
-                total[:] = 0
-            if is_half:
-                for x in range(len(total)):
-                    total[x] += weight * _half_to_float(np.int16(row[x]))
-            else:
-                for x in range(len(total)):
-                    total[x] += weight * np.float32(row[x])
+        if first >= top:
+            total[:] = 0
+        start, end = max(first, top), min(stop, bottom)
+        weights = row_weights[y, start - first : end - first]
+        _add_rows(block[start - top : end - top], is_half, weights, total[:width])
         if stop <= bottom:
             finished = y + 1
             if finished % _ROWS_AT_ONCE == 0 or finished == len(out):
-                _sum_along_rows(sums, y, column_first, column_length, column_weights, out)
+                _sum_along_rows(sums, y, column_first, column_weights, out)
     return finished
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
+def _add_rows(
+    rows: NDArray[Any],
+    is_half: bool | None,
+    weights: NDArray[np.float32],
+    total: NDArray[np.float32],
+) -> None:
+    """Add the rows in turn. Taking four in one pass spares most loads and stores of the total."""
+    n_grouped = len(rows) // 4 * 4
+    for y in range(0, n_grouped, 4):
+        a, b, c, d = weights[y], weights[y + 1], weights[y + 2], weights[y + 3]
+        row0, row1, row2, row3 = rows[y], rows[y + 1], rows[y + 2], rows[y + 3]
+        for x in range(len(total)):
+            total[x] = (
+                total[x]
+                + a * _as_float(row0[x], is_half)
+                + b * _as_float(row1[x], is_half)
+                + c * _as_float(row2[x], is_half)
+                + d * _as_float(row3[x], is_half)
+            )
+    for y in range(n_grouped, len(rows)):
+        weight, row = weights[y], rows[y]
+        for x in range(len(total)):
+            total[x] += weight * _as_float(row[x], is_half)
+
+
+@helper
 def _sum_along_rows(
     sums: NDArray[np.float32],
     last: int,
     first: NDArray[np.uint32],
-    length: NDArray[np.uint32],
     weights: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> None:
+    """Weights past a tap's length are 0, and loops of one length are never mispredicted."""
     y0, y1, y2, y3 = max(last - 3, 0), max(last - 2, 0), max(last - 1, 0), last
     n = len(sums)
     row0, row1, row2, row3 = sums[y0 % n], sums[y1 % n], sums[y2 % n], sums[y3 % n]
     for x in range(len(first)):
         a = b = c = d = np.float32(0)
-        for k in range(length[x]):
-            source, weight = np.uint32(first[x] + k), weights[x, k]
+        start = numba.uint64(first[x])
+        for k in range(weights.shape[1]):
+            source, weight = start + numba.uint64(k), weights[x, k]
             a += weight * row0[source]
             b += weight * row1[source]
             c += weight * row2[source]

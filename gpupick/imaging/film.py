@@ -10,14 +10,13 @@ the image: the x and y of the outward direction there, and the curvature, which 
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.imaging.junk import middle
+from gpupick.compiling import compiled, helper
+from gpupick.imaging.median import middle, middle_size
 
 _DIRECTIONS_PER_QUARTER = 24
 _CURVATURES = np.arange(9) / np.arange(10, 1, -1)  # per half diagonal
@@ -35,91 +34,151 @@ _LEAST_RADIUS_CELLS = 10  # a smaller circle may be the halo of a particle
 _PROFILE_REACH_CELLS = 6
 _FLANK_SHARE = 0.75
 _RIM_CELLS = 1.0
+_VOTE_UNITS = 1 << 14  # votes are integers, so that an edge's can be taken back exactly
 _SUPPORT_SHARE = 0.75  # film over more of the image than this is taken to carry the particles
 
 
 class _Edge(NamedTuple):
-    """`depth` is how far each cell lies behind the arc's own `cells`.
+    """`depth` is how far each cell lies behind the arc, whose own cells lie within 1 of it.
 
     `drop` is how far the level falls across it. Unless it is a step, the level changes as much
     `beside` it: on a slope, or at the other flank of a filament or a fringe.
     """
 
     depth: NDArray[np.float64]
-    cells: NDArray[np.bool_]
     drop: float
     beside: float
 
 
 def find_film(relief: NDArray[np.float32], background: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Return the cells of film and of its edge, given each cell's level above the background."""
-    binning = -(-max(relief.shape) // _MAX_SIDE_CELLS)
-    if min(relief.shape) < 3 * binning:
+    rows, columns = relief.shape
+    binning = -(-max(rows, columns) // _MAX_SIDE_CELLS)
+    if min(rows, columns) < 3 * binning:
         return np.zeros(relief.shape, bool)
-    flat, level = _binned(relief, binning), _binned(relief + background, binning)
+    return _film(relief, background, binning, *_arcs_in((rows // binning, columns // binning)))
+
+
+@compiled
+def _film(
+    relief: NDArray[np.float32],
+    background: NDArray[np.float32],
+    binning: int,
+    place: NDArray[np.float32],
+    arcs: NDArray[np.float32],
+    weights: NDArray[np.float32],
+    reach: float,
+) -> NDArray[np.bool_]:
+    rows, columns = len(relief) // binning, relief.shape[1] // binning
+    flat, level = np.zeros((rows, columns)), np.zeros(rows * columns)
+    for y, x in np.ndindex(rows * binning, columns * binning):
+        flat[y // binning, x // binning] += relief[y, x]
+        level[y // binning * columns + x // binning] += relief[y, x] + background[y, x]
     # The slopes inside a thick contaminant would vote for any arc through it.
-    limit = _LEVEL_CLIP_DEVIATIONS * middle(np.abs(flat))
-    film = _behind(list(_edges(flat.clip(-limit, limit), level)), level.shape)
-    rows, columns = (np.arange(side) // binning for side in relief.shape)
-    return film.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-
-
-def _behind(edges: list[_Edge], shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """Return the film behind each step, up to any like edge that faces it, as on a lacey grid."""
-    film = np.zeros(shape, bool)
-    for edge in edges:
-        if edge.beside < _FLANK_SHARE * edge.drop:
-            behind = edge.depth > -_RIM_CELLS
-            for other in edges:
-                is_behind = middle(edge.depth[other.cells]) > _RIM_CELLS
-                if is_behind and other.drop > _FLANK_SHARE * edge.drop:
-                    behind &= other.depth > -_RIM_CELLS
-            film |= edge.cells if behind.mean() > _SUPPORT_SHARE else behind
+    limit = _LEVEL_CLIP_DEVIATIONS * middle(np.abs(flat.ravel()))
+    for i in range(flat.size):
+        flat.flat[i] = min(max(flat.flat[i], -limit), limit)
+    binned = _behind(_edges(flat, level, place, arcs, weights, reach), flat.size)
+    film = np.zeros(relief.shape, np.bool_)
+    if binned.any():
+        for y, x in np.ndindex(film.shape):
+            row, column = min(y // binning, rows - 1), min(x // binning, columns - 1)
+            film[y, x] = binned[row * columns + column]
     return film
 
 
-def _edges(relief: NDArray[np.float64], level: NDArray[np.float64]) -> Iterator[_Edge]:
-    """Yield the arcs across which the relief falls from end to end, the strongest first."""
-    fall = _descent(relief)
-    steepness = np.sqrt(fall[0] * fall[0] + fall[1] * fall[1])
-    if not steepness.any():
-        return
-    sd = middle(steepness[steepness > 0]) / 1.177  # the median of a Rayleigh distribution
-    fall /= np.maximum(sd, steepness / _CLIP_SD)
-    place, arcs, weights = _arcs_in(level.shape)
-    voting = steepness > _VOTING_SD * sd
-    for _ in range(_MAX_EDGES):
-        votes = (np.ascontiguousarray(a[:, voting], np.float32) for a in (place, fall))
-        score, arc, offset = _best_arc(*votes, arcs, weights, _reach(level.shape))
-        depth, across = _depth_and_fall(place, fall, arcs[arc], offset)
-        cells = np.abs(depth) < 1
-        if not score or math.fsum(across[cells]) <= _LEAST_SUM_SD * math.sqrt(cells.sum()):
-            return
-        voting &= (np.abs(depth) > 2) | (across < 0)
-        seen = cells & (relief != 0)  # padding hides the edge
-        along = arcs[arc, 0] * place[1, seen] - arcs[arc, 1] * place[0, seen]
-        if _is_unbroken(across[seen][np.argsort(along, kind="stable")]):
-            yield _Edge(depth, cells, *_drop_and_beside(level, depth))
+@helper
+def _behind(edges: list[_Edge], n_cells: int) -> NDArray[np.bool_]:
+    """Return the film behind each step, up to any like edge that faces it, as on a lacey grid."""
+    film, along_other = np.zeros(n_cells, np.bool_), np.empty(n_cells)
+    for edge in edges:
+        if edge.beside >= _FLANK_SHARE * edge.drop:
+            continue
+        behind = edge.depth > -_RIM_CELLS
+        for other in edges:
+            count = 0
+            for i in range(n_cells):
+                along_other[count] = edge.depth[i]
+                count += abs(other.depth[i]) < 1
+            if middle(along_other[:count]) > _RIM_CELLS and other.drop > _FLANK_SHARE * edge.drop:
+                for i in range(n_cells):
+                    behind[i] &= other.depth[i] > -_RIM_CELLS
+        is_support = behind.sum() > _SUPPORT_SHARE * n_cells
+        for i in range(n_cells):
+            film[i] |= abs(edge.depth[i]) < 1 if is_support else behind[i]
+    return film
 
 
-def _is_unbroken(fall: NDArray[np.float64]) -> bool:
+@helper
+def _edges(
+    relief: NDArray[np.float64],
+    level: NDArray[np.float64],
+    place: NDArray[np.float32],
+    arcs: NDArray[np.float32],
+    weights: NDArray[np.float32],
+    reach: float,
+) -> list[_Edge]:
+    """Return the arcs across which the relief falls from end to end, the strongest first."""
+    fall, voting = _falls_and_voters(relief)
+    tally, edges = np.zeros((len(arcs), weights.shape[1] + 1), np.int32), []
+    changing = voting.copy()
+    along, seen = np.empty(relief.size, np.float32), np.empty(relief.size)
+    for n_tried in range(_MAX_EDGES):
+        _add_votes(place, fall, changing, n_tried > 0, arcs, reach, tally)
+        arc, offset = _best_arc(tally, weights)
+        if arc < 0:
+            break
+        depth, across = _depth_and_fall(place, fall, arcs[arc], offset + 1 - reach)
+        total, n_cells, n_seen = 0.0, 0, 0
+        for i in range(relief.size):
+            changing[i] = voting[i] and abs(depth[i]) <= 2 and across[i] >= 0
+            voting[i] ^= changing[i]
+            if abs(depth[i]) < 1:
+                total, n_cells = total + across[i], n_cells + 1
+                along[n_seen] = arcs[arc, 0] * place[1, i] - arcs[arc, 1] * place[0, i]
+                seen[n_seen] = across[i]
+                n_seen += relief.flat[i] != 0  # padding hides the edge
+        if total <= _LEAST_SUM_SD * math.sqrt(n_cells):
+            break
+        if _is_unbroken(seen[:n_seen], along[:n_seen]):
+            edges.append(_Edge(depth, *_drop_and_beside(level, depth)))
+    return edges
+
+
+@helper
+def _is_unbroken(fall: NDArray[np.float64], along: NDArray[np.float32]) -> bool:
     """Given the falls along an arc, tell a hole's edge from a tangent to a large contaminant."""
     if len(fall) < _LEAST_ARC_CELLS / 2 or middle(fall) <= _LEAST_MEDIAN_SD:
         return False
-    return min(map(middle, np.array_split(fall, _STRETCHES))) > _LEAST_STRETCH_SD
+    in_order = np.empty_like(fall)
+    for i in range(len(fall)):
+        rank = 0
+        for j in range(len(fall)):
+            rank += along[j] <= along[i] if j < i else along[j] < along[i]
+        in_order[rank] = fall[i]
+    length, n_longer = divmod(len(fall), _STRETCHES)
+    for i in range(_STRETCHES):
+        start = i * length + min(i, n_longer)
+        if middle(in_order[start : start + length + (i < n_longer)]) <= _LEAST_STRETCH_SD:
+            return False
+    return True
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
 def _drop_and_beside(level: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[float, float]:
     """Measure the mean profile across an arc, as `_Edge` describes."""
     reach = _PROFILE_REACH_CELLS
     sums, counts = np.zeros(2 * reach), np.zeros(2 * reach)
-    for row, column in np.ndindex(depth.shape):
-        if abs(depth[row, column]) < reach:
-            sums[int(depth[row, column] + reach)] += level[row, column]
-            counts[int(depth[row, column] + reach)] += 1
-    is_measured = counts > counts[reach - 1 : reach + 1].max() / 3
-    profile, edge = (sums / np.maximum(counts, 1))[is_measured], is_measured[:reach].sum()
+    for i in range(len(depth)):
+        if abs(depth[i]) < reach:
+            sums[int(depth[i] + reach)] += level[i]
+            counts[int(depth[i] + reach)] += 1
+    profile, length, edge = np.empty(2 * reach), 0, 0
+    for i in range(2 * reach):
+        if counts[i] > max(counts[reach - 1], counts[reach]) / 3:
+            profile[length] = sums[i] / counts[i]
+            length, edge = length + 1, edge + (i < reach)
+    profile = profile[:length]
     if not 0 < edge < len(profile) - 1:
         return 0.0, 0.0
     drop, top, foot = 0.0, edge - 1, edge
@@ -130,21 +189,21 @@ def _drop_and_beside(level: NDArray[np.float64], depth: NDArray[np.float64]) -> 
     return drop, beside
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
 def _steepest_change(profile: NDArray[np.float64]) -> float:
     """Return the most that a profile changes within a diameter."""
-    return float(max([np.ptp(profile[i : i + 3]) for i in range(len(profile))]))
-
-
-def _reach(shape: tuple[int, ...]) -> float:
-    return math.sqrt(shape[0] * shape[0] + shape[1] * shape[1]) / 2
+    change = 0.0
+    for i in range(len(profile)):
+        for j in range(i + 1, min(i + 3, len(profile))):
+            change = max(change, abs(profile[j] - profile[i]))
+    return change
 
 
 @functools.lru_cache(8)
 def _arcs_in(
-    shape: tuple[int, ...],
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """Return the cells' (2, h, w) x and y, the (n, 3) families, and 1 / root length of each arc."""
+    shape: tuple[int, int],
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32], float]:
+    """Return the cells' x and y, the (n, 3) families, 1 / root length of each arc, the reach."""
     y, x = np.indices(shape) - (np.array(shape)[:, None, None] - 1) / 2
     # Tangents of half the angle give a quarter circle with no sine, whose last bit would vary.
     tangent = (math.sqrt(2) - 1) * (
@@ -152,20 +211,21 @@ def _arcs_in(
     )
     cos, sin = np.array([1 - tangent * tangent, 2 * tangent]) / (1 + tangent * tangent)
     directions = np.c_[np.r_[cos, -sin, -cos, sin], np.r_[sin, cos, -sin, -cos]]
-    reach = _reach(shape)
+    reach = math.sqrt(shape[0] * shape[0] + shape[1] * shape[1]) / 2
     arcs = np.array(
         [(*direction, bend / reach) for bend in _CURVATURES for direction in directions],
         np.float32,
     )
-    place = np.stack([x, y]).astype(np.float32)
-    length = _arc_lengths(place.reshape(2, -1), arcs, reach)
+    place = np.stack([x.ravel(), y.ravel()]).astype(np.float32)
+    rings = _ring_lengths(place, arcs, reach)
+    length = rings[:, :-1] + rings[:, 1:]  # an arc is two rings wide
     curvature, distance = arcs[:, 2:], np.arange(length.shape[1]) + 1 - reach
     is_hole = 1 + curvature * distance >= curvature * max(_LEAST_RADIUS_CELLS, reach / 3)
     weights = (is_hole & (length >= _LEAST_ARC_CELLS)) / np.sqrt(np.maximum(length, 1))
-    return place, arcs, weights.astype(np.float32)
+    return place, arcs, weights.astype(np.float32), reach
 
 
-@numba.njit(nogil=True, cache=True, inline="always", error_model="numpy")
+@helper
 def _outside(
     x: np.float32, y: np.float32, a: np.float32, b: np.float32, curvature: np.float32
 ) -> tuple[np.float32, np.float32, np.float32]:
@@ -177,48 +237,69 @@ def _outside(
     return distance, out_x * inverse, out_y * inverse
 
 
-@numba.njit(nogil=True, cache=True)
-def _arc_lengths(
+@compiled
+def _ring_lengths(
     place: NDArray[np.float32], arcs: NDArray[np.float32], reach: float
 ) -> NDArray[np.int32]:
-    """Count the cells of each arc, which is two cells wide."""
+    """Count the cells of each ring of a family, which is one cell wide."""
     counts = np.zeros((len(arcs), int(2 * reach) + 2), np.int32)
-    for arc, (a, b, c) in enumerate(arcs):
-        for i in range(place.shape[1]):
-            distance = _outside(place[0, i], place[1, i], a, b, c)[0]
-            counts[arc, int(distance + np.float32(reach))] += 1
-    return counts[:, :-1] + counts[:, 1:]
-
-
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _best_arc(
-    place: NDArray[np.float32],
-    fall: NDArray[np.float32],
-    arcs: NDArray[np.float32],
-    weights: NDArray[np.float32],
-    reach: float,
-) -> tuple[float, int, float]:
-    """Return the score, family and distance of the arc across which the voters fall most."""
-    best, best_arc, best_offset = 0.0, 0, 0
-    offsets, votes = np.empty(place.shape[1], np.uint32), np.empty(place.shape[1], np.float32)
-    sums = np.empty(weights.shape[1] + 1, np.float32)
+    offsets, x, y = np.empty(place.shape[1], np.uint32), place[0], place[1]
     for arc in range(len(arcs)):
         a, b, c = arcs[arc]
+        for i in range(len(offsets)):
+            offsets[i] = np.int32(_outside(x[i], y[i], a, b, c)[0] + np.float32(reach))
+        for offset in offsets:
+            counts[arc, offset] += 1
+    return counts
+
+
+@helper
+def _add_votes(
+    place: NDArray[np.float32],
+    fall: NDArray[np.float64],
+    voting: NDArray[np.bool_],
+    takes_back: bool,
+    arcs: NDArray[np.float32],
+    reach: float,
+    tally: NDArray[np.int32],
+) -> None:
+    """Add each voter's outward fall to its ring in every family, or take it back."""
+    voters, count, sign = np.empty((4, len(voting)), np.float32), 0, -1 if takes_back else 1
+    x, y, fall_x, fall_y = voters[0], voters[1], voters[2], voters[3]
+    for i in range(len(voting)):
+        x[count], y[count] = place[0, i], place[1, i]
+        fall_x[count], fall_y[count] = sign * fall[0, i], sign * fall[1, i]
+        count += voting[i]
+    offsets, votes = np.empty(count, np.uint32), np.empty(count, np.int32)
+    for arc in range(len(arcs)):
+        (a, b, c), rings = arcs[arc], tally[arc]
         for i in range(len(votes)):
-            distance, out_x, out_y = _outside(place[0, i], place[1, i], a, b, c)
+            distance, out_x, out_y = _outside(x[i], y[i], a, b, c)
             offsets[i] = np.int32(distance + np.float32(reach))
-            votes[i] = fall[0, i] * out_x + fall[1, i] * out_y
-        sums[:] = 0
+            votes[i] = np.int32((fall_x[i] * out_x + fall_y[i] * out_y) * np.float32(_VOTE_UNITS))
         for i in range(len(votes)):
-            sums[offsets[i]] += votes[i]
-        for offset in range(weights.shape[1]):
-            score = (sums[offset] + sums[offset + 1]) * weights[arc, offset]
-            if score > best:
-                best, best_arc, best_offset = score, arc, offset
-    return best, best_arc, best_offset + 1 - reach
+            rings[offsets[i]] += votes[i]
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
+def _best_arc(tally: NDArray[np.int32], weights: NDArray[np.float32]) -> tuple[int, int]:
+    """Return the family and first ring of the arc across which the voters fall most, or -1."""
+    best, best_arc, best_offset = np.float32(0), -1, 0
+    scores = np.empty(weights.shape[1], np.float32)
+    for arc in range(len(tally)):
+        rings, weight, is_better = tally[arc], weights[arc], False
+        for offset in range(len(scores)):
+            scores[offset] = (
+                np.float32(np.int32(rings[offset] + rings[offset + 1])) * weight[offset]
+            )
+            is_better |= scores[offset] > best
+        for offset in range(len(scores) if is_better else 0):
+            if scores[offset] > best:
+                best, best_arc, best_offset = scores[offset], arc, offset
+    return best_arc, best_offset
+
+
+@helper
 def _depth_and_fall(
     place: NDArray[np.float32],
     fall: NDArray[np.float64],
@@ -226,34 +307,31 @@ def _depth_and_fall(
     offset: float,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return how many cells behind the arc each cell lies, and its fall in that direction."""
-    depth, across = np.empty(place.shape[1:]), np.empty(place.shape[1:])
+    depth, across = np.empty(place.shape[1]), np.empty(place.shape[1])
     a, b, c = arc
-    for y, x in np.ndindex(depth.shape):
-        distance, out_x, out_y = _outside(place[0, y, x], place[1, y, x], a, b, c)
-        depth[y, x] = distance - offset
-        across[y, x] = fall[0, y, x] * out_x + fall[1, y, x] * out_y
+    for i in range(len(depth)):
+        distance, out_x, out_y = _outside(place[0, i], place[1, i], a, b, c)
+        depth[i] = distance - offset
+        across[i] = fall[0, i] * out_x + fall[1, i] * out_y
     return depth, across
 
 
-@numba.njit(nogil=True, cache=True)
-def _descent(level: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return (2, h, w): minus Sobel's gradient, along x and along y."""
+@helper
+def _falls_and_voters(level: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return minus Sobel's gradient along x and y, in clipped deviations, and where it is steep."""
     rows, columns = level.shape
-    fall = np.zeros((2, rows, columns))
+    fall, steepness = np.zeros((2, level.size)), np.empty(level.size)
     for y in range(rows):
         up, down = max(y - 1, 0), min(y + 1, rows - 1)
         for x in range(columns):
-            left, right = max(x - 1, 0), min(x + 1, columns - 1)
+            left, right, i = max(x - 1, 0), min(x + 1, columns - 1), y * columns + x
             for row, column in ((up, left), (y, x), (y, x), (down, right)):
-                fall[0, y, x] += level[row, left] - level[row, right]
-                fall[1, y, x] += level[up, column] - level[down, column]
-    return fall
-
-
-@numba.njit(nogil=True, cache=True)
-def _binned(cells: NDArray[np.float32], binning: int) -> NDArray[np.float64]:
-    out = np.zeros((cells.shape[0] // binning, cells.shape[1] // binning))
-    for y in range(out.shape[0] * binning):
-        for x in range(out.shape[1] * binning):
-            out[y // binning, x // binning] += cells[y, x]
-    return out
+                fall[0, i] += level[row, left] - level[row, right]
+                fall[1, i] += level[up, column] - level[down, column]
+            steepness[i] = math.sqrt(fall[0, i] * fall[0, i] + fall[1, i] * fall[1, i])
+    sd = middle_size(steepness) / 1.177  # the median of a Rayleigh distribution
+    for i in range(level.size if sd else 0):
+        unit = max(sd, steepness[i] / _CLIP_SD)
+        fall[0, i] /= unit
+        fall[1, i] /= unit
+    return fall, steepness > _VOTING_SD * sd

@@ -47,10 +47,12 @@ class Image:
         return self.pixels.shape_yx if isinstance(self.pixels, ImageFile) else self.pixels.shape
 
     def row_blocks(self) -> Iterator[NDArray[Any]]:
-        """Yield consecutive blocks of rows, each valid only until the next."""
+        """Yield consecutive blocks of rows on the host, each valid only until the next."""
         pixels = self.pixels
         if isinstance(pixels, ImageFile):
             return pixels.row_blocks()
+        if not isinstance(pixels, np.ndarray):
+            pixels = pixels.get()
         return (pixels[top : top + _BLOCK_ROWS] for top in range(0, len(pixels), _BLOCK_ROWS))
 
     def diameter_px(self, diameter_angstrom: float) -> float:

@@ -6,12 +6,13 @@ uses + - * / alone, so every processor prepares the same image.
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION, find_thick, local_median, middle
+from gpupick.compiling import compiled, helper
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION, find_thick
+from gpupick.imaging.median import local_median, middle, middle_size
 
 GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2
@@ -44,11 +45,7 @@ class Prepared:
 
     def as_pixels(self, cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return cells as (h, w) pixels. Those left over belong to the last row or column."""
-        for axis in (1, 0):
-            repeats = np.full(cells.shape[axis], self.cell_px)
-            repeats[-1] += self.shape_yx[axis] % self.cell_px
-            cells = cells.repeat(repeats, axis)
-        return cells
+        return _as_pixels(cells, self.cell_px, *self.shape_yx)
 
 
 def prepare(
@@ -62,31 +59,74 @@ def prepare(
     """Flatten, scale and quantise a finite (h, w) image whose particles have this diameter."""
     image = -image if bright else image
     cell_px = max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *image.shape))
-    mean, spread = _cell_statistics(image, cell_px)
-    channels = np.full((1, *image.shape), NEUTRAL_GREY, np.uint8)
-    # Rounding leaves a constant cell a trace of spread.
-    lively = spread[spread > 2e-7 * np.abs(mean)]
-    if not len(lively):
-        everything = np.ones(mean.shape, bool)
-        return Prepared(channels, everything, everything, np.zeros_like(mean), mean, cell_px)
-    usual_spread, level = middle(lively), local_median(mean)
-    padding = np.zeros(mean.shape, bool)
-    if blank_padding:
-        padding = _is_streaked(image, cell_px) | (spread < _DEAD_SPREAD_SHARE * usual_spread)
+    mean, level, padding, usual_spread = _survey(image, cell_px, blank_padding)
     junk = find_thick(level, padding, usual_spread) if blank_thick else padding
-    # Small dense objects and hot pixels would drag the background with them.
-    tamed = np.clip(mean, level - usual_spread, level + usual_spread)
-    background = _background(tamed, ~junk)
-    flat = _subtract_cells(image, background, junk, cell_px)
-    stride = max(1, int(np.sqrt(image.size / _SCALE_SAMPLES)))
-    deviations = np.abs(flat[::stride, ::stride])
-    if deviations.any():
-        sd = SD_PER_MEDIAN_DEVIATION * middle(deviations[deviations > 0])
-        _quantise(flat, np.float32(GREY_LEVELS_PER_SD / sd), channels[0])
-    return Prepared(channels, junk, padding, (mean - background) * ~padding, background, cell_px)
+    channels, relief, background = _flatten(
+        image, cell_px, mean, level, usual_spread, padding, junk
+    )
+    return Prepared(channels, junk, padding, relief, background, cell_px)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
+def _survey(
+    image: NDArray[np.float32], cell_px: int, finds_padding: bool
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.bool_], float]:
+    """Return the cells' means, their level without particles, the padding and the usual spread."""
+    mean, spread = _cell_statistics(image, cell_px)
+    lively, n_lively = np.empty(spread.size, np.float32), 0
+    for i in range(spread.size):
+        lively[n_lively] = spread.flat[i]
+        # Rounding leaves a constant cell a trace of spread.
+        n_lively += spread.flat[i] > 2e-7 * abs(mean.flat[i])
+    usual_spread, padding = middle(lively[:n_lively]), np.full(mean.shape, n_lively == 0)
+    if finds_padding and n_lively:
+        padding = _is_streaked(image, cell_px)
+        for i in range(spread.size):
+            padding.flat[i] |= spread.flat[i] < _DEAD_SPREAD_SHARE * usual_spread
+    return mean, local_median(mean), padding, usual_spread
+
+
+@compiled
+def _flatten(
+    image: NDArray[np.float32],
+    cell_px: int,
+    mean: NDArray[np.float32],
+    level: NDArray[np.float32],
+    usual_spread: float,
+    padding: NDArray[np.bool_],
+    junk: NDArray[np.bool_],
+) -> tuple[NDArray[np.uint8], NDArray[np.float32], NDArray[np.float32]]:
+    """Return the channels, the relief and the background of `Prepared`."""
+    tamed, reach = np.empty_like(mean), np.float32(usual_spread)
+    for i in range(mean.size):
+        # Small dense objects would drag the background with them.
+        tamed.flat[i] = min(max(mean.flat[i], level.flat[i] - reach), level.flat[i] + reach)
+    background, relief = _background(tamed, junk), np.empty_like(mean)
+    for i in range(mean.size):
+        relief.flat[i] = 0 if padding.flat[i] else mean.flat[i] - background.flat[i]
+    lines, keep = _spread_along_rows(background, junk, cell_px, image.shape[1])
+    flat, stride = (
+        np.empty(image.shape[1], np.float32),
+        max(1, int(np.sqrt(image.size / _SCALE_SAMPLES))),
+    )
+    samples = np.empty((-(-len(image) // stride), -(-len(flat) // stride)), np.float32)
+    for row in range(len(samples)):
+        _subtract_row(image, row * stride, lines, keep, cell_px, flat)
+        for column in range(samples.shape[1]):
+            samples[row, column] = flat[column * stride]
+    sd = SD_PER_MEDIAN_DEVIATION * middle_size(samples)
+    gain = np.float32(GREY_LEVELS_PER_SD / sd if sd else 0)
+    channels = np.empty((1, *image.shape), np.uint8)
+    for y in range(len(image)):
+        _subtract_row(image, y, lines, keep, cell_px, flat)
+        out = channels[0, y]
+        for x in range(len(flat)):
+            grey = flat[x] * gain + np.float32(NEUTRAL_GREY + 0.5)
+            out[x] = np.int32(min(max(grey, np.float32(1)), np.float32(255)))
+    return channels, relief, background
+
+
+@helper
 def _cell_statistics(
     image: NDArray[np.float32], cell_px: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -108,10 +148,12 @@ def _cell_statistics(
                 out[row, column] = total / cell_px**2
                 for x in range(column * cell_px, (column + 1) * cell_px):
                     centre[x] = out[row, column]
-    return mean, spread * np.float32(_SD_PER_MEAN_DEVIATION)
+        for column in range(columns):
+            spread[row, column] *= np.float32(_SD_PER_MEAN_DEVIATION)
+    return mean, spread
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
 def _is_streaked(image: NDArray[np.float32], cell_px: int) -> NDArray[np.bool_]:
     """Mark cells that hardly change along one axis: padding made by repeating the image's edge."""
     streaked = np.empty((image.shape[0] // cell_px, image.shape[1] // cell_px), np.bool_)
@@ -126,18 +168,23 @@ def _is_streaked(image: NDArray[np.float32], cell_px: int) -> NDArray[np.bool_]:
     return streaked
 
 
-@numba.njit(nogil=True, cache=True)
-def _background(cells: NDArray[np.float32], counts: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Smooth the cells that count. A bowl is taken out first, as blurring would bend its rim."""
-    weight: NDArray[np.float64] = counts.astype(np.float64)
+@helper
+def _background(cells: NDArray[np.float32], junk: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Smooth all cells but junk. A bowl is taken out first, as blurring would bend its rim."""
+    weight, rest, out = np.empty(cells.shape), np.empty(cells.shape), np.empty_like(cells)
+    for i in range(cells.size):
+        weight.flat[i] = not junk.flat[i]
     bowl = _fitted_bowl(cells, weight)
-    rest = (cells - bowl) * weight
+    for i in range(cells.size):
+        rest.flat[i] = (cells.flat[i] - bowl.flat[i]) * weight.flat[i]
     for _ in range(6):
-        rest, weight = _blur_down(rest).T.copy(), _blur_down(weight).T.copy()
-    return (bowl + rest / np.maximum(weight, 1e-9)).astype(np.float32)
+        rest, weight = _blur_down_turned(rest), _blur_down_turned(weight)
+    for i in range(cells.size):
+        out.flat[i] = bowl.flat[i] + rest.flat[i] / max(weight.flat[i], 1e-9)
+    return out
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
 def _fitted_bowl(cells: NDArray[np.float32], weight: NDArray[np.float64]) -> NDArray[np.float64]:
     """Fit a quadratic surface one term at a time. The terms are all but independent."""
     down, across = _polynomials(cells.shape[0]), _polynomials(cells.shape[1])
@@ -156,7 +203,7 @@ def _fitted_bowl(cells: NDArray[np.float32], weight: NDArray[np.float64]) -> NDA
     return bowl
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
 def _polynomials(count: int) -> NDArray[np.float64]:
     """Return (3, count): a constant, a line and a parabola that are orthogonal."""
     out = np.ones((3, count))
@@ -166,22 +213,27 @@ def _polynomials(count: int) -> NDArray[np.float64]:
     return out
 
 
-@numba.njit(nogil=True, cache=True)
-def _blur_down(cells: NDArray[np.float64]) -> NDArray[np.float64]:
-    out, reach = np.zeros_like(cells), _BACKGROUND_REACH_CELLS
-    for y in range(len(cells)):
-        for other in range(max(y - reach, 0), min(y + reach + 1, len(cells))):
-            for x in range(cells.shape[1]):
-                out[y, x] += cells[other, x]
+@helper
+def _blur_down_turned(cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    (rows, columns), reach = cells.shape, _BACKGROUND_REACH_CELLS
+    out, total = np.empty((columns, rows)), np.empty(columns)
+    for y in range(rows):
+        total[:] = 0
+        for other in range(max(y - reach, 0), min(y + reach + 1, rows)):
+            line = cells[other]
+            for x in range(columns):
+                total[x] += line[x]
+        for x in range(columns):
+            out[x, y] = total[x]
     return out
 
 
-@numba.njit(nogil=True, cache=True)
-def _subtract_cells(
-    image: NDArray[np.float32], cells: NDArray[np.float32], junk: NDArray[np.bool_], cell_px: int
-) -> NDArray[np.float32]:
-    """Subtract the cells, interpolated between their centres. Junk becomes 0."""
-    (height, width), (rows, columns) = image.shape, cells.shape
+@helper
+def _spread_along_rows(
+    cells: NDArray[np.float32], junk: NDArray[np.bool_], cell_px: int, width: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return each row of cells interpolated onto the pixels, and there 0 for junk, else 1."""
+    rows, columns = cells.shape
     lines, keep = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
     for x in range(width):
         left, right, share = _between_centres(x, cell_px, columns)
@@ -189,25 +241,41 @@ def _subtract_cells(
         for row in range(rows):
             lines[row, x] = cells[row, left] + share * (cells[row, right] - cells[row, left])
             keep[row, x] = not junk[row, own]
-    flat = np.empty_like(image)
-    for y in range(height):
-        top, bottom, share = _between_centres(y, cell_px, rows)
-        above, below, kept = lines[top], lines[bottom], keep[min(y // cell_px, rows - 1)]
-        for x in range(width):
-            flat[y, x] = (image[y, x] - (above[x] + share * (below[x] - above[x]))) * kept[x]
-    return flat
+    return lines, keep
 
 
-@numba.njit(nogil=True, cache=True)
+@helper
+def _subtract_row(
+    image: NDArray[np.float32],
+    y: int,
+    lines: NDArray[np.float32],
+    keep: NDArray[np.float32],
+    cell_px: int,
+    flat: NDArray[np.float32],
+) -> None:
+    """Subtract the cells, interpolated between their centres, from one row. Junk becomes 0."""
+    top, bottom, share = _between_centres(y, cell_px, len(lines))
+    row, above, below = image[y], lines[top], lines[bottom]
+    kept = keep[min(y // cell_px, len(lines) - 1)]
+    for x in range(len(flat)):
+        flat[x] = (row[x] - (above[x] + share * (below[x] - above[x]))) * kept[x]
+
+
+@helper
 def _between_centres(pixel: int, cell_px: int, n_cells: int) -> tuple[int, int, np.float32]:
     place = (pixel + 0.5) / cell_px - 0.5
     first = max(min(int(place), n_cells - 2), 0)
     return first, min(first + 1, n_cells - 1), np.float32(place - first)
 
 
-@numba.njit(nogil=True, cache=True)
-def _quantise(flat: NDArray[np.float32], gain: np.float32, out: NDArray[np.uint8]) -> None:
-    for y in range(len(flat)):
-        for x in range(flat.shape[1]):
-            grey = flat[y, x] * gain + np.float32(NEUTRAL_GREY + 0.5)
-            out[y, x] = np.int32(min(max(grey, np.float32(1)), np.float32(255)))
+@compiled
+def _as_pixels(
+    cells: NDArray[np.bool_], cell_px: int, height: int, width: int
+) -> NDArray[np.bool_]:
+    pixels, (rows, columns) = np.zeros((height, width), np.bool_), cells.shape
+    for row, column in np.ndindex(rows, columns):
+        if cells[row, column]:
+            bottom = height if row == rows - 1 else (row + 1) * cell_px
+            right = width if column == columns - 1 else (column + 1) * cell_px
+            pixels[row * cell_px : bottom, column * cell_px : right] = True
+    return pixels

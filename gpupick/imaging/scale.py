@@ -3,7 +3,11 @@
 Working pixel i is centred on stored position (i + 0.5) * step_px - 0.5.
 """
 
+import io
+import math
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +15,10 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import MAX_SIDE_PX
 from gpupick.backends.protocol import Backend
-from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks
+from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks, shrink_file
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile
+from gpupick.imaging.hot_pixels import spike_and_limit, without_spikes
 from gpupick.imaging.image import Image
 
 MIN_DIAMETER_PX = 6.0
@@ -41,7 +46,10 @@ def border_distance_px(xy: NDArray[np.float64], shape_yx: tuple[int, int]) -> ND
 def shrunk(
     backend: Backend, image: Image, diameter_px: float, working_diameter_px: float
 ) -> NDArray[np.float32]:
-    """Read a micrograph, resampled so that a particle has the working diameter."""
+    """Read a micrograph, resampled so that a particle has the working diameter.
+
+    Hot pixels are left out.
+    """
     step_px, (height, width) = diameter_px / working_diameter_px, image.shape_yx
     if not MIN_DIAMETER_PX <= diameter_px <= min(height, width):
         raise InputError(
@@ -56,15 +64,35 @@ def shrunk(
         )
     taps = area_taps(height, step_px), area_taps(width, step_px)
     if isinstance(image.pixels, ImageFile):
-        return _finite(shrink_blocks(image.row_blocks(), *taps), image)
-    return _finite(backend.shrink(image.pixels, *taps), image)
+        pixels = _shrunk_file(image.pixels, *taps)
+    else:
+        pixels = backend.shrink(image.pixels, *taps)
+    spike, limit = spike_and_limit(pixels)
+    if spike == math.inf:
+        raise _not_finite(image)
+    if spike > limit > 0:
+        limit *= max(step_px, 1 / step_px)  # resampling lowers the steps of noise by this much
+        pixels = shrink_blocks((without_spikes(rows, limit) for rows in image.row_blocks()), *taps)
+    return pixels
+
+
+def _shrunk_file(file: ImageFile, rows: Taps, columns: Taps) -> NDArray[np.float32]:
+    """Where the quick way fails, the file's own reader tries again and names the cause."""
+    pixels = None
+    if file.raw_start is not None and hasattr(os, "pread"):
+        with suppress(OSError), io.FileIO(file.path) as opened:
+            layout = file.raw_start, file.shape_yx, file.dtype
+            pixels = shrink_file(opened.fileno(), *layout, rows, columns)
+    return shrink_blocks(file.row_blocks(), rows, columns) if pixels is None else pixels
 
 
 def working_bands(image: Image, step_px: float) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Yield the rows and pixels of each band of the working image, so that none is held whole."""
     shape = working_shape(image.shape_yx, step_px)
     for rows, band in _resampled(image.row_blocks(), image.shape_yx, step_px, shape):
-        yield rows, _finite(band, image)
+        if not np.isfinite(band).all():
+            raise _not_finite(image)
+        yield rows, band
 
 
 def working_share(mask: NDArray[np.bool_], step_px: float) -> NDArray[np.uint8]:
@@ -90,12 +118,8 @@ def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
-def _finite(pixels: NDArray[np.float32], image: Image) -> NDArray[np.float32]:
-    if not np.isfinite(pixels).all():
-        raise InputError(
-            f"{image.title}: has NaN or infinite pixels; replace them, or leave it out"
-        )
-    return pixels
+def _not_finite(image: Image) -> InputError:
+    return InputError(f"{image.title}: has NaN or infinite pixels; replace them, or leave it out")
 
 
 def _resampled(

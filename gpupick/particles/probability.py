@@ -4,12 +4,13 @@ This is Platt scaling (Platt 1999), followed by linear soft suppression (Bodla e
 peak that overlaps a better one is seldom a second particle.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.compiling import compiled, helper
 from gpupick.engine.suppression import distance_to_better_px
 from gpupick.formats import Picks
 
@@ -33,9 +34,11 @@ class Calibration:
         `occupancy` is the image's prior odds over those of the training images.
         """
         reach_px = self.spacing_diameters * diameter_px
-        distance_diameters = distance_to_better_px(peaks.xy, reach_px) / diameter_px
-        probability = self.probability(peaks.score, distance_diameters, occupancy)
-        return replace(peaks, score=probability)[np.argsort(-probability, kind="stable")]
+        distance_px = distance_to_better_px(peaks.xy, reach_px)
+        fit = float(self.slope), float(self.intercept), float(self.spacing_diameters)
+        probability = _probabilities(peaks.score, distance_px, float(diameter_px), occupancy, *fit)
+        order = (-probability).argsort(kind="stable")
+        return Picks(peaks.xy, probability, peaks.angle_deg, peaks.columns)[order]
 
     def probability(
         self,
@@ -44,20 +47,52 @@ class Calibration:
         occupancy: float = 1.0,
     ) -> NDArray[np.float64]:
         """Return the probabilities of peaks that lie so far from the nearest better one."""
-        odds = occupancy * portable_exp(self.slope * score + self.intercept)
-        room = self.spacing_diameters - SAME_PARTICLE_DIAMETERS
-        clearance = np.clip((distance_diameters - SAME_PARTICLE_DIAMETERS) / room, 0, 1)
-        return clearance * odds / (1 + odds)
+        fit = self.slope, self.intercept, self.spacing_diameters
+        return _probability(score, distance_diameters, occupancy, *fit)
 
     def score_at(self, probability: float) -> float:
         """Return the score that gives a lone peak this probability."""
         return float((np.log(probability / (1 - probability)) - self.intercept) / self.slope)
 
 
+@helper
 def portable_exp(x: Any) -> Any:
     """Return exp(x) from + - * / alone, since library exponentials differ between processors."""
-    small = np.clip(x, -512, 512) / 4096
+    small = np.minimum(np.maximum(x, -512.0), 512.0) / 4096
     result = 1 + small * (1 + small / 2 * (1 + small / 3 * (1 + small / 4)))
     for _ in range(12):
         result = result * result
     return result
+
+
+@helper
+def _probability(
+    score: Any,
+    distance_diameters: Any,
+    occupancy: float,
+    slope: float,
+    intercept: float,
+    spacing_diameters: float,
+) -> Any:
+    odds = occupancy * portable_exp(slope * score + intercept)
+    room = spacing_diameters - SAME_PARTICLE_DIAMETERS
+    clearance = (distance_diameters - SAME_PARTICLE_DIAMETERS) / room
+    return np.minimum(np.maximum(clearance, 0.0), 1.0) * odds / (1 + odds)
+
+
+@compiled
+def _probabilities(
+    score: NDArray[np.float64],
+    distance_px: NDArray[np.float64],
+    diameter_px: float,
+    occupancy: float,
+    slope: float,
+    intercept: float,
+    spacing_diameters: float,
+) -> NDArray[np.float64]:
+    probability = np.empty(len(score))
+    for i in range(len(score)):
+        probability[i] = _probability(
+            score[i], distance_px[i] / diameter_px, occupancy, slope, intercept, spacing_diameters
+        )
+    return probability

@@ -16,7 +16,12 @@ KEPT_DTYPES = frozenset(map(np.dtype, ("i1", "u1", "i2", "u2", "f2", "f4")))
 
 
 class ImageFile(ABC):
-    """A 2-D image whose header has been checked. It holds no open file."""
+    """A 2-D image whose header has been checked. It holds no open file.
+
+    If the file holds the bytes of `read()` as they are, `raw_start` says where they begin.
+    """
+
+    raw_start: int | None = None
 
     def __init__(
         self,

@@ -55,6 +55,8 @@ class MrcFile(ImageFile):
         self._end = self._start + ny * self._row_bytes
         if not self._gzipped and file_bytes < self._end:
             raise truncated(path, file_bytes, self._end)
+        if not (self._gzipped or self._swapped or self._packed):
+            self.raw_start = self._start
         # Modes 0 and 1 are signed by MRC2014, but many programs put unsigned pixels in them.
         if mode == 0 and stamp == IMOD_STAMP:
             is_unsigned = not imod_flags & 1
