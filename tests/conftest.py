@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-# Before NumPy loads: simulations vary in their last bits with its threads, and models follow.
+# Before NumPy loads. The tests already run side by side, and its threads would slow them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tests import support
