@@ -7,7 +7,7 @@ from pathlib import Path
 from gpupick.errors import InputError
 from gpupick.facility.records import Records
 from gpupick.facility.settings import Distance, Machines, fingerprint
-from gpupick.formats import Micrograph
+from gpupick.formats import Micrograph, read_labels
 from gpupick.formats.folders import absolute
 from gpupick.gui.folder import WorkFolder
 from gpupick.gui.mark_files import Marks, marks_at, points_of
@@ -15,7 +15,7 @@ from gpupick.gui.marking import KINDS, MISTAKES, PARTICLES, Marking
 from gpupick.particles.model import Model
 from gpupick.particles.selection import Selection
 from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS
-from gpupick.particles.training.labels import LabelsLike, Points, points_for
+from gpupick.particles.training.labels import Points
 from gpupick.particles.training.options import TrainingOptions
 
 
@@ -28,8 +28,8 @@ class Setup:
     out: Path
     options: TrainingOptions = field(default_factory=TrainingOptions)
     model: Path | None = None
-    labels: LabelsLike = None
-    negatives: LabelsLike = None
+    labels: Path | None = None
+    negatives: Path | None = None
     machines: Machines = field(default_factory=Machines)
 
 
@@ -68,13 +68,24 @@ def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> Points:
     return {} if "model_digests" in folder.notes else _stored_picks(setup, folder)
 
 
-def _read(setup: Setup, labels: LabelsLike, negatives: bool) -> dict[int, Marks]:
-    points = points_for(labels, setup.micrographs, setup.options, negatives)
-    if labels is not None and not points:
-        raise InputError(
-            f"none of the {'`negatives`' if negatives else '`labels`'} belong to these micrographs"
-        )
-    return {number: marks_at(xy) for number, xy in points.items()}
+def _read(setup: Setup, path: Path | None, negatives: bool) -> dict[int, Marks]:
+    if path is None:
+        return {}
+    options = setup.options
+    read = read_labels(
+        path,
+        setup.micrographs,
+        flip_y=options.flip_y,
+        binning=options.binning,
+        pixel_size_angstrom=options.pixel_size_angstrom,
+        negatives=negatives,
+    )
+    read.report()
+    numbers = {micrograph: number for number, micrograph in enumerate(setup.micrographs)}
+    marks = {numbers[m]: marks_at(picks.xy) for m, picks in read.picks.items() if len(picks)}
+    if not marks:
+        raise InputError(f"{path}: holds nothing that belongs to these micrographs")
+    return marks
 
 
 def _stored_picks(setup: Setup, folder: WorkFolder) -> Points:
