@@ -1,18 +1,19 @@
 """Other programs on the same files and cores. One that is not installed shows as missing."""
 
-import mmap
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
 
 from benchmarks.speed.commands import picks_in
-from benchmarks.speed.conftest import backend_or_skip
+from benchmarks.speed.workloads import save_mrc
 from gpupick.backends.workers import usable_cores
 from gpupick.formats import Picks, write_star
 
-READ_BYTES = 1 << 20  # small enough to stay in cache, which reads faster than a whole-file buffer
+LEAST_F1 = 0.3
+TOPAZ_DIAMETER_PX, TOPAZ_FILES = 18, 4
 
 
 def installed(executable):
@@ -29,39 +30,11 @@ def run_together(commands, folder):
     assert {process.wait() for process in running} == {0}
 
 
-@pytest.mark.parametrize("name", ["round", "4096"])
-def test_bare_read(timed, work, tiny, name):
-    workers = backend_or_skip("cpu").workers
-    paths = sorted(work[name].files(2 if tiny else 30 * workers.threads).iterdir())
-
-    def read(span):
-        buffer, total = mmap.mmap(-1, READ_BYTES), 0  # anonymous, hence page-aligned
-        for path in paths[span[0] : span[1]]:
-            with path.open("rb", buffering=0) as file:
-                while count := file.readinto(buffer):
-                    total += count
-        return total
-
-    def check(totals):
-        assert sum(totals) == sum(path.stat().st_size for path in paths)
-
-    timed(
-        f"pick {name} float32/bare read",
-        lambda: workers.map(read, workers.spans(len(paths))),
-        check,
-        len(paths),
-    )
-
-
-@pytest.mark.parametrize("alone", [False, True])
-def test_relion_log(timed, work, tmp_path, alone):
+def test_relion(once, tmp_path, headline):
     """RELION's picker has one thread, so each core gets a process of its own."""
-    executable, workload = installed("relion_autopick"), work["round"]
-    specimen, n_processes, per_process = (
-        workload.specimen,
-        *((1, 1) if alone else (usable_cores(), 2)),
-    )
-    (tmp_path / "in").symlink_to(workload.files(n_processes * per_process))
+    executable, (name, workload) = installed("relion_autopick"), headline
+    n_processes = usable_cores()
+    (tmp_path / "in").symlink_to(workload.files(2 * n_processes))
     names, commands = sorted(f"in/{path.name}" for path in (tmp_path / "in").iterdir()), []
     optics = {
         "rlnOpticsGroupName": ["one"],
@@ -69,9 +42,9 @@ def test_relion_log(timed, work, tmp_path, alone):
         "rlnVoltage": ["300"],
         "rlnSphericalAberration": ["2.7"],
         "rlnAmplitudeContrast": ["0.1"],
-        "rlnMicrographPixelSize": [str(specimen.pixel_size_angstrom)],
+        "rlnMicrographPixelSize": [str(workload.pixel_size_angstrom)],
     }
-    diameter = specimen.diameter_angstrom
+    diameter = workload.specimen.diameter_angstrom
     sizes = f"--LoG_diam_min {0.7 * diameter} --LoG_diam_max {diameter}"
     options = f"--LoG --shrink 0 --lowpass 20 {sizes}".split()
     for i in range(n_processes):
@@ -81,49 +54,50 @@ def test_relion_log(timed, work, tmp_path, alone):
         commands.append([executable, "--i", f"{i}.star", "--odir", "out/", *options])
 
     def check(_):
-        assert workload.f1(picks_in(tmp_path / "out" / "in" / "m00000_autopick.star")) > 0.3
+        assert workload.f1(picks_in(tmp_path / "out" / "in" / "m00000_autopick.star")) > LEAST_F1
 
-    name = "one process, one file" if alone else "pick round float32"
-    timed(
-        f"{name}/RELION LoG", lambda: run_together(commands, tmp_path), check, len(names), rounds=2
-    )
+    once(f"pick {name}/RELION LoG", lambda: run_together(commands, tmp_path), check, len(names))
 
 
-def test_topaz(timed, work, request, tmp_path):
+def run_topaz(executable, paths, scale, folder):
     """Its documented pipeline: shrink and normalise, then its smaller pretrained network."""
-    executable, workload = installed(request.config.getoption("--topaz")), work["round"]
-    paths, scale = (
-        sorted(workload.files(4).iterdir()),
-        max(1, round(workload.specimen.diameter_px / 18)),
-    )
     common = ["--device", -1, "--num-threads", usable_cores()]
+    options = ["-s", scale, "--sample", 10, "-o", "small"]
+    run_together([[executable, "preprocess", *options, *common, *paths]], folder)
+    small = sorted((folder / "small").glob("*.mrc"))
+    options = ["-m", "resnet8_u32", "-r", 8, "-x", scale, "-o", "picks.txt"]
+    run_together([[executable, "extract", *options, *common, *small]], folder)
 
-    def job():
-        run_together(
-            [
-                [
-                    executable,
-                    "preprocess",
-                    "-s",
-                    scale,
-                    "--sample",
-                    10,
-                    "-o",
-                    "small",
-                    *common,
-                    *paths,
-                ]
-            ],
-            tmp_path,
-        )
-        small = sorted((tmp_path / "small").glob("*.mrc"))
-        options = ["-m", "resnet8_u32", "-r", 8, "-x", scale, "-o", "picks.txt"]
-        run_together([[executable, "extract", *options, *common, *small]], tmp_path)
+
+@pytest.fixture(scope="session")
+def topaz(request, tmp_path_factory):
+    """The executable, and the seconds that the pipeline takes on next to no pixels."""
+    executable, folder = (
+        installed(request.config.getoption("--topaz")),
+        tmp_path_factory.mktemp("t"),
+    )
+    save_mrc(folder / "a.mrc", np.random.default_rng(0).normal(size=(64, 64)), 1, "float32")
+    for _ in range(2):  # the first run fills the caches
+        start = time.perf_counter()
+        run_topaz(executable, ["a.mrc"], 2, folder)
+    return executable, time.perf_counter() - start
+
+
+def test_topaz(once, topaz, tmp_path, headline):
+    (executable, start_up_s), (name, workload) = topaz, headline
+    paths = sorted(workload.files(TOPAZ_FILES).iterdir())
+    scale = max(1, round(workload.diameter_px / TOPAZ_DIAMETER_PX))
 
     def check(_):
         rows = [line.split() for line in (tmp_path / "picks.txt").read_text().splitlines()]
         table = np.array([row[1:] for row in rows if row[0] == "m00000"], float)
-        best = table[np.argsort(-table[:, 2])[: workload.specimen.count]]
-        assert workload.f1(Picks.at(best[:, :2])) > 0.3
+        best = table[np.argsort(-table[:, 2])[: len(workload.truth_xy())]]
+        assert workload.f1(Picks.at(best[:, :2])) > LEAST_F1
 
-    timed("pick round float32/Topaz", job, check, len(paths), rounds=1)
+    _, notes = once(
+        f"pick {name}/Topaz",
+        lambda: run_topaz(executable, paths, scale, tmp_path),
+        check,
+        len(paths),
+    )
+    notes["start_up_s"] = start_up_s

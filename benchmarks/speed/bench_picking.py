@@ -1,107 +1,97 @@
 """From files to STAR files, through the command line."""
 
-import shutil
-from dataclasses import replace
+import mmap
 
-import numpy as np
 import pytest
 
-from benchmarks.speed.commands import in_new_process, in_this_process, picks_in
+from benchmarks.speed.commands import PickJob, in_new_process
 from benchmarks.speed.conftest import backend_or_skip
-from gpupick.engine.cascade import without_rejection
-from gpupick.imaging.image import open_micrograph
-from gpupick.imaging.prepare import prepare
-from gpupick.imaging.scale import shrunk
+from benchmarks.speed.lock_time import lock_time
 
-LEAST_F1 = 0.9
+READ_BYTES = 1 << 20  # small enough to stay in cache, which reads faster than a whole-file buffer
+FILES_A_THREAD, FILES_FOR_THE_LOCK = 50, 400
 
 
-def pick_job(run, workload, files, backend_name, out):
-    """Return a job, its check, and the clearing that keeps it from resuming."""
-    arguments = ("pick", files, "--model", workload.model_path(), "--backend", backend_name)
-    names = sorted(path.stem for path in files.iterdir())
+def n_files(tiny, backend, a_thread=FILES_A_THREAD):
+    return 2 if tiny else a_thread * backend.workers.threads
 
-    def check(_):
-        assert len(list(out.glob("*_autopick.star"))) == len(names)
-        assert workload.f1(picks_in(out / f"{names[-1]}_autopick.star")) > LEAST_F1
 
-    return (
-        lambda: run(*arguments, "--out", out),
-        check,
-        lambda: shutil.rmtree(out, ignore_errors=True),
+def time_picking(timed, name, job, rounds=3, **notes):
+    timed(name, job.run, job.check, job.count, rounds, setup=job.clear, **notes)
+
+
+def time_bare_read(timed, name, folder):
+    workers, paths = backend_or_skip("cpu").workers, sorted(folder.iterdir())
+
+    def read(span):
+        buffer, total = mmap.mmap(-1, READ_BYTES), 0  # anonymous, hence page-aligned
+        for path in paths[span[0] : span[1]]:
+            with path.open("rb", buffering=0) as file:
+                while count := file.readinto(buffer):
+                    total += count
+        return total
+
+    def check(totals):
+        assert sum(totals) == sum(path.stat().st_size for path in paths)
+
+    timed(name, lambda: workers.map(read, workers.spans(len(paths))), check, len(paths), rounds=3)
+
+
+@pytest.mark.parametrize("runner", ["bare read", "cpu", "cuda"], ids=["read", "cpu", "cuda"])
+def test_headline(timed, tiny, tmp_path, headline, runner):
+    name, workload = headline
+    files = workload.files(n_files(tiny, backend_or_skip("cpu")))
+    if runner == "bare read":
+        time_bare_read(timed, f"pick {name}/{runner}", files)
+    else:
+        job = PickJob(workload, files, backend_or_skip(runner).name, tmp_path / "out")
+        time_picking(timed, f"pick {name}/{runner}", job)
+
+
+def test_lock(once, tiny, backend, tmp_path, headline):
+    name, workload = headline
+    PickJob(workload, workload.files(2), backend.name, tmp_path / "warm").run()
+    count = 2 if tiny else FILES_FOR_THE_LOCK
+    job = PickJob(workload, workload.files(count), backend.name, tmp_path / "out")
+    measured, notes = once(
+        f"lock {name}/{backend.name}", lambda: lock_time(job.run), job.check, count
     )
+    notes.update({field: seconds / count for field, seconds in measured._asdict().items()})
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "files_per_thread"),
-    [
-        ("round", "float32", 30),
-        ("round", "float16", 30),
-        ("round", "int8", 30),
-        ("elongated", "float32", 10),
-        ("70A", "float32", 10),
-        ("4096", "float32", 60),
-        ("tenth", "float32", 60),
-        ("round", "float32", 300),
-    ],
-)
-def test_files_to_star(timed, work, tiny, backend, tmp_path, name, dtype, files_per_thread):
-    workload, is_long = work[name], files_per_thread == 300
-    if name == "tenth" and tiny:
-        workload = work["round"]
-    assert workload.model().detector.orientations.count == (12 if name == "elongated" else 1)
-    count = 2 if tiny else min(files_per_thread * backend.workers.threads, 2000)
-    job, check, clear = pick_job(
-        in_this_process, workload, workload.files(count, dtype), backend.name, tmp_path / "out"
-    )
-    label = f"pick {name} {dtype}{' many files' * is_long}/{backend.name}"
-    timed(label, job, check, count, rounds=1 if is_long else 3, setup=clear)
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_dtype(timed, tiny, backend, tmp_path, first_headline, dtype):
+    name, workload = first_headline
+    files = workload.files(n_files(tiny, backend, 20), dtype)
+    job = PickJob(workload, files, backend.name, tmp_path / "out")
+    time_picking(timed, f"pick {name} as {dtype}/{backend.name}", job, rounds=1)
 
 
-def test_reference_to_star(timed, work, tmp_path):
-    job, check, clear = pick_job(
-        in_this_process, work["round"], work["round"].files(2), "reference", tmp_path / "out"
-    )
-    timed("pick round float32/reference", job, check, 2, rounds=1, setup=clear)
+@pytest.mark.parametrize("name", ["round", "elongated"])
+def test_clear_particles(timed, work, tiny, backend, tmp_path, name):
+    assert work[name].model().detector.orientations.count == (12 if name == "elongated" else 1)
+    files = work[name].files(n_files(tiny, backend, 20))
+    job = PickJob(work[name], files, backend.name, tmp_path / "out", least_f1=0.9)
+    time_picking(timed, f"pick clear, {name}/{backend.name}", job, rounds=1)
 
 
-def test_one_process_one_file(timed, work, backend, tmp_path):
-    job, check, clear = pick_job(
-        in_new_process, work["round"], work["round"].files(1), backend.name, tmp_path / "out"
-    )
-    timed(f"one process, one file/{backend.name}", job, check, rounds=3, setup=clear)
+def test_area(timed, tiny, tmp_path, first_headline):
+    name, workload = first_headline
+    files = workload.files(n_files(tiny, backend_or_skip("cpu"), 5), tiles=(2, 5))
+    job = PickJob(workload, files, "cpu", tmp_path / "out")
+    time_picking(timed, "pick ten times the area/cpu", job, rounds=2, of=name)
+
+
+def test_start(timed, tmp_path, first_headline):
+    _, workload = first_headline
+    job = PickJob(workload, workload.files(1), "auto", tmp_path / "out", in_new_process)
+    time_picking(timed, "one process, one file/auto", job)
 
 
 @pytest.mark.parametrize("count", [100, 1000])
-def test_peak_memory(benchmark, work, tiny, tmp_path, count):
-    files = work["round"].files(count // 100 if tiny else count)
-    job, check, _ = pick_job(in_new_process, work["round"], files, "cpu", tmp_path / "out")
-    peak_mb = benchmark.pedantic(job)
-    check(None)
-    benchmark.extra_info.update(name=f"one process, {count} files/cpu", items=1, peak_mb=peak_mb)
-
-
-@pytest.mark.parametrize("rejects", [True, False])
-def test_cascade(timed, work, backend, rejects):
-    workload = work["round"]
-    model = workload.model()
-    detector = model.detector
-    whole = replace(detector, cascade=without_rejection(detector.cascade))
-    source = open_micrograph(workload.unseen_image())
-    image = shrunk(backend, source, workload.specimen.diameter_px, detector.diameter_px)
-    images = np.stack([prepare(image, detector.diameter_px).channels] * backend.batch_size)
-
-    def picks_of(which, backend=backend):
-        peaks = which.detect(backend, images)[0]
-        return peaks[peaks.score >= model.calibration.score_at(model.threshold)]
-
-    kept, everything = (picks_of(which, backend_or_skip("cpu")) for which in (detector, whole))
-    lost = (np.linalg.norm(everything.xy[:, None] - kept.xy, axis=2).min(axis=1) > 1).mean()
-
-    def check(picks):
-        np.testing.assert_array_equal(picks.xy, (kept if rejects else everything).xy)
-
-    name = f"scan {'with' if rejects else 'without'} rejection/{backend.name}"
-    timed(
-        name, lambda: picks_of(detector if rejects else whole), check, len(images), lost_share=lost
-    )
+def test_memory(once, tiny, tmp_path, first_headline, count):
+    _, workload = first_headline
+    files = workload.files(count // 100 if tiny else count)
+    job = PickJob(workload, files, "cpu", tmp_path / "out", in_new_process)
+    peak_mb, notes = once(f"one process, {count} files/cpu", job.run, job.check)
+    notes["peak_mb"] = peak_mb

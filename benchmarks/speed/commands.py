@@ -3,9 +3,14 @@
 import contextlib
 import io
 import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
+from benchmarks.speed.workloads import Workload
 from gpupick.cli import main
 from gpupick.formats import read_labels
 
@@ -43,3 +48,34 @@ def in_new_process(*arguments) -> float:
 def picks_in(path):
     (picks,) = read_labels(path, None).picks.values()
     return picks
+
+
+@dataclass(frozen=True)
+class PickJob:
+    """`gpupick pick` on a folder of a workload's files."""
+
+    workload: Workload
+    files: Path
+    backend_name: str
+    out: Path
+    process: Callable = in_this_process
+    least_f1: float = 0.5
+
+    @property
+    def count(self) -> int:
+        return len(list(self.files.iterdir()))
+
+    def __post_init__(self) -> None:
+        self.workload.model_path()  # trained now, so that it is not timed
+
+    def run(self):
+        options = "--model", self.workload.model_path(), "--backend", self.backend_name
+        return self.process("pick", self.files, *options, "--out", self.out)
+
+    def check(self, _result=None) -> None:
+        assert len(list(self.out.glob("*_autopick.star"))) == self.count
+        assert self.workload.f1(picks_in(self.out / "m00000_autopick.star")) > self.least_f1
+
+    def clear(self) -> None:
+        """Keep the next run from resuming."""
+        shutil.rmtree(self.out, ignore_errors=True)

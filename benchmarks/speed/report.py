@@ -1,71 +1,46 @@
-"""Turns pytest-benchmark's JSON into a table, a plot and a smaller JSON that name the hardware."""
+"""Turns pytest-benchmark's JSON into tables, a plot and a smaller JSON that name the hardware."""
 
+import itertools
 import json
 import platform
 from pathlib import Path
 
+from benchmarks.speed.workloads import REAL
 from gpupick import BackendError
 from gpupick.backends import open_backend
 from gpupick.backends.workers import usable_cores
 
-PEERS = {
-    "pick round float32": ("bare read", "RELION LoG", "Topaz"),
-    "one process, one file": ("RELION LoG",),
-    "boosting": ("LightGBM",),
-}
-# What is compared: (numerator, denominator), each a job and what ran it.
-_PICK = "pick round float32/cpu"
-RATIOS = {
-    "pick over a bare read": (_PICK, "pick round float32/bare read"),
-    "RELION LoG over pick": ("pick round float32/RELION LoG", _PICK),
-    "Topaz over pick": ("pick round float32/Topaz", _PICK),
-    "reference backend over cpu, in pick": ("pick round float32/reference", _PICK),
-    "float16 over float32": ("pick round float16/cpu", _PICK),
-    "int8 over float32": ("pick round int8/cpu", _PICK),
-    "12 orientations over one": ("pick elongated float32/cpu", _PICK),
-    "70 Å over 150 Å": ("pick 70A float32/cpu", _PICK),
-    "ten times the area": (_PICK, "pick tenth float32/cpu"),
-    "a file among ten times as many": ("pick round float32 many files/cpu", _PICK),
-    "ten times the labels": ("train round/cpu", "train round, a tenth of the labels/cpu"),
-    "boosting over LightGBM": ("boosting/cpu", "boosting/LightGBM"),
-    "no rejection over the cascade": ("scan without rejection/cpu", "scan with rejection/cpu"),
-    "one process over RELION LoG": (
-        "one process, one file/cpu",
-        "one process, one file/RELION LoG",
-    ),
-    "pick on the GPU over a bare read": ("pick 4096 float32/cuda", "pick 4096 float32/bare read"),
-}
+BACKENDS = ("reference", "cpu", "cuda")
+PEERS = ("RELION LoG", "Topaz")
+MISSING = "not run"
 
 
 def write_report(raw: dict, out: Path, tiny: bool) -> str:
-    """Write speed.json, speed.md and speed.png; return the table."""
+    """Write speed.json, speed.md and speed.png; return the tables."""
     results = {}
     for entry in raw["benchmarks"]:
         notes = dict(entry["extra_info"])
         if name := notes.pop("name", None):  # a job that failed its check has none
-            results[name] = notes | {"seconds": entry["stats"]["median"] / notes["items"]}
+            seconds = entry["stats"]["median"] - notes.get("start_up_s", 0)
+            results[name] = notes | {"seconds": seconds / notes["items"]}
     hardware = {
         "cpu": raw["machine_info"]["cpu"].get("brand_raw", platform.machine()),
         "cores": usable_cores(),
         "gpu": _gpu_name(),
         "python": platform.python_version(),
     }
-    ratios = {
-        label: results[a]["seconds"] / results[b]["seconds"]
-        if a in results and b in results
-        else None
-        for label, (a, b) in RATIOS.items()
-    }
-    summary = {"tiny": tiny, "hardware": hardware, "results": results, "ratios": ratios}
+    summary = {"tiny": tiny, "hardware": hardware, "results": results}
     (out / "speed.json").write_text(
         json.dumps(summary, indent=1, ensure_ascii=False) + "\n", "utf-8"
     )
     title = f"{hardware['cpu']}, {hardware['cores']} cores; GPU: {hardware['gpu'] or 'none'}"
     title += ". Tiny inputs: these times mean nothing" * tiny
-    table = "\n".join([title, "", *_time_rows(results), "", *_ratio_rows(ratios)]) + "\n"
-    (out / "speed.md").write_text(table, "utf-8")
+    unshown = dict(results)
+    tables = [table(results, unshown) for table in (_headline, _scaling)] + [_others(unshown)]
+    text = "\n\n".join([title, *(_markdown(rows) for rows in tables if rows[1:])]) + "\n"
+    (out / "speed.md").write_text(text, "utf-8")
     _plot(results, title, out / "speed.png")
-    return table
+    return text
 
 
 def _gpu_name() -> str | None:
@@ -79,36 +54,81 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def _time_rows(results: dict) -> list[str]:
-    rows = [
-        "| Job, per micrograph or run | reference | cpu | cuda | cpu / cuda | Peers and notes |"
-    ]
-    rows.append("|---" * 6 + "|")
-    for job in dict.fromkeys(name.partition("/")[0] for name in results):
-        ran = {
-            name.partition("/")[2]: r for name, r in results.items() if name.startswith(f"{job}/")
-        }
-        cells = [
-            _duration(ran[b]["seconds"]) if b in ran else "" for b in ("reference", "cpu", "cuda")
-        ]
-        both = "cpu" in ran and "cuda" in ran
-        cells.append(f"{ran['cpu']['seconds'] / ran['cuda']['seconds']:.1f}" if both else "")
-        peers = PEERS.get(job, ["bare read"] if "bare read" in ran else [])
-        notes = [f"{p} {_duration(ran[p]['seconds']) if p in ran else 'missing'}" for p in peers]
-        cpu = ran.get("cpu", {})
-        notes += [f"peak {cpu['peak_mb']:.0f} MB"] if "peak_mb" in cpu else []
-        notes += (
-            [f"{cpu['lost_share']:.1%} of picks lost to rejection"] if "lost_share" in cpu else []
+def _markdown(rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+def _headline(results: dict, unshown: dict) -> list[list[str]]:
+    peers = (f"{peer}, over gpupick" for peer in PEERS)
+    rows = [["Set", "A file", "Bare read", "Over a bare read", *peers, "Lock held, a file"]]
+    for name, backend in itertools.product((*REAL, "faint"), BACKENDS):
+        jobs = [f"pick {name}/{runner}" for runner in (backend, "bare read", *PEERS)]
+        jobs.append(f"lock {name}/{backend}")
+        own, read, *others, lock = map(results.get, jobs)
+        if not own:
+            continue
+        seconds = own["seconds"]
+        row = [name if backend == "cpu" else f"{name}, {backend}", _duration(seconds)]
+        row += (
+            [_duration(read["seconds"]), _times(seconds, read["seconds"])]
+            if read
+            else [MISSING] * 2
         )
-        rows.append(f"| {job} | {' | '.join(cells)} | {'; '.join(notes)} |")
+        for peer in others:
+            row.append(
+                f"{_times(peer['seconds'], seconds)} ({_duration(peer['seconds'])})"
+                if peer
+                else MISSING
+            )
+        row.append(
+            f"{1e3 * lock['held_s']:.2f} ± {1e3 * lock['error_s']:.2f} ms" if lock else MISSING
+        )
+        rows.append(row)
+        for job in jobs:
+            unshown.pop(job, None)
     return rows
 
 
-def _ratio_rows(ratios: dict) -> list[str]:
-    cells = {
-        label: "missing" if ratio is None else f"{ratio:.3g}" for label, ratio in ratios.items()
-    }
-    return ["| Ratio of times | |", "|---|---|", *(f"| {a} | {b} |" for a, b in cells.items())]
+def _scaling(results: dict, unshown: dict) -> list[list[str]]:
+    rows = [["Scaling", "Result"]]
+    if alone := unshown.pop("one process, one file/auto", None):
+        rows.append(["One process that picks one file", _duration(alone["seconds"])])
+    for count in (100, 1000):
+        if run := unshown.pop(f"one process, {count} files/cpu", None):
+            rows.append([f"Peak memory over {count:,} files", f"{run['peak_mb']:.0f} MB"])
+    large = results.get(job := "pick ten times the area/cpu")
+    if large and (usual := results.get(f"pick {large['of']}/cpu")):
+        rows.append(
+            ["Ten times the area", f"{_times(large['seconds'], usual['seconds'])} the time"]
+        )
+        del unshown[job]
+    return rows
+
+
+def _times(seconds: float, unit_s: float) -> str:
+    ratio = seconds / unit_s
+    return f"{ratio:.1f} ×" if ratio < 20 else f"{ratio:.0f} ×"
+
+
+def _others(results: dict) -> list[list[str]]:
+    used = [backend for backend in BACKENDS if any(n.endswith(f"/{backend}") for n in results)]
+    rows = [["Job, a micrograph or a run", *used, "Notes"]]
+    for job in dict.fromkeys(name.partition("/")[0] for name in results):
+        ran = {n.partition("/")[2]: r for n, r in results.items() if n.startswith(f"{job}/")}
+        cells = [_duration(ran[backend]["seconds"]) if backend in ran else "" for backend in used]
+        notes = [f"{who} {_duration(r['seconds'])}" for who, r in ran.items() if who not in used]
+        for result in ran.values():
+            notes += [say(result[note]) for note, say in _NOTES.items() if note in result]
+        rows.append([job, *cells, "; ".join(notes)])
+    return rows
+
+
+_NOTES = {
+    "peak_mb": lambda mb: f"peak {mb:.0f} MB",
+    "host_s": lambda seconds: f"{_duration(seconds)} that a card could not take over",
+    "held_s": lambda seconds: f"lock held {_duration(seconds)}",
+}
 
 
 def _plot(results: dict, title: str, path: Path) -> None:
