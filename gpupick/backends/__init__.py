@@ -1,7 +1,7 @@
 """The three backends, and the choice among them."""
 
+import ctypes
 import logging
-from pathlib import Path
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, UsageError
@@ -26,14 +26,13 @@ def open_backend(
         from gpupick.backends.reference import ReferenceBackend
 
         return ReferenceBackend(threads)
-    if name != "cpu":
+    if name == "cuda" or (name == "auto" and (device is not None or _has_driver())):
         try:
             return _checked_cuda(threads, device or 0)
         except BackendError as error:
             if name == "cuda" or device is not None:
                 raise
-            if _has_card():
-                _log.info("Using the CPU, as %s", error)
+            _log.info("Using the CPU, as %s", error)
     from gpupick.backends.cpu import CpuBackend
 
     return CpuBackend(threads)
@@ -56,9 +55,13 @@ def describe_kernels() -> str:
     return f"Kernels in {KERNEL_FOLDER}: {', '.join(kernel_files())}"
 
 
-def _has_card() -> bool:
-    """Return whether NVIDIA's driver, or that of WSL, shows a device file."""
-    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()
+def _has_driver() -> bool:
+    """Without NVIDIA's driver there is nothing to explain, and importing CuPy would waste time."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def _checked_cuda(threads: int | None, device: int) -> Backend:

@@ -5,13 +5,15 @@ written, so after a kill both the old file and the new are known. A lone file, s
 is known by a mark inside it. One with no room for a mark never replaces other contents.
 """
 
+import fcntl
 import hashlib
+import io
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,7 +40,7 @@ def atomic_path(path: str | Path) -> Iterator[str]:
     # Hidden, so that no folder search meets it; random, since hosts of a cluster share process ids.
     temporary = f"{folder}/.gpupick-{os.urandom(8).hex()}.tmp"
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if os.access(path, os.F_OK) and not os.path.isfile(path):
             raise GpupickError(f"{path}: is a folder or a device; give the name of a file")
         if not os.path.isdir(folder):
             os.makedirs(folder, exist_ok=True)
@@ -82,22 +84,27 @@ class OutputFolder:
             )
 
     @contextmanager
-    def locked(self, purpose: str) -> Iterator[None]:
-        """Keep other processes, on any host, from the same purpose. A lock ends with its holder."""
-        from filelock import FileLock  # it is slow to import
+    def locked(self, purpose: str, wait: bool = True) -> Iterator[None]:
+        """Keep other processes, on any host, from the same purpose. A lock ends with its holder.
 
+        Without `wait`, a lock that another holds raises BlockingIOError.
+        """
         if self._version < FORMAT_VERSION:  # format 2 only adds optional fields
             self.write_json("folder", {"format_version": FORMAT_VERSION})
             self._version = FORMAT_VERSION
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(self.state / f"{purpose}.lock"))
-            except (OSError, NotImplementedError) as error:
-                raise GpupickError(
-                    f"{self.state}: cannot be locked ({error}); choose a folder that you may write "
-                    "to, on a file system with locks"
-                ) from None
+        try:
+            descriptor = _locked_file(f"{self.state}/{purpose}.lock", wait)
+        except BlockingIOError:
+            raise
+        except OSError as error:
+            raise GpupickError(
+                f"{self.state}: cannot be locked ({error}); choose a folder that you may write "
+                "to, on a file system with locks"
+            ) from None
+        try:
             yield
+        finally:
+            os.close(descriptor)
 
     def read_json(self, name: str, default: Any) -> Any:
         try:
@@ -154,6 +161,24 @@ class OutputFolder:
         return old != new
 
 
+def _locked_file(path: str, wait: bool) -> int:
+    """Return the descriptor that holds a lock. The file stays, as deleting it would race."""
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, flags, 0o666)
+    except PermissionError:  # a colleague's file; only NFS needs more than to read it
+        descriptor = os.open(path, flags & ~os.O_RDWR, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def require_marked(path: Path, mark: bytes, later_mark: bytes = b"") -> None:
     """Refuse now, not after the work, a lone file that cannot be written or is not gpupick's."""
     if path.is_dir():
@@ -197,8 +222,10 @@ def read_if_there(path: str | Path) -> bytes | None:
 
 
 def write_bytes(path: str | Path, data: bytes) -> None:
-    with atomic_output(path) as file:
-        file.write(data)
+    with atomic_path(path) as temporary, io.FileIO(temporary, "x") as file:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[file.write(rest) :]
 
 
 def digest(data: bytes) -> str:

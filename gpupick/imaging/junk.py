@@ -49,7 +49,7 @@ def find_contaminants(relief: NDArray[np.float32], usable: NDArray[np.bool_]) ->
     deviations, n_usable = np.empty(relief.size, np.float32), 0
     for i in range(relief.size):
         deviations[n_usable] = abs(relief.flat[i])
-        n_usable += usable.flat[i]
+        n_usable += 1 if usable.flat[i] else 0
     dark = _DARK_SD * SD_PER_MEDIAN_DEVIATION * middle(deviations[:n_usable])
     walls = np.empty_like(usable)
     for i in range(relief.size):

@@ -172,5 +172,5 @@ def _block_excess(response: NDArray[np.int32], limit: float) -> NDArray[np.int64
     excess, end = np.empty(rows * columns, np.int64), 0
     for i, count in enumerate(counts):
         excess[end : end + count] = i - _BLOCK_WINDOWS**2
-        end += count
+        end += int(count)
     return excess[:end]

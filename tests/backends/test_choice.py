@@ -19,7 +19,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         "gpupick.backends.cuda.backend._real_cupy", partial(emulated_cupy, checked=False)
     )
-    monkeypatch.setattr("gpupick.backends._has_card", lambda: True)
+    monkeypatch.setattr("gpupick.backends._has_driver", lambda: True)
 
 
 def test_auto_takes_a_gpu_that_agrees(gpu):
@@ -44,7 +44,7 @@ def test_missing_cupy_names_the_extra(monkeypatch):
 
 def test_a_machine_without_a_card_is_not_told_to_install_cuda(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr("gpupick.backends._has_card", lambda: False)
+    monkeypatch.setattr("gpupick.backends._has_driver", lambda: False)
     with caplog.at_level(logging.INFO, "gpupick"):
         assert open_backend("auto").name == "cpu"
     assert not caplog.text

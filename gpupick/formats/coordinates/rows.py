@@ -45,8 +45,9 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def formatted(row: str, *columns: NDArray[Any]) -> str:
     """Return the %-format `row` for each row of (n,) and (n, k) columns."""
-    values = np.column_stack(columns)
-    return row * len(values) % tuple(values.ravel().tolist())
+    from gpupick.formats.coordinates.number_text import table_text  # Numba is slow to import
+
+    return table_text(row, np.ascontiguousarray(np.column_stack(columns), np.float64))
 
 
 @dataclass
