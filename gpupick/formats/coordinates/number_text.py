@@ -20,11 +20,11 @@ _MINUS, _POINT, _ZERO = b"-.0"
 
 
 def table_text(row: str, values: NDArray[np.float64]) -> str:
-    """Return the format `row`, of %d and %.9f or the like, for each row of (n, k) values."""
-    text = _printed(values, *_parsed(row))
-    if len(values) and not len(text):
-        return row * len(values) % tuple(values.ravel().tolist())
-    return str(text, errors="surrogatepass")
+    """Return the format `row`, of %d and %.9f or the like, for each row of (n, k) values.
+
+    Return "" if a value is too large, not finite or all but a tie.
+    """
+    return str(_printed(values, *_parsed(row)), errors="surrogatepass")
 
 
 @functools.lru_cache(16)
@@ -48,7 +48,6 @@ def _printed(
     places: NDArray[np.int64],
     decimals: NDArray[np.int64],
 ) -> NDArray[np.uint8]:
-    """Return the bytes, or none if a value is too large, not finite or all but a tie."""
     out, end = np.empty(len(values) * (len(plain) + _FIELD_BYTES * len(places)), np.uint8), 0
     if values.shape[1] != len(places):
         return out[:0]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -45,9 +46,13 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def formatted(row: str, *columns: NDArray[Any]) -> str:
     """Return the %-format `row` for each row of (n,) and (n, k) columns."""
-    from gpupick.formats.coordinates.number_text import table_text  # Numba is slow to import
+    values = np.ascontiguousarray(np.column_stack(columns), np.float64)
+    if "numba" in sys.modules:  # it is not worth importing for this alone
+        from gpupick.formats.coordinates.number_text import table_text
 
-    return table_text(row, np.ascontiguousarray(np.column_stack(columns), np.float64))
+        if text := table_text(row, values):
+            return text
+    return row * len(values) % tuple(values.ravel().tolist())
 
 
 @dataclass
