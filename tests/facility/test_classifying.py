@@ -30,9 +30,13 @@ def classified(*call):
     return picks_in("classes")
 
 
+def assert_same_particles(found, picks):
+    np.testing.assert_allclose(found.xy, picks.xy, atol=support.SPECIMEN.diameter_px / 4)
+
+
 def test_folder_gets_a_picture_a_stack_and_the_same_picks_with_classes():
     found, picks = classified("out", "--classes", 3), picks_in("out")
-    np.testing.assert_array_equal(found.xy, picks.xy)
+    assert_same_particles(found, picks)
     assert set(found.column(CLASS_NUMBER)) == {1, 2, 3}
     assert Image.open("classes/classes.png").format == "PNG"
     with mrcfile.open("classes/classes.mrcs") as stack:
@@ -74,7 +78,7 @@ def test_other_programs_picks_need_only_what_they_do_not_say(job):
         assert "give --micrographs" in support.run("classes", *call, "--out", "classes").stderr
         call += ["--micrographs", "mics"]
     assert "give --diameter" in support.run("classes", *call, "--out", "classes").stderr
-    np.testing.assert_array_equal(classified(*call, "--diameter", "150A").xy, picks.xy)
+    assert_same_particles(classified(*call, "--diameter", "150A"), picks)
 
 
 def test_moved_project_is_classified_without_a_replaced_micrograph(project, monkeypatch):

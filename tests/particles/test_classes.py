@@ -71,16 +71,25 @@ def test_noise_is_not_trusted_though_picked_and_aligned(blur_px, n_classes):
     classes = classify([image], [Picks.at(np.c_[x, y])], DIAMETER_PX, n_classes=n_classes)
     assert classes.counts.sum() > 400
     assert not classes.trust.any()
+    np.testing.assert_array_equal(classes.picks[0].xy, np.c_[x, y])
 
 
-def test_sample_is_bounded_seeded_and_keeps_the_picks_as_they_were():
+def test_clear_particles_are_moved_to_their_centres():
+    def rms_error_px(xy):
+        return np.sqrt((((xy - 40 + 26) % 52 - 26) ** 2).sum(axis=1).mean())
+
+    image, picks, _ = planted([HOOK, RING], 3)
+    (centred,) = classify([image], [picks], DIAMETER_PX, n_classes=2).picks
+    assert rms_error_px(centred.xy) < 0.6 < 1.5 < rms_error_px(picks.xy)
+
+
+def test_sample_is_bounded_and_seeded():
     image, picks, _ = planted([HOOK, RING], 1)
     call = [image, image], [Picks.at([]), picks], DIAMETER_PX
     first, again, other = (classify(*call, sample=30, seed=seed) for seed in (4, 4, 5))
     assert [len(own) for own in first.picks] == [0, 30]
     np.testing.assert_array_equal(first.averages, again.averages)
     assert set(first.picks[1].angle_deg) < set(picks.angle_deg)
-    assert set(first.picks[1].xy[:, 0]) < set(picks.xy[:, 0])
     assert set(first.picks[1].angle_deg) != set(other.picks[1].angle_deg)
 
 

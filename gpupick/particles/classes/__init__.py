@@ -12,11 +12,9 @@ from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError, UsageError
 from gpupick.formats.picks import CLASS_NUMBER, Picks
-from gpupick.imaging.image import MicrographLike, open_micrograph
-from gpupick.imaging.prepare import prepare
-from gpupick.imaging.scale import shrunk, to_working
+from gpupick.imaging.image import MicrographLike
 from gpupick.particles.classes.k_means import ANY_ANGLE_DEG, NEAR_AXIS_DEG, align_and_cluster
-from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX, cut
+from gpupick.particles.classes.tiles import Field
 from gpupick.particles.classes.trust import trust_in
 
 SAMPLE_PICKS = 2000
@@ -28,9 +26,10 @@ PICKS_PER_CLASS = 4  # the least, on average
 class Classes:
     """Classes by falling size. Class number k, from 1, is entry k - 1 of each array.
 
-    `picks` holds each micrograph's sampled picks, with the column rlnClassNumber. `averages` is
-    (classes, side, side), two diameters across and of the micrographs' contrast. `trust` is 0 for
-    a class that may be aligned noise, and nears 1 as its fine detail becomes reproducible.
+    `picks` holds each micrograph's sampled picks, with the column rlnClassNumber. Where most lie in
+    trusted classes, each is moved to its class's centre. `averages` is (classes, side, side), two
+    diameters across and of the micrographs' contrast. `trust` is 0 for a class that may be aligned
+    noise, and nears 1 as its fine detail becomes reproducible.
     """
 
     picks: list[Picks]
@@ -75,35 +74,39 @@ def classify(
     picks = _sampled(picks, sample, rng)
     n_classes = _checked_count(n_classes, sum(map(len, picks)))
     diameters_px = np.broadcast_to(diameter_px, len(picks))
-
-    def load(i: int) -> tuple[NDArray[np.uint8], Picks]:
-        image = open_micrograph(micrographs[i])
-        pixels = shrunk(backend, image, diameters_px[i], WORKING_DIAMETER_PX)
-        xy = to_working(picks[i].xy, diameters_px[i] / WORKING_DIAMETER_PX)
-        angle_deg = np.nan_to_num(picks[i].angle_deg) * known_angles
-        channels = prepare(pixels, WORKING_DIAMETER_PX, blank_thick=False).channels
-        return channels, replace(picks[i], xy=xy, angle_deg=angle_deg)
-
-    loaded = backend.workers.map(load, [i for i, own in enumerate(picks) if len(own)])
-    tiles = np.concatenate([cut(channels, own.xy, own.angle_deg) for channels, own in loaded])
-    angles_deg = NEAR_AXIS_DEG if known_angles else ANY_ANGLE_DEG
-    poses = align_and_cluster(tiles, n_classes, angles_deg, rng)
-    rows_of = _split(np.arange(len(tiles)), [own for _, own in loaded])
-    for (channels, own), rows in zip(loaded, rows_of, strict=True):
-        shift = poses.shift_diameters[rows] * np.exp(1j * np.radians(own.angle_deg))
-        xy = own.xy + WORKING_DIAMETER_PX * np.c_[shift.real, shift.imag]
-        tiles[rows] = cut(channels, xy, own.angle_deg + poses.angle_deg[rows])
-
-    counts = np.bincount(poses.member_of, minlength=n_classes)
-    by_size = np.argsort(-counts, kind="stable")
-    members = [tiles[poses.member_of == k] for k in by_size if counts[k]]
-    numbers = _split(np.argsort(by_size)[poses.member_of] + 1, picks)
-    return Classes(
-        [own.with_columns({CLASS_NUMBER: k}) for own, k in zip(picks, numbers, strict=True)],
-        np.array([aligned.mean(axis=0) for aligned in members]),
-        np.array([len(aligned) for aligned in members]),
-        np.array([trust_in(aligned) for aligned in members]),
+    places = [i for i, own in enumerate(picks) if len(own)]
+    fields = backend.workers.map(
+        lambda i: Field.read(backend, micrographs[i], diameters_px[i]), places
     )
+
+    sampled = Picks.joined(picks)
+    rows_of = _split(np.arange(len(sampled)), picks)
+
+    def tiles_at(xy: NDArray[np.float64], angle_deg: NDArray[np.float64]) -> NDArray[np.float32]:
+        each = zip(fields, (rows_of[i] for i in places), strict=True)
+        return np.concatenate([field.cut(xy[rows], angle_deg[rows]) for field, rows in each])
+
+    axis_deg = sampled.angle_deg if known_angles else np.zeros(len(sampled))
+    tried_deg = NEAR_AXIS_DEG if known_angles else ANY_ANGLE_DEG
+    poses = align_and_cluster(tiles_at(sampled.xy, axis_deg), n_classes, tried_deg, rng)
+    shift_px = poses.shift_diameters * np.exp(1j * np.radians(axis_deg))
+    shift_px *= diameters_px.repeat([len(own) for own in picks])
+    centred_xy = sampled.xy + np.c_[shift_px.real, shift_px.imag]
+    aligned = tiles_at(centred_xy, axis_deg + poses.angle_deg)
+
+    counts = np.bincount(poses.member_of)
+    by_size = np.argsort(-counts, kind="stable")
+    members = [aligned[poses.member_of == k] for k in by_size if counts[k]]
+    counts, trust = counts[by_size[: len(members)]], np.array([trust_in(m) for m in members])
+    # Among faint particles a shift follows the noise, and along a filament it means nothing.
+    if counts[trust > 0].sum() > counts.sum() / 2 and not known_angles:
+        for i, field in zip(places, fields, strict=True):
+            picks[i] = replace(picks[i], xy=field.inside(centred_xy[rows_of[i]]))
+    numbers = np.argsort(by_size)[poses.member_of] + 1
+    classified = [
+        own.with_columns({CLASS_NUMBER: numbers[r]}) for own, r in zip(picks, rows_of, strict=True)
+    ]
+    return Classes(classified, np.array([m.mean(axis=0) for m in members]), counts, trust)
 
 
 def _sampled(picks: Sequence[Picks], count: int, rng: np.random.Generator) -> list[Picks]:

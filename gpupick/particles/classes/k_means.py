@@ -54,8 +54,14 @@ def align_and_cluster(
             fits = np.tensordot(candidates.view(np.float32), turned, (2, 2))
             fits -= costs[rows, None, :, None]
             best = fits.reshape(len(rows), -1).argmax(axis=1)
-            direction, member_of[rows], turn[rows] = np.unravel_index(best, fits.shape[1:])
-            shift[rows] = tried[np.arange(len(rows)), direction]
+            best_step, member_of[rows], turn[rows] = np.unravel_index(best, fits.shape[1:])
+            shift[rows] = tried[np.arange(len(rows)), best_step]
+    direction = np.exp(1j * np.radians(angles_deg[turn]))
+    for k in np.unique(
+        member_of
+    ):  # a class may drift; its centre is where its picks are on average
+        own = member_of == k
+        shift[own] -= (shift[own] / direction[own]).mean() * direction[own]
     return Poses(member_of, shift, angles_deg[turn])
 
 

@@ -1,10 +1,17 @@
 """The square pictures of picks that are compared and averaged, and their spectra."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, placements
+from gpupick.backends.protocol import Backend
 from gpupick.backends.turning import cut_windows
+from gpupick.imaging.image import MicrographLike, open_micrograph
+from gpupick.imaging.prepare import prepare
+from gpupick.imaging.scale import shrunk, to_working
 
 WORKING_DIAMETER_PX = 32
 SIDE_PX = 2 * WORKING_DIAMETER_PX
@@ -17,12 +24,28 @@ WAVE_PER_DIAMETER = WORKING_DIAMETER_PX * (
 )
 
 
-def cut(
-    channels: NDArray[np.uint8], xy: NDArray[np.float64], angle_deg: NDArray[np.float64]
-) -> NDArray[np.float32]:
-    """Return (n, side, side) tiles of a prepared image, with each angle turned to +x."""
-    at = placements(xy, angle_deg, (SIDE_PX, SIDE_PX))
-    return cut_windows(channels, at, SIDE_PX)[:, 0] - np.float32(NEUTRAL_GREY)
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A prepared micrograph. Its methods take stored pixels, `step_px` of which make one here."""
+
+    channels: NDArray[np.uint8]
+    step_px: float
+    shape_yx: tuple[int, int]
+
+    @classmethod
+    def read(cls, backend: Backend, micrograph: MicrographLike, diameter_px: float) -> Self:
+        image = open_micrograph(micrograph)
+        pixels = shrunk(backend, image, diameter_px, WORKING_DIAMETER_PX)
+        prepared = prepare(pixels, WORKING_DIAMETER_PX, blank_thick=False)
+        return cls(prepared.channels, diameter_px / WORKING_DIAMETER_PX, image.shape_yx)
+
+    def cut(self, xy: NDArray[np.float64], angle_deg: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return (n, side, side) tiles, with each angle turned to +x."""
+        at = placements(to_working(xy, self.step_px), angle_deg, (SIDE_PX, SIDE_PX))
+        return cut_windows(self.channels, at, SIDE_PX)[:, 0] - np.float32(NEUTRAL_GREY)
+
+    def inside(self, xy: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.clip(xy, 0, np.array(self.shape_yx[::-1]) - 1)
 
 
 def spectra(tiles: NDArray[np.floating], band: NDArray[np.bool_]) -> NDArray[np.complex64]:
