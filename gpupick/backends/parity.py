@@ -67,9 +67,11 @@ def _results(backend: Backend) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     frames = frames_for(images.shape[2:], 9, Orientations(2, 2))
     tables = backend.tables(images, frames)
     yield "tables", [backend.to_host(tables)]
-    hits = backend.scan(tables, frames, random_cascade(rng, 9, 1, depth=2, ends=(2, 4, 7)))
+    cascade = random_cascade(rng, 9, 1, depth=2, ends=(2, 4, 7))
+    hits = backend.scan(tables, frames, cascade)
     yield "scan", [backend.to_host(hits)]
     yield "peaks", [backend.peaks(hits, 2.5)]
+    yield "candidates", [backend.candidates(tables, frames, cascade)]
     windows = rng.integers(0, 256, (101, 1, 9, 9), np.uint8)
     matrix = backend.feature_bins(windows, random_boxes(rng, (7, 2), 9, 1), n_bins=16)
     yield "feature_bins", [backend.to_host(matrix.bins), matrix.low, matrix.step]

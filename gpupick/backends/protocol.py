@@ -32,6 +32,12 @@ CENTROID_DROP = 2 * SCORE_ONE  # neighbours this far below a peak have no say in
 IMAGE, Y, X, HIT, MASS, MOMENT_X, MOMENT_Y = range(7)
 PEAK_COLUMNS = 7
 
+# Columns of the table of candidates, after IMAGE. WINDOW counts along the rows of a frame's grid.
+# The centre is in the image's pixels, in the frames' fixed point.
+ORIENTATION, WINDOW, SCORE, CENTRE_X, CENTRE_Y = range(1, 6)
+CANDIDATE_COLUMNS = 6
+SUBPIXEL_BITS = 6  # a candidate is centred to 1/64 of a pixel
+
 BackendArray = Any  # lives where its backend computes; only that backend may look inside
 
 
@@ -146,6 +152,16 @@ class Backend(Protocol):
 
         `hits` is what `scan` returned, or its copy on the host. Of equal hits the first in reading
         order wins.
+        """
+
+    def candidates(
+        self, tables: BackendArray, frames: Frames, cascade: Cascade
+    ) -> NDArray[np.int32]:
+        """Run the stages only where the template has a local maximum; return the rows that pass.
+
+        Before the ceiling, a maximum beats its eight neighbours in its own orientation's grid, or
+        ties with later ones. Parabolas through it and its neighbours give its centre. The stride
+        is not used. Rows are sorted by image, orientation and window.
         """
 
     def feature_bins(

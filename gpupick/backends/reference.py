@@ -44,9 +44,7 @@ class ReferenceBackend:
             v, u = np.indices(frames.grid_shape)[:, :: frames.stride, :: frames.stride].reshape(
                 2, -1
             )
-            centre = (frames.window_px - 1) / 2
-            x, y = _position(frames.placement[frame], u + centre, v + centre)
-            x, y = (x + ONE_PIXEL // 2) >> FRACTION_BITS, (y + ONE_PIXEL // 2) >> FRACTION_BITS
+            x, y = _nearest_pixels(*_centres(frames, frame, u, v))
             inside = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
             kept, score = _survivors(tables[image, frame], u[inside], v[inside], cascade, turns)
             hit = ((score + protocol.SCORE_LIMIT + 1) << protocol.ORIENTATION_BITS) - 1
@@ -71,6 +69,30 @@ class ReferenceBackend:
                 [1, dx, dy], protocol.CENTROID_DROP - below.clip(0, protocol.CENTROID_DROP)
             )
         return np.stack([image, y - reach, x - reach, hit, *sums], axis=1)
+
+    def candidates(
+        self, tables: NDArray[np.uint32], frames: Frames, cascade: Cascade
+    ) -> NDArray[np.int32]:
+        (height, width), rows = frames.image_shape, []
+        for image, orientation in np.ndindex(len(tables), frames.orientations.count):
+            turns, frame = divmod(orientation, frames.orientations.per_quarter)
+            v, u = np.indices(frames.grid_shape)
+            response = _response(tables[image, frame], u, v, cascade, turns)
+            x, y = _nearest_pixels(*_centres(frames, frame, u, v))
+            inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+            v, u = np.argwhere(inside[1:-1, 1:-1]).T + 1
+            for dv, du in np.indices((3, 3)).reshape(2, -1).T - 1:
+                own, other = response[v, u], response[v + dv, u + du]
+                unbeaten = own > other if (dv, du) < (0, 0) else own >= other
+                v, u = v[unbeaten], u[unbeaten]
+            kept, score = _survivors(tables[image, frame], u, v, cascade, turns)
+            v, u = v[kept], u[kept]
+            along = _vertex(response[v, u - 1], response[v, u], response[v, u + 1])
+            down = _vertex(response[v - 1, u], response[v, u], response[v + 1, u])
+            x, y = _centres(frames, frame, u + along, v + down)
+            window = v * frames.grid_shape[1] + u
+            rows.append(np.stack(np.broadcast_arrays(image, orientation, window, score, x, y), 1))
+        return np.concatenate(rows).astype(np.int32)
 
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
@@ -141,7 +163,33 @@ def turned(
 
 def _position(placement: NDArray[np.int32], u: Any, v: Any) -> tuple[Any, Any]:
     x, y, cos, sin = placement.tolist()
-    return (x + u * cos - v * sin).astype(np.int64), (y + u * sin + v * cos).astype(np.int64)
+    exact = x + u * cos - v * sin, y + u * sin + v * cos
+    return np.floor(exact[0]).astype(np.int64), np.floor(exact[1]).astype(np.int64)
+
+
+def _centres(frames: Frames, frame: int, u: Any, v: Any) -> tuple[Any, Any]:
+    """Return where in the image the windows that start at [v, u] are centred, in fixed point."""
+    half = (frames.window_px - 1) / 2
+    return _position(frames.placement[frame], u + half, v + half)
+
+
+def _nearest_pixels(x: Any, y: Any) -> tuple[Any, Any]:
+    return (x + ONE_PIXEL // 2) >> FRACTION_BITS, (y + ONE_PIXEL // 2) >> FRACTION_BITS
+
+
+def _vertex(before: Any, own: Any, after: Any) -> Any:
+    """Return how far past the middle one of three values their parabola peaks, in pixels."""
+    rise, bend = own - before, 2 * own - before - after
+    steps = ((rise << protocol.SUBPIXEL_BITS) + bend // 2) // bend
+    return steps / (1 << protocol.SUBPIXEL_BITS) - 0.5
+
+
+def _response(
+    table: NDArray[np.uint32], u: NDArray[Any], v: NDArray[Any], cascade: Cascade, turns: int
+) -> NDArray[np.int64]:
+    """Return the template's scores before its ceiling."""
+    boxes = quarter_turned(cascade.template.boxes, cascade.window_px, turns)
+    return np.full(u.shape, cascade.template.bias, np.int64) + feature_values(table, boxes, u, v)
 
 
 def _survivors(
@@ -150,10 +198,8 @@ def _survivors(
     """Return which windows pass every stage, and their scores."""
     boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
     trees, stages = cascade.trees, cascade.stages
-    template, kept, start = cascade.template, np.arange(len(u)), 0
-    score = np.full(len(u), template.bias, np.int64)
-    score += feature_values(table, quarter_turned(template.boxes, cascade.window_px, turns), u, v)
-    score = np.minimum(score, template.ceiling)
+    kept, start = np.arange(len(u)), 0
+    score = np.minimum(_response(table, u, v, cascade, turns), cascade.template.ceiling)
     for end, floor, restart in zip(stages.end, stages.floor, stages.restart, strict=True):
         if restart:
             score[:] = 0

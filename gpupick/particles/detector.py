@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.frames import ONE_PIXEL, Frames, Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
@@ -29,24 +29,43 @@ class Detector:
 
     def detect(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
         """Return the peaks of each of (n, channels, h, w) images, by falling score."""
-        return self.peaks(backend, self.scan(backend, images))
+        if not self.on_candidates:
+            return self.peaks(backend, self.scan(backend, images))
+        return [suppress(found, self.suppression_px) for found in self.candidates(backend, images)]
+
+    def candidates(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
+        """Return the matched filter's local maxima that pass, in every orientation, unsorted."""
+        frames = self._frames(images)
+        table = backend.candidates(backend.tables(images, frames), frames, self.cascade)
+        found = Picks(
+            table[:, protocol.CENTRE_X :] / ONE_PIXEL,
+            table[:, protocol.SCORE] / SCORE_ONE,
+            table[:, protocol.ORIENTATION] * self._step_deg,
+        )
+        return _by_image(found, table[:, protocol.IMAGE], len(images))
 
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
-        """Return the hits in (n, channels, h, w) images."""
-        window_px = self.cascade.window_px
-        frames = frames_for(images.shape[2:], window_px, self.orientations, self.stride)
+        """Return the hits of all the windows of (n, channels, h, w) images, candidates or not."""
+        frames = self._frames(images)
         return backend.scan(backend.tables(images, frames), frames, self.cascade)
 
     def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
         """Return each image's peaks, by falling score."""
-        step_deg = self.orientations.step_deg if self.orientations.count > 1 else np.nan
         if self.by_components:
             floor, maps = int(self.cascade.stages.floor[-1]), backend.to_host(hits)
-            found = [component_peaks(one, floor, step_deg, self.stride) for one in maps]
+            found = [component_peaks(one, floor, self._step_deg, self.stride) for one in maps]
         else:
             radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
-            found = _local_maxima(backend, hits, radius_px, step_deg)
+            found = _local_maxima(backend, hits, radius_px, self._step_deg)
         return [suppress(peaks, self.suppression_px) for peaks in found]
+
+    @property
+    def _step_deg(self) -> float:
+        """A round particle has no angle."""
+        return self.orientations.step_deg if self.orientations.count > 1 else np.nan
+
+    def _frames(self, images: NDArray[np.uint8]) -> Frames:
+        return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, self.stride)
 
 
 def _local_maxima(
@@ -58,7 +77,11 @@ def _local_maxima(
     hit = table[:, protocol.HIT]
     angle_deg = protocol.hit_orientation(hit) * np.float64(step_deg)
     peaks = Picks(xy, protocol.hit_score(hit) / SCORE_ONE, angle_deg)
-    ends = np.searchsorted(table[:, protocol.IMAGE], np.arange(hits.shape[0] + 1))
+    return _by_image(peaks, table[:, protocol.IMAGE], hits.shape[0])
+
+
+def _by_image(peaks: Picks, image: NDArray[np.integer], n_images: int) -> list[Picks]:
+    ends = np.searchsorted(image, np.arange(n_images + 1))
     return [peaks[start:stop] for start, stop in itertools.pairwise(ends)]
 
 

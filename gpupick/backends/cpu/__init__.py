@@ -62,6 +62,24 @@ class CpuBackend:
     def peaks(self, hits: NDArray[np.uint32], radius_px: float) -> NDArray[np.int64]:
         return peaks.find_peaks(hits, int(radius_px * radius_px))
 
+    def candidates(
+        self, tables: NDArray[np.uint32], frames: Frames, cascade: Cascade
+    ) -> NDArray[np.int32]:
+        placement, window_px, _, template, _, leaves, stages = scan.program_for(cascade, frames)
+        tests = scan.gathered_tests(cascade, frames.orientations.quarters)
+
+        def search(task: tuple[int, int, tuple[int, int]]) -> NDArray[np.int32]:
+            image, orientation, (top, bottom) = task
+            turns, frame = divmod(orientation, len(placement))
+            return scan.candidate_rows(
+                tables[image, frame], placement[frame], window_px, template[turns], tests[turns],
+                leaves, stages, frames.image_shape, (image, orientation), top, bottom,
+            )  # fmt: skip
+
+        bands = self.workers.spans(frames.grid_shape[0])
+        tasks = itertools.product(range(len(tables)), range(frames.orientations.count), bands)
+        return np.concatenate(self.workers.map(search, tasks))
+
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
     ) -> FeatureBins:

@@ -1,7 +1,8 @@
-"""The cascade over rows of windows, eight neighbours to a vector. Reference: `reference.scan`.
+"""The cascade, eight windows to a vector. References: `reference.scan` and `candidates`.
 
-Survivors lie in short runs, too short for an auto-vectorised loop, so the vectors are spelled out
-in portable LLVM. They stay in this file because Numba's cache misses changes in another.
+A scan's vector holds neighbours in a row. Candidates lie apart, so their tables are first copied
+side by side. No loop here would be auto-vectorised, so the vectors are spelled out in portable
+LLVM. They stay in this file because Numba's cache misses changes in another.
 """
 
 import functools
@@ -13,12 +14,19 @@ import numpy as np
 from llvmlite import ir
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic, models, register_model
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import FRACTION_BITS, ONE_PIXEL, Frames
 from gpupick.backends.protocol import (
+    CANDIDATE_COLUMNS,
+    CENTRE_X,
+    CENTRE_Y,
     ORIENTATION_BITS,
+    SCORE,
     SCORE_LIMIT,
+    SUBPIXEL_BITS,
+    WINDOW,
     Cascade,
     packed_stages,
     packed_template,
@@ -28,6 +36,8 @@ from gpupick.backends.protocol import (
 LANES = 8
 _REJECTED = -2 * SCORE_LIMIT
 _TEST_WORDS = 16
+_HALF = ONE_PIXEL // 2
+_STRIP_ROWS = 64  # a strip's part of the table then stays in the second-level cache
 
 
 @functools.lru_cache(maxsize=8)
@@ -47,6 +57,15 @@ def program_for(cascade: Cascade, frames: Frames) -> tuple[Any, ...]:
         whole_vectors,
         packed_stages(cascade),
     )
+
+
+@functools.lru_cache(maxsize=8)
+def gathered_tests(cascade: Cascade, quarters: int) -> NDArray[np.int32]:
+    """Return the packed tests for windows whose tables lie side by side, one in each lane."""
+    side = cascade.window_px + 1
+    tests = packed_tests(cascade, quarters, side, side * side)
+    tests[..., 1:, :3] *= LANES
+    return tests
 
 
 class _Vector(numba.types.Type):
@@ -162,14 +181,53 @@ def _permute(_typing: Any, values: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _living_lanes(_typing: Any, scores: Any) -> Any:
-    """A bit for each lane that is not rejected."""
+def _max(_typing: Any, a: Any, b: Any) -> Any:
+    def build(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.icmp_signed(">", a, b), a, b)
 
-    def build(builder: Any, scores: Any) -> Any:
-        alive = builder.icmp_signed("!=", scores, _LLVM_VECTOR([_REJECTED] * LANES))
-        return builder.zext(builder.bitcast(alive, ir.IntType(LANES)), ir.IntType(64))
+    return _VECTOR(a, b), _emits(build)
 
-    return numba.int64(scores), _emits(build)
+
+@intrinsic
+def _lanes_above(_typing: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane in which a > b."""
+
+    def build(builder: Any, a: Any, b: Any) -> Any:
+        above = builder.icmp_signed(">", a, b)
+        return builder.zext(builder.bitcast(above, ir.IntType(LANES)), ir.IntType(64))
+
+    return numba.int64(a, b), _emits(build)
+
+
+@intrinsic
+def _transpose(_typing: Any, source: Any, offset: Any, starts: Any, out: Any, index: Any) -> Any:
+    """out[index + 8 * i + lane] = source[offset + starts[lane] + i], for i and lane below 8."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def vector_at(array: int, index: Any) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, arguments[array])
+            return builder.bitcast(builder.gep(data.data, [index]), _LLVM_VECTOR.as_pointer())
+
+        firsts = [builder.extract_value(arguments[2], lane) for lane in range(LANES)]
+        rows = [builder.load(vector_at(0, builder.add(arguments[1], f)), align=4) for f in firsts]
+        # Each round swaps one bit of the row's number with the same bit of the lane's.
+        for bit in (4, 2, 1):
+            low = _LLVM_VECTOR([i + (LANES - bit) * bool(i & bit) for i in range(LANES)])
+            high = _LLVM_VECTOR([i + (LANES if i & bit else bit) for i in range(LANES)])
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], high if i & bit else low)
+                for i in range(LANES)
+            ]
+        for i, row in enumerate(rows):
+            at = builder.add(arguments[4], ir.IntType(64)(i * LANES))
+            builder.store(row, vector_at(3, at), align=4)
+
+    return numba.void(source, numba.int64, starts, out, numba.int64), build
+
+
+@numba.njit(inline="always")
+def _living_lanes(scores: Any) -> int:
+    return _lanes_above(scores, _splat(_REJECTED))
 
 
 @numba.njit(inline="always")
@@ -186,6 +244,7 @@ def _start_row(
     tables: NDArray[np.uint32],
     row_start: int,
     template: NDArray[np.int32],
+    ceiling: int,
     scores: NDArray[np.int32],
     start: int,
     stop: int,
@@ -196,11 +255,47 @@ def _start_row(
         for box in range(4, template.size, 4):
             left = _add(left, _weighted_box(tables, row_start + u, template, box))
             right = _add(right, _weighted_box(tables, row_start + u + LANES, template, box))
-        ceiling = _splat(template[0, 1])
-        _store(scores, u, _where_at_least(left, ceiling, ceiling, left))
-        _store(scores, u + LANES, _where_at_least(right, ceiling, ceiling, right))
+        most = _splat(ceiling)
+        _store(scores, u, _where_at_least(left, most, most, left))
+        _store(scores, u + LANES, _where_at_least(right, most, most, right))
     _store(scores, stop, _splat(_REJECTED))
     _store(scores, stop + LANES, _splat(_REJECTED))
+
+
+@numba.njit(inline="always")
+def _after_stage(
+    tables: NDArray[np.uint32],
+    at: int,
+    tests: NDArray[np.int32],
+    leaves: NDArray[np.int32],
+    stages: NDArray[np.int32],
+    stage: int,
+    before: Any,
+) -> Any:
+    """Return a vector of scores after one stage's trees and its floor."""
+    begin, end = stages[stage - 1, 0] if stage else 0, stages[stage, 0]
+    depth, n_leaves = tests.shape[1], leaves.shape[1]
+    total, test = _splat(0) if stages[stage, 2] else before, begin * depth * _TEST_WORDS
+    for tree in range(begin, end):
+        leaf = _splat(0)
+        for _ in range(depth):
+            value = _weighted_box(tables, at, tests, test + 4)
+            if _word(tests, test + 11):
+                value = _add(value, _weighted_box(tables, at, tests, test + 8))
+            if _word(tests, test + 15):
+                value = _add(value, _weighted_box(tables, at, tests, test + 12))
+            value = _sub(value, _splat(_word(tests, test)))
+            leaf = _append_bit(leaf, value, _splat(_word(tests, test + 1)))
+            test += _TEST_WORDS
+        vote = _permute(_load(leaves, tree * n_leaves), leaf)
+        for first in range(LANES, n_leaves, LANES):
+            # A fresh index each time: LLVM takes a hoisted one apart into scalars.
+            leaf = _add(leaf, _splat(-min(n_leaves, LANES)))
+            higher = _permute(_load(leaves, tree * n_leaves + first), leaf)
+            vote = _where_at_least(leaf, _splat(0), higher, vote)
+        total = _add(total, vote)
+    total = _where_at_least(total, _splat(stages[stage, 1]), total, _splat(_REJECTED))
+    return _where_at_least(_splat(_REJECTED), before, before, total)
 
 
 @numba.njit(nogil=True, cache=True)
@@ -209,8 +304,8 @@ def _run_stage(
     row_start: int,
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
-    floor: int,
-    restart: int,
+    stages: NDArray[np.int32],
+    stage: int,
     scores: NDArray[np.int32],
     vectors: NDArray[np.int64],
     n_vectors: int,
@@ -219,36 +314,14 @@ def _run_stage(
 
     `vectors` lists where the vectors that hold survivors start. Returns how many are left in it.
     """
-    n_trees, depth, n_leaves = tests.shape[0], tests.shape[1], leaves.shape[1]
-    done, n_left, next_leaves = 0, 0, _splat(-min(n_leaves, LANES))
+    done, n_left = 0, 0
     for i in range(n_vectors):
         u = max(vectors[i], done)
         alive = _living_lanes(_load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
         if not alive:
             continue
         u += trailing_zeros(alive)  # start the vector on a survivor, to fill more of its lanes
-        before = _load(scores, u)
-        total, test = _splat(0) if restart else before, 0
-        for tree in range(n_trees):
-            leaf = _splat(0)
-            for _ in range(depth):
-                value = _weighted_box(tables, row_start + u, tests, test + 4)
-                if _word(tests, test + 11):
-                    value = _add(value, _weighted_box(tables, row_start + u, tests, test + 8))
-                if _word(tests, test + 15):
-                    value = _add(value, _weighted_box(tables, row_start + u, tests, test + 12))
-                value = _sub(value, _splat(_word(tests, test)))
-                leaf = _append_bit(leaf, value, _splat(_word(tests, test + 1)))
-                test += _TEST_WORDS
-            vote = _permute(_load(leaves, tree * n_leaves), leaf)
-            for first in range(LANES, n_leaves, LANES):
-                # A fresh index each time: LLVM takes a hoisted one apart into scalars.
-                leaf = _add(leaf, next_leaves)
-                higher = _permute(_load(leaves, tree * n_leaves + first), leaf)
-                vote = _where_at_least(leaf, _splat(0), higher, vote)
-            total = _add(total, vote)
-        total = _where_at_least(total, _splat(floor), total, _splat(_REJECTED))
-        total = _where_at_least(_splat(_REJECTED), before, before, total)
+        total = _after_stage(tables, row_start + u, tests, leaves, stages, stage, _load(scores, u))
         _store(scores, u, total)
         vectors[n_left], done = u, u + LANES
         n_left += _living_lanes(total) != 0
@@ -262,6 +335,14 @@ def _steps_within(origin: int, step: int, low: int, high: int, start: int, stop:
     if step == 0:
         return (start, stop) if low <= 0 < high else (0, 0)
     return max(start, -(-low // step)), min(stop, -(-high // step))
+
+
+@numba.njit(inline="always")
+def _first_centre(placement: NDArray[np.int32], window_px: int) -> tuple[int, int, int, int]:
+    """Return the first window's centre, plus half a pixel so that shifts round it; cos and sin."""
+    cos, sin = numba.int64(placement[2]), numba.int64(placement[3])
+    x = placement[0] + ((window_px - 1) * (cos - sin) + ONE_PIXEL) // 2
+    return x, placement[1] + ((window_px - 1) * (cos + sin) + ONE_PIXEL) // 2, cos, sin
 
 
 @numba.njit(nogil=True, cache=True)
@@ -285,27 +366,24 @@ def scan_rows(
     vectors = np.empty(n_columns // LANES + 1, np.int64)
     for frame in range(n_frames):
         table = tables[frame]
-        cos, sin = numba.int64(placements[frame, 2]), numba.int64(placements[frame, 3])
-        first_x = placements[frame, 0] + ((window_px - 1) * (cos - sin) + ONE_PIXEL) // 2
-        first_y = placements[frame, 1] + ((window_px - 1) * (cos + sin) + ONE_PIXEL) // 2
+        first_x, first_y, cos, sin = _first_centre(placements[frame], window_px)
         for v in range(0, table_rows - window_px, stride):
             x, y = first_x - v * sin, first_y + v * cos
             start, stop = _steps_within(x, cos, 0, hits.shape[1], 0, n_columns)
             start, stop = _steps_within(y, sin, top, bottom, start, stop)
             for turns in range(len(tests) if start < stop else 0):
-                _start_row(table, v * table_columns, template[turns], scores, start, stop)
+                row_start, ceiling = v * table_columns, template[turns, 0, 1]
+                _start_row(table, row_start, template[turns], ceiling, scores, start, stop)
                 for skipped in range(1, stride):
                     scores[start + (skipped - start) % stride : stop : stride] = _REJECTED
-                begin, n_vectors = 0, -(-(stop - start) // LANES)
+                n_vectors = -(-(stop - start) // LANES)
                 for i in range(n_vectors):
                     vectors[i] = start + i * LANES
                 for stage in range(len(stages)):
-                    end, floor, restart = stages[stage, 0], stages[stage, 1], stages[stage, 2]
                     n_vectors = _run_stage(
-                        table, v * table_columns, tests[turns, begin:end], leaves[begin:end],
-                        floor, restart, scores, vectors, n_vectors,
+                        table, row_start, tests[turns], leaves, stages, stage,
+                        scores, vectors, n_vectors,
                     )  # fmt: skip
-                    begin = end
                     if not n_vectors:
                         break
                 for i in range(n_vectors):
@@ -314,3 +392,134 @@ def scan_rows(
                             hit = ((scores[u] + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1
                             pixel = (y + u * sin) >> FRACTION_BITS, (x + u * cos) >> FRACTION_BITS
                             hits[pixel] = max(hits[pixel], hit - (turns * n_frames + frame))
+
+
+@numba.njit(nogil=True, cache=True)
+def candidate_rows(
+    table: NDArray[np.uint32],
+    placement: NDArray[np.int32],
+    window_px: int,
+    template: NDArray[np.int32],
+    tests: NDArray[np.int32],
+    leaves: NDArray[np.int32],
+    stages: NDArray[np.int32],
+    image_shape: tuple[int, int],
+    image_and_orientation: tuple[int, int],
+    top: int,
+    bottom: int,
+) -> NDArray[np.int32]:
+    """Return the candidates that pass in rows [top, bottom) of one orientation's grid."""
+    n_rows, n_columns = table.shape[1] - window_px, table.shape[2] - window_px
+    top, bottom = max(top, 1), min(bottom, n_rows - 1)
+    most = (max(bottom - top, 0) + 1) // 2 * (n_columns // 2)  # no two maxima touch
+    rows, n_found = np.empty((most, CANDIDATE_COLUMNS), np.int32), 0
+    least = stages[0, 1] if stages[0, 0] == stages[0, 2] == 0 else -SCORE_LIMIT
+    for first in range(top, bottom, _STRIP_ROWS):
+        strip = rows[n_found:]
+        count = _list_maxima(
+            table, placement, window_px, template, least, image_shape,
+            first, min(first + _STRIP_ROWS, bottom), strip,
+        )  # fmt: skip
+        _score_gathered(table, window_px, tests, leaves, stages, strip[:count])
+        for i in range(count):
+            if strip[i, SCORE] != _REJECTED:
+                rows[n_found, 0], rows[n_found, 1] = image_and_orientation
+                for column in range(WINDOW, CANDIDATE_COLUMNS):
+                    rows[n_found, column] = strip[i, column]
+                n_found += 1
+    return rows[:n_found]
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _list_maxima(
+    table: NDArray[np.uint32],
+    placement: NDArray[np.int32],
+    window_px: int,
+    template: NDArray[np.int32],
+    least: int,
+    image_shape: tuple[int, int],
+    top: int,
+    bottom: int,
+    rows: NDArray[np.int32],
+) -> int:
+    """Write the template's maxima that reach `least` into `rows`, and return how many they are."""
+    n_columns, count = table.shape[2] - window_px, 0
+    first_x, first_y, cos, sin = _first_centre(placement, window_px)
+    lines = np.zeros((3, n_columns + 2 * LANES), np.int32)
+    above, own, below = lines[0], lines[1], lines[2]
+    for v in range(top - 2, bottom):
+        above, own, below = own, below, above
+        # A window's neighbours may be centred up to two pixels outside the image.
+        x, y = first_x - (v + 1) * sin, first_y + (v + 1) * cos
+        start, stop = _steps_within(x, cos, -2, image_shape[1] + 2, 0, n_columns)
+        start, stop = _steps_within(y, sin, -2, image_shape[0] + 2, start, stop)
+        if start < stop:
+            _start_row(table, (v + 1) * table.shape[2], template, SCORE_LIMIT, below, start, stop)
+        x, y = x + sin, y - cos
+        start, stop = _steps_within(x, cos, 0, image_shape[1], 1, n_columns - 1)
+        start, stop = _steps_within(y, sin, 0, image_shape[0], start, stop)
+        for first in range(start, stop if v >= top else start, LANES):
+            earlier = _max(_max_of_three(above, first), _load(own, first - 1))
+            later = _max(_max_of_three(below, first), _load(own, first + 1))
+            rival = _max(earlier, _sub(_max(later, _splat(least)), _splat(1)))
+            lanes = _lanes_above(_load(own, first), rival) & ((1 << min(stop - first, LANES)) - 1)
+            while lanes:
+                u = first + trailing_zeros(lanes)
+                along = _vertex(own[u - 1], own[u], own[u + 1]) + (u << SUBPIXEL_BITS)
+                down = _vertex(above[u], own[u], below[u])
+                rows[count, WINDOW] = v * n_columns + u
+                rows[count, SCORE] = min(own[u], template[0, 1])
+                rows[count, CENTRE_X] = x + ((along * cos - down * sin) >> SUBPIXEL_BITS) - _HALF
+                rows[count, CENTRE_Y] = y + ((along * sin + down * cos) >> SUBPIXEL_BITS) - _HALF
+                lanes, count = lanes & (lanes - 1), count + 1
+    return count
+
+
+@numba.njit(inline="always")
+def _max_of_three(line: NDArray[np.int32], u: int) -> Any:
+    return _max(_max(_load(line, u - 1), _load(line, u)), _load(line, u + 1))
+
+
+@numba.njit(inline="always")
+def _vertex(before: int, own: int, after: int) -> int:
+    rise, bend = own - before, 2 * own - before - after
+    return ((rise << SUBPIXEL_BITS) + bend // 2) // bend - (1 << SUBPIXEL_BITS - 1)
+
+
+@numba.njit(nogil=True, cache=True)
+def _score_gathered(
+    table: NDArray[np.uint32],
+    window_px: int,
+    tests: NDArray[np.int32],
+    leaves: NDArray[np.int32],
+    stages: NDArray[np.int32],
+    rows: NDArray[np.int32],
+) -> None:
+    """Take the rows' scores through every stage."""
+    n_channels, table_rows, table_columns = table.shape
+    side, n_columns = window_px + 1, table_columns - window_px
+    # Vectors that straddle cache lines load at half the speed.
+    block = np.empty((n_channels * side * side + 2 * LANES) * LANES, np.uint32)
+    block = block[-numba.int64(block.ctypes.data) % (4 * LANES) // 4 :]
+    corners, scores = np.empty(LANES, np.int64), np.empty(LANES, np.int32)
+    order = np.argsort(rows[:, SCORE])  # windows that start alike are rejected at about one stage
+    for first in range(0, len(rows), LANES):
+        group = order[first : first + LANES]
+        for lane in range(LANES):
+            row = group[min(lane, len(group) - 1)]
+            v, u = divmod(rows[row, WINDOW], n_columns)
+            corners[lane], scores[lane] = v * table_columns + u, rows[row, SCORE]
+        starts = to_fixed_tuple(corners, LANES)
+        for channel in range(n_channels if len(leaves) else 0):
+            for y in range(side):
+                offset, at = (channel * table_rows + y) * table_columns, (channel * side + y) * side
+                for x in range(0, side, LANES):  # the next row overwrites what runs over
+                    _transpose(table, offset + x, starts, block, (at + x) * LANES)
+        total = _load(scores, 0)
+        for stage in range(len(stages)):
+            total = _after_stage(block, 0, tests, leaves, stages, stage, total)
+            if not _living_lanes(total):
+                break
+        _store(scores, 0, total)
+        for lane in range(len(group)):
+            rows[group[lane], SCORE] = scores[lane]
