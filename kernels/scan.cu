@@ -1,7 +1,8 @@
 // The whole cascade over a batch of turned images, in one launch.
 // One block per tile of one image in one orientation. After each stage the block compacts its
 // survivors; when few are left, warps share out the trees instead of the windows.
-// Reads tables[image][frame], raises hits[image]. Reference: backends.reference.scan.
+// Reads tables[image][frame]. A scan raises hits[image]; a search for candidates appends rows.
+// References: backends.reference.scan and candidates.
 #include "common.cuh"
 
 constexpr int TILE_WIDTH = 64;
@@ -10,6 +11,9 @@ constexpr int TILE_WINDOWS = TILE_WIDTH * TILE_HEIGHT;
 constexpr int SCAN_WARPS = 8;
 constexpr int SCAN_THREADS = SCAN_WARPS * WARP;
 constexpr int CROWDED_PER_LANE = 4;  // windows that share one read of each test while many live
+constexpr int CANDIDATE_COLUMNS = 6;
+constexpr int SUBPIXEL_BITS = 6;
+constexpr int MIDDLE = 1 << (SUBPIXEL_BITS - 1);  // the vertex of a window's own centre
 
 struct Program {
   const int4* start;  // the template: (bias, ceiling, 0, 0) and its boxes
@@ -19,17 +23,33 @@ struct Program {
   int depth;
 };
 
-// Gives the listed windows the template's scores.
+// Where a block's tile lies. A window is numbered by its place in the tile.
+struct Tile {
+  int image, orientation;
+  int x, y, cos, sin;  // x and y are the first window's centre plus half a pixel, so that shifts round
+
+  __device__ int2 centre(int window) const {
+    const int u = window % TILE_WIDTH, v = window / TILE_WIDTH;
+    return make_int2(x + u * cos - v * sin, y + u * sin + v * cos);
+  }
+  __device__ int2 pixel(int window) const {
+    const int2 at = centre(window);
+    return make_int2(at.x >> FRACTION_BITS, at.y >> FRACTION_BITS);
+  }
+};
+
+// Gives the listed windows the template's scores, up to the ceiling.
 __device__ __forceinline__ void start_scores(const unsigned* table, int row_stride, Program program,
-                                             const unsigned short* living, int n_living, int* scores) {
-  const int4 limits = program.start[0];
+                                             const unsigned short* living, int n_living,
+                                             int ceiling, int* scores) {
+  const int bias = program.start[0].x;
   for (int first = threadIdx.x; first < n_living; first += CROWDED_PER_LANE * SCAN_THREADS) {
     int window[CROWDED_PER_LANE];
     unsigned total[CROWDED_PER_LANE];
 #pragma unroll
     for (int i = 0; i < CROWDED_PER_LANE; i++) {
       window[i] = living[first + i * SCAN_THREADS < n_living ? first + i * SCAN_THREADS : first];
-      total[i] = limits.x;
+      total[i] = bias;
     }
 #pragma unroll 1
     for (int box = 1; box <= program.n_start_boxes; box++) {
@@ -40,7 +60,7 @@ __device__ __forceinline__ void start_scores(const unsigned* table, int row_stri
       }
     }
 #pragma unroll
-    for (int i = 0; i < CROWDED_PER_LANE; i++) scores[window[i]] = min(int(total[i]), limits.y);
+    for (int i = 0; i < CROWDED_PER_LANE; i++) scores[window[i]] = min(int(total[i]), ceiling);
   }
 }
 
@@ -101,22 +121,39 @@ __device__ __forceinline__ void append(bool keep, int window, unsigned short* li
   if (keep) list[first + __popc(kept & ((1u << lane) - 1))] = window;
 }
 
+// Of equal scores, the first in reading order is the maximum.
+__device__ __forceinline__ bool is_maximum(const int* own) {
+  const int *above = own - TILE_WIDTH, *below = own + TILE_WIDTH;
+  return *own > max(max(above[-1], above[0]), max(above[1], own[-1])) &&
+         *own >= max(max(below[-1], below[0]), max(below[1], own[1]));
+}
+
+// Where the parabola through a maximum and its neighbours `step` away peaks, from half a pixel before it.
+__device__ __forceinline__ unsigned vertex(const int* own, int step) {
+  const unsigned rise = *own - own[-step], bend = rise + (*own - own[step]);
+  return ((rise << SUBPIXEL_BITS) + bend / 2) / bend;
+}
+
+// With a `capacity` of 0, `out` is the hits. Else it is a table of candidates, whose row 0 counts them
+// all, those past the capacity too. Tiles then overlap, as their outermost windows are only neighbours.
 template <bool TILE_IS_SHARED>
 __device__ __forceinline__ void scan_tile(
     const unsigned* tables, int n_frames, int n_channels, int rows, int columns,
     const int* placements, int window_px, int stride, int quarters, Program program, int n_trees,
-    const int* stages, int n_stages, int height, int width, unsigned* hits) {
-  extern __shared__ unsigned tile[];
+    const int* stages, int n_stages, int height, int width, int capacity, unsigned* out) {
+  extern __shared__ unsigned shared_table[];
   __shared__ int scores[TILE_WINDOWS];
   __shared__ unsigned short living[2][TILE_WINDOWS];
-  __shared__ int n_living[3];  // one is read, one is counted up and one is cleared in each stage
+  __shared__ unsigned short vertices[TILE_WINDOWS];
+  __shared__ int n_living[4];  // in each stage one is read, one is counted up and one is cleared
 
   // Quarter turns come first, so that blocks that read the same tile run together.
+  const bool is_listing = capacity > 0;
+  const int step_x = TILE_WIDTH - 2 * is_listing, step_y = TILE_HEIGHT - 2 * is_listing;
   const int grid_rows = rows - window_px, grid_columns = columns - window_px;
-  const int across = (grid_columns + TILE_WIDTH - 1) / TILE_WIDTH;
-  const int down = (grid_rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
+  const int across = (grid_columns + step_x - 1) / step_x, down = (grid_rows + step_y - 1) / step_y;
   const int turns = blockIdx.x % quarters, place = blockIdx.x / quarters;
-  const int left = place % across * TILE_WIDTH, top = place / across % down * TILE_HEIGHT;
+  const int left = place % across * step_x, top = place / across % down * step_y;
   const int view = place / across / down, frame = view % n_frames;
   const unsigned* table = tables + ((long long)view * n_channels * rows + top) * columns + left;
   program.start += turns * (1 + program.n_start_boxes);
@@ -124,25 +161,30 @@ __device__ __forceinline__ void scan_tile(
 
   const int4 at = reinterpret_cast<const int4*>(placements)[frame];
   const int cos = at.z, sin = at.w;
-  const int first_x = at.x + ((window_px - 1) * (cos - sin) + ONE_PIXEL) / 2 + left * cos - top * sin;
-  const int first_y = at.y + ((window_px - 1) * (cos + sin) + ONE_PIXEL) / 2 + left * sin + top * cos;
-  const auto centre = [&](int window) {
-    const int u = window % TILE_WIDTH, v = window / TILE_WIDTH;
-    return make_int2((first_x + u * cos - v * sin) >> FRACTION_BITS,
-                     (first_y + u * sin + v * cos) >> FRACTION_BITS);
+  const Tile tile = {view / n_frames, turns * n_frames + frame,
+                     at.x + ((window_px - 1) * (cos - sin) + ONE_PIXEL) / 2 + left * cos - top * sin,
+                     at.y + ((window_px - 1) * (cos + sin) + ONE_PIXEL) / 2 + left * sin + top * cos, cos, sin};
+  const auto is_inside = [&](int window, int margin_px) {
+    const int2 pixel = tile.pixel(window);
+    return unsigned(pixel.x + margin_px) < unsigned(width + 2 * margin_px) &&
+           unsigned(pixel.y + margin_px) < unsigned(height + 2 * margin_px);
+  };
+  const auto on_lattice = [&](int window) {
+    return stride == 1 || ((top + window / TILE_WIDTH) % stride == 0 && (left + window % TILE_WIDTH) % stride == 0);
   };
 
-  if (threadIdx.x < 3) n_living[threadIdx.x] = 0;
+  // The windows that need the template. A candidate's neighbours may lie two pixels outside the image.
+  unsigned short* started = living[is_listing];
+  int* n_started = &n_living[is_listing ? 3 : 0];
+  if (threadIdx.x < 4) n_living[threadIdx.x] = 0;
   __syncthreads();
   for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
-    const int2 pixel = centre(window);
     const int u = left + window % TILE_WIDTH, v = top + window / TILE_WIDTH;
-    const bool on_grid = u < grid_columns && v < grid_rows && (stride == 1 || u % stride + v % stride == 0);
-    const bool inside = unsigned(pixel.x) < unsigned(width) && unsigned(pixel.y) < unsigned(height);
-    append(on_grid && inside, window, living[0], &n_living[0]);
+    const bool on_grid = u < grid_columns && v < grid_rows && (is_listing || on_lattice(window));
+    append(on_grid && is_inside(window, 2 * is_listing), window, started, n_started);
   }
   __syncthreads();
-  int count = n_living[0], row_stride = columns;
+  int count = *n_started, row_stride = columns;
 
   if (TILE_IS_SHARED) {
     row_stride = TILE_WIDTH + window_px;
@@ -152,17 +194,33 @@ __device__ __forceinline__ void scan_tile(
     for (int channel = 0; channel < n_channels; channel++) {
       for (int column = x; column < min(row_stride, columns - left); column += SCAN_THREADS / 2) {
         const unsigned* from = table + (long long)channel * rows * columns + column;
-        unsigned* to = tile + channel * tile_rows * row_stride + column;
+        unsigned* to = shared_table + channel * tile_rows * row_stride + column;
 #pragma unroll 8
         for (int y = half; y < used_rows; y += 2) to[y * row_stride] = __ldg(from + y * columns);
       }
     }
-    table = tile;
+    table = shared_table;
     __syncthreads();
   }
 
-  start_scores(table, row_stride, program, living[0], count, scores);
+  const int ceiling = program.start[0].y;
+  start_scores(table, row_stride, program, started, count, is_listing ? SCORE_LIMIT : ceiling, scores);
   __syncthreads();
+
+  if (is_listing) {
+    for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
+      const int u = window % TILE_WIDTH, v = window / TILE_WIDTH;
+      const bool is_inner = u && v && u <= step_x && v <= step_y && left + u < grid_columns - 1 && top + v < grid_rows - 1;
+      const int* own = scores + window;
+      const bool may_be = is_inner && is_inside(window, 0), peaks = may_be && is_maximum(own);
+      vertices[window] = peaks ? vertex(own, 1) | vertex(own, TILE_WIDTH) << 8 : MIDDLE | MIDDLE << 8;
+      append(peaks || (may_be && on_lattice(window)), window, living[0], &n_living[0]);
+    }
+    __syncthreads();
+    count = n_living[0];
+    for (int i = threadIdx.x; i < count; i += SCAN_THREADS) scores[living[0][i]] = min(scores[living[0][i]], ceiling);
+    __syncthreads();
+  }
 
   int stage = 0;
   for (int begin = 0; stage < n_stages && count; stage++) {
@@ -187,12 +245,21 @@ __device__ __forceinline__ void scan_tile(
     begin = end;
   }
 
-  unsigned* image_hits = hits + (long long)(view / n_frames) * height * width;
   for (int i = threadIdx.x; i < count; i += SCAN_THREADS) {
     const int window = living[stage % 2][i];
-    const int2 pixel = centre(window);
-    const unsigned hit = (unsigned(scores[window] + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1;
-    atomicMax(&image_hits[pixel.y * width + pixel.x], hit - (turns * n_frames + frame));
+    if (!is_listing) {
+      const int2 pixel = tile.pixel(window);
+      const unsigned hit = (unsigned(scores[window] + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1;
+      atomicMax(&out[((long long)tile.image * height + pixel.y) * width + pixel.x], hit - tile.orientation);
+    } else if (const unsigned slot = atomicAdd(out, 1u); slot < unsigned(capacity)) {
+      const int along = (vertices[window] & 255) - MIDDLE, below = (vertices[window] >> 8) - MIDDLE;
+      const int2 centre = tile.centre(window);
+      unsigned* row = out + (slot + 1LL) * CANDIDATE_COLUMNS;
+      row[0] = tile.image, row[1] = tile.orientation;
+      row[2] = (top + window / TILE_WIDTH) * grid_columns + left + window % TILE_WIDTH, row[3] = scores[window];
+      row[4] = centre.x + ((along * cos - below * sin) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
+      row[5] = centre.y + ((along * sin + below * cos) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
+    }
   }
 }
 
@@ -202,11 +269,10 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_shared_tiles(
     const int* __restrict__ placements, int window_px, int stride, int quarters,
     const int* __restrict__ start, int n_start_boxes, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
-    int n_stages, int height, int width, unsigned* hits) {
-  scan_tile<true>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
-                  {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth},
-                  n_trees, stages, n_stages,
-                  height, width, hits);
+    int n_stages, int height, int width, int capacity, unsigned* out) {
+  const Program program = {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth};
+  scan_tile<true>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters, program,
+                 n_trees, stages, n_stages, height, width, capacity, out);
 }
 
 // For tiles too large for shared memory. Box offsets follow the tables' own strides.
@@ -215,9 +281,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_global_tiles(
     const int* __restrict__ placements, int window_px, int stride, int quarters,
     const int* __restrict__ start, int n_start_boxes, const int* __restrict__ tests,
     const int* __restrict__ leaves, int depth, int n_trees, const int* __restrict__ stages,
-    int n_stages, int height, int width, unsigned* hits) {
-  scan_tile<false>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters,
-                   {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth},
-                  n_trees, stages, n_stages,
-                   height, width, hits);
+    int n_stages, int height, int width, int capacity, unsigned* out) {
+  const Program program = {reinterpret_cast<const int4*>(start), n_start_boxes, reinterpret_cast<const int4*>(tests), leaves, depth};
+  scan_tile<false>(tables, n_frames, n_channels, rows, columns, placements, window_px, stride, quarters, program,
+                  n_trees, stages, n_stages, height, width, capacity, out);
 }

@@ -1,6 +1,7 @@
 """A small, seeded run of every operation, to compare a backend with the reference."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def _results(backend: Backend) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     hits = backend.scan(tables, frames, cascade)
     yield "scan", [backend.to_host(hits)]
     yield "peaks", [backend.peaks(hits, 2.5)]
-    yield "candidates", [backend.candidates(tables, frames, cascade)]
+    yield "candidates", [backend.candidates(tables, replace(frames, stride=3), cascade)]
     windows = rng.integers(0, 256, (101, 1, 9, 9), np.uint8)
     matrix = backend.feature_bins(windows, random_boxes(rng, (7, 2), 9, 1), n_bins=16)
     yield "feature_bins", [backend.to_host(matrix.bins), matrix.low, matrix.step]

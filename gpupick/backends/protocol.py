@@ -157,11 +157,11 @@ class Backend(Protocol):
     def candidates(
         self, tables: BackendArray, frames: Frames, cascade: Cascade
     ) -> NDArray[np.int32]:
-        """Run the stages only where the template has a local maximum; return the rows that pass.
+        """Run the stages only on candidates; return those that pass, by image, orientation, window.
 
-        Before the ceiling, a maximum beats its eight neighbours in its own orientation's grid, or
-        ties with later ones. Parabolas through it and its neighbours give its centre. The stride
-        is not used. Rows are sorted by image, orientation and window.
+        Candidates are the template's local maxima and the windows that the stride leaves, but none
+        at a grid's edge. Before the ceiling, a maximum beats its eight neighbours in the grid, or
+        ties with later ones; parabolas through it and its neighbours give its centre.
         """
 
     def feature_bins(

@@ -81,14 +81,15 @@ class ReferenceBackend:
             x, y = _nearest_pixels(*_centres(frames, frame, u, v))
             inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
             v, u = np.argwhere(inside[1:-1, 1:-1]).T + 1
+            is_maximum = np.ones(len(u), bool)
             for dv, du in np.indices((3, 3)).reshape(2, -1).T - 1:
                 own, other = response[v, u], response[v + dv, u + du]
-                unbeaten = own > other if (dv, du) < (0, 0) else own >= other
-                v, u = v[unbeaten], u[unbeaten]
-            kept, score = _survivors(tables[image, frame], u, v, cascade, turns)
-            v, u = v[kept], u[kept]
-            along = _vertex(response[v, u - 1], response[v, u], response[v, u + 1])
-            down = _vertex(response[v - 1, u], response[v, u], response[v + 1, u])
+                is_maximum &= own > other if (dv, du) < (0, 0) else own >= other
+            listed = np.flatnonzero(is_maximum | (u % frames.stride + v % frames.stride == 0))
+            kept, score = _survivors(tables[image, frame], u[listed], v[listed], cascade, turns)
+            v, u, is_maximum = v[listed[kept]], u[listed[kept]], is_maximum[listed[kept]]
+            along = is_maximum * _vertex(response[v, u - 1], response[v, u], response[v, u + 1])
+            down = is_maximum * _vertex(response[v - 1, u], response[v, u], response[v + 1, u])
             x, y = _centres(frames, frame, u + along, v + down)
             window = v * frames.grid_shape[1] + u
             rows.append(np.stack(np.broadcast_arrays(image, orientation, window, score, x, y), 1))
@@ -179,7 +180,7 @@ def _nearest_pixels(x: Any, y: Any) -> tuple[Any, Any]:
 
 def _vertex(before: Any, own: Any, after: Any) -> Any:
     """Return how far past the middle one of three values their parabola peaks, in pixels."""
-    rise, bend = own - before, 2 * own - before - after
+    rise, bend = own - before, np.maximum(2 * own - before - after, 1)
     steps = ((rise << protocol.SUBPIXEL_BITS) + bend // 2) // bend
     return steps / (1 << protocol.SUBPIXEL_BITS) - 0.5
 

@@ -28,6 +28,13 @@ def assemble(window_px: int, copies: NDArray[np.int32], trees: Trees, stages: St
     return Cascade(window_px, boxes, copied, replace(stages, end=stages.end * n_copies))
 
 
+def template_alone(template: Template, window_px: int) -> Cascade:
+    """Return a cascade without trees, which passes the windows that the template scores above 0."""
+    trees = Trees(*(np.zeros(shape, np.int32) for shape in ((0, 1), (0, 1, 2), (0, 2))))
+    boxes = np.zeros((0, protocol.MAX_BOXES, 6), np.int32)
+    return Cascade(window_px, boxes, trees, Stages(*np.zeros((3, 1), np.int32)), template)
+
+
 def without_rejection(cascade: Cascade) -> Cascade:
     """Return the same classifier with only its last floor, so that it sees every window."""
     floor = np.full_like(cascade.stages.floor, NO_FLOOR)

@@ -6,10 +6,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade, Stages, Trees
+from gpupick.backends.protocol import (
+    NO_TEMPLATE,
+    SCORE_ONE,
+    Backend,
+    Cascade,
+    Stages,
+    Template,
+    Trees,
+)
 from gpupick.engine.cascade import assemble
 from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
-from gpupick.engine.template import FittedTemplate
+from gpupick.engine.template import template_scores
 
 MATRIX_BYTES = 400 << 20  # the most that one chunk of features may take
 _STAGE_GROWTH = 1.45
@@ -39,7 +47,8 @@ class Samples:
 class Classifier:
     """Boosted trees over (n_features, n_copies, 3, 6) features, not yet cut into stages.
 
-    `history` is (n_trees, n_samples): the training samples' log odds after each tree.
+    `history` is (n_trees, n_samples): the training samples' log odds after each tree. `start` is
+    those that the template alone gives them.
     """
 
     window_px: int
@@ -47,7 +56,8 @@ class Classifier:
     trees: Trees
     history: NDArray[np.float32]
     sample_weight: NDArray[np.float64]
-    start: FittedTemplate | None = None
+    template: Template = NO_TEMPLATE
+    start: NDArray[np.float64] | None = None
 
     def log_odds_of_top(self, share: float) -> float:
         """Return the log odds that this share of the samples' weight reaches."""
@@ -63,8 +73,8 @@ class Classifier:
         near = np.argsort(np.abs(final - keep_log_odds), kind="stable")[:_NEAR_SAMPLES]
         well_above = final >= keep_log_odds + _SAFE_LEAD
         partials = list(self.history[ends - 1])
-        if self.start:
-            ends, partials = np.insert(ends, 0, 0), [self.start.log_odds, *partials]
+        if self.start is not None:
+            ends, partials = np.insert(ends, 0, 0), [self.start, *partials]
         floors = [
             min(_floor(partial[near], final[near], keep_log_odds), _lowest(partial[well_above]))
             for partial in partials
@@ -72,7 +82,7 @@ class Classifier:
         fixed = (np.floor(np.array(floors) * SCORE_ONE) - self.copies.shape[1]).astype(np.int32)
         stages = Stages(ends, fixed, np.zeros_like(ends))
         cascade = assemble(self.window_px, self.copies, self.trees, stages)
-        return replace(cascade, template=self.start.template) if self.start else cascade
+        return replace(cascade, template=self.template)
 
 
 def learn_classifier(
@@ -81,25 +91,26 @@ def learn_classifier(
     copies: NDArray[np.int32],
     settings: TreeSettings,
     rng: np.random.Generator,
-    start: FittedTemplate | None = None,
+    template: Template = NO_TEMPLATE,
 ) -> Classifier:
     """Boost trees over the given features, on top of a template if there is one.
 
     More features than fit in memory are taken in chunks: each chunk is boosted on its own, and
     the features that any of them used meet in the next heat.
     """
+    start = None if template is NO_TEMPLATE else template_scores(template, samples.windows)
 
     def boost(features: NDArray[np.int32]) -> tuple[Trees, NDArray[np.float32]]:
         matrix = backend.feature_bins(samples.windows, features, settings.n_bins)
-        log_odds = start.log_odds if start else None
-        return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng, log_odds)
+        return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng, start)
 
     fitting = MATRIX_BYTES // (copies.shape[1] * len(samples.windows))
     per_chunk = max(fitting, 4 * settings.n_trees * settings.depth)  # so that every heat shrinks
     while len(copies) > per_chunk:
         chunks = np.array_split(rng.permutation(copies), -(-len(copies) // per_chunk))
         copies = np.concatenate([chunk[np.unique(boost(chunk)[0].feature)] for chunk in chunks])
-    return Classifier(samples.windows.shape[-1], copies, *boost(copies), samples.weight, start)
+    window_px = samples.windows.shape[-1]
+    return Classifier(window_px, copies, *boost(copies), samples.weight, template, start)
 
 
 def _stage_ends(n_trees: int) -> NDArray[np.int32]:

@@ -1,16 +1,15 @@
 """A matched filter made of centred boxes: the score that a soft cascade starts from.
 
 Where the signal is faint the best detector is all but linear, and the steps of trees only
-approximate a line. The filter also rejects most windows for the price of a few features.
+approximate a line. The filter's local maxima are also the only windows worth the trees.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Template
+from gpupick.engine.cascade import template_weights
 
 _SHAPES = 12  # of boxes; a round filter has each both ways up
 _RING_SPACING_PX = 1.3
@@ -20,14 +19,7 @@ _CLIP_SD = 4.0
 _CEILING_QUANTILE = 0.95  # of the positives. Dirt matches better still, and trees must undo that
 _LOG_ODDS_PER_SD = 0.9  # less than two Gaussians would give, so that trees can overrule it
 _FITTED_WINDOWS = 1500
-
-
-@dataclass(frozen=True, eq=False)
-class FittedTemplate:
-    """A template, and the log odds that it gives the samples."""
-
-    template: Template
-    log_odds: NDArray[np.float64]
+_PRIOR_ROUNDS = 8
 
 
 def fit_template(
@@ -35,41 +27,64 @@ def fit_template(
     target: NDArray[np.float64],
     weight: NDArray[np.float64],
     is_round: bool,
-) -> FittedTemplate:
+    basis: NDArray[np.float64] | None = None,
+) -> Template:
     """Fit the linear discriminant of (n, channels, side, side) windows' first channel.
 
-    The side is odd. The filter is alike in both mirrors and, if round, at every angle. Windows of
-    weight 0 have no say. Matrix products here are of integers, and so exact in any order.
+    The side is odd. The filter is alike in both mirrors and, if round, at every angle. It scores
+    neutral grey 0 and has no ceiling. `basis` is (reach * reach, n) integer patterns of a quadrant,
+    in place of rings. Matrix products here are of integers, and so exact in any order.
     """
     quadrant = _folded(windows[:, 0])
     n, reach = quadrant.shape[:2]
-    smooth = quadrant.reshape(n, -1) @ _smooth_basis(reach, (0,) if is_round else (0, 2, 4, 6))
-    response = _discriminant(smooth, weight * target, weight * (1 - target))
-    sums = quadrant.cumsum(axis=1).cumsum(axis=2)  # [h, w] is the box of 2h + 1 by 2w + 1
-    some = np.flatnonzero(weight)[:: max(1, n // _FITTED_WINDOWS)]
-    box_weight = _few_boxes(sums[some], response[some], is_round)
+    if basis is None:
+        basis = _smooth_basis(reach, (0,) if is_round else (0, 2, 4, 6))
+    smooth = quadrant.reshape(n, -1) @ basis
+    direction = _discriminant(smooth, weight * target, weight * (1 - target))
+    some = slice(None, None, max(1, n // _FITTED_WINDOWS))
+    sums = quadrant[some].cumsum(axis=1).cumsum(axis=2)  # [h, w] is the box of 2h + 1 by 2w + 1
+    box_weight = _few_boxes(sums, np.einsum("na,a->n", smooth[some], direction), is_round)
     rows, columns = np.nonzero(box_weight)
-    used, box_weight = sums[:, rows, columns], box_weight[rows, columns]
+    box_weight = box_weight[rows, columns]
 
-    response = (used * box_weight).sum(axis=1)
-    positive = (target > 0) & (weight > 0)
+    overflowing = SCORE_LIMIT / 8 / NEUTRAL_GREY / _total_weight(box_weight, rows, columns)
+    fixed = np.rint(box_weight * min(_LOG_ODDS_PER_SD * SCORE_ONE, overflowing))
+    corner, size = reach - 1 - np.array([columns, rows]), 2 * np.array([columns, rows]) + 1
+    boxes = np.stack([0 * rows, *corner, *size, fixed], axis=1).astype(np.int32)
+    return Template(boxes, -NEUTRAL_GREY * int(fixed @ size.prod(axis=0)), SCORE_LIMIT // 4)
+
+
+def with_prior(
+    template: Template,
+    score: NDArray[np.float64],
+    positive: NDArray[np.float64],
+    negative: NDArray[np.float64],
+) -> tuple[Template, NDArray[np.float64]]:
+    """Cap and shift a template so that it gives log odds; return it, and its scores as it does.
+
+    Each score's window has a weight as a positive, and one as a negative.
+    """
+    found = np.flatnonzero(positive)
     ceiling = np.quantile(
-        response[positive], _CEILING_QUANTILE, weights=weight[positive], method="inverted_cdf"
+        score[found], _CEILING_QUANTILE, weights=positive[found], method="inverted_cdf"
     )
-    overflowing = (
-        SCORE_LIMIT / 8 / NEUTRAL_GREY / SCORE_ONE / _total_weight(box_weight, rows, columns)
-    )
-    slope = min(_LOG_ODDS_PER_SD, overflowing)
-    offset = _offset(slope * np.minimum(response, ceiling), target, weight)
-    area = (2 * rows + 1) * (2 * columns + 1)
-    fixed = np.rint(box_weight * slope * SCORE_ONE)
-    bias, top = round(offset * SCORE_ONE), round((slope * ceiling + offset) * SCORE_ONE)
-    corner = reach - 1 - np.array([columns, rows])
-    boxes = np.stack([0 * rows, *corner, 2 * columns + 1, 2 * rows + 1, fixed], axis=1).astype(
-        np.int32
-    )
-    template = Template(boxes, bias - NEUTRAL_GREY * int(fixed @ area), top)
-    return FittedTemplate(template, np.minimum(used @ fixed + bias, top) / SCORE_ONE)
+    score = np.minimum(score, ceiling)
+    weight, offset = positive + negative, -ceiling
+    for _ in range(_PRIOR_ROUNDS):  # until the log odds predict the positives' total weight
+        offset += np.log(positive.sum() / (weight * logistic(score + offset)).sum())
+    bias, top = template.bias + round(offset * SCORE_ONE), round((ceiling + offset) * SCORE_ONE)
+    return Template(template.boxes, bias, top), score + offset
+
+
+def template_scores(template: Template, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """Return what a scan would start (n, channels, side, side) windows from, in log odds."""
+    weights = template_weights(template, *windows.shape[1:3]).astype(np.int32)
+    response = np.einsum("nk,k->n", windows.reshape(len(windows), weights.size), weights.ravel())
+    return np.minimum(response + template.bias, template.ceiling) / SCORE_ONE
+
+
+def logistic(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
+    return 1 / (1 + np.exp(np.minimum(-log_odds, 50)))
 
 
 def _folded(windows: NDArray[np.uint8]) -> NDArray[np.float64]:
@@ -97,7 +112,7 @@ def _smooth_basis(reach: int, orders: tuple[int, ...]) -> NDArray[np.float64]:
 def _discriminant(
     values: NDArray[np.float64], positive: NDArray[np.float64], negative: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return Fisher's response, in units of the negatives' spread."""
+    """Return Fisher's direction, along which the negatives' spread is 1."""
     share = negative / negative.sum()
     centred = values - np.einsum("n,na->a", share, values)
     limit = _CLIP_SD * np.sqrt(np.einsum("n,na->a", share, centred * centred))
@@ -106,8 +121,7 @@ def _discriminant(
     ridge = (_RIDGE + _RIDGE_LABELS / positive.sum()) * np.diag(covariance).mean() + 1
     difference = np.einsum("n,na->a", positive / positive.sum(), centred)
     direction = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), difference)
-    spread = np.sqrt(np.einsum("a,ab,b", direction, covariance, direction))
-    return np.einsum("na,a->n", values, direction) / max(spread, 1e-9)
+    return direction / max(np.sqrt(np.einsum("a,ab,b", direction, covariance, direction)), 1e-9)
 
 
 def _few_boxes(
@@ -138,13 +152,3 @@ def _total_weight(
     """Return a bound on the sum over pixels of the filter's absolute value."""
     y, x = np.indices((rows.max(initial=0) + 1, columns.max(initial=0) + 1))[..., None]
     return 4 * float(np.abs((weight * (y <= rows) * (x <= columns)).sum(axis=2)).sum()) + 1e-9
-
-
-def _offset(
-    log_odds: NDArray[np.float64], target: NDArray[np.float64], weight: NDArray[np.float64]
-) -> float:
-    """Return what to add to log odds so that they predict the positives' total weight."""
-    offset, wanted = -log_odds.max(), (weight * target).sum()
-    for _ in range(8):
-        offset += np.log(wanted / (weight / (1 + np.exp(np.minimum(-log_odds - offset, 50)))).sum())
-    return float(offset)

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from gpupick.backends import protocol
 from gpupick.backends.frames import ONE_PIXEL, Frames, Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
+from gpupick.engine.pooling import pooled
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 
 _PEAK_RADIUS_DIAMETERS = 0.15
+_POOL_RADIUS_DIAMETERS = 0.35
+_LATTICE_PX = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +28,20 @@ class Detector:
     suppression_px: float = 0.0
     by_components: bool = False  # the paper's picks, in place of local maxima
     stride: int = 1  # scans every so many windows along each axis; no part of a model file
-    on_candidates: bool = False  # the trees run only where the matched filter has a local maximum
+    on_candidates: bool = False  # the trees run only on `candidates`, not on every window
 
     def detect(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
         """Return the peaks of each of (n, channels, h, w) images, by falling score."""
         if not self.on_candidates:
             return self.peaks(backend, self.scan(backend, images))
-        return [suppress(found, self.suppression_px) for found in self.candidates(backend, images)]
+        return [self.pooled(found) for found in self.candidates(backend, images)]
 
     def candidates(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
-        """Return the matched filter's local maxima that pass, in every orientation, unsorted."""
-        frames = self._frames(images)
+        """Return the candidates that pass, in every orientation.
+
+        They are the matched filter's local maxima, and a lattice for particles that it misplaces.
+        """
+        frames = self._frames(images, self.lattice_px)
         table = backend.candidates(backend.tables(images, frames), frames, self.cascade)
         found = Picks(
             table[:, protocol.CENTRE_X :] / ONE_PIXEL,
@@ -44,9 +50,14 @@ class Detector:
         )
         return _by_image(found, table[:, protocol.IMAGE], len(images))
 
+    def pooled(self, candidates: Picks) -> Picks:
+        """Return the peaks among one image's candidates, by falling score."""
+        radii_px = np.multiply((_PEAK_RADIUS_DIAMETERS, _POOL_RADIUS_DIAMETERS), self.diameter_px)
+        return suppress(pooled(candidates, *radii_px), self.suppression_px)
+
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
         """Return the hits of all the windows of (n, channels, h, w) images, candidates or not."""
-        frames = self._frames(images)
+        frames = self._frames(images, self.stride)
         return backend.scan(backend.tables(images, frames), frames, self.cascade)
 
     def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
@@ -60,12 +71,16 @@ class Detector:
         return [suppress(peaks, self.suppression_px) for peaks in found]
 
     @property
+    def lattice_px(self) -> int:
+        return _LATTICE_PX * self.stride
+
+    @property
     def _step_deg(self) -> float:
         """A round particle has no angle."""
         return self.orientations.step_deg if self.orientations.count > 1 else np.nan
 
-    def _frames(self, images: NDArray[np.uint8]) -> Frames:
-        return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, self.stride)
+    def _frames(self, images: NDArray[np.uint8], stride: int) -> Frames:
+        return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, stride)
 
 
 def _local_maxima(

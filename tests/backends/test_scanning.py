@@ -1,19 +1,29 @@
 """Tables, scans and peaks, on every backend."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.ndimage import convolve
 
 from gpupick.backends import protocol
 from gpupick.backends.cuda.backend import CudaBackend
-from gpupick.backends.frames import Orientations, frames_for, placements
+from gpupick.backends.frames import ONE_PIXEL, Orientations, frames_for, placements
 from gpupick.backends.parity import random_cascade
-from gpupick.backends.protocol import SCORE_ONE, Cascade, Stages, Trees, hit_orientation, hit_score
+from gpupick.backends.protocol import (
+    SCORE_ONE,
+    Cascade,
+    Stages,
+    Template,
+    Trees,
+    hit_orientation,
+    hit_score,
+)
 from gpupick.backends.reference import turned
 from gpupick.backends.turning import cut_windows
-from gpupick.engine.cascade import NO_FLOOR, without_rejection
+from gpupick.engine.cascade import NO_FLOOR, template_alone, without_rejection
 from tests.support import backend_named
 from tools.emulator import emulated_cupy
 
@@ -158,6 +168,11 @@ def test_tile_too_large_for_shared_memory_reads_global_memory():
         hits_of(CudaBackend(cupy=cupy), images, cascade), hits_of(REFERENCE, images, cascade)
     )
     assert cupy.counts.launches["scan_global_tiles"] == 1
+    assert_array_equal(
+        candidates_of(CudaBackend(cupy=cupy), images, cascade),
+        candidates_of(REFERENCE, images, cascade),
+    )
+    assert not cupy.counts.launches["scan_shared_tiles"]
 
 
 def test_large_window_on_many_channels_matches_the_reference(quick_backend):
@@ -169,6 +184,67 @@ def test_large_window_on_many_channels_matches_the_reference(quick_backend):
     cascade = without_rejection(cascade)
     cascade.stages.floor[-1] = NO_FLOOR
     assert_array_equal(hits_of(quick_backend, images, cascade), hits_of(REFERENCE, images, cascade))
+
+
+def candidates_of(backend, images, cascade, orientations=None, stride=5):
+    frames = frames_for(images.shape[2:], cascade.window_px, orientations or Orientations(), stride)
+    return backend.candidates(backend.tables(images, frames), frames, cascade)
+
+
+def test_candidates_are_the_templates_maxima_and_a_lattice_scored_as_by_a_scan(backend):
+    rng = np.random.default_rng(7)
+    images = 100 * rng.integers(0, 3, (1, 2, 35, 67), np.uint8)  # few greys, so that some tie
+    cascade = random_cascade(rng, 7, 2, 3, ends=(1, 3))
+    boxes = np.int32([[1, 2, 2, 3, 3, 2], [0, 3, 3, 1, 1, -1]])
+    cascade = replace(cascade, template=Template(boxes, -1700, 500))
+    response = 2 * convolve(images[0, 1] * 1.0, np.ones((3, 3)), cval=128, mode="constant")
+    response -= images[0, 0]
+    score = hit_score(hits_of(REFERENCE, images, cascade))[0]
+    expected = [
+        (y * 67 + x, score[y, x])
+        for y, x in itertools.product(range(1, 34), range(1, 66))
+        if response[y - 1 : y + 2, x - 1 : x + 2].argmax() == 4 or y % 5 == x % 5 == 0
+        if score[y, x] >= NO_FLOOR
+    ]
+    assert len(expected) > 30
+    found = candidates_of(backend, images, cascade)
+    assert_array_equal(found[:, [protocol.WINDOW, protocol.SCORE]], expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window_px", "orientations", "ends"),
+    [
+        ((67, 127), 9, Orientations(), (0, 2, 3, 5)),
+        ((33, 18), 4, Orientations(2, 4), (2, 3, 9)),
+        ((21, 66), 16, Orientations(3, 2), (1, 4)),
+    ],
+)
+def test_candidates_of_a_batch_match_the_reference(backend, shape, window_px, orientations, ends):
+    rng = np.random.default_rng(window_px)
+    images = rng.integers(0, 256, (2, 2, *shape), np.uint8)
+    cascade = random_cascade(rng, window_px, 2, 2, ends)
+    cascade.stages.floor[:] = -SCORE_ONE
+    expected = candidates_of(REFERENCE, images, cascade, orientations)
+    assert len(expected) > 50
+    assert_array_equal(candidates_of(backend, images, cascade, orientations), expected)
+
+
+@pytest.mark.parametrize("orientations", [Orientations(), Orientations(3, 2)])
+def test_candidate_is_centred_between_pixels(backend, orientations):
+    y, x = np.indices((31, 45))
+    image = 128 + 120 * np.exp(-((x - 29.3) ** 2 + (y - 11.6) ** 2) / 18)
+    blob = Template(np.int32([[0, 2, 2, 5, 5, 1]]), -25 * 140, 10)
+    images = np.rint(image).astype(np.uint8)[None, None]
+    found = candidates_of(backend, images, template_alone(blob, 9), orientations, stride=99)
+    assert_array_equal(found[:, protocol.ORIENTATION], range(orientations.count))
+    assert np.abs(found[:, protocol.CENTRE_X :] / ONE_PIXEL - (29.3, 11.6)).max() < 0.06
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9), (9, 11)])
+def test_blank_image_has_no_maxima(backend, shape):
+    cascade = random_cascade(np.random.default_rng(8), 5, 1, 2, ends=(2,))
+    found = candidates_of(backend, np.full((2, 1, *shape), 128, np.uint8), cascade, stride=11)
+    assert found.shape == (0, protocol.CANDIDATE_COLUMNS)
 
 
 @pytest.mark.parametrize("radius_px", [0.5, 1.5, 4.2])

@@ -65,15 +65,17 @@ class CpuBackend:
     def candidates(
         self, tables: NDArray[np.uint32], frames: Frames, cascade: Cascade
     ) -> NDArray[np.int32]:
-        placement, window_px, _, template, _, leaves, stages = scan.program_for(cascade, frames)
+        placement, window_px, stride, template, _, leaves, stages = scan.program_for(
+            cascade, frames
+        )
         tests = scan.gathered_tests(cascade, frames.orientations.quarters)
 
         def search(task: tuple[int, int, tuple[int, int]]) -> NDArray[np.int32]:
             image, orientation, (top, bottom) = task
             turns, frame = divmod(orientation, len(placement))
             return scan.candidate_rows(
-                tables[image, frame], placement[frame], window_px, template[turns], tests[turns],
-                leaves, stages, frames.image_shape, (image, orientation), top, bottom,
+                tables[image, frame], placement[frame], window_px, stride, template[turns],
+                tests[turns], leaves, stages, frames.image_shape, (image, orientation), top, bottom,
             )  # fmt: skip
 
         bands = self.workers.spans(frames.grid_shape[0])

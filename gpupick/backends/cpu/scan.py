@@ -399,6 +399,7 @@ def candidate_rows(
     table: NDArray[np.uint32],
     placement: NDArray[np.int32],
     window_px: int,
+    stride: int,
     template: NDArray[np.int32],
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
@@ -411,13 +412,14 @@ def candidate_rows(
     """Return the candidates that pass in rows [top, bottom) of one orientation's grid."""
     n_rows, n_columns = table.shape[1] - window_px, table.shape[2] - window_px
     top, bottom = max(top, 1), min(bottom, n_rows - 1)
-    most = (max(bottom - top, 0) + 1) // 2 * (n_columns // 2)  # no two maxima touch
+    height = max(bottom - top, 0)  # no two maxima touch, so these are the most that there can be
+    most = (height // 2 + 1) * (n_columns // 2) + (height // stride + 1) * (n_columns // stride)
     rows, n_found = np.empty((most, CANDIDATE_COLUMNS), np.int32), 0
     least = stages[0, 1] if stages[0, 0] == stages[0, 2] == 0 else -SCORE_LIMIT
     for first in range(top, bottom, _STRIP_ROWS):
         strip = rows[n_found:]
-        count = _list_maxima(
-            table, placement, window_px, template, least, image_shape,
+        count = _list_candidates(
+            table, placement, window_px, stride, template, least, image_shape,
             first, min(first + _STRIP_ROWS, bottom), strip,
         )  # fmt: skip
         _score_gathered(table, window_px, tests, leaves, stages, strip[:count])
@@ -431,10 +433,11 @@ def candidate_rows(
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
-def _list_maxima(
+def _list_candidates(
     table: NDArray[np.uint32],
     placement: NDArray[np.int32],
     window_px: int,
+    stride: int,
     template: NDArray[np.int32],
     least: int,
     image_shape: tuple[int, int],
@@ -442,10 +445,12 @@ def _list_maxima(
     bottom: int,
     rows: NDArray[np.int32],
 ) -> int:
-    """Write the template's maxima that reach `least` into `rows`, and return how many they are."""
+    """Write the candidates that reach `least` into `rows`, and return how many they are."""
     n_columns, count = table.shape[2] - window_px, 0
     first_x, first_y, cos, sin = _first_centre(placement, window_px)
     lines = np.zeros((3, n_columns + 2 * LANES), np.int32)
+    on_lattice = np.zeros(n_columns + LANES, np.int32)
+    on_lattice[::stride] = 1
     above, own, below = lines[0], lines[1], lines[2]
     for v in range(top - 2, bottom):
         above, own, below = own, below, above
@@ -458,15 +463,20 @@ def _list_maxima(
         x, y = x + sin, y - cos
         start, stop = _steps_within(x, cos, 0, image_shape[1], 1, n_columns - 1)
         start, stop = _steps_within(y, sin, 0, image_shape[0], start, stop)
+        is_lattice_row = v % stride == 0
         for first in range(start, stop if v >= top else start, LANES):
             earlier = _max(_max_of_three(above, first), _load(own, first - 1))
             later = _max(_max_of_three(below, first), _load(own, first + 1))
-            rival = _max(earlier, _sub(_max(later, _splat(least)), _splat(1)))
-            lanes = _lanes_above(_load(own, first), rival) & ((1 << min(stop - first, LANES)) - 1)
+            middle, zero = _load(own, first), _splat(0)
+            maxima = _lanes_above(middle, earlier) & ~_lanes_above(later, middle)
+            lanes = maxima | (_lanes_above(_load(on_lattice, first), zero) if is_lattice_row else 0)
+            lanes &= ~_lanes_above(_splat(least), middle) & ((1 << min(stop - first, LANES)) - 1)
             while lanes:
                 u = first + trailing_zeros(lanes)
-                along = _vertex(own[u - 1], own[u], own[u + 1]) + (u << SUBPIXEL_BITS)
-                down = _vertex(above[u], own[u], below[u])
+                along, down = u << SUBPIXEL_BITS, 0
+                if maxima >> (u - first) & 1:
+                    along += _vertex(own[u - 1], own[u], own[u + 1])
+                    down = _vertex(above[u], own[u], below[u])
                 rows[count, WINDOW] = v * n_columns + u
                 rows[count, SCORE] = min(own[u], template[0, 1])
                 rows[count, CENTRE_X] = x + ((along * cos - down * sin) >> SUBPIXEL_BITS) - _HALF

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ CUT_THREADS, INTERVAL_THREADS, TAKE_THREADS, TAKE_ROWS_PER_BLOCK = 1024, 256, 25
 SHRINK_THREADS = 128
 
 OUT_OF_MEMORY_STATUS = 2  # in the runtime and in the driver alike
-PIXELS_PER_EXPECTED_PEAK = 128
+PIXELS_PER_EXPECTED_PEAK, PIXELS_PER_EXPECTED_CANDIDATE = 128, 12
 TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the card
 
 
@@ -102,47 +103,42 @@ class CudaBackend:
         return tables
 
     def scan(self, tables: BackendArray, frames: Frames, cascade: Cascade) -> BackendArray:
-        n_images, n_frames, n_channels, rows, columns = tables.shape
-        n_trees, depth = cascade.trees.feature.shape
-        n_tiles = _blocks(frames.grid_shape[0], TILE_HEIGHT) * _blocks(
-            frames.grid_shape[1], TILE_WIDTH
-        )
         with self._on_stream():
-            tile_bytes, template, tests, leaves, stages = self._thread.program(
-                cascade, frames, n_channels
-            )
-            hits = self._cupy.zeros((n_images, *frames.image_shape), np.uint32)
-            self._kernels.launch(
-                "scan_shared_tiles" if tile_bytes else "scan_global_tiles",
-                n_images * frames.orientations.count * n_tiles, SCAN_THREADS,
-                tables, n_frames, n_channels, rows, columns,
-                self._thread.placements(frames), frames.window_px, frames.stride,
-                frames.orientations.quarters, template, template.shape[1] - 1,
-                tests, leaves, depth, n_trees, stages, stages.shape[0], *frames.image_shape, hits,
-                shared_bytes=tile_bytes,
-            )  # fmt: skip
+            hits = self._cupy.zeros((tables.shape[0], *frames.image_shape), np.uint32)
+            self._launch_scan(tables, frames, cascade, 0, hits)
         return hits
 
     def peaks(self, hits: BackendArray, radius_px: float) -> NDArray[np.int64]:
         n_images, height, width = hits.shape
-        capacity, n_found = -1, hits.size // PIXELS_PER_EXPECTED_PEAK
         with self._on_stream():
             if isinstance(hits, np.ndarray):
                 hits = self._upload(hits)
-            while n_found > capacity:
-                capacity = n_found
-                table = self._cupy.zeros((1 + capacity, protocol.PEAK_COLUMNS), np.int32)
+
+            def launch(capacity: int, table: BackendArray) -> None:
                 self._kernels.launch(
                     "find_peaks", n_images * _blocks(height * width, PEAK_THREADS), PEAK_THREADS,
                     hits, height, width, int(radius_px), int(radius_px * radius_px),
                     capacity, table,
                 )  # fmt: skip
-                found = table.get()
-                n_found = int(found[0, 0])
-        peaks = found[1 : 1 + n_found].astype(np.int64)
+
+            expected = hits.size // PIXELS_PER_EXPECTED_PEAK
+            peaks = self._listed(launch, expected, protocol.PEAK_COLUMNS).astype(np.int64)
         peaks[:, protocol.HIT] &= 0xFFFFFFFF
         row = peaks[:, protocol.IMAGE] * height + peaks[:, protocol.Y]
         return peaks[np.argsort(row * width + peaks[:, protocol.X])]
+
+    def candidates(
+        self, tables: BackendArray, frames: Frames, cascade: Cascade
+    ) -> NDArray[np.int32]:
+        def launch(capacity: int, table: BackendArray) -> None:
+            self._launch_scan(tables, frames, cascade, capacity, table.view(np.uint32))
+
+        n_pixels = tables.shape[0] * math.prod(frames.image_shape)
+        with self._on_stream():
+            expected = 1 + n_pixels // PIXELS_PER_EXPECTED_CANDIDATE
+            rows = self._listed(launch, expected, protocol.CANDIDATE_COLUMNS)
+        view = rows[:, protocol.IMAGE] * frames.orientations.count + rows[:, protocol.ORIENTATION]
+        return rows[np.argsort((view.astype(np.int64) << 32) + rows[:, protocol.WINDOW])]
 
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
@@ -204,6 +200,40 @@ class CudaBackend:
     def to_host(self, array: BackendArray) -> NDArray[Any]:
         with self._on_stream():
             return array.get()
+
+    def _launch_scan(
+        self, tables: BackendArray, frames: Frames, cascade: Cascade, capacity: int, out: Any
+    ) -> None:
+        """Raise a map of hits if the capacity is 0, and else list up to so many candidates."""
+        n_images, n_frames, n_channels, rows, columns = tables.shape
+        n_trees, depth = cascade.trees.feature.shape
+        (down, across), overlap = frames.grid_shape, 2 if capacity else 0
+        n_tiles = _blocks(down, TILE_HEIGHT - overlap) * _blocks(across, TILE_WIDTH - overlap)
+        tile_bytes, template, tests, leaves, stages = self._thread.program(
+            cascade, frames, n_channels
+        )
+        self._kernels.launch(
+            "scan_shared_tiles" if tile_bytes else "scan_global_tiles",
+            n_images * frames.orientations.count * n_tiles, SCAN_THREADS,
+            tables, n_frames, n_channels, rows, columns,
+            self._thread.placements(frames), frames.window_px, frames.stride,
+            frames.orientations.quarters, template, template.shape[1] - 1,
+            tests, leaves, depth, n_trees, stages, stages.shape[0], *frames.image_shape,
+            capacity, out, shared_bytes=tile_bytes,
+        )  # fmt: skip
+
+    def _listed(
+        self, launch: Callable[[int, BackendArray], None], expected: int, n_columns: int
+    ) -> NDArray[np.int32]:
+        """Return the rows that a kernel appends to a table, launching again if they overflow."""
+        capacity, n_found = -1, expected
+        while n_found > capacity:
+            capacity = n_found
+            table = self._cupy.zeros((1 + capacity, n_columns), np.int32)
+            launch(capacity, table)
+            found = table.get()
+            n_found = int(found[0, 0])
+        return found[1 : 1 + n_found]
 
     def _upload(self, array: NDArray[Any]) -> BackendArray:
         """Queue a copy. CuPy stages it in its pool of pinned memory and does not wait."""

@@ -65,6 +65,11 @@ class Fit:
         return float(min((2 * probability.cumsum() / (n_picks + self.n_particles)).max(), 1))
 
     @property
+    def is_clear(self) -> bool:
+        """Whether the picks are sure enough to learn from."""
+        return self.expected_f1 >= _CLEAR_F1
+
+    @property
     def threshold(self) -> float:
         """The probability that gives the best F1 is half of that F1 (Lipton et al. 2014)."""
         return round(self.expected_f1 / 2, 3)
@@ -161,7 +166,7 @@ def with_adopted(images: list[TrainingImage], fit: Fit, diameter_px: float) -> l
 
     Only clear particles are adopted. Faint ones would teach the classifier its own errors.
     """
-    if fit.expected_f1 < _CLEAR_F1:
+    if not fit.is_clear:
         return images
     least = _probability_of_mistakes(images, fit.peaks, diameter_px)
     enriched = []

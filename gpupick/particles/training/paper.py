@@ -18,7 +18,7 @@ from gpupick.particles.detector import Detector
 from gpupick.particles.training.calibration import Outcome, fit_calibration
 from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.training.sampling import Geometry, open_area
+from gpupick.particles.training.sampling import CLEAR_DIAMETERS, Geometry
 from gpupick.progress import Progress
 from gpupick.scoring import match, precision_recall
 
@@ -82,7 +82,7 @@ def _rejecting(trees: Trees, stages: Stages) -> Stages:
 
 
 def _peaks(backend: Backend, detector: Detector, images: list[TrainingImage]) -> list[Picks]:
-    found = [detector.peaks(backend, detector.scan(backend, i.channels[None]))[0] for i in images]
+    found = [detector.detect(backend, image.channels[None])[0] for image in images]
     return [picks[image.is_usable(picks.xy)] for picks, image in zip(found, images, strict=True)]
 
 
@@ -169,7 +169,7 @@ class _Supply:
     def _candidates(
         self, image: TrainingImage, earlier: Detector | None
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        allowed = open_area(image, self.geometry.diameter_px) == 1
+        allowed = _open_area(image, self.geometry.diameter_px)
         if earlier is None:
             angle_deg = self.rng.uniform(0, 360, allowed.sum())
         else:
@@ -177,6 +177,17 @@ class _Supply:
             allowed &= hits > 0
             angle_deg = hit_orientation(hits[allowed]) * np.float64(earlier.orientations.step_deg)
         return np.argwhere(allowed)[:, ::-1].astype(np.float64), angle_deg
+
+
+def _open_area(image: TrainingImage, diameter_px: float) -> NDArray[np.bool_]:
+    """Return (h, w): where no label is near."""
+    radius_px = CLEAR_DIAMETERS * diameter_px
+    offsets = np.argwhere(np.ones((2 * int(radius_px) + 1,) * 2)) - int(radius_px)
+    around = np.rint(image.label_xy)[:, None] + offsets[np.hypot(*offsets.T) <= radius_px]
+    x, y = around.clip(0, np.array(image.shape_yx[::-1]) - 1).astype(np.int64).T
+    area = image.usable.copy()
+    area[y, x] = False
+    return area
 
 
 def passes(cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -1,30 +1,32 @@
-"""The windows that a round of boosting learns from.
+"""The windows that boosting learns from: the matched filter's candidates.
 
-Labels are set against everything unlabelled, each window weighted by the area that it stands for.
-The classifier thus learns how much likelier a look is among labels than anywhere, which ranks
-particles first however many of them are unlabelled.
+Those near labels are set against the unlabelled ones. The classifier thus learns how likely
+a candidate is to be labelled, which ranks particles first however many of them are unlabelled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations
-from gpupick.backends.workers import Workers
-from gpupick.engine.mining import draw_by_score
+from gpupick.backends.protocol import SCORE_ONE, Backend, Template
+from gpupick.engine.cascade import template_alone
 from gpupick.engine.soft_cascade import Samples
+from gpupick.engine.template import fit_template, logistic, template_scores, with_prior
+from gpupick.errors import InputError
+from gpupick.formats import Picks
+from gpupick.particles.detector import Detector
 from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.dirt import with_dirt
 
-POSITIVES, NEGATIVES = 4000, 8000  # windows
-_CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
-_LABEL_SIDE_DIAMETERS = 0.25  # a label weighs as much as a square of this side
-_ANY_ANGLE_SHARE = 0.5
-_TEMPER = 0.7  # below 1, rare draws of easy windows weigh less than their area
-_MAX_COPIES_OF_A_LABEL = 24
-_MIN_AREA_PER_NEGATIVE_PX = 30
-_MISTAKE_COPIES, _MAX_MISTAKE_WINDOWS = 32, 3000
+POSITIVES, NEGATIVES = 3000, 5000  # windows
+_FILTER_WINDOWS = 5000  # of random places
+_WEAK_LABELS = 0.05  # a candidate scores at least half as much as this quantile of the labels
+_LABEL_ERROR_DIAMETERS = 0.1
+CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
+_EVEN_SHARE = 0.25  # of the negatives ignore the score, so that easy ones are not forgotten
+_MAX_COPIES = 24  # of one label or candidate
 _MISTAKE_WEIGHT = (4.0, 20.0)  # within these, the mistakes together weigh as much as the labels
 _DIRT_WINDOWS, _DIRT_WEIGHT = 800, 1.0  # the weight is relative to the labels'
 
@@ -52,144 +54,134 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Samples, and the image number and row that each came from; -1 for made-up ones.
+    """Samples, and the image's place in the list and the row that each came from; -1 if made up.
 
-    `is_unwanted` marks the made-up dirt and the marked mistakes.
+    `is_unwanted` marks the made-up dirt and the marked mistakes. `template` is the matched filter
+    that found the others, which gives their log odds.
     """
 
     samples: Samples
     image: NDArray[np.int64]
     row: NDArray[np.float64]
     is_unwanted: NDArray[np.bool_]
+    template: Template
 
     @classmethod
     def joined(cls, parts: list["Examples"]) -> "Examples":
         columns = zip(*((part.image, part.row, part.is_unwanted) for part in parts), strict=True)
-        return cls(Samples.joined([part.samples for part in parts]), *map(np.concatenate, columns))
-
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Examples":
-        return Examples(
-            self.samples[rows], self.image[rows], self.row[rows], self.is_unwanted[rows]
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Background:
-    """Windows of one image's unlabelled places, kept from one round to the next.
-
-    `weight` is what each counts for while no label is near it.
-    """
-
-    windows: NDArray[np.uint8]
-    xy: NDArray[np.float64]
-    weight: NDArray[np.float64]
-
-
-def draw_backgrounds(
-    workers: Workers,
-    images: list[TrainingImage],
-    hits: list[NDArray[np.uint32]],
-    geometry: Geometry,
-    seed: int,
-) -> list[Background]:
-    """Draw each image's negatives, the more often the higher they scored in its map of hits."""
-    per_px = min(
-        NEGATIVES / sum(image.usable.size for image in images),
-        geometry.orientations.count**0.5 / _MIN_AREA_PER_NEGATIVE_PX,
-    )
-
-    def draw(task: tuple[TrainingImage, NDArray[np.uint32]]) -> Background:
-        image, image_hits = task
-        rng, allowed = (
-            random_stream(seed, "background", image.number),
-            open_area(image, geometry.diameter_px),
-        )
-        drawn = draw_by_score(image_hits, allowed, max(1, round(per_px * allowed.size)), rng)
-        # What fools the classifier at one angle is as much a negative at all the others.
-        any_angle = (drawn.orientation < 0) | (rng.random(len(drawn.xy)) < _ANY_ANGLE_SHARE)
-        angle_deg = np.where(any_angle, np.nan, drawn.orientation * geometry.orientations.step_deg)
-        xy = drawn.xy + rng.uniform(-0.5, 0.5, drawn.xy.shape)
-        windows = image.windows(xy, geometry.angles_near(angle_deg, rng), geometry.window_px)
-        weight = _tempered(drawn.area_px / (_LABEL_SIDE_DIAMETERS * geometry.diameter_px) ** 2)
-        return Background(windows, drawn.xy, weight / _at(allowed, drawn.xy))
-
-    return workers.map(draw, zip(images, hits, strict=True))
+        image, row, is_unwanted = map(np.concatenate, columns)
+        samples = Samples.joined([part.samples for part in parts])
+        return cls(samples, image, row, is_unwanted, parts[0].template)
 
 
 def draw_examples(
-    workers: Workers,
-    images: list[TrainingImage],
-    backgrounds: list[Background],
-    geometry: Geometry,
-    seed: int,
+    backend: Backend, images: list[TrainingImage], geometry: Geometry, seed: int
 ) -> Examples:
-    """Cut the labels and the marked mistakes, and join them to the backgrounds and made-up dirt."""
-    n_labels = sum(len(image.label_xy) for image in images)
-    n_mistakes = sum(len(image.mistake_xy) for image in images)
-    label_copies = min(POSITIVES / n_labels, _MAX_COPIES_OF_A_LABEL)
-    mistake_copies = min(_MAX_MISTAKE_WINDOWS / max(n_mistakes, 1), _MISTAKE_COPIES)
-    label_weight = sum(image.label_weight.sum() for image in images)
-    mistake_weight = np.clip(label_weight / max(n_mistakes, 1), *_MISTAKE_WEIGHT)
+    """Fit the matched filter, and cut windows at a weighted sample of its candidates."""
+    workers, template = backend.workers, _matched_filter(images, geometry, seed)
+    cascade = template_alone(template, geometry.window_px)
+    finder = Detector(cascade, geometry.orientations, geometry.diameter_px)
 
-    def cut(place: int) -> Examples:
-        image, background = images[place], backgrounds[place]
-        rng = random_stream(seed, "labels", image.number)
-        label = _repeated(len(image.label_xy), label_copies, rng)
-        mistake = _repeated(len(image.mistake_xy), mistake_copies, rng)
-        jitter_xy = rng.normal(0, geometry.diameter_px / 10, (len(mistake), 2))
-        xy = np.r_[image.label_xy[label], image.mistake_xy[mistake] + jitter_xy]
-        angle_deg = np.r_[image.label_angle_deg[label], np.full(len(mistake), np.nan)]
-        windows = image.windows(xy, geometry.angles_near(angle_deg, rng), geometry.window_px)
-        weight = np.r_[
-            image.label_weight[label] / label_copies,
-            np.full(len(mistake), mistake_weight / mistake_copies),
-            background.weight * _at(open_area(image, geometry.diameter_px), background.xy),
-        ]
-        kind = np.repeat([0, 1, 2], [len(label), len(mistake), len(background.xy)])
-        samples = Samples(np.r_[windows, background.windows], (kind == 0).astype(float), weight)
-        row = np.r_[xy[:, 1], background.xy[:, 1]]
-        return Examples(samples, np.full(len(row), place), row, kind == 1)[weight > 0]
+    def find(image: TrainingImage) -> tuple[Picks, NDArray[np.float64]]:
+        (found,) = finder.candidates(backend, image.channels[None])
+        found = found[image.is_usable(found.xy)]
+        return found, _roles(image, found, geometry)
+
+    found, roles = zip(*workers.map(find, images), strict=True)
+    positive, negative, mistaken = np.concatenate(roles, axis=1)
+    if not (positive.any() and negative.any()):
+        raise InputError("no label was found again, so the labels teach nothing")
+    score = np.concatenate([candidates.score for candidates in found])
+    template, log_odds = with_prior(template, score, positive, negative)
+
+    # Importance sampling: each window weighs as much as the candidates that it stands for.
+    mistaken *= np.clip(positive.sum() / max(mistaken.sum(), 1), *_MISTAKE_WEIGHT)
+    hard = negative * logistic(log_odds) + mistaken
+    share = _EVEN_SHARE * negative / negative.sum() + (1 - _EVEN_SHARE) * hard / hard.sum()
+    per_label = min(POSITIVES / positive.sum(), _MAX_COPIES)
+    copies = np.array([per_label * positive, np.minimum(NEGATIVES * share, _MAX_COPIES)])
+    weight = np.array([positive, negative + mistaken])
+    starts = np.cumsum([0, *map(len, found)])
+
+    def cut(i: int) -> Examples:
+        image, own = images[i], slice(starts[i], starts[i + 1])
+        rng = random_stream(seed, "examples", image.number)
+        side, drawn = np.divmod(_systematic(copies[:, own].ravel(), rng), len(found[i]))
+        at, pooled = found[i][drawn], (side, drawn + starts[i])
+        xy = at.xy + rng.uniform(-0.5, 0.5, at.xy.shape)  # a scan meets them on whole pixels
+        windows = image.windows(xy, geometry.angles_near(at.angle_deg, rng), geometry.window_px)
+        samples = Samples(windows, 1.0 - side, weight[pooled] / copies[pooled])
+        is_mistake = mistaken[pooled[1]] > positive[pooled[1]]
+        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_mistake, template)
 
     real = Examples.joined(workers.map(cut, range(len(images))))
     dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
     nowhere = np.full(_DIRT_WINDOWS, -1)
-    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0)])
+    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0, template)])
 
 
-def open_area(image: TrainingImage, diameter_px: float) -> NDArray[np.float32]:
-    """Return (h, w): how far each pixel may serve as a negative."""
-    radius_px = _CLEAR_DIAMETERS * diameter_px
-    offsets = np.argwhere(np.ones((2 * int(radius_px) + 1,) * 2)) - int(radius_px)
-    offsets = offsets[np.hypot(*offsets.T) <= radius_px]
-    around = np.rint(image.label_xy)[:, None] + offsets
-    x, y = np.moveaxis(
-        np.clip(around, 0, np.array(image.shape_yx[::-1]) - 1).astype(np.int64), -1, 0
+def _matched_filter(images: list[TrainingImage], geometry: Geometry, seed: int) -> Template:
+    """Set the labels against random places. What scores below 0 is not worth learning from."""
+    per_px = _FILTER_WINDOWS / max(sum(np.count_nonzero(image.usable) for image in images), 1)
+    labelled, background = [], []
+    for image in images:
+        rng = random_stream(seed, "filter", image.number)
+        xy = image.random_places(round(min(per_px, 1) * image.usable.size), rng)
+        if geometry.is_round:  # turning would change nothing, and whole pixels are quickly cut
+            background.append(image.windows(np.rint(xy), 0, geometry.window_px))
+            labelled.append(image.windows(np.rint(image.label_xy), 0, geometry.window_px))
+        else:
+            background.append(image.windows(xy, rng.uniform(0, 180, len(xy)), geometry.window_px))
+            angle_deg = geometry.angles_near(image.label_angle_deg, rng)
+            labelled.append(image.windows(image.label_xy, angle_deg, geometry.window_px))
+    windows = np.concatenate(labelled + background)
+    weight = np.concatenate([image.label_weight for image in images])
+    is_label = np.arange(len(windows)) < len(weight)
+    weight = np.r_[weight, np.ones(len(windows) - len(weight))]
+    template = fit_template(windows, is_label * 1.0, weight, geometry.is_round)
+    weak = np.quantile(template_scores(template, windows[is_label]), _WEAK_LABELS)
+    return replace(template, bias=template.bias - round(max(weak, 0) / 2 * SCORE_ONE))
+
+
+def _roles(image: TrainingImage, candidates: Picks, geometry: Geometry) -> NDArray[np.float64]:
+    """Return (3, n): each candidate's weight as a positive, as a negative and as a mistake.
+
+    A label or a mistake is shared among the candidates around it, the nearer the more.
+    """
+    from scipy.spatial import cKDTree
+
+    n_labels, diameter_px = len(image.label_xy), geometry.diameter_px
+    marks = cKDTree(np.r_[image.label_xy, image.mistake_xy])
+    pairs = cKDTree(candidates.xy, balanced_tree=False, compact_nodes=False).sparse_distance_matrix(
+        marks, CLEAR_DIAMETERS * diameter_px, output_type="ndarray"
     )
-    area = np.ones(image.shape_yx, np.float32)
-    area[y, x] = 1 - image.label_weight[:, None]
-    return area * image.usable
+    near, mark = pairs["i"], pairs["j"]
+    angle_deg = np.r_[image.label_angle_deg, np.full(len(image.mistake_xy), np.nan)][mark]
+    turn_deg = np.nan_to_num((candidates.angle_deg[near] - angle_deg + 90) % 180 - 90)
+    errors = (
+        pairs["v"] / (_LABEL_ERROR_DIAMETERS * diameter_px),
+        2 * turn_deg / geometry.orientations.step_deg,
+    )
+    share = np.exp(-np.square(errors).sum(axis=0) / 2)
+    share /= np.bincount(mark, share)[mark]
+
+    roles, is_label = np.zeros((3, len(candidates))), mark < n_labels
+    weight = image.label_weight[mark[is_label]]
+    np.add.at(roles[0], near[is_label], share[is_label] * weight)
+    np.maximum.at(roles[1], near[is_label], weight)
+    np.add.at(roles[2], near[~is_label], share[~is_label])
+    roles[1] = 1 - roles[1]
+    return roles
 
 
-def _at(image: NDArray[np.float32], xy: NDArray[np.float64]) -> NDArray[np.float32]:
-    x, y = xy.astype(np.int64).T
-    return image[y, x]
-
-
-def _repeated(count: int, copies: float, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Return indices below `count`, each `copies` times on average."""
-    return np.resize(rng.permutation(count), int(count * copies + rng.random()) if count else 0)
-
-
-def _tempered(weight: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Even out the weights, keeping those of the high scorers, which are the lightest."""
-    anchor = np.quantile(weight, 0.25) if len(weight) else 1
-    return anchor * (weight / anchor) ** _TEMPER
+def _systematic(copies: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Return indices, each as often on average as `copies` says, by systematic resampling."""
+    return np.searchsorted(np.cumsum(copies), np.arange(rng.random(), copies.sum() - 1e-6))
 
 
 def _dirt_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
     positive = real.target > 0
-    sure = positive & (real.weight >= real.weight[positive].max() / 2)
     backdrops = real.windows[rng.choice(np.flatnonzero(~positive), _DIRT_WINDOWS)]
-    windows = with_dirt(backdrops, real.windows[sure], diameter_px, rng)
+    windows = with_dirt(backdrops, real.windows[positive], diameter_px, rng)
     weight = _DIRT_WEIGHT * real.weight[positive].sum() / _DIRT_WINDOWS
     return Samples(windows, np.zeros(_DIRT_WINDOWS), np.full(_DIRT_WINDOWS, weight))
