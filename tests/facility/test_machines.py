@@ -92,7 +92,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
 ):
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
-    fitted, refused, scan = [], [], Detector.scan
+    fitted, refused, scan = [], [], Detector.detect
 
     def recording(self, backend, batch, *more, **options):
         try:
@@ -109,7 +109,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
         backend = CudaBackend(1, cupy=emulated_cupy(False, memory_limit_bytes=limit_bytes))
         return pick_all(Job(Path("out"), small_model, machines=Machines(backend)), micrographs)
 
-    monkeypatch.setattr(Detector, "scan", recording)
+    monkeypatch.setattr(Detector, "detect", recording)
     limit_bytes = 1 << 14
     while run_with(limit_bytes, listed).failed:
         limit_bytes += limit_bytes // 2

@@ -56,7 +56,11 @@ def test_a_batch_is_one_launch_of_the_scan(small_model):
     cupy = emulated_cupy(checked=False)
     picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4)
     assert len(list(picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5))) == 4
-    assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["find_peaks"] == 1
+    assert cupy.counts.launches == {
+        "turn_and_sum_rows": 1,
+        "sum_columns": 1,
+        "scan_shared_tiles": 1,
+    }
 
 
 def test_batches_shrink_to_stay_under_the_memory_cap(small_model, monkeypatch):

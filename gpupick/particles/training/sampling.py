@@ -22,7 +22,7 @@ from gpupick.particles.training.dirt import with_dirt
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
 _FILTER_WINDOWS = 5000  # of random places
-_WEAK_LABELS = 0.05  # a candidate scores at least half as much as this quantile of the labels
+_CANDIDATE_SHARE = 0.5  # of places score enough to learn from; fewer at each of many orientations
 _LABEL_ERROR_DIAMETERS = 0.1
 CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
 _EVEN_SHARE = 0.25  # of the negatives ignore the score, so that easy ones are not forgotten
@@ -139,8 +139,9 @@ def _matched_filter(images: list[TrainingImage], geometry: Geometry, seed: int) 
     is_label = np.arange(len(windows)) < len(weight)
     weight = np.r_[weight, np.ones(len(windows) - len(weight))]
     template = fit_template(windows, is_label * 1.0, weight, geometry.is_round)
-    weak = np.quantile(template_scores(template, windows[is_label]), _WEAK_LABELS)
-    return replace(template, bias=template.bias - round(max(weak, 0) / 2 * SCORE_ONE))
+    share = _CANDIDATE_SHARE / np.sqrt(geometry.orientations.count)
+    floor = np.quantile(template_scores(template, windows[~is_label]), 1 - share)
+    return replace(template, bias=template.bias - round(floor * SCORE_ONE))
 
 
 def _roles(image: TrainingImage, candidates: Picks, geometry: Geometry) -> NDArray[np.float64]:
