@@ -62,7 +62,7 @@ class Workload:
     def training_files(self) -> list[Path]:
         return self._sources("train")
 
-    def train(self, backend, files=None, labels=None):
+    def train(self, backend, files=None, labels=None, **options):
         return gpupick.train(
             files or self.training_files(),
             labels or self.labels,
@@ -70,6 +70,7 @@ class Workload:
             pixel_size_angstrom=self.specimen.pixel_size_angstrom,
             backend=backend,
             **({"preset": self.preset} if self.preset else {}),
+            **options,
         )
 
     @functools.cache  # noqa: B019 (workloads live as long as the process)

@@ -9,7 +9,7 @@ from gpupick.formats import Picks
 
 def suppress(picks: Picks, radius_px: float) -> Picks:
     """Take picks by falling score, dropping any nearer than the radius to one already taken."""
-    picks = picks[np.argsort(-picks.score, kind="stable")]
+    picks = picks[(-picks.score).argsort(kind="stable")]
     if not len(picks) or radius_px <= 0:
         return picks
     radius_px = float(radius_px)

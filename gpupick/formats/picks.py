@@ -63,7 +63,12 @@ class Picks:
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return type(self)(self.xy[rows], self.score[rows], self.angle_deg[rows], columns)
+        score, angle_deg = self.score[rows], self.angle_deg[rows]
+        if not isinstance(rows, np.ndarray):
+            return type(self)(self.xy[rows], score, angle_deg, columns)
+        # Indexing is several times slower on an array of two dimensions.
+        xy = self.xy.compress(rows, 0) if rows.dtype.kind == "b" else self.xy.take(rows, 0)
+        return type(self)(xy, score, angle_deg, columns)
 
     def __repr__(self) -> str:
         title = f"{len(self):,} pick{'s' * (len(self) != 1)}"

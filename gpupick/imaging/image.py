@@ -44,7 +44,7 @@ class Image:
 
     @property
     def shape_yx(self) -> tuple[int, int]:
-        return self.pixels.shape_yx if isinstance(self.pixels, ImageFile) else self.pixels.shape
+        return getattr(self.pixels, "shape_yx", None) or self.pixels.shape
 
     def row_blocks(self) -> Iterator[NDArray[Any]]:
         """Yield consecutive blocks of rows on the host, each valid only until the next."""
@@ -77,12 +77,14 @@ def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | Non
         sizes.append((micrograph.pixel_size_angstrom, "the list of micrographs"))
         micrograph = micrograph.path
     if isinstance(micrograph, str | os.PathLike):
-        name, pixels = str(micrograph), open_image(os.fspath(micrograph))
+        name = str(micrograph)
+        path = micrograph if isinstance(micrograph, Path) else Path(micrograph)
+        pixels = open_image(path)
         sizes.append((pixels.pixel_size_angstrom, "the header"))
     else:
-        name, pixels = "the array", _checked_array(micrograph)
+        name, path, pixels = "the array", Path("the array"), _checked_array(micrograph)
     size, origin = next((pair for pair in sizes if pair[0] is not None), (None, ""))
-    return Image(Micrograph(Path(name), name, name), pixels, size, origin)
+    return Image(Micrograph(path, name, name), pixels, size, origin)
 
 
 def _checked_array(array: Any) -> Any:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats import Micrograph
-from gpupick.formats.folders import absolute
+from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_pages
 from gpupick.formats.micrograph import without_extension
 from gpupick.formats.reading import reading
@@ -49,12 +49,15 @@ class MaskFiles:
 
     def micrographs_among(self, found: Sequence[Micrograph]) -> list[Micrograph]:
         """Drop the masks that a search for micrographs has met. None may fit two micrographs."""
-        masks = {micrograph: self.of(micrograph.path) for micrograph in found}
+        masks = {m: self.of(m.path) for m in self._with_a_masks_stem(found)}
         taken = {mask.resolve() for own in masks.values() for mask in own}
-        kept = [m for m in found if m.path.resolve() not in taken]
+        names = {mask.name for mask in taken}
+        suspects = (m for m in found if m.path.name in names or (names and m.path.is_symlink()))
+        dropped = {m for m in suspects if m.path.resolve() in taken}
+        kept = [m for m in found if m not in dropped]
         owners: dict[Path, Micrograph] = {}
         for micrograph in kept if self._is_folder else ():
-            for mask in masks[micrograph]:
+            for mask in masks.get(micrograph, ()):
                 if (other := owners.setdefault(mask, micrograph)) is not micrograph:
                     raise InputError(
                         f"{mask}: fits both {other.path} and {micrograph.path}; put the masks in "
@@ -64,12 +67,20 @@ class MaskFiles:
 
     def warn_if_none_fits(self, micrographs: Sequence[Micrograph]) -> None:
         """It is no error, since a call for one clean micrograph may name the folder of all."""
-        if micrographs and not any(self.of(micrograph.path) for micrograph in micrographs):
+        if micrographs and not any(self.of(m.path) for m in self._with_a_masks_stem(micrographs)):
             stem = without_extension(micrographs[0].path.name)
             _log.warning(
                 "%s: holds no mask for these micrographs, such as %s.mrc or %s%s.png",
                 *(self.path, stem, stem, _SUFFIX),
             )
+
+    def _with_a_masks_stem(self, micrographs: Sequence[Micrograph]) -> Sequence[Micrograph]:
+        """Spare a long list the search through subfolders, which takes seconds."""
+        if not self._is_folder:
+            return micrographs
+        stems = {without_extension(Path(file).name) for file in files_under(str(self.path))}
+        stems |= {stem.removesuffix(_SUFFIX) for stem in stems}
+        return [m for m in micrographs if without_extension(m.path.name) in stems]
 
     def covered(
         self, source: Image, step_px: float, shape_yx: tuple[int, int]

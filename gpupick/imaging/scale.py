@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import MAX_SIDE_PX
 from gpupick.backends.protocol import Backend
 from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks, shrink_file
+from gpupick.compiling import compiled, helper
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile
 from gpupick.imaging.hot_pixels import spike_and_limit, without_spikes
@@ -34,13 +35,35 @@ def to_working(xy: NDArray[np.float64], step_px: float) -> NDArray[np.float64]:
     return (xy + 0.5) / step_px - 0.5
 
 
+@helper
 def to_stored(xy: NDArray[np.float64], step_px: float) -> NDArray[np.float64]:
     return (xy + 0.5) * step_px - 0.5
 
 
+@compiled
+def to_stored_within(
+    xy: NDArray[np.float64], step_px: float, height: int, width: int
+) -> NDArray[np.float64]:
+    """Return (n, 2) working points in stored pixels, moved onto the image if they lie outside."""
+    out = np.empty((len(xy), 2))
+    for i in range(len(xy)):
+        out[i, 0] = min(max(to_stored(xy[i, 0], step_px), 0), width - 1)
+        out[i, 1] = min(max(to_stored(xy[i, 1], step_px), 0), height - 1)
+    return out
+
+
 def border_distance_px(xy: NDArray[np.float64], shape_yx: tuple[int, int]) -> NDArray[np.float64]:
     """Return how far (n, 2) points lie inside an image's outline; negative outside."""
-    return np.minimum(xy + 0.5, np.array(shape_yx[::-1]) - 0.5 - xy).min(axis=1)
+    return _border_distance_px(np.ascontiguousarray(xy, np.float64), *shape_yx)
+
+
+@compiled
+def _border_distance_px(xy: NDArray[np.float64], height: int, width: int) -> NDArray[np.float64]:
+    out = np.empty(len(xy))
+    for i in range(len(xy)):
+        x, y = xy[i, 0], xy[i, 1]
+        out[i] = min(min(x + 0.5, width - 0.5 - x), min(y + 0.5, height - 0.5 - y))
+    return out
 
 
 def shrunk(
@@ -69,7 +92,7 @@ def shrunk(
         pixels = backend.shrink(image.pixels, *taps)
     spike, limit = spike_and_limit(pixels)
     if spike == math.inf:
-        raise _not_finite(image)
+        raise not_finite(image)
     if spike > limit > 0:
         limit *= max(step_px, 1 / step_px)  # resampling lowers the steps of noise by this much
         pixels = shrink_blocks((without_spikes(rows, limit) for rows in image.row_blocks()), *taps)
@@ -91,7 +114,7 @@ def working_bands(image: Image, step_px: float) -> Iterator[tuple[slice, NDArray
     shape = working_shape(image.shape_yx, step_px)
     for rows, band in _resampled(image.row_blocks(), image.shape_yx, step_px, shape):
         if not np.isfinite(band).all():
-            raise _not_finite(image)
+            raise not_finite(image)
         yield rows, band
 
 
@@ -118,7 +141,7 @@ def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
-def _not_finite(image: Image) -> InputError:
+def not_finite(image: Image) -> InputError:
     return InputError(f"{image.title}: has NaN or infinite pixels; replace them, or leave it out")
 
 

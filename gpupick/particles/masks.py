@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.compiling import compiled
 from gpupick.imaging.film import find_film
 from gpupick.imaging.image import Image
 from gpupick.imaging.junk import find_contaminants
@@ -76,8 +77,16 @@ class Masking:
 
 def is_masked(mask: NDArray[np.bool_], xy: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Look up (n, 2) points in an (h, w) mask. Those outside it go by the nearest pixel."""
-    x, y = np.clip(np.rint(xy), 0, np.array(mask.shape[::-1]) - 1).astype(np.int64).T
-    return mask[y, x]
+    return _looked_up(np.ascontiguousarray(mask), np.ascontiguousarray(xy, np.float64))
+
+
+@compiled
+def _looked_up(mask: NDArray[np.bool_], xy: NDArray[np.float64]) -> NDArray[np.bool_]:
+    out, (height, width) = np.empty(len(xy), np.bool_), mask.shape
+    for i in range(len(xy)):
+        x, y = round(xy[i, 0]), round(xy[i, 1])
+        out[i] = mask[min(max(y, 0), height - 1), min(max(x, 0), width - 1)]
+    return out
 
 
 def kinds_with_labels(

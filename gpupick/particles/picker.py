@@ -8,10 +8,11 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import length_hint
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ from gpupick.formats import Picks
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.prepare import Prepared
-from gpupick.imaging.scale import shrunk, to_stored
+from gpupick.imaging.scale import shrunk, to_stored_within
 from gpupick.particles.masks import Masked, Masking, is_masked
 from gpupick.particles.model import Model
 from gpupick.particles.occupancy import skew_of
@@ -33,6 +34,9 @@ from gpupick.particles.remarks import remark_on
 from gpupick.particles.selection import Selection
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
+
+_GROUP_SIZE = 8
+_GROUP_PIXELS = 1 << 22  # at the working scale; larger images go on in smaller groups
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +55,14 @@ class Scanned:
     remark: str
     seconds: float
     mask: NDArray[np.bool_]
+
+
+class _Read(NamedTuple):
+    source: Image
+    diameter_px: float
+    pixels: NDArray[np.float32]
+    seconds: float
+    for_exclusion: "_Read | None"
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +118,7 @@ class Picker:
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
         """Pick one micrograph: a path, or a NumPy or CuPy array."""
-        (scanned,) = self._scan([self._load(image, pixel_size_angstrom)])
+        (scanned,) = self._scan([self._mask(self._read(self._open(image, pixel_size_angstrom)))])
         return self.select(scanned)
 
     def pick_many(
@@ -123,26 +135,26 @@ class Picker:
     ) -> Iterator[tuple[MicrographLike, Scanned | GpupickError]]:
         """Yield each micrograph with all its peaks or its error, in order, reading ahead.
 
-        Every thread reads, prepares and scans a batch of its own, so the steps overlap.
+        Every thread reads, prepares and scans a group of its own, so the steps overlap.
         """
 
-        def run(batch: list[MicrographLike]) -> list[tuple[MicrographLike, Scanned | GpupickError]]:
-            loaded = [self._try_load(micrograph, pixel_size_angstrom) for micrograph in batch]
-            scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
-            outcomes = [next(scanned) if isinstance(item, _Loaded) else item for item in loaded]
-            return list(zip(batch, outcomes, strict=True))
+        def run(group: list[MicrographLike]) -> list[tuple[MicrographLike, Scanned | GpupickError]]:
+            return list(zip(group, self._scan_group(group, pixel_size_angstrom), strict=True))
 
         if isinstance(micrographs, str | os.PathLike) or getattr(micrographs, "ndim", 0) == 2:
             raise UsageError("give a list of micrographs, or call pick for a single one")
         workers, remaining = self.backend.workers, iter(micrographs)
-        # A short list is shared among all threads before batches grow.
-        share = -(-length_hint(micrographs, 1 << 30) // workers.threads)
-        batches = iter(
-            lambda: list(itertools.islice(remaining, max(1, min(self.batch_size, share)))), []
-        )
+
+        def next_group() -> list[MicrographLike]:
+            # Groups shrink towards the end of a list, so that the threads finish together. A
+            # source of unknown length may be live, and is not waited on for a whole group.
+            share = -(-length_hint(remaining, self.batch_size * workers.threads) // workers.threads)
+            size = min(max(_GROUP_SIZE, self.batch_size), share)
+            return list(itertools.islice(remaining, max(1, size)))
+
         if length_hint(micrographs) == 1:
             yield from run(list(remaining))  # on this thread, so that its scan is shared out
-        for outcomes in workers.stream(run, batches):
+        for outcomes in workers.stream(run, iter(next_group, [])):
             yield from outcomes
 
     def select(self, scanned: Scanned) -> Picks:
@@ -155,30 +167,45 @@ class Picker:
             return source.diameter_px(self._diameter_angstrom)
         return self._diameter_px or self.model.diameter_px_in(source)
 
-    def _try_load(
-        self, micrograph: MicrographLike, pixel_size_angstrom: float | None
-    ) -> _Loaded | GpupickError:
-        try:
-            return self._load(micrograph, pixel_size_angstrom)
-        except (InputError, UsageError) as error:
-            return error
+    def _scan_group(
+        self, group: list[MicrographLike], pixel_size_angstrom: float | None
+    ) -> Iterator[Scanned | GpupickError]:
+        """Take the whole group through each step before the next.
 
-    def _load(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> _Loaded:
-        start = time.perf_counter()
+        Reading a file empties the processor's caches, and Python then runs several times slower.
+        """
+        sources = [_unless_failed(self._open, one, pixel_size_angstrom) for one in group]
+        waiting, n_pixels = [], 0
+        for number, source in enumerate(sources, 1):
+            waiting.append(read := _unless_failed(self._read, source))
+            n_pixels += read.pixels.size if isinstance(read, _Read) else 0
+            if n_pixels >= _GROUP_PIXELS or number == len(sources):
+                loaded = [_unless_failed(self._mask, item) for item in waiting]
+                waiting, n_pixels = [], 0
+                scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
+                yield from (next(scanned) if isinstance(item, _Loaded) else item for item in loaded)
+
+    def _open(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> Image:
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
-        source = open_micrograph(micrograph, given)
-        diameter_px, other = self.diameter_px_in(source), None
+        return open_micrograph(micrograph, given)
+
+    def _read(self, source: Image, diameter_px: float | None = None) -> _Read:
+        start, other = time.perf_counter(), None
+        diameter_px = diameter_px or self.diameter_px_in(source)
         if excluder := self._excluder:
             other_px = diameter_px * excluder.model.size_relative_to(self.model)
-            other = _Loaded(source, other_px, excluder._prepare(source, other_px), 0)
-        masked = self._prepare(source, diameter_px)
-        return _Loaded(source, diameter_px, masked, time.perf_counter() - start, other)
+            other = excluder._read(source, other_px)
+        pixels = shrunk(self.backend, source, diameter_px, self.model.detector.diameter_px)
+        return _Read(source, diameter_px, pixels, time.perf_counter() - start, other)
 
-    def _prepare(self, source: Image, diameter_px: float) -> Masked:
-        working_px = self.model.detector.diameter_px
-        image = shrunk(self.backend, source, diameter_px, working_px)
-        bright = self.model.contrast == "bright"
-        return self._masking.apply(source, image, diameter_px / working_px, working_px, bright)
+    def _mask(self, read: _Read) -> _Loaded:
+        start, working_px, other = time.perf_counter(), self.model.detector.diameter_px, None
+        if self._excluder and read.for_exclusion:
+            other = self._excluder._mask(read.for_exclusion)
+        step_px, bright = read.diameter_px / working_px, self.model.contrast == "bright"
+        masked = self._masking.apply(read.source, read.pixels, step_px, working_px, bright)
+        seconds = read.seconds + time.perf_counter() - start
+        return _Loaded(read.source, read.diameter_px, masked, seconds, other)
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
         by_shape, scanned = defaultdict(list), {}
@@ -192,8 +219,9 @@ class Picker:
                 mask = item.masked.mask
                 peaks = peaks[~is_masked(mask, peaks.xy)]
                 peaks, occupancy = self._probabilities(peaks, item.masked)
-                xy = to_stored(peaks.xy, item.diameter_px / self.model.detector.diameter_px)
-                peaks = replace(peaks, xy=np.clip(xy, 0, np.array(item.source.shape_yx[::-1]) - 1))
+                step_px = item.diameter_px / self.model.detector.diameter_px
+                xy = to_stored_within(peaks.xy, step_px, *item.source.shape_yx)
+                peaks = Picks(xy, peaks.score, peaks.angle_deg, peaks.columns)
                 remark = remark_on(
                     self.model, item.source, item.diameter_px, peaks, occupancy, mask
                 )
@@ -220,12 +248,23 @@ class Picker:
         accepted = own[own.score >= self.selection.threshold]
         return clear_of(peaks, accepted, _EXCLUDED_DIAMETERS * item.diameter_px)
 
-    def _detect(self, batch: list[Prepared]) -> list[Picks]:
-        try:
-            return self._detector.detect(self.backend, np.stack([one.channels for one in batch]))
-        except DeviceMemoryError:
-            if len(batch) == 1:
-                raise
-        half = len(batch) // 2
-        self.batch_size = min(self.batch_size, half)
-        return self._detect(batch[:half]) + self._detect(batch[half:])
+    def _detect(self, images: list[Prepared]) -> list[Picks]:
+        found: list[Picks] = []
+        while batch := images[len(found) : len(found) + self.batch_size]:
+            channels = [one.channels[None] for one in batch]
+            try:
+                stacked = np.concatenate(channels) if channels[1:] else channels[0]
+                found += self._detector.detect(self.backend, stacked)
+            except DeviceMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.batch_size = min(self.batch_size, len(batch) // 2)
+        return found
+
+
+def _unless_failed(step: Callable[..., Any], item: Any, *arguments: Any) -> Any:
+    """Return a step's result, or the error that it or an earlier step had with this micrograph."""
+    try:
+        return item if isinstance(item, GpupickError) else step(item, *arguments)
+    except (InputError, UsageError) as error:
+        return error

@@ -182,3 +182,18 @@ def test_suppression_equals_brute_force(seed):
 def test_bad_array_is_refused_with_its_cause(small_model, image, cause):
     with pytest.raises(gpupick.InputError, match=cause):
         pick(small_model, image)
+
+
+@pytest.mark.parametrize("group_pixels", [1, 40_000, 1 << 22])
+def test_each_image_of_a_group_keeps_its_own_picks_or_error(small_model, monkeypatch, group_pixels):
+    monkeypatch.setattr("gpupick.particles.picker._GROUP_PIXELS", group_pixels)
+    images = [UNSEEN.image[20 * i : 20 * i + 200, :230] for i in range(11)]
+    images[2], images[7] = np.zeros((2, 2, 2)), np.full((99, 99), np.nan)
+    outcomes = list(gpupick.Picker(small_model, "cpu", threads=2).scan_many(images, 5))
+    for number, (image, (given, outcome)) in enumerate(zip(images, outcomes, strict=True)):
+        assert given is image
+        if number in (2, 7):
+            assert isinstance(outcome, gpupick.InputError)
+        else:
+            ((_, alone),) = gpupick.Picker(small_model, "cpu").scan_many([image], 5)
+            assert_same_picks(outcome.peaks, alone.peaks)

@@ -31,7 +31,7 @@ def image_extension(name: str) -> str:
 
 def open_image(path: str | Path) -> ImageFile:
     """Read and check the header of an MRC, gzipped MRC, TIFF, PNG or JPEG image."""
-    path = Path(path)
+    path = path if isinstance(path, Path) else Path(path)  # a copy would parse it again
     with reading(path, "image"):
         status = path.stat()
     if not stat.S_ISREG(status.st_mode):
