@@ -2,15 +2,15 @@
 
 import base64
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image as Pillow
 
 from gpupick.drawing import grey_picture
+from gpupick.errors import InputError
 from gpupick.imaging.image import Image
-from gpupick.imaging.scale import working_bands
 
 _SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smaller
 _PIXELS_PER_DIAMETER = 40  # all that the smoothing leaves
@@ -21,15 +21,15 @@ class Picture(NamedTuple):
     """Each of its pixels is `step_px` stored ones wide."""
 
     jpeg: bytes
-    step_px: float
+    step_px: int
 
 
 def picture_of(source: Image, detail_px: float) -> Picture:
     """Return a micrograph, flattened and smoothed to suit particles `detail_px` across."""
     side_px = max(source.shape_yx)
     wanted_px = np.clip(side_px * _PIXELS_PER_DIAMETER / detail_px, *_SIDES_PX)
-    step_px = float(min(max(1, side_px / wanted_px), min(source.shape_yx)))
-    pixels = np.concatenate([band for _, band in working_bands(source, step_px)])
+    step_px = max(1, round(side_px / wanted_px))
+    pixels = _binned(source, step_px)
     picture = grey_picture(pixels - _background(pixels), detail_px / step_px, max(pixels.shape))
     picture.save(encoded := BytesIO(), "jpeg", quality=88)
     return Picture(encoded.getvalue(), step_px)
@@ -45,6 +45,20 @@ def mask_url(mask: NDArray[np.bool_] | None) -> str | None:
 
 def png_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _binned(source: Image, factor: int) -> NDArray[np.float32]:
+    """Pillow does it, so that the first picture need not wait for Numba to load or compile."""
+
+    def reduced(pixels: NDArray[Any], by_xy: tuple[int, int]) -> NDArray[np.float32]:
+        return np.asarray(Pillow.fromarray(np.asarray(pixels, np.float32)).reduce(by_xy))
+
+    narrow = np.concatenate([reduced(block, (factor, 1)) for block in source.row_blocks()])
+    if not np.isfinite(pixels := reduced(narrow, (1, factor))).all():
+        raise InputError(
+            f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"
+        )
+    return pixels
 
 
 def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:

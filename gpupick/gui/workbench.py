@@ -308,8 +308,10 @@ class Workbench:
 
 def _described(peaks: Picks, threshold: float, scan: Scan | Scanned) -> Json:
     return {
-        "xy": peaks.xy.round(1).tolist(),
-        "score": peaks.score.tolist(),
+        "candidates": [
+            {"points": [xy], "score": score}
+            for xy, score in zip(peaks.xy.round(1).tolist(), peaks.score.tolist(), strict=True)
+        ],
         "threshold": threshold,
         "diameter": scan.diameter_px,
         "remark": as_options(scan.remark),

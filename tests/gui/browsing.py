@@ -13,6 +13,15 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).parents[2]
 PATIENCE_MS = 120_000  # Numba may have to compile, on a busy machine
 _FLAGS = ("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync")
+_UNTIL_IDLE = """async (patience) => {
+  const status = () => document.querySelector("#status").dataset.status ?? "busy";
+  const end = performance.now() + patience;
+  await new Promise(requestAnimationFrame);
+  while (status() === "busy" && performance.now() < end) {
+    await new Promise((done) => setTimeout(done, 20));
+  }
+  return status();
+}"""
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -60,11 +69,8 @@ class Tab:
 
     def settle(self):
         """Wait until every change is saved and learned, and its picks are drawn."""
-        self.page.evaluate(
-            "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
-        )
-        expect(self["#status"]).not_to_have_attribute("data-status", "busy")
-        expect(self["#status"]).to_have_attribute("data-status", "settled", timeout=1000)
+        status = self.page.evaluate(_UNTIL_IDLE, PATIENCE_MS)
+        assert status == "settled", self["#notice"].text_content()
         return self
 
     def picks(self):

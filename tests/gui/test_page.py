@@ -104,7 +104,7 @@ def test_mouse_marks_paints_and_undoes_at_any_zoom(open_tab):
         tab.drag((20, 100), (490, 100))
         y = np.array(tab.settle().picks())[:, 1]
         assert (abs(before[:, 1] - 100) < 25).any() and not (abs(y - 100) < 25).any()
-        expect(tab["#masks"]).to_be_visible()
+        expect(tab["#paint-mask"]).to_be_visible()
 
         tab["#threshold"].fill("1")
         expect(tab["#count-picks"]).to_have_text("0")

@@ -36,10 +36,9 @@ def finished(bench, task="training"):
 
 
 def picks(bench, number):
-    state, peaks = finished(bench), bench.peaks(number)
-    return np.array(peaks["xy"])[
-        np.array(peaks["score"]) >= (state["threshold"] or peaks["threshold"])
-    ]
+    threshold, peaks = finished(bench)["threshold"], bench.peaks(number)
+    least = threshold or peaks["threshold"]
+    return np.array([one["points"][0] for one in peaks["candidates"] if one["score"] >= least])
 
 
 def labels_in(folder, inputs="mics", **options):

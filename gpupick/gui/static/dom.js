@@ -2,6 +2,8 @@
 
 export const $ = (selector, parent = document) => parent.querySelector(selector);
 
+export const OF_FILAMENTS = document.body.classList.contains("filaments");
+
 export const fromTemplate = (id) => $(`template#${id}`).content.firstElementChild.cloneNode(true);
 
 const style = getComputedStyle(document.documentElement);

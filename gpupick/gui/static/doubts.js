@@ -1,77 +1,94 @@
 // The unmarked peaks that lie nearest the threshold, for the user to judge.
 
-import { $, colour, fromTemplate } from "./dom.js";
+import { $, OF_FILAMENTS, colour, fromTemplate } from "./dom.js";
 import { addMark, nearest } from "./editing.js";
 import { candidates, diameterPx, marks, picks, threshold } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
+import { circle, rails } from "./symbols.js";
 import { centreOn } from "./viewer.js";
 
-const MOST_CARDS = 16;
-const CARD_DIAMETERS = 2.6;
+const CARD_PX = 96; // with the gap to the next
+const CARD_DIAMETERS = OF_FILAMENTS ? 8 : 2.6;
+const CLOSE_UP_PX = 240; // what a card shows, on the screen
 const SURE = 0.99;
-const CLOSE_UP_PX = 90; // a diameter on the screen
+const REST_MS = 60;
 const cards = $("#cards");
-let doubts = [];
+let doubts = new Map(); // the card of each peak
 let holdsFirst = false;
+let timer;
 
-const isUnmarked = ({ points }) => !nearest([...marks().particles, ...marks().mistakes], points[0], 0.5);
+const middleOf = ({ points }) => points[points.length >> 1];
+const isUnmarked = (peak) => !Object.values(marks()).some((own) => nearest(own, middleOf(peak), 0.5));
 
 /** A peak that a better pick overlaps is doubted only for that, so it is left out. */
-function leastSure(kept) {
-  const margin = ({ score }) => Math.abs(score - threshold());
-  const chosen = [...kept];
+function leastSure(kept, count) {
+  const [chosen, least] = [[...kept], threshold()];
+  const margin = ({ score }) => Math.abs(score - least);
   for (const peak of candidates().toSorted((a, b) => margin(a) - margin(b))) {
-    if (chosen.length === MOST_CARDS) break;
-    if (peak.score > Math.max(SURE, threshold())) continue;
+    if (chosen.length >= count) break;
+    if (peak.score > SURE && least <= SURE) continue;
     const others = [...chosen, ...picks().filter(({ score }) => score > peak.score)];
-    if (isUnmarked(peak) && !nearest(others.map(({ points }) => points), peak.points[0], 0.6)) chosen.push(peak);
+    if (isUnmarked(peak) && !nearest(others.map(({ points }) => points), middleOf(peak), 0.6)) chosen.push(peak);
   }
   return chosen;
 }
 
-function card({ points, score }) {
+function card(peak) {
   const element = fromTemplate("doubt");
   const canvas = $("canvas", element);
   const context = canvas.getContext("2d");
   const { bitmap, stepPx } = store.picture;
-  const side = (CARD_DIAMETERS * diameterPx()) / stepPx;
-  const [left, top] = points[0].map((stored) => (stored + 0.5) / stepPx - side / 2);
-  context.drawImage(bitmap, left, top, side, side, 0, 0, canvas.width, canvas.height);
-  const half = canvas.width / 2;
+  const [middle, sidePx] = [middleOf(peak), CARD_DIAMETERS * diameterPx()];
+  const [left, top] = middle.map((place) => (place + 0.5 - sidePx / 2) / stepPx);
+  context.drawImage(bitmap, left, top, sidePx / stepPx, sidePx / stepPx, 0, 0, canvas.width, canvas.height);
+  const onCard = (point) => point.map((place, axis) => (0.5 + (place - middle[axis]) / sidePx) * canvas.width);
+  const [path, radius] = [new Path2D(), (0.65 * canvas.width) / CARD_DIAMETERS];
+  if (OF_FILAMENTS) rails(path, radius, peak.points.map(onCard));
+  else circle(path, radius, onCard(middle));
   Object.assign(context, { strokeStyle: colour("picks"), lineWidth: 2.5 });
   context.setLineDash([8, 8]);
-  context.arc(half, half, (1.3 * canvas.width) / CARD_DIAMETERS / 2, 0, 2 * Math.PI);
-  context.stroke();
-  $(".score", element).textContent = score.toFixed(2);
-  canvas.onclick = () => centreOn(points[0], CLOSE_UP_PX / diameterPx());
-  element.onpointerenter = () => update({ highlight: points });
-  for (const kind of ["particles", "mistakes"]) $(`button.${kind}`, element).onclick = () => addMark(kind, points);
+  context.stroke(path);
+  $(".score", element).textContent = peak.score.toFixed(2);
+  canvas.onclick = () => centreOn(middle, CLOSE_UP_PX / sidePx);
+  element.onpointerenter = () => update({ highlight: middle });
+  for (const kind of ["particles", "mistakes"]) $(`button.${kind}`, element).onclick = () => addMark(kind, peak.points);
   return element;
 }
 
 export function answerFirst(kind) {
-  const first = doubts.find(isUnmarked);
+  const first = [...doubts.keys()].find(isUnmarked);
   if (!first || !store.picture) return;
   holdsFirst = true;
   addMark(kind, first.points);
 }
 
 /** A new model must not swap the card that the user is about to answer. */
-function draw(picture) {
-  if (!picture) [doubts, holdsFirst] = [[], false];
-  const nHeld = cards.matches(":hover") ? MOST_CARDS : Number(holdsFirst);
-  if (picture) doubts = leastSure(doubts.filter(isUnmarked).slice(0, nHeld));
-  cards.replaceChildren(...doubts.map(card));
-  cards.dataset.empty = picture && store.peaks ? "The model is sure of everything here. Try another micrograph." : "";
+function draw() {
+  const count = store.picture ? Math.floor((cards.clientWidth + 8) / CARD_PX) : 0;
+  const nHeld = cards.matches(":hover") ? count : Math.min(Number(holdsFirst), count);
+  const peaks = leastSure([...doubts.keys()].filter(isUnmarked).slice(0, nHeld), count);
+  doubts = new Map(peaks.map((peak) => [peak, doubts.get(peak) ?? card(peak)]));
+  const elements = [...doubts.values()];
+  if (elements.length !== cards.children.length || elements.some((one, i) => one !== cards.children[i])) {
+    cards.replaceChildren(...elements);
+  }
+  cards.classList.toggle("sure", Boolean(store.picture && store.peaks));
 }
 
-// The cards rest while a slider moves, so that the picks keep up with it.
 watch(
-  () => [store.picture, store.peaks, marks(), store.state?.threshold],
-  draw,
+  () => [store.picture],
+  () => {
+    [doubts, holdsFirst] = [new Map(), false];
+    cards.replaceChildren();
+  },
 );
-watch(
-  () => [store.number],
-  () => ([doubts, holdsFirst] = [[], false]),
-);
+
+// The cards wait for a pause, so that marks and picks are drawn first.
+function drawSoon() {
+  clearTimeout(timer);
+  timer = setTimeout(draw, REST_MS);
+}
+
+watch(() => [store.picture, store.peaks, marks(), threshold()], drawSoon);
+new ResizeObserver(drawSoon).observe(cards);
 cards.onpointerleave = () => update({ highlight: null });

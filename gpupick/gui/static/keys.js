@@ -2,10 +2,9 @@
 
 import { $, clamp, move } from "./dom.js";
 import { answerFirst } from "./doubts.js";
-import { endStroke, extendStroke, retrace, toggleMark } from "./editing.js";
+import { endStroke, extendStroke, markAt, paints, retrace } from "./editing.js";
 import { step } from "./list.js";
 import { diameterPx, threshold } from "./micrograph.js";
-import { paints } from "./overlay.js";
 import { store, update } from "./store.js";
 import { bringIntoView, fit, middle, toStored, zoomBy } from "./viewer.js";
 
@@ -22,7 +21,7 @@ function movePointer(dx, dy, isFine) {
 
 function useTool() {
   if (!store.picture || !store.pointer) return;
-  if (!paints()) return toggleMark(store.tool, store.pointer);
+  if (!paints()) return markAt(store.tool, store.pointer);
   extendStroke(store.pointer);
   endStroke();
 }
@@ -44,6 +43,7 @@ const ACTIONS = {
   s: ({ shiftKey }) => movePointer(0, 1, shiftKey),
   d: ({ shiftKey }) => movePointer(1, 0, shiftKey),
   enter: ({ repeat }) => repeat || useTool(),
+  escape: () => update({ draft: null }),
   y: ({ repeat }) => repeat || answerFirst("particles"),
   n: ({ repeat }) => repeat || answerFirst("mistakes"),
   "[": () => moveThreshold(-0.02),
@@ -53,7 +53,7 @@ const ACTIONS = {
   "-": () => zoomBy(1 / 1.5),
   0: fit,
   h: () => update({ bare: true }),
-  c: () => $("#open-classes").click(),
+  c: () => $("#open-classes:not([hidden])")?.click(),
   "?": () => $("#open-help").click(),
 };
 

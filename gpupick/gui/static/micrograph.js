@@ -12,7 +12,7 @@ export function show(number) {
   if (number === store.number) return;
   history.replaceState(null, "", `#${number + 1}`);
   const nothing = { header: null, picture: null, peaks: null, saved: null };
-  update({ number, ...nothing, fault: "", peaksFault: "", stroke: null, highlight: null });
+  update({ number, ...nothing, fault: "", peaksFault: "", stroke: null, draft: null, highlight: null });
 }
 
 export const threshold = () => store.threshold ?? store.state?.threshold ?? store.peaks?.threshold;
@@ -31,11 +31,10 @@ function settledDiameterPx() {
 
 export const diameterPx = () => (store.diameter ? inPixels(store.diameter) : settledDiameterPx());
 
-/** Every peak, as { points, score }. */
-export const candidates = derived(
-  () => [store.peaks],
-  (peaks) => peaks?.xy.map((xy, i) => ({ points: [xy], score: peaks.score[i] })) ?? [],
-);
+const NONE = [];
+
+/** Every peak or traced filament, as { points, score }. */
+export const candidates = () => store.peaks?.candidates ?? NONE;
 
 export const picks = derived(
   () => [candidates(), threshold()],

@@ -1,19 +1,12 @@
 // The mouse in the micrograph, and the choice of tool.
 
 import { $ } from "./dom.js";
-import { distance, endStroke, extendStroke, toggleMark } from "./editing.js";
-import { paints } from "./overlay.js";
+import { distance, endStroke, extendStroke, markAt, paints } from "./editing.js";
 import { store, update, watch } from "./store.js";
 import { panBy, toStored, zoomBy } from "./viewer.js";
 
 const CLICK_PX = 5; // a press that moves further is a drag
 const [LEFT, RIGHT] = [0, 2];
-const HINTS = {
-  particles: "Click a missed particle · Right-click a wrong pick · Click a mark to take it back · Drag to pan, scroll to zoom",
-  mistakes: "Click a wrong pick · Click a cross to take it back · Drag to pan, scroll to zoom",
-  paint: "Paint over areas where nothing is to be picked · Right-drag to pan",
-  erase: "Rub out what you have painted · Right-drag to pan",
-};
 const viewer = $("#viewer");
 let press = null;
 
@@ -45,7 +38,7 @@ viewer.onpointermove = (event) => {
 viewer.onpointerup = (event) => {
   if (press && !press.pans && !paints() && store.picture && [LEFT, RIGHT].includes(event.button)) {
     const isMistake = event.button === RIGHT || event.shiftKey || event.ctrlKey;
-    toggleMark(isMistake ? "mistakes" : store.tool, toStored(press.last));
+    markAt(isMistake ? "mistakes" : store.tool, toStored(press.last));
   }
 };
 
@@ -64,13 +57,13 @@ viewer.onwheel = (event) => {
   zoomBy(Math.exp(-event.deltaY * rate), placeOf(event));
 };
 
-$("#tools").onchange = ({ target }) => update({ tool: target.value, stroke: null });
+$("#tools").onchange = ({ target }) => update({ tool: target.value, stroke: null, draft: null });
 $("#brush").oninput = ({ target }) => update({ brush: 2 ** target.value });
 
 watch(
   () => [store.tool],
   (tool) => {
-    $("#hint").textContent = HINTS[tool];
+    $("#hint").textContent = $(`#tools [value=${tool}]`).dataset.hint;
     $("#brush-size").hidden = !paints();
   },
 );

@@ -1,92 +1,90 @@
-// Draws picks as circles, marked particles as corners and mistakes as crosses.
+// Draws picks and marks over the picture.
 
-import { $, clamp, colour } from "./dom.js";
-import { brushRadiusPx } from "./editing.js";
+import { $, OF_FILAMENTS, clamp, colour } from "./dom.js";
+import { brushRadiusPx, paints } from "./editing.js";
 import { diameterPx, marks, picks } from "./micrograph.js";
 import { store, watch } from "./store.js";
+import { axis, circle, corners, cross, crosses, rails, sights } from "./symbols.js";
 import { toScreen } from "./viewer.js";
 
+const MOST_STAMP_RADIUS_PX = 100;
 const canvas = $("#overlay");
 const context = canvas.getContext("2d");
-const CORNERS = [[-1, -1], [1, -1], [1, 1], [-1, 1]];
-
-function circle(path, x, y, radius) {
-  path.moveTo(x + radius, y);
-  path.arc(x, y, radius, 0, 2 * Math.PI);
-}
-
-function corners(path, x, y, radius) {
-  const [far, near] = [radius + 2, radius * 0.45];
-  for (const [dx, dy] of CORNERS) {
-    path.moveTo(x + dx * near, y + dy * far);
-    path.lineTo(x + dx * far, y + dy * far);
-    path.lineTo(x + dx * far, y + dy * near);
-  }
-}
-
-function cross(path, x, y, radius) {
-  for (const [dx, dy] of CORNERS) {
-    path.moveTo(x, y);
-    path.lineTo(x + dx * radius * 0.6, y + dy * radius * 0.6);
-  }
-}
-
-function sights(path, x, y, radius) {
-  for (const [dx, dy] of [[1, 0], [0, 1], [-1, 0], [0, -1]]) {
-    path.moveTo(x + dx * (radius + 3), y + dy * (radius + 3));
-    path.lineTo(x + dx * (radius + 14), y + dy * (radius + 14));
-  }
-}
 
 /** A dark rim makes a line show on ice of any brightness. */
-function outline(symbol, items, radius, tint, width) {
-  const reach = radius + 16;
-  const paths = [];
-  for (const points of items) {
-    const [x, y] = toScreen(points[0]);
-    if (x < -reach || y < -reach || x > canvas.clientWidth + reach || y > canvas.clientHeight + reach) continue;
-    paths.push(new Path2D()); // many small paths are drawn sooner than one large
-    symbol(paths.at(-1), x, y, radius);
-  }
+function stroke(onto, path, tint, width) {
   for (const [strokeStyle, lineWidth] of [["#0007", width + 1.5], [tint, width]]) {
-    Object.assign(context, { strokeStyle, lineWidth });
-    for (const path of paths) context.stroke(path);
+    Object.assign(onto, { strokeStyle, lineWidth, lineCap: "round", lineJoin: "round" });
+    onto.stroke(path);
   }
 }
+
+/** The symbol is drawn once and then copied, which is many times quicker without a GPU. */
+function atPoints(symbol, items, radius, tint, width) {
+  if (!items.length) return;
+  const [path, scale] = [new Path2D(), devicePixelRatio];
+  const half = Math.ceil((radius + (symbol === sights ? 18 : 5)) * scale);
+  symbol(path, radius);
+  const drawAt = (onto, x, y) => {
+    onto.setTransform(scale, 0, 0, scale, x, y);
+    stroke(onto, path, tint, width);
+  };
+  const stamp = radius < MOST_STAMP_RADIUS_PX && new OffscreenCanvas(2 * half, 2 * half);
+  if (stamp) drawAt(stamp.getContext("2d"), half, half);
+  const bitmap = stamp && stamp.transferToImageBitmap();
+  const [right, bottom] = [canvas.width + half, canvas.height + half];
+  context.resetTransform();
+  for (const [point] of items) {
+    const [x, y] = toScreen(point).map((place) => Math.round(place * scale));
+    if (x < -half || y < -half || x > right || y > bottom) continue;
+    if (bitmap) context.drawImage(bitmap, x - half, y - half);
+    else drawAt(context, x, y);
+  }
+}
+
+function alongLines(symbol, items, radius, tint, width) {
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  for (const points of items) {
+    const path = new Path2D();
+    symbol(path, radius, points.map(toScreen));
+    stroke(context, path, tint, width);
+  }
+}
+
+const [outline, SYMBOLS] = OF_FILAMENTS
+  ? [alongLines, { picks: axis, particles: rails, mistakes: crosses }]
+  : [atPoints, { picks: circle, particles: corners, mistakes: cross }];
 
 function draw() {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  context.clearRect(0, 0, canvas.clientWidth, canvas.clientHeight);
+  context.reset();
   if (!store.picture || store.bare) return;
-  context.lineCap = context.lineJoin = "round";
   const radius = (diameterPx() * store.view.zoom) / 2;
-  const thin = clamp(radius / 10, 1, 2);
+  const thin = clamp(radius / 10, OF_FILAMENTS ? 2 : 1.4, 2);
   const layers = [
-    ["picks", circle, picks().map(({ points }) => points), thin],
-    ["particles", corners, marks().particles, thin + 0.75],
-    ["mistakes", cross, marks().mistakes, thin + 1.25],
+    ["picks", picks().map(({ points }) => points), thin],
+    ["particles", marks().particles, 2.5],
+    ["mistakes", marks().mistakes, 3],
   ];
-  for (const [name, symbol, items, line] of layers) {
-    if (!store.hidden.has(name)) outline(symbol, items, radius, colour(name), line);
+  for (const [name, items, line] of layers) {
+    if (!store.hidden.has(name)) outline(SYMBOLS[name], items, radius, colour(name), line);
   }
-  if (store.highlight) outline(sights, [store.highlight], radius, "#fff", 2);
   const pointer = shownPointer();
+  if (store.draft) alongLines(rails, [[...store.draft, pointer ?? store.draft.at(-1)]], radius, "#fff", 1.5);
+  if (store.highlight) atPoints(sights, [[store.highlight]], radius, "#fff", 2);
   if (!pointer) return;
   const size = paints() ? brushRadiusPx() * store.view.zoom : radius;
-  outline(circle, [[pointer]], size, "#fff", 1);
-  if (store.usesKeys) outline(sights, [[pointer]], size, "#fff", 1);
+  atPoints(circle, [[pointer]], size, "#fff", 1);
+  if (store.usesKeys) atPoints(sights, [[pointer]], size, "#fff", 1);
 }
 
-export const paints = () => store.tool === "paint" || store.tool === "erase";
-
-/** It shows the brush, the place that the keys point at, or the diameter while there are no picks. */
-const shownPointer = () => (paints() || store.usesKeys || !picks().length ? store.pointer : null);
+/** It shows the brush, the place that the keys point at, or the size that a mark will have. */
+const shownPointer = () => (paints() || store.usesKeys || OF_FILAMENTS || !picks().length ? store.pointer : null);
 
 watch(
   () => [
-    ...[store.picture, store.view, store.hidden, store.bare, store.highlight, store.brush],
+    ...[store.picture, store.view, store.hidden, store.bare, store.highlight, store.brush, store.draft],
     ...[store.header && diameterPx(), picks(), marks(), shownPointer()],
   ],
   draw,

@@ -1,6 +1,6 @@
 // The panel of layers, threshold, diameter and picture.
 
-import { $, colour } from "./dom.js";
+import { $, OF_FILAMENTS, colour } from "./dom.js";
 import { candidates, diameterPx, lengthOf, marks, picks, threshold } from "./micrograph.js";
 import { command } from "./server.js";
 import { store, update, watch } from "./store.js";
@@ -80,7 +80,7 @@ watch(
   () => [store.header, store.header && diameterPx(), Boolean(store.state?.diameter), !store.modelDiameter],
   (header, px, isChosen) => {
     $("#diameter").disabled = $("#diameter-value").disabled = !header;
-    $("#reset-diameter").hidden = !isChosen;
+    $("#reset-diameter").hidden = !isChosen || OF_FILAMENTS;
     if (!header) return;
     if (!store.diameter) $("#diameter").value = Math.log2(px / shorterSidePx());
     const isGuess = !(isChosen || store.diameter || store.modelDiameter);
@@ -92,4 +92,7 @@ watch(
 );
 
 $("#smoothing").oninput = ({ target }) => update({ smoothing: 2 ** target.value });
-$("#contrast").oninput = ({ target }) => document.body.style.setProperty("--contrast", 2 ** target.value);
+$("#contrast").oninput = ({ target }) => {
+  // A filter is slow without a GPU, so there is none at the usual contrast.
+  document.body.style.setProperty("--contrast", target.valueAsNumber ? `contrast(${2 ** target.value})` : "none");
+};

@@ -8,7 +8,7 @@ function status() {
   const { state, saved, peaks, unsaved } = store;
   if (!state || store.offline) return ["busy", "Connecting"];
   if (unsaved.length || store.diameter || saved?.changes > state.marks.changes) return ["busy", "Saving"];
-  if (state.training.busy) return ["busy", state.generation ? "Saved; learning" : "Learning what the particles look like"];
+  if (state.training.busy) return ["busy", state.generation ? "Saved; learning" : "Training the first model"];
   if (state.training.error) return ["failed", "Saved, but not learned"];
   const hasPicks = peaks?.generation === state.generation && saved?.changes === state.marks.changes;
   const isShown = store.fault || store.peaksFault || (store.picture && hasPicks);

@@ -27,7 +27,8 @@ export const store = {
   view: { x: 0, y: 0, zoom: 1 }, // on the screen, stored point p is at (x, y) + zoom * (p + 0.5)
   pointer: null, // in stored pixels
   usesKeys: false,
-  stroke: null,
+  stroke: null, // what is being painted
+  draft: null, // the points so far of a filament that is being drawn
   highlight: null,
 };
 
