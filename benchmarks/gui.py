@@ -7,6 +7,7 @@ any real micrographs. Times are taken in the page, from an event to the frame th
 """
 
 import argparse
+import os
 import re
 import statistics
 import tempfile
@@ -43,7 +44,7 @@ _CLOCKS = """() => {
 
 
 def correct(tab: Tab, n_clicks: int) -> dict[str, list[float]]:
-    """Confirm good picks and reject poor ones on three micrographs, then move threshold and zoom."""
+    """Confirm good picks and reject poor ones on three micrographs; move threshold and zoom."""
     tab.page.evaluate(_CLOCKS)
     for i in range(n_clicks):
         if i and i % 5 == 0:
@@ -70,6 +71,11 @@ def _proc_mb(pid: int, file: str, name: str) -> float:
     return int(re.search(rf"^{name}:\s*(\d+)", text, re.M)[1]) * 1024 / 1e6
 
 
+def _cpu_s(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def show(what: str, times_ms: list[float], target: str) -> None:
     median, worst = statistics.median(times_ms), max(times_ms)
     print(f"  {what}: median {median:.0f} ms, worst {worst:.0f} ms (target {target})", flush=True)
@@ -85,7 +91,9 @@ def measure(browser, micrographs: Path, n_clicks: int, n_browsed: int) -> None:
             print(f"  Command to first micrograph: {time.perf_counter() - start:.2f} s (target 3)")
             tab.settle()
             print(f"  Command to first picks: {time.perf_counter() - start:.1f} s", flush=True)
+            cpu_s = _cpu_s(server.pid)
             clocks = correct(tab, n_clicks)
+            print(f"  Server's CPU time: {(_cpu_s(server.pid) - cpu_s) / n_clicks:.2f} s a click")
             show("Click to new picks", clocks["learned"], "1500, 3000")
             show("Click to mark", clocks["pointerup"], "50")
             show("Threshold", clocks["input"], "50")
@@ -98,9 +106,8 @@ def measure(browser, micrographs: Path, n_clicks: int, n_browsed: int) -> None:
                 each_ms = 1000 * (time.perf_counter() - start) / n_browsed
                 print(f"  Browsing {n_browsed}, each until its picks show: {each_ms:.0f} ms each")
             peak_mb = _proc_mb(server.pid, "status", "VmHWM")
-            print(
-                f"  Server's peak {peak_mb:.0f} MB (target 1000); browser {browser_mb(browser):.0f} MB"
-            )
+            print(f"  Server's peak memory: {peak_mb:.0f} MB (target 1000)")
+            print(f"  Browser's memory: {browser_mb(browser):.0f} MB")
         tab.page.close()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpupick.drawing.tiles import tile_png
 from gpupick.engine.suppression import clear_of
+from gpupick.facility.findings import evenly
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.picks import CLASS_NUMBER
 from gpupick.gui.mark_files import Marks, marks_at, points_of
@@ -59,7 +60,7 @@ def sample_classes(
     picker: Picker, micrographs: Sequence[Micrograph], progress: Progress
 ) -> ClassSample:
     """Pick micrographs from all over the list until there are enough picks, and classify those."""
-    order = np.random.default_rng(0).permutation(len(micrographs))[:_MOST_MICROGRAPHS].tolist()
+    order = evenly(range(len(micrographs)), _MOST_MICROGRAPHS)
     picks, diameters_px = {}, []
     outcomes = picker.scan_many([micrographs[number] for number in order])
     for i, (number, (_, scanned)) in enumerate(zip(order, outcomes, strict=True)):

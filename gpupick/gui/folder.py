@@ -1,10 +1,9 @@
 """What the page keeps in its folder besides the marks: the models, and the user's choices."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Lock
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from gpupick.engine.model_file import require_replaceable
 from gpupick.errors import InputError
@@ -21,18 +20,17 @@ class WorkFolder:
         require_replaceable(self.model_path)
         self._first_model_path = self.output.state / "first_model.npz"
         self._turn = Lock()
-        with self.output.locked("notes"):  # this also shows that locks work here
-            self._ownership = FileLock(self.output.state / "gui.lock", thread_local=False)
-            try:
-                self._ownership.acquire(blocking=False)
-            except Timeout:
-                raise InputError(
-                    f"{path}: another gpupick gui is working here; use its page, or stop it"
-                ) from None
+        self._ownership = ExitStack()
+        try:
+            self._ownership.enter_context(self.output.locked("gui", wait=False))
+        except BlockingIOError:
+            raise InputError(
+                f"{path}: another gpupick gui is working here; use its page, or stop it"
+            ) from None
         self.notes: dict[str, Any] = self.output.read_json("gui", {})
 
     def close(self) -> None:
-        self._ownership.release()
+        self._ownership.close()
 
     def note(self, **notes: Any) -> None:
         with self._turn:
@@ -47,11 +45,9 @@ class WorkFolder:
         model.save(self._first_model_path)
 
     def adopt_others_model(self) -> None:
-        """Start from a model that `pick` or `train` left here, and keep a copy of it."""
-        data = read_if_there(self.model_path)
-        if data and digest(data) not in self.notes.get("model_digests", ()):
+        """Start from a model that `pick` or `train` has left here."""
+        if data := self._kept_if_others():
             self.start_from(Model.load(self.model_path))
-            write_bytes(self.path / f"earlier_model_{digest(data)[:8]}.npz", data)
             self.note(model_digests=[digest(data)], learned_from=None)
 
     def model_learned_from(self, lesson_key: str) -> Model | None:
@@ -61,7 +57,16 @@ class WorkFolder:
 
     def save_model(self, model: Model, lesson_key: str) -> None:
         """The digest is noted first, so that after a kill both the old and the new are known."""
+        self._kept_if_others()
         data, old = model.to_bytes(), digest(read_if_there(self.model_path) or b"")
         self.note(model_digests=[digest(data), old], learned_from=None)
         write_bytes(self.model_path, data)
         self.note(learned_from=lesson_key)
+
+    def _kept_if_others(self) -> bytes | None:
+        """Copy the folder's model, and return it, if something other than the page wrote it."""
+        data = read_if_there(self.model_path)
+        if not data or digest(data) in self.notes.get("model_digests", ()):
+            return None
+        write_bytes(self.path / f"earlier_model_{digest(data)[:8]}.npz", data)
+        return data

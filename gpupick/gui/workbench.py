@@ -78,7 +78,7 @@ class Workbench:
             classifying, sample = self._classifying.state(), self._classifying.result
             notes, learned = self._folder.notes, self._learner.latest
             generation, threshold = learned.generation if learned else 0, notes.get("threshold")
-            is_current = bool(sample) and self._classified == (generation, threshold)
+            is_current = not training["busy"] and self._classified == (generation, threshold)
             return {
                 "revision": revision,
                 "marks": self._marking.state(),
@@ -86,7 +86,8 @@ class Workbench:
                 "diameter": notes.get("diameter"),
                 "generation": generation,
                 "training": training,
-                "classes": classifying | {"id": sample and sample.id, "isCurrent": is_current},
+                "classes": classifying
+                | {"id": sample and sample.id, "isCurrent": bool(sample) and is_current},
                 "picking": self._picking.state() | {"result": self._picking.result},
                 "command": self._command(),
             }
