@@ -14,7 +14,7 @@ ARGUMENTS = frozenset((
     "labels", "learner", "map", "map_voxel_size_angstrom", "mask", "membranes", "micrographs",
     "near", "negatives", "negatives_per_positive", "nodes", "pixel_size_angstrom", "preset",
     "rounds", "size_px", "synapses", "threshold", "true_positive_rate",
-    "filament_width_angstrom", "filament_width_px",
+    "filament_width_angstrom", "filament_width_px", "spacing", "features", "trees", "stride",
     "keep_classes",
 ))  # fmt: skip
 _MENTION = re.compile(r"`((\w+?)(?:_(angstrom|px|um))?)(?:=([^`]+))?`")

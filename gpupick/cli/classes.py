@@ -8,6 +8,7 @@ import click
 from gpupick.backends import open_backend
 from gpupick.cli import options
 from gpupick.facility import classifying
+from gpupick.formats.filaments import are_filaments
 from gpupick.particles.classes import SAMPLE_PICKS, USUAL_CLASSES
 
 _MAX_SAMPLE, _MAX_CLASSES = 20_000, 200
@@ -42,6 +43,7 @@ _MAX_SAMPLE, _MAX_CLASSES = 20_000, 200
     "--micrographs", multiple=True, metavar="PATH", help="Needed if PICKS does not name them."
 )
 @click.option("--diameter", type=options.LengthType(), help="Needed for another program's picks.")
+@options.filament_width
 @options.pixel_size
 @options.seed
 @options.threads
@@ -52,6 +54,7 @@ def command(
     sample: int,
     micrographs: tuple[str, ...],
     diameter: options.Length | None,
+    filament_width: options.Length | None,
     pixel_size: float | None,
     seed: int,
     threads: int | None,
@@ -61,6 +64,8 @@ def command(
     PICKS is an output folder of pick or watch, a RELION job's folder, or any file or folder of
     coordinates.
     """
+    if options.width_arguments(filament_width):
+        diameter = filament_width
     folder = classifying.ClassesFolder(out)
     if classifying.is_output_folder(picks) and not (micrographs or diameter):
         options.refuse("pixel_size", because="the folder knows the particles' size")
@@ -75,12 +80,13 @@ def command(
     folder.write(images, classes)
     for number, caption in enumerate(classes.captions(), 1):
         click.echo(f"Class {number:2}: {caption}")
-    first, _, size_px = images[0]
+    first, own, size_px = images[0]
+    size_option = "--filament-width" if are_filaments(own) else "--diameter"
     found_size = f"{size_px:.4g}px"
     if first.pixel_size_angstrom:
         found_size = f"{size_px * first.pixel_size_angstrom:.4g}A"
     click.echo(
         f"Look at {out / classifying.PICTURE}. To learn from the classes that you choose:\n"
         f"  gpupick train MICROGRAPHS --labels {shlex.quote(str(out))} --keep-classes N,N "
-        f"--diameter {found_size} --out model.npz"
+        f"{size_option} {found_size} --out model.npz"
     )

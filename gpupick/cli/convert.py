@@ -8,8 +8,12 @@ import click
 
 from gpupick.cli import options
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import PICK_FORMATS, read_labels
-from gpupick.formats.coordinates.converting import convert, warn_of_picks_outside
+from gpupick.facility.settings import Distance
+from gpupick.formats import Micrograph, Picks, read_labels
+from gpupick.formats.coordinates.converting import convert, pixel_size_of, warn_of_picks_outside
+from gpupick.formats.coordinates.filaments import as_segments, from_start_end
+from gpupick.formats.coordinates.writing import SUFFIXES
+from gpupick.formats.filaments import checked_spacing
 
 
 @click.command(
@@ -27,7 +31,7 @@ from gpupick.formats.coordinates.converting import convert, warn_of_picks_outsid
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(PICK_FORMATS),
+    type=click.Choice(list(SUFFIXES)),
     help="[default: that of --out's extension, or star]",
 )
 @click.option(
@@ -35,7 +39,16 @@ from gpupick.formats.coordinates.converting import convert, warn_of_picks_outsid
     multiple=True,
     help="A file, folder, glob or list. Needed for TIFF, flips and .cs. [default: MRC files]",
 )
-@click.option("--box-size", type=click.IntRange(1), help="In pixels, for box and cbox.")
+@click.option(
+    "--box-size",
+    type=click.IntRange(1),
+    help="In pixels, for box, cbox and the formats of filaments.",
+)
+@click.option(
+    "--spacing",
+    type=options.LengthType(),
+    help="Cut filaments into segments this far apart. Unnumbered points are start-end pairs.",
+)
 @options.include
 @options.pixel_size
 @options.label_frame
@@ -45,6 +58,7 @@ def command(
     file_format: str | None,
     micrographs: tuple[str, ...],
     box_size: int | None,
+    spacing: options.Length | None,
     include: tuple[str, ...],
     pixel_size: float | None,
     flip_y: bool,
@@ -59,8 +73,6 @@ def command(
     if not micrographs and (file_format == "cs" or out.suffix.lower() == ".cs"):
         raise UsageError("a .cs file needs each micrograph's shape and uid; give --micrographs")
     listed = options.found_micrographs(micrographs, include) if micrographs else None
-    if listed and pixel_size:  # a .cs file states it
-        listed = [replace(micrograph, pixel_size_angstrom=pixel_size) for micrograph in listed]
     read = read_labels(
         labels, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
     )
@@ -73,7 +85,19 @@ def command(
         raise InputError(f"{labels}: none of its labels fits a micrograph; check --micrographs")
     if listed:
         warn_of_picks_outside(read.picks)
-    n_files = convert(read.picks, out, file_format, box_size)
-    n_picks = sum(map(len, read.picks.values()))
+    picks = {
+        replace(m, pixel_size_angstrom=pixel_size or m.pixel_size_angstrom): own
+        for m, own in read.picks.items()
+    }
+    if spacing:
+        picks = {m: _cut(own, m, Distance(*spacing)) for m, own in picks.items()}
+    n_files = convert(picks, out, file_format, box_size)
+    n_picks = sum(map(len, picks.values()))
     click.echo(f"{n_picks} picks of {len(read.picks)} micrographs in {n_files} files: {out}")
     sys.exit(int(bool(read.unmatched)))
+
+
+def _cut(picks: Picks, micrograph: Micrograph, spacing: Distance) -> Picks:
+    name, size_angstrom = micrograph.listed_name, pixel_size_of(micrograph)
+    spacing_px = checked_spacing(spacing.in_px(name, size_angstrom))
+    return as_segments(from_start_end(picks, f"the labels of {name}"), size_angstrom, spacing_px)

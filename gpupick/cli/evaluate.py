@@ -17,17 +17,26 @@ from gpupick.formats.output import OutputFolder
 from gpupick.particles import evaluation
 from gpupick.particles.training.options import PRESETS, TrainingOptions
 from gpupick.scoring import Curve, OperatingPoint, precision_recall, worst_recall
+from gpupick.scoring.filaments import filament_scores
 
 OVERLAY = "_overlay.png"
 
 
-@click.command("evaluate")
+@click.command(
+    "evaluate",
+    cls=options.Command,
+    epilog=options.examples(
+        "gpupick evaluate picks/ --labels true/ --micrographs mics/ --diameter 150A",
+        "gpupick evaluate --folds 5 --labels true --micrographs mics --diameter 150A",
+    ),
+)
 @click.argument("picks", type=options.PATH, required=False)
 @click.option("--labels", type=options.PATH, required=True, help="The true centres.")
 @click.option(
     "--micrographs", multiple=True, required=True, help="A file, folder, glob or STAR list."
 )
-@options.diameter(required=True)
+@click.option("--diameter", type=options.LengthType(), help="The particle's longest extent.")
+@options.filament_width
 @click.option("--ignore", type=options.PATH, help="Doubtful objects, which count neither way.")
 @click.option(
     "--threshold", type=float, help="Report the picks from this score on. [default: all of PICKS]"
@@ -46,7 +55,8 @@ def command(
     picks: Path | None,
     labels: Path,
     micrographs: tuple[str, ...],
-    diameter: options.Length,
+    diameter: options.Length | None,
+    filament_width: options.Length | None,
     ignore: Path | None,
     threshold: float | None,
     out: Path | None,
@@ -58,7 +68,15 @@ def command(
     threads: int | None,
     **training: Any,
 ) -> None:
-    """Score PICKS, a file or folder, against labels; or cross-validate training on the labels."""
+    """Score picks against labels, or cross-validate training on the labels.
+
+    PICKS is a file or folder of coordinates.
+    """
+    if (size := filament_width or diameter) is None:
+        raise UsageError("give --diameter, or --filament-width for filaments")
+    training |= options.width_arguments(filament_width)
+    if filament_width:
+        options.refuse("ignore", because="filaments are scored")
     if [picks is not None, leave_one_out, folds is not None].count(True) != 1:
         raise UsageError("give one of PICKS, --leave-one-out and --folds")
     if picks:
@@ -66,13 +84,24 @@ def command(
         options.refuse_gpu(backend, because="PICKS are already made")
     if threshold is not None and math.isnan(threshold):
         raise UsageError("the threshold is nan; give a number")
-    settings = TrainingOptions(diameter.angstrom, diameter.px, pixel_size, **training)
+    settings = TrainingOptions(size.angstrom, size.px, pixel_size, **training)
     listed = options.found_micrographs(micrographs, include, [out] if out else [])
     folder = OutputFolder(out, notes="evaluated") if out else None
     if folder:
         for name in ("curve.png", "curve.csv", *(f"{m.name}{OVERLAY}" for m in listed)):
             folder.require_own(name)
     truth = evaluation.read_truth(labels, ignore, listed, settings)
+    if filament_width:
+        if picks:
+            found = evaluation.read_picks(picks, truth, listed)
+            found = {m: own[own.score >= (threshold or -math.inf)] for m, own in found.items()}
+        else:
+            with progress_bar() as progress:
+                engine = open_backend(backend, threads=threads)
+                held_out = evaluation.held_out_picks(truth, folds, engine, threshold, progress)
+                found = {micrograph: own for micrograph, own, _ in held_out}
+        _report_filaments([truth.judge_filaments(*pair) for pair in found.items()], folder)
+        return
     if picks:
         verdicts = evaluation.judge_files(picks, truth, listed, -math.inf)
     else:
@@ -89,6 +118,24 @@ def command(
             for verdict in verdicts:
                 verdict.save_overlay(stage / f"{verdict.micrograph.name}{OVERLAY}")
         click.echo(f"Wrote curve.png, curve.csv and the overlays to {out}")
+
+
+def _report_filaments(
+    verdicts: list[evaluation.FilamentVerdict], folder: OutputFolder | None
+) -> None:
+    scores = filament_scores([verdict.matching for verdict in verdicts])
+    n_filaments = sum(verdict.n_filaments for verdict in verdicts)
+    click.echo(
+        f"Micrographs: {len(verdicts)}, with {n_filaments} labelled filaments\n"
+        f"Precision {scores.precision:.3f} of segments, recall {scores.recall:.3f} of length\n"
+        f"Purity {scores.purity:.3f}, with {scores.pieces:.2f} pieces to a filament\n"
+        f"Median errors {scores.angle_deg:.1f}° and {scores.offset_widths:.3f} widths"
+    )
+    if folder:
+        with folder.staging() as stage:
+            for verdict in verdicts:
+                verdict.save_overlay(stage / f"{verdict.micrograph.name}{OVERLAY}")
+        click.echo(f"Wrote the overlays to {folder.path}")
 
 
 def _print_figures(verdicts: list[evaluation.Verdict], curve: Curve) -> None:

@@ -82,6 +82,20 @@ def diameter(required: bool) -> Decorator:
     )
 
 
+filament_width = click.option(
+    "--filament-width", type=LengthType(), help="Work on filaments this wide, not on particles."
+)
+
+
+def width_arguments(width: Length | None) -> dict[str, Any]:
+    """Return what `train` takes for a --filament-width."""
+    if width:
+        refuse("diameter", because="--filament-width gives the size")
+    return (
+        {"filament_width_angstrom": width.angstrom, "filament_width_px": width.px} if width else {}
+    )
+
+
 include = click.option(
     "--include",
     multiple=True,

@@ -11,6 +11,7 @@ import click
 
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
+from gpupick.errors import UsageError
 from gpupick.facility.outputs import Need
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import (
@@ -23,7 +24,7 @@ from gpupick.facility.settings import (
 )
 from gpupick.facility.stopping import Stopped, stopping_on_signals
 from gpupick.facility.summary import TABLE
-from gpupick.formats import PICK_FORMATS
+from gpupick.formats.coordinates.writing import SUFFIXES, check_kind
 from gpupick.formats.folders import absolute
 from gpupick.particles.model import Model
 
@@ -57,6 +58,15 @@ def job_options(train_after: int) -> options.Decorator:
             "--model", type=options.PATH, help="A model to pick with. [default: train one]"
         ),
         options.diameter(required=False),
+        options.filament_width,
+        click.option(
+            "--spacing",
+            type=options.LengthType(),
+            help="Between a filament's segments. [default: half a width]",
+        ),
+        click.option(
+            "--min-length", type=distance, help="Drop shorter filaments. [default: 4 widths]"
+        ),
         options.pixel_size,
         click.option(
             "--threshold",
@@ -114,10 +124,10 @@ output_options = options.together(
     click.option(
         "--format",
         "file_format",
-        type=click.Choice(PICK_FORMATS),
+        type=click.Choice(list(SUFFIXES)),
         default="star",
         show_default=True,
-        help="For RELION, EMAN, crYOLO, Topaz or cryoSPARC.",
+        help="For RELION, EMAN, crYOLO, Topaz or cryoSPARC. The last two are for filaments.",
     ),
     click.option("--overlay", is_flag=True, help="Also save a picture of each micrograph."),
 )
@@ -129,7 +139,9 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
         options.refuse("labels", "seed", "train_after", because="--model needs no training")
     if not given["scheduler"]:
         options.refuse("worker_wait", because="there is no --scheduler")
-    size = given["diameter"] or options.Length(None, None)
+    model = given["model"] and _model(given["model"], given["contrast"])
+    _check_kind(given, model)
+    size = given["filament_width"] or given["diameter"] or options.Length(None, None)
     scan = ScanSettings(
         diameter_angstrom=size.angstrom,
         diameter_px=size.px,
@@ -139,12 +151,11 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
         mask=given["mask"] and absolute(given["mask"]),
         auto_mask=given["auto_mask"],
     )
-    distances = (given[name] and Distance(*given[name]) for name in ("border", "min_distance"))
+    lengths = ("border", "min_distance", "spacing", "min_length")
+    distances = (given[name] and Distance(*given[name]) for name in lengths)
     return Job(
         given["out"],
-        _model(given["model"], given["contrast"])
-        if given["model"]
-        else _training(given, labels, training),
+        model or _training(given, labels, training),
         scan,
         SelectionSettings(given["threshold"], *distances),
         given["file_format"],
@@ -157,6 +168,23 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
             given["worker_wait"],
         ),
     )
+
+
+def _check_kind(given: dict[str, Any], model: Model | None) -> None:
+    """Refuse the options of particles for filaments, and the other way round."""
+    if given["filament_width"]:
+        options.refuse("diameter", because="--filament-width gives the size")
+        if model and not model.tracer:
+            raise UsageError(
+                f"{given['model']}: is a model of particles; leave out --filament-width, or train "
+                "with it"
+            )
+    traces_filaments = bool(model.tracer if model else given["filament_width"])
+    if traces_filaments:
+        options.refuse("min_distance", "stride", because="filaments are traced")
+    else:
+        options.refuse("spacing", "min_length", because="there is no --filament-width")
+    check_kind(given["file_format"], traces_filaments)
 
 
 def _model(path: Path, contrast: str | None) -> Model:
@@ -175,6 +203,7 @@ def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, A
     }
     # Left out unless given, so that a folder's earlier request still matches.
     chosen |= {"mask": str(given["mask"])} if given["mask"] else {}
+    chosen |= options.width_arguments(given["filament_width"])
     chosen |= {} if given["auto_mask"] else {"auto_mask": False}
     return Training(chosen | more, labels, given["train_after"])
 
@@ -182,8 +211,9 @@ def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, A
 def show_totals(run: Run, seconds: float) -> None:
     n_picks = sum(row.n_picks or 0 for row in run.rows.values())
     n_micrographs = len(run.rows) - len(run.failed)
+    kind = "segments" if run.model and run.model.tracer else "picks"
     click.echo(
-        f"{n_picks} picks in {n_micrographs} micrographs, {seconds:.1f} s "
+        f"{n_picks} {kind} in {n_micrographs} micrographs, {seconds:.1f} s "
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
@@ -211,6 +241,7 @@ def show_totals(run: Run, seconds: float) -> None:
         "gpupick pick micrographs/ --out picks/",
         "gpupick pick micrographs/ --labels my_picks/ --out picks/",
         "gpupick pick micrographs/ --model model.npz --threshold 0.7 --out picks/",
+        "gpupick pick micrographs/ --filament-width 80A --out picks/",
     ),
 )
 @output_options

@@ -39,7 +39,7 @@ def _integers(ctx: click.Context, param: click.Parameter, text: str | None) -> l
     ),
 )
 @options.micrographs
-@_pooled_paths("--labels", "Particle centres; a few are enough. [default: find some]")
+@_pooled_paths("--labels", "Particle centres, or filaments; a few are enough. [default: find some]")
 @click.option(
     "--keep-classes",
     metavar="N,N...",
@@ -50,6 +50,7 @@ def _integers(ctx: click.Context, param: click.Parameter, text: str | None) -> l
 @options.map_imaging
 @_pooled_paths("--negatives", "Centres of mistakes and unwanted views.")
 @options.diameter(required=False)
+@options.filament_width
 @click.option("--out", type=options.PATH, required=True, help="The model file to write.")
 @options.pixel_size
 @options.contrast()
@@ -81,6 +82,7 @@ def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
     diameter: options.Length | None,
+    filament_width: options.Length | None,
     out: Path,
     pixel_size: float | None,
     features: str | None,
@@ -104,6 +106,7 @@ def command(
             pixel_size_angstrom=pixel_size,
             features=features and (int(features) if features.isdecimal() else features.lower()),
             progress=progress,
+            **options.width_arguments(filament_width),
             **settings,
         )
     model.save(out)

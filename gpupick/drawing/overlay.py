@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpupick.formats.filaments import TUBE_ID
 from gpupick.formats.output import atomic_output
+from gpupick.formats.picks import Picks
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -27,12 +29,22 @@ _TEXT_ROW_PX = 24
 
 @dataclass(frozen=True, eq=False)
 class Circles:
-    """A named group of (n, 2) x, y centres. Each finite `angle_deg` (n,) is drawn as a tick."""
+    """A named group of (n, 2) x, y centres. Each finite `angle_deg` (n,) is drawn as a tick.
+
+    Centres with (n,) `tube` numbers are segments: dots, on a thin line for each filament.
+    """
 
     name: str
     xy: ArrayLike
     colour: str = GREEN
     angle_deg: ArrayLike = np.nan
+    tube: NDArray[np.int64] | None = None
+
+    @classmethod
+    def of(cls, picks: Picks, name: str = "", colour: str = GREEN) -> "Circles":
+        tube = picks.columns.get(TUBE_ID)
+        name = name or ("picks" if tube is None else "segments")
+        return cls(name, picks.xy, colour, picks.angle_deg, tube)
 
     @property
     def centres(self) -> NDArray[np.float64]:
@@ -125,6 +137,13 @@ def _outlines(
     # Thin lines keep small circles from hiding their particles.
     line_px = int(np.clip(radius / 8, _OVERSAMPLING, _LINE_PX * _OVERSAMPLING))
     centres = (group.centres + 0.5) * zoom_xy - 0.5
+    if group.tube is not None:
+        for number in np.unique(group.tube):
+            draw.line(centres[group.tube == number].ravel().tolist(), 160, _OVERSAMPLING)
+        dot = max(radius / 4, 1.5 * _OVERSAMPLING)
+        for centre in centres:
+            draw.ellipse(np.rint([*(centre - dot), *(centre + dot)]).tolist(), 255)
+        return mask.reduce(_OVERSAMPLING)
     angles = np.broadcast_to(np.radians(group.angle_deg), len(centres))
     for centre, angle in zip(centres, angles, strict=True):
         box = np.rint([*(centre - radius), *(centre + radius)]).tolist()

@@ -11,8 +11,10 @@ from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import Findings, PickedImage, spread_over
 from gpupick.facility.summary import ROWS
 from gpupick.formats import find_micrographs, picks_path, read_labels, write_picks
+from gpupick.formats.coordinates.filaments import as_segments
 from gpupick.formats.coordinates.labels import RELION_3_POINTER
 from gpupick.formats.coordinates.rows import numbered_lines
+from gpupick.formats.filaments import are_filaments
 from gpupick.formats.micrograph import project_root
 from gpupick.formats.output import STATE, OutputFolder, atomic_path, write_bytes
 from gpupick.imaging.image import open_micrograph
@@ -20,6 +22,7 @@ from gpupick.particles.classes import Classes, classify
 from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
 
 PICTURE, STACK = "classes.png", "classes.mrcs"
+_SEGMENT_WIDTHS = 3  # of a filament's length are compared
 _JOB_LISTS = ("autopick.star", "manualpick.star", "particles.star")
 
 _log = logging.getLogger(__name__)
@@ -80,8 +83,17 @@ def _micrograph_list(path: Path) -> Path:
 
 
 def classes_of(images: Sequence[PickedImage], **options: Any) -> Classes:
+    """Segments are classified along their axes."""
     micrographs, picks = [image.micrograph for image in images], [image.picks for image in images]
-    return classify(micrographs, picks, [image.diameter_px for image in images], **options)
+    known_angles = any(map(are_filaments, picks))
+    if known_angles:
+        picks = [as_segments(i.picks, i.micrograph.pixel_size_angstrom, None) for i in images]
+    extents_px = list(map(_extent_px, images))
+    return classify(micrographs, picks, extents_px, known_angles=known_angles, **options)
+
+
+def _extent_px(image: PickedImage) -> float:
+    return image.diameter_px * (_SEGMENT_WIDTHS if are_filaments(image.picks) else 1)
 
 
 class ClassesFolder:
@@ -96,7 +108,7 @@ class ClassesFolder:
 
     def write(self, images: Sequence[PickedImage], classes: Classes) -> None:
         """Replace any earlier classes whole, since their numbers meant other classes."""
-        folder, (first, _, diameter_px) = self._folder, images[0]
+        folder, first, diameter_px = self._folder, images[0].micrograph, _extent_px(images[0])
         sampled = {
             picks_path("", image.micrograph).as_posix(): (image.micrograph, picks)
             for image, picks in zip(images, classes.picks, strict=True)

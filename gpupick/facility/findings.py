@@ -16,8 +16,8 @@ from gpupick.errors import InputError
 from gpupick.facility.records import Record, Records, content_digest, stamp_of
 from gpupick.facility.summary import Row, read_rows
 from gpupick.formats import ImageFile, Micrograph, Picks, open_image
+from gpupick.formats.filaments import lines_of, track_px
 from gpupick.formats.output import OutputFolder
-from gpupick.particles.selection import Selection
 
 SCORE_EDGES = np.linspace(0, 1, 101)
 NEIGHBOURS = 51  # counts drift from one grid square to the next
@@ -69,6 +69,16 @@ class Findings:
                 total += np.bincount(bins, minlength=len(total))
         return counts[0], counts[1]
 
+    def filament_lengths_px(self) -> list[float] | None:
+        """Return how far the segments of each filament reach; None if the picks are particles."""
+        lengths = []
+        for row in self.picked:
+            record, peaks = self._records.read_with_peaks(row.name)
+            if record and not record.segmenting:
+                return None
+            lengths += [float(track_px(line)[-1]) for line in lines_of(_picks(record, peaks))]
+        return lengths if self.picked else None
+
     def scales(self) -> list[str]:
         records = (self._records.read(row.name) for row in evenly(self.picked, N_SAMPLED))
         return sorted({record.scan.scale_text for record in records if record})
@@ -95,7 +105,7 @@ class Findings:
     def overlays(self, rows: Sequence[Row]) -> Iterator[tuple[Row, bytes]]:
         for row, record, peaks, image in self._with_images(rows):
             picks, size_px = _picks(record, peaks), record.scan.diameter_px
-            groups = [Circles("picks", picks.xy, angle_deg=picks.angle_deg)]
+            groups = [Circles.of(picks)]
             jpeg = overlay_bytes(
                 image.read(),
                 groups,
@@ -190,8 +200,7 @@ def evenly(items: Sequence[Item], count: int) -> list[Item]:
 def _picks(record: Record | None, peaks: Picks) -> Picks:
     if record is None:
         return peaks
-    selection = Selection(record.threshold, record.border_diameters, record.min_distance_diameters)
-    return selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px)
+    return record.selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px)
 
 
 def _by_score(pairs: list[tuple[float, NDArray[np.float32]]]) -> Tiles:

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
@@ -107,6 +107,7 @@ class Outputs:
             _score_range(picks),
             {suffix: digest(content) for suffix, content in data.items()},
             {},
+            astuple(selection.segmenting) if self._model.tracer else None,
         )
         return Encoded(micrograph, record, peaks, data)
 
@@ -165,7 +166,7 @@ def _overlay(micrograph: Micrograph, picks: Picks, scan: Scan) -> bytes:
     from gpupick.drawing import Circles, overlay_bytes
 
     title = os.fsencode(micrograph.path.name).decode(errors="replace")
-    circles = Circles("picks", picks.xy, angle_deg=picks.angle_deg)
+    circles = Circles.of(picks)
     image = open_image(micrograph.path).read()
     return overlay_bytes(
         image, [circles], scan.diameter_px, title=title, mask=scan.mask, file_format="jpeg"

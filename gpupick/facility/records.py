@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Picks
+from gpupick.formats.filaments import TRACK_LENGTH, TUBE_ID
 from gpupick.formats.output import (
     ForeignFileError,
     OutputFolder,
@@ -20,9 +22,10 @@ from gpupick.formats.output import (
     read_if_there,
     write_bytes,
 )
+from gpupick.particles.selection import Selection
 
 PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
-PEAK_COLUMNS = 4  # x, y, score, angle
+PEAK_COLUMNS = 4  # x, y, score, angle; filaments add their number and track length
 SAMPLE_BYTES = 16384
 
 Stamp = tuple[int, int, int]
@@ -113,6 +116,14 @@ class Record:
     scores: tuple[float, float, float] | None  # lowest, median, highest
     files: dict[str, str]
     replaced: dict[str, str]
+    segmenting: tuple[float, float] | None = None  # set for filaments, as `Segmenting` has it
+
+    @property
+    def selection(self) -> Selection:
+        segmenting = Segmenting(*self.segmenting or ())
+        return Selection(
+            self.threshold, self.border_diameters, self.min_distance_diameters, segmenting
+        )
 
     def digests(self, suffix: str) -> list[str]:
         return [known[suffix] for known in (self.files, self.replaced) if suffix in known]
@@ -150,13 +161,20 @@ class Records:
         line, _, data = (read_if_there(self.path(name)) or b"").partition(b"\n")
         record = _parsed(line, len(data))
         is_whole = record and record.scan_key
-        table = np.frombuffer(data if is_whole else b"", PEAK_DTYPE).reshape(-1, PEAK_COLUMNS)
-        return record, Picks(table[:, :2].copy(), table[:, 2].copy(), table[:, 3].copy())
+        of_filaments = bool(record and record.segmenting)
+        table = np.frombuffer(data if is_whole else b"", PEAK_DTYPE)
+        table = table.reshape(-1, PEAK_COLUMNS + 2 * of_filaments)
+        peaks = Picks(table[:, :2].copy(), table[:, 2].copy(), table[:, 3].copy())
+        if of_filaments:
+            peaks = peaks.with_columns(
+                {TUBE_ID: table[:, 4].astype(int), TRACK_LENGTH: table[:, 5]}
+            )
+        return record, peaks
 
     def write(self, name: str, record: Record, peaks: Picks) -> None:
-        data = (
-            np.column_stack((peaks.xy, peaks.score, peaks.angle_deg)).astype(PEAK_DTYPE).tobytes()
-        )
+        further = map(peaks.column, (TUBE_ID, TRACK_LENGTH) if record.segmenting else ())
+        table = np.column_stack((peaks.xy, peaks.score, peaks.angle_deg, *further))
+        data = table.astype(PEAK_DTYPE).tobytes()
         fields = vars(record) | {"scan": vars(record.scan), "peak_bytes": len(data)}
         write_bytes(self.path(name), json.dumps(fields).encode() + b"\n" + data)
 

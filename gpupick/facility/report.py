@@ -47,8 +47,15 @@ def write_report(folder: Path, page: Path) -> None:
 def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
     """Return each total's name and value, and whether it is better at 0."""
     masked_shares = [row.masked_share or 0 for row in found.picked]
+    counts: list[tuple[str, Any, bool]] = [("picks", found.count.sum(), False)]
+    if (lengths_px := found.filament_lengths_px()) is not None:
+        counts = [
+            ("segments", found.count.sum(), False),
+            ("filaments", len(lengths_px), False),
+            ("px of median length", np.median(lengths_px or [0]), False),
+        ]
     return [
-        ("picks", found.count.sum(), False),
+        *counts,
         ("micrographs picked", len(found.picked), False),
         ("median per micrograph", np.median(found.count) if found.picked else 0, False),
         ("% of the area masked", 100 * np.mean(masked_shares or [0]), False),

@@ -24,6 +24,7 @@ from gpupick.facility.stopping import held
 from gpupick.facility.summary import Row, read_rows, require_own_summary, write_joined_cs
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
+from gpupick.formats.filaments import TRACKS_IN_PIXELS
 from gpupick.formats.folders import absolute
 from gpupick.formats.output import OutputFolder
 from gpupick.particles.model import Model
@@ -199,6 +200,8 @@ class Run:
         if scale not in self._scales and len(self._scales) < MAX_SCALES_SHOWN:
             self._scales.add(scale)
             _log.info("%s", scale)
+            if self.model and self.model.tracer and not record.scan.pixel_size_angstrom:
+                _log.warning("%s: %s", micrograph.listed_name, TRACKS_IN_PIXELS)
         self._check_border(micrograph, record)
         self.done[need] += 1
         row = Row.of_record(micrograph, record, self._outputs.suffix)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
+from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
 from gpupick.formats.output import digest
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.particles.model import Model
@@ -61,16 +62,23 @@ class SelectionSettings:
     threshold: float | None = None
     border: Distance | None = None
     min_distance: Distance | None = None
+    spacing: Distance | None = None
+    min_length: Distance | None = None
 
     def selection(
         self, model: Model, name: str, pixel_size_angstrom: float | None, diameter_px: float
     ) -> Selection:
-        border, spacing = (
+        border, min_distance, spacing, min_length = (
             default if length is None else length.in_px(name, pixel_size_angstrom) / diameter_px
-            for length, default in ((self.border, BORDER_DIAMETERS), (self.min_distance, 0))
+            for length, default in (
+                (self.border, BORDER_DIAMETERS),
+                (self.min_distance, 0),
+                (self.spacing, SPACING_WIDTHS),
+                (self.min_length, MIN_LENGTH_WIDTHS),
+            )
         )
         threshold = model.threshold if self.threshold is None else self.threshold
-        return Selection(threshold, border, spacing)
+        return Selection(threshold, border, min_distance, Segmenting(spacing, min_length))
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpupick.errors import UsageError
 from gpupick.formats.picks import Picks
 
 TUBE_ID = "rlnHelicalTubeID"  # from 1 in each micrograph
 TRACK_LENGTH = "rlnHelicalTrackLengthAngst"  # in pixels where their size is unknown
+TRACKS_IN_PIXELS = (
+    "the pixel size is unknown, so track lengths are in pixels, where RELION expects Å; "
+    "give `pixel_size_angstrom`"
+)
 
 Line = NDArray[np.float64]  # (n, 2) x, y, in order along an axis
 
@@ -38,6 +43,13 @@ def from_lines(lines: Iterable[ArrayLike]) -> Picks:
 
 def lines_of(picks: Picks) -> list[Line]:
     return [filament.xy for filament in each_filament(picks)]
+
+
+def checked_spacing(spacing_px: float) -> float:
+    """Coordinates are written as whole pixels, so closer segments would coincide."""
+    if not 1 <= spacing_px < np.inf:
+        raise UsageError(f"the spacing is {spacing_px:.2g} px; give a `spacing` of 1 px or more")
+    return spacing_px
 
 
 def track_px(line: Line) -> NDArray[np.float64]:

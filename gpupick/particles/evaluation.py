@@ -7,7 +7,10 @@ from pathlib import Path
 from gpupick.backends.protocol import Backend
 from gpupick.drawing import BLUE, GREEN, RED, YELLOW, Circles, save_overlay
 from gpupick.errors import InputError, UsageError
+from gpupick.filaments.segments import SPACING_WIDTHS
 from gpupick.formats import Micrograph, Picks, read_labels
+from gpupick.formats.coordinates.filaments import as_segments, from_start_end
+from gpupick.formats.filaments import TRACK_LENGTH, TUBE_ID, are_filaments, lines_of
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
@@ -15,8 +18,10 @@ from gpupick.particles.training import train
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress, silent
 from gpupick.scoring import Matching, OperatingPoint, match
+from gpupick.scoring.filaments import FilamentMatching, match_filaments
 
 PicksOf = dict[Micrograph, Picks]
+_MISSED_STRIDE = 10  # of the axes' dense points, which then lie half a width apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,31 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
+class FilamentVerdict:
+    """One micrograph's segments against its traced axes."""
+
+    micrograph: Micrograph
+    width_px: float
+    n_filaments: int
+    matching: FilamentMatching
+
+    def save_overlay(self, path: Path) -> None:
+        matching = self.matching
+        missed = Picks.at(matching.axis_xy[~matching.is_found][::_MISSED_STRIDE])
+        groups = [
+            Circles.of(matching.segments[matching.is_true], "Found", GREEN),
+            Circles.of(_as_dots(matching.segments[~matching.is_true]), "False", RED),
+            Circles.of(_as_dots(missed), "Missed", YELLOW),
+        ]
+        image = open_micrograph(self.micrograph).pixels.read()
+        save_overlay(path, image, groups, self.width_px, title=self.micrograph.name)
+
+
+def _as_dots(points: Picks) -> Picks:
+    return points.with_columns({TUBE_ID: range(len(points))})
+
+
+@dataclass(frozen=True, eq=False)
 class Truth:
     """The labels of each labelled micrograph. `options` gives the scale, and how to train."""
 
@@ -52,12 +82,32 @@ class Truth:
     options: TrainingOptions
 
     def judge(self, micrograph: Micrograph, picks: Picks, threshold: float) -> Verdict:
-        options, labels = self.options, self.labels[micrograph]
+        labels, (shape_yx, diameter_px) = self.labels[micrograph], self._scale(micrograph)
+        if any(len(own) and are_filaments(own) for own in (picks, labels)):
+            raise UsageError(
+                f"{micrograph.path}: its picks or labels are filaments; give `filament_width_px` "
+                "in place of the diameter"
+            )
+        ignored = self.doubtful.get(micrograph, Picks.at([])).xy
+        matching = match(picks.xy, picks.score, labels.xy, shape_yx, diameter_px, ignored)
+        return Verdict(micrograph, diameter_px, picks, labels, matching, threshold)
+
+    def judge_filaments(self, micrograph: Micrograph, picks: Picks) -> FilamentVerdict:
+        axes, segments = (
+            from_start_end(own, f"the {kind} of {micrograph.path}")
+            for kind, own in (("labels", self.labels[micrograph]), ("picks", picks))
+        )
+        shape_yx, width_px = self._scale(micrograph)
+        is_cut = TRACK_LENGTH in segments.columns
+        segments = as_segments(segments, None, None if is_cut else SPACING_WIDTHS * width_px)
+        matching = match_filaments(segments, axes, shape_yx, width_px)
+        return FilamentVerdict(micrograph, width_px, len(lines_of(axes)), matching)
+
+    def _scale(self, micrograph: Micrograph) -> tuple[tuple[int, int], float]:
+        options = self.options
         source = open_micrograph(micrograph, options.pixel_size_angstrom)
         diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
-        ignored = self.doubtful.get(micrograph, Picks.at([])).xy
-        matching = match(picks.xy, picks.score, labels.xy, source.shape_yx, diameter_px, ignored)
-        return Verdict(micrograph, diameter_px, picks, labels, matching, threshold)
+        return source.shape_yx, diameter_px
 
 
 def read_truth(
@@ -86,13 +136,18 @@ def judge_files(
     picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph], threshold: float
 ) -> list[Verdict]:
     """Judge the coordinate files of every labelled micrograph."""
+    picks = read_picks(picks_path, truth, micrographs)
+    return [truth.judge(micrograph, own, threshold) for micrograph, own in picks.items()]
+
+
+def read_picks(picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph]) -> PicksOf:
     picks = _read(picks_path, micrographs, truth.options.pixel_size_angstrom)
     for micrograph in truth.labels:
         if micrograph not in picks:
             raise InputError(
                 f"{picks_path}: holds no picks for {micrograph.path}; pick it, or leave it out"
             )
-    return [truth.judge(micrograph, picks[micrograph], threshold) for micrograph in truth.labels]
+    return {micrograph: picks[micrograph] for micrograph in truth.labels}
 
 
 def folds_of(micrographs: Sequence[Micrograph], n_folds: int | None) -> list[list[Micrograph]]:
@@ -115,6 +170,13 @@ def cross_validate(
     truth: Truth, n_folds: int | None, backend: Backend, progress: Progress = silent
 ) -> Iterator[Verdict]:
     """Judge every peak of each micrograph, found by a model trained on the other folds."""
+    for micrograph, picks, model in held_out_picks(truth, n_folds, backend, 0, progress):
+        yield truth.judge(micrograph, picks, model.threshold)
+
+
+def held_out_picks(
+    truth: Truth, n_folds: int | None, backend: Backend, threshold: float | None, progress: Progress
+) -> Iterator[tuple[Micrograph, Picks, Model]]:
     folds = folds_of(list(truth.labels), n_folds)
     for i, held_out in enumerate(folds):
         progress(f"Fold {i + 1} of {len(folds)}", i / len(folds))
@@ -123,13 +185,13 @@ def cross_validate(
         picker = Picker(
             model,
             backend,
-            threshold=0,
+            threshold=threshold,
             diameter_angstrom=scale.diameter_angstrom,
             diameter_px=scale.diameter_px,
             pixel_size_angstrom=scale.pixel_size_angstrom,
         )
         for micrograph, picks in picker.pick_many(held_out):
-            yield truth.judge(micrograph, picks, model.threshold)
+            yield micrograph, picks, model
 
 
 def reported(verdicts: Sequence[Verdict]) -> OperatingPoint:

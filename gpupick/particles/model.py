@@ -13,6 +13,8 @@ from gpupick.backends.protocol import ORIENTATION_BITS
 from gpupick.engine import model_file
 from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
 from gpupick.errors import UsageError
+from gpupick.filaments.tracer import Tracer
+from gpupick.filaments.tracing import WIDTH_PX
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
 from gpupick.particles.masks import AUTO_MASKS
@@ -31,7 +33,8 @@ class Model:
     `threshold` is the score from which a peak is a pick. A model of format 1 has no `calibration`,
     so its scores only rank its picks. `diameter_px` and `training_shapes` are in the training
     micrographs' pixels. `average` is the mean training window. `training` records the settings and
-    what training found. `auto_masks` names the kinds of junk that picking masks.
+    what training found. `auto_masks` names the kinds of junk that picking masks. A model with
+    a `filament_clutter` traces filaments, and its diameter is their width.
     """
 
     detector: Detector
@@ -45,6 +48,14 @@ class Model:
     average: NDArray[np.float32]
     training: dict[str, Any] = field(default_factory=dict)
     auto_masks: tuple[str, ...] = AUTO_MASKS
+    filament_clutter: float | None = None
+
+    @property
+    def tracer(self) -> Tracer | None:
+        """None for a model of particles."""
+        if self.filament_clutter is None:
+            return None
+        return Tracer(self.detector.cascade, self.detector.orientations, self.filament_clutter)
 
     @property
     def box_px(self) -> int:
@@ -87,21 +98,24 @@ class Model:
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
         recall, n_images = found["held_out_recall"], found["micrographs"]
         unmasked = [kind for kind in AUTO_MASKS if kind not in self.auto_masks]
+        box = "" if self.tracer else f". Extract with a box of about {self.box_px} px"
         return [
             f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{adopted}",
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
-            f"Threshold {self.threshold:.3f}. Extract with a box of about {self.box_px} px"
+            f"Threshold {self.threshold:.3f}{box}"
             + (f". Not masked: {', '.join(unmasked)}" if unmasked else ""),
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
-            + f"Expect about {found['picks_per_micrograph']:.0f} picks per micrograph",
+            + f"Expect about {found['picks_per_micrograph']:.0f} "
+            f"{'filaments' if self.tracer else 'picks'} per micrograph",
         ]
 
     def __repr__(self) -> str:
         size = f"{self.diameter_px:.4g} px"
         size = f"{self.diameter_angstrom:.4g} Å ({size})" if self.diameter_angstrom else size
-        return "\n  ".join([f"Model of {self.contrast} particles of {size}", *self.summary()])
+        kind = "filaments" if self.tracer else "particles"
+        return "\n  ".join([f"Model of {self.contrast} {kind} of {size}", *self.summary()])
 
     def to_bytes(self) -> bytes:
         detector = self.detector
@@ -121,6 +135,7 @@ class Model:
             "training": self.training,
             "auto_masks": self.auto_masks,
         }
+        settings |= {"filament_clutter": self.filament_clutter} if self.tracer else {}
         arrays = model_file.cascade_arrays(detector.cascade) | {"average": self.average}
         return model_file.model_bytes(KIND, settings, arrays)
 
@@ -160,6 +175,7 @@ class Model:
                 arrays["average"],
                 _training(settings["training"]),
                 auto_masks,
+                _filament_clutter(settings, detector),
             )
 
 
@@ -172,6 +188,14 @@ def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
     threshold = float(unit_score(_number(settings, "threshold_fixed_point", -1e9, 1e9)))
     added = {"calibration": None, "usual_skew": None, "auto_masks": AUTO_MASKS}
     return settings | added | {"threshold": threshold}
+
+
+def _filament_clutter(settings: dict[str, Any], detector: Detector) -> float | None:
+    if "filament_clutter" not in settings:
+        return None
+    if detector.diameter_px != WIDTH_PX:
+        raise ValueError("its working width is impossible")
+    return _number(settings, "filament_clutter", 1e-9)
 
 
 def _calibration(fields: dict[str, Any]) -> Calibration:

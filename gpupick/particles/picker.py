@@ -22,7 +22,10 @@ from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine.cascade import unit_score
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
+from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
+from gpupick.filaments.tracer import Tracer, as_axes
 from gpupick.formats import Picks
+from gpupick.formats.filaments import TRACKS_IN_PIXELS
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.prepare import Prepared
@@ -30,7 +33,7 @@ from gpupick.imaging.scale import shrunk, to_stored_within
 from gpupick.particles.masks import Masked, Masking, is_masked
 from gpupick.particles.model import Model
 from gpupick.particles.occupancy import skew_of
-from gpupick.particles.remarks import remark_on
+from gpupick.particles.remarks import remark_on, remark_on_filaments
 from gpupick.particles.selection import Selection
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
@@ -45,6 +48,7 @@ _log = logging.getLogger(__name__)
 class Scanned:
     """Every peak of one micrograph, by falling score, in its stored pixels.
 
+    With a model of filaments, the peaks are points along their axes.
     `remark` says if it was judged empty or is unlike the training images. `mask` spans the
     micrograph at the working scale, and is True where nothing is picked.
     """
@@ -81,6 +85,7 @@ class Picker:
     `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
     windows along each axis. What the model `exclude` picks is removed first. `mask` is an image,
     or a folder of them, that marks areas to leave; `auto_mask=False` turns the model's own off.
+    A model of filaments gives segments `spacing_widths` apart, on those of `min_length_widths`.
     """
 
     def __init__(
@@ -99,13 +104,23 @@ class Picker:
         exclude: Model | None = None,
         mask: str | Path | None = None,
         auto_mask: bool = True,
+        spacing_widths: float = SPACING_WIDTHS,
+        min_length_widths: float = MIN_LENGTH_WIDTHS,
     ) -> None:
+        segmenting = Segmenting(spacing_widths, min_length_widths)
+        if model.tracer and stride != 1:
+            raise UsageError("filaments are traced through every window; leave out `stride`")
+        if not model.tracer and segmenting != Segmenting():
+            raise UsageError("a spacing and a least length are for models of filaments")
         if stride not in range(1, 1 + (most := int(model.detector.diameter_px // 2))):
             raise UsageError(f"the stride is {stride}; for this model give 1 to {most}")
         if diameter_angstrom is not None and diameter_px is not None:
             raise UsageError("give diameter_angstrom or diameter_px, not both")
         self.model = model
-        self.selection = Selection(model.threshold if threshold is None else threshold)
+        self.selection = Selection(
+            model.threshold if threshold is None else threshold, segmenting=segmenting
+        )
+        self._has_warned_of_tracks = False
         self._diameter_angstrom = positive("the diameter", diameter_angstrom)
         self._diameter_px = positive("the diameter", diameter_px)
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
@@ -160,6 +175,11 @@ class Picker:
     def select(self, scanned: Scanned) -> Picks:
         if scanned.remark:
             _log.warning("%s: %s", scanned.source.title, scanned.remark)
+        if self.model.tracer and not (
+            scanned.source.pixel_size_angstrom or self._has_warned_of_tracks
+        ):
+            self._has_warned_of_tracks = True
+            _log.warning("%s: %s", scanned.source.title, TRACKS_IN_PIXELS)
         return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
 
     def diameter_px_in(self, source: Image) -> float:
@@ -208,6 +228,8 @@ class Picker:
         return _Loaded(read.source, read.diameter_px, masked, seconds, other)
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
+        if tracer := self.model.tracer:
+            return [self._trace(tracer, item) for item in batch]
         by_shape, scanned = defaultdict(list), {}
         for item in batch:
             by_shape[item.masked.mask.shape].append(item)
@@ -231,6 +253,17 @@ class Picker:
                     item.source, item.diameter_px, peaks, remark, item.seconds + seconds, mask
                 )
         return [scanned[item] for item in batch]
+
+    def _trace(self, tracer: Tracer, item: _Loaded) -> Scanned:
+        start, source, mask = time.perf_counter(), item.source, item.masked.mask
+        traces = tracer.traces(tracer.scan(self.backend, item.masked.prepared.channels, mask))
+        step_px = item.diameter_px / self.model.detector.diameter_px
+        axes = as_axes(traces, mask, step_px, source.pixel_size_angstrom)
+        if self._excluder and item.for_exclusion:
+            axes = self._excluder._remove_own(axes, item.for_exclusion)
+        remark = remark_on_filaments(self.model, source, axes, mask)
+        seconds = item.seconds + time.perf_counter() - start
+        return Scanned(source, item.diameter_px, axes, remark, seconds, mask)
 
     def _probabilities(self, peaks: Picks, masked: Masked) -> tuple[Picks, float]:
         """Return the peaks with probabilities for scores, and the image's occupancy."""

@@ -15,6 +15,7 @@ _THINNED_OCCUPANCY = 0.25
 _EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
 _CHANCE_SD = 3.0
 _SAME_PIXEL_SIZE = 0.05
+_ALL_MASKED = "judged empty: all of it is masked"
 
 
 def remark_on(
@@ -27,7 +28,7 @@ def remark_on(
 ) -> str:
     """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
     if mask.all():
-        return "judged empty: all of it is masked"
+        return _ALL_MASKED
     inner = (max(side / diameter_px - 2 * BORDER_DIAMETERS, 0) for side in source.shape_yx)
     area = math.prod(inner) * (1 - np.count_nonzero(mask) / mask.size)
     usual = model.training["picks_per_square_diameter"] * area
@@ -43,6 +44,15 @@ def remark_on(
     else:
         return ""
     return f"{verdict}: {count} particles where {usual:.0f} are usual{cause}"
+
+
+def remark_on_filaments(model: Model, source: Image, axes: Picks, mask: NDArray[np.bool_]) -> str:
+    """Filaments lie unevenly, so only a micrograph with none is remarked on."""
+    if mask.all():
+        return _ALL_MASKED
+    if (axes.score >= model.threshold).any():
+        return ""
+    return f"judged empty: no filaments{_likely_cause(model, source)}"
 
 
 def remark_on_pixel_size(own_angstrom: float, others_angstrom: Counter[float]) -> str:

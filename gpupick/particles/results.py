@@ -35,5 +35,5 @@ def draw_picks(picks: Picks, micrograph: MicrographLike, diameter_px: float) -> 
     positive("the diameter", diameter_px)
     pixels = image.pixels if image.is_array else image.pixels.read()
     pixels = pixels.get() if hasattr(pixels, "__cuda_array_interface__") else pixels
-    circles = Circles("picks", picks.xy, angle_deg=picks.angle_deg)
+    circles = Circles.of(picks)
     return Image.open(BytesIO(overlay_bytes(pixels, [circles], diameter_px)))

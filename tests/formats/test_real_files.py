@@ -24,6 +24,7 @@ LABELS = {
     "star/cryosegnet_sample.star": (629, [3752, 693]),
     "star/drpnet_autopick.star": (164, [26.643, 758.493]),
     "star/empty_loop.star": (0, []),
+    "cbox/filament.cbox": (16, [55.988, 911.739]),
     "star/filament_start_end.star": (32, [3545.5, 3304.5]),
     "star/gautomatch.star": (308, [1272, 136]),
     "star/relion30_autopick.star": (45, [839.125, 19.979]),
@@ -55,7 +56,6 @@ NO_IMAGE = {
     "tiff/multipage.tiff": 3,
 }
 NO_LABELS = {
-    "cbox/filament.cbox": "filaments",
     "cs/J2_particles_exported.cs": "location",
     "star/loop_double_quote.star": "rlnCoordinateX",
     **dict.fromkeys(PIXEL_SIZES, "rlnCoordinateX"),

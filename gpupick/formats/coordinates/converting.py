@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
-from gpupick.formats.coordinates import writing
+from gpupick.formats.coordinates import filaments, writing
+from gpupick.formats.filaments import TRACK_LENGTH, TRACKS_IN_PIXELS, are_filaments
 from gpupick.formats.images import open_image
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.output import OutputFolder, write_unmarked
 from gpupick.formats.picks import Picks
 
-FORMAT_OF_EXTENSION = {end[end.index(".") :]: format for format, end in writing.SUFFIXES.items()}
+EXTENSIONS = {format: end[end.index(".") :] for format, end in writing.SUFFIXES.items()}
+FORMAT_OF_EXTENSION = {
+    end: format for format, end in EXTENSIONS.items() if format not in writing.FILAMENT_SUFFIXES
+}
+BOXED_FORMATS = ("box", "cbox", *writing.FILAMENT_SUFFIXES)
 
 
 def convert(
@@ -20,17 +25,19 @@ def convert(
     """Write one file if `out` ends like one, or else a file a micrograph. Return how many."""
     extension = "" if out.is_dir() else out.suffix.lower()
     named_format = FORMAT_OF_EXTENSION.get(extension)
-    if named_format and format not in (None, named_format):
+    if named_format and format and EXTENSIONS[format] != extension:
         raise UsageError(f"{out}: is the name of a {named_format} file, but `format` is {format}")
     if extension in (".csv", ".tsv"):
         raise UsageError(f"{out}: tables are written as Topaz's; name it .txt")
-    format = named_format or format or "star"
-    if format in ("box", "cbox") and box_px is None:
+    format = format or named_format or "star"
+    if format in BOXED_FORMATS and box_px is None:
         raise UsageError(f"a {format} file needs the boxes' size; give `box_size_px` in pixels")
-    if format not in ("box", "cbox") and box_px is not None:
+    if format not in BOXED_FORMATS and box_px is not None:
         raise UsageError(
             f"`box_size_px` has no effect, as {format} files hold no boxes; leave it out"
         )
+    if format == "star":
+        picks = {micrograph: _as_segments(own, micrograph) for micrograph, own in picks.items()}
     if not named_format:
         with OutputFolder(out, "converted").staging() as stage:
             for micrograph, own in picks.items():
@@ -48,6 +55,24 @@ def convert(
         )
     write_unmarked(out, data)
     return 1
+
+
+def _as_segments(picks: Picks, micrograph: Micrograph) -> Picks:
+    if not are_filaments(picks):
+        return picks
+    filaments.require_segments(picks, micrograph.listed_name)
+    is_measured = TRACK_LENGTH in picks.columns
+    return filaments.as_segments(picks, None if is_measured else pixel_size_of(micrograph), None)
+
+
+def pixel_size_of(micrograph: Micrograph) -> float | None:
+    """Return the size in Å for track lengths, or warn that they will be in pixels."""
+    size_angstrom = micrograph.pixel_size_angstrom
+    if not size_angstrom and micrograph.path.exists():
+        size_angstrom = open_image(micrograph.path).pixel_size_angstrom
+    if not size_angstrom:
+        logging.getLogger(__name__).warning("%s: %s", micrograph.listed_name, TRACKS_IN_PIXELS)
+    return size_angstrom
 
 
 def warn_of_picks_outside(picks: Mapping[Micrograph, Picks]) -> None:

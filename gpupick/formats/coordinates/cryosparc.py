@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, check_label_count, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, holds_filaments
+from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import Picks
 from gpupick.formats.reading import reading
@@ -83,7 +83,9 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
     if missing := [field for field in (Y, PATH, SHAPE) if field not in fields]:
         raise InputError(f"{path}: has no field {missing[0]}; export the whole location group")
     if "filament/filament_uid" in fields:
-        raise holds_filaments(path)
+        raise NotCoordinatesError(
+            f"{path}: holds cryoSPARC's filaments; export them as RELION's segments, in a STAR file"
+        )
     n_picks = len(fields["uid"])
     check_label_count(path, n_picks)
     if n_picks == 0:

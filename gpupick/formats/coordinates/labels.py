@@ -14,6 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import box, cryosparc, matching, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
 from gpupick.formats.coordinates.rows import NotCoordinatesError
+from gpupick.formats.filaments import TUBE_ID, are_filaments
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_image
 from gpupick.formats.micrograph import Micrograph
@@ -97,6 +98,9 @@ def read_labels(
 
 
 def _union(first: Picks, second: Picks) -> Picks:
+    if are_filaments(second):
+        tube, n_earlier = second.column(TUBE_ID), first.column(TUBE_ID).max(initial=0)
+        return Picks.joined([first, second.with_columns({TUBE_ID: tube + n_earlier * (tube > 0)})])
     taken = set(map(tuple, np.rint(first.xy).tolist()))
     new = second[np.array([tuple(xy) not in taken for xy in np.rint(second.xy).tolist()], bool)]
     return Picks.joined([first, new])

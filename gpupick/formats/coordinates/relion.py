@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
+from gpupick.formats.coordinates.filaments import FLIP_RATIO, PSI_PRIOR, TILT_PRIOR
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted, holds_filaments
+from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted
 from gpupick.formats.coordinates.star import loop_header, star_lines, star_rows
+from gpupick.formats.filaments import TRACK_LENGTH, TUBE_ID
 from gpupick.formats.images import TIFF
 from gpupick.formats.micrograph import Micrograph, project_root, relion_name
 from gpupick.formats.picks import CLASS_NUMBER, Picks
@@ -20,7 +22,13 @@ NAME = "rlnMicrographName"
 GROUP, PIXEL_SIZE = "rlnOpticsGroup", "rlnMicrographPixelSize"
 COORDINATE_FILE = "rlnMicrographCoordinates"
 X, Y, SCORE, PSI = "rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit", "rlnAnglePsi"
-FURTHER_COLUMNS = {CLASS_NUMBER: np.int64}  # `Picks.columns` holds those that any row sets
+# `Picks.columns` holds those that any row sets.
+FURTHER_COLUMNS = {CLASS_NUMBER: np.int64, TUBE_ID: np.int64}
+HELICAL_COLUMNS = (
+    TRACK_LENGTH,
+    TILT_PRIOR,
+    FLIP_RATIO,
+)  # kept with filaments, if all rows set them
 
 
 class CoordinateListError(NotCoordinatesError):
@@ -111,6 +119,9 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
         shift = values[:, 4:6]
         further = zip(FURTHER_COLUMNS.items(), values[:, 7:].T, strict=False)  # none if empty
         columns = {name: column.astype(dtype) for (name, dtype), column in further if column.any()}
+        if TUBE_ID in columns:
+            helical = zip(HELICAL_COLUMNS, values[:, -len(HELICAL_COLUMNS) :].T, strict=True)
+            columns |= {name: column for name, column in helical if np.isfinite(column).all()}
         yield LabelSet(
             path,
             name,
@@ -131,10 +142,10 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
             has_coordinates |= X in rows
             continue
         has_coordinates = True
-        if (rows.numbers("rlnHelicalTubeID", 0.0) > 0).any():
-            raise holds_filaments(path)
         rows.require_2d("rlnCoordinateZ")
         score, psi = rows.numbers(SCORE, NOT_SET), rows.numbers(PSI, NOT_SET)
+        if TUBE_ID in rows and PSI_PRIOR in rows:
+            psi = np.where(rows.numbers(TUBE_ID, 0.0) > 0, rows.numbers(PSI_PRIOR, NOT_SET), psi)
         columns = [
             rows.numbers(X),
             rows.numbers(Y),
@@ -144,6 +155,7 @@ def _coordinate_pieces(path: Path) -> Iterator[tuple[list[str] | None, list[NDAr
             _shift_angstrom(rows, "Y"),
             _pixel_sizes(rows, groups),
             *(rows.numbers(column, 0.0) for column in FURTHER_COLUMNS),
+            *(rows.numbers(column, np.nan) for column in HELICAL_COLUMNS),
         ]
         yield rows.texts(NAME) if NAME in rows else None, columns
     if has_other_rows and not has_coordinates:

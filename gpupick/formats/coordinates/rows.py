@@ -28,10 +28,6 @@ class NotCoordinatesError(InputError):
     """The file may be sound, but it is no list of particles."""
 
 
-def holds_filaments(path: Path) -> NotCoordinatesError:
-    return NotCoordinatesError(f"{path}: holds filaments, which gpupick does not trace")
-
-
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield lines from 1. Bytes that are not UTF-8 are kept, as in file names."""
     with reading(path, "text"), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
+from gpupick.formats.coordinates.filaments import HELICON_MARK, with_numbers
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
 from gpupick.formats.coordinates.rows import (
     CHUNK_ROWS,
     NotCoordinatesError,
     Rows,
     formatted,
-    holds_filaments,
     numbered_lines,
 )
 from gpupick.formats.images import MRC
@@ -65,12 +65,13 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
     # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
     flipped_for = MRC if CRYOPPP_HEADINGS.issubset(layout.headings) else ()
     for name, values in by_micrograph(path, map(_centres, tables)):
-        yield LabelSet(path, name, picks_from(values), flipped_for)
+        picks = picks_from(values)
+        if (values[:, 4:] > 0).any():
+            picks = with_numbers(picks, values[:, 4])
+        yield LabelSet(path, name, picks, flipped_for)
 
 
 def _centres(rows: Rows) -> tuple[list[str] | None, list[NDArray[np.float64]]]:
-    if (rows.numbers("filament", -1.0) > 0).any():
-        raise holds_filaments(rows.path)
     names = rows.texts("name") if "name" in rows else None
     if names and "" in names:
         raise InputError(
@@ -78,7 +79,8 @@ def _centres(rows: Rows) -> tuple[list[str] | None, list[NDArray[np.float64]]]:
             "fill the name in, or remove the row"
         )
     score, angle_deg = rows.numbers("score", NO_SCORE), -rows.numbers("psi", np.nan) % 360
-    return names, [rows.coordinates("x"), rows.coordinates("y"), score, angle_deg]
+    x, y, filament = rows.coordinates("x"), rows.coordinates("y"), rows.numbers("filament", -1.0)
+    return names, [x, y, score, angle_deg, filament]
 
 
 def topaz_rows(picks: Picks, image_name: str) -> str:
@@ -92,8 +94,8 @@ def open_table(path: Path, positional: Sequence[str]) -> tuple[Layout, Iterator[
     numbered = (pair for pair in numbered_lines(path) if not FILLER.fullmatch(pair[1]))
     head = list(itertools.islice(numbered, MAX_TITLE_LINES))
     lines = [line for _, line in head]
-    if any(line.startswith(("#helix:", "#segment length:")) for line in lines):  # EMAN's helicon
-        raise holds_filaments(path)
+    if any(map(HELICON_MARK.search, lines)):
+        raise NotCoordinatesError(f"{path}: holds EMAN's helicon filaments; name it .box")
     with reading(path, "text table", csv.Error):
         layout = _with_header(lines) or _without_header(lines, positional)
     if layout is None:

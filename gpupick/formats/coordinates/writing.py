@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from gpupick.errors import UsageError
-from gpupick.formats.coordinates import box, cryosparc, relion, table
+from gpupick.formats.coordinates import box, cryosparc, filaments, relion, table
+from gpupick.formats.filaments import are_filaments
 from gpupick.formats.images import TIFF, image_extension, open_image
 from gpupick.formats.micrograph import Micrograph, without_extension
 from gpupick.formats.output import write_bytes
 from gpupick.formats.picks import Picks, flipped
 
 SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
-PICK_FORMATS = tuple(SUFFIXES)
+FILAMENT_SUFFIXES = {"start-end": "_startend.star", "helicon": "_helicon.box"}
+PICK_FORMATS = tuple(SUFFIXES)  # those that can hold particles
+SUFFIXES |= FILAMENT_SUFFIXES
 COMBINED_FORMATS = ("topaz", "cs")  # their rows name their micrograph
 
 Entry = tuple[Micrograph, Picks, tuple[int, int] | None]
@@ -34,7 +37,7 @@ def write_picks(
     shape_yx: tuple[int, int] | None = None,
     box_px: int | None = None,
 ) -> None:
-    """Write one micrograph's picks. box and cbox need `box_px`.
+    """Write one micrograph's picks. All but star, topaz and cs need `box_px`.
 
     Without `shape_yx`, the image's header is read if the format needs it.
     """
@@ -53,18 +56,28 @@ def picks_bytes(
     _check_format(format)
     if format in COMBINED_FORMATS:
         return combined_picks_bytes([(micrograph, picks, shape_yx)], format)
-    picks = _rounded(picks)
-    if image_extension(micrograph.path.name) in (TIFF if format == "star" else box.FLIPPED_FOR):
+    if len(picks):
+        check_kind(format, are_filaments(picks))
+    if format == "star" and are_filaments(picks):
+        picks = filaments.as_segments(picks, micrograph.pixel_size_angstrom, None)
+    picks, is_relion = _rounded(picks), SUFFIXES[format].endswith(".star")
+    if image_extension(micrograph.path.name) in (TIFF if is_relion else box.FLIPPED_FOR):
         picks = flipped(picks, _shape(micrograph, shape_yx)[0])
     if format == "star":
-        return relion.picks_text(picks).encode()
+        return relion.picks_text(filaments.with_priors(picks)).encode()
     if box_px is None or box_px < 1:
         raise UsageError(f"a {format} file needs a box size in pixels, but it is {box_px}")
+    if format == "start-end":
+        return filaments.start_end_text(picks, round(box_px)).encode()
+    if format == "helicon":
+        text = filaments.helicon_text(picks, round(box_px), micrograph.path.name)
+        return text.encode(errors="surrogateescape")
     return (box.box_text if format == "box" else box.cbox_text)(picks, round(box_px)).encode()
 
 
 def combined_picks_bytes(entries: list[Entry], format: str) -> bytes:
     """Return (micrograph, picks, shape_yx) entries as one table for Topaz or cryoSPARC."""
+    check_kind(format, any(are_filaments(picks) for _, picks, _ in entries))
     return _topaz_bytes(entries) if format == "topaz" else _cs_bytes(entries)
 
 
@@ -89,9 +102,18 @@ def _cs_bytes(entries: list[Entry]) -> bytes:
     return cryosparc.file_bytes(tables)
 
 
+def check_kind(format: str, is_of_filaments: bool) -> None:
+    if is_of_filaments and format in COMBINED_FORMATS:
+        raise UsageError(
+            f"a {format} file would lose the filaments' numbers and angles; give `format='star'`"
+        )
+    if format in FILAMENT_SUFFIXES and not is_of_filaments:
+        raise UsageError(f"{format} files are for filaments; give `filament_width_px`")
+
+
 def _check_format(format: str) -> None:
-    if format not in PICK_FORMATS:
-        raise UsageError(f"the format is {format!r}; choose one of {', '.join(PICK_FORMATS)}")
+    if format not in SUFFIXES:
+        raise UsageError(f"the format is {format!r}; choose one of {', '.join(SUFFIXES)}")
 
 
 def _shape(micrograph: Micrograph, shape_yx: tuple[int, int] | None) -> tuple[int, int]:

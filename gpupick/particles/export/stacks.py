@@ -10,6 +10,13 @@ import numpy as np
 from gpupick.errors import InputError
 from gpupick.formats import Micrograph, Picks, write_star
 from gpupick.formats.coordinates import relion
+from gpupick.formats.coordinates.filaments import (
+    PSI_PRIOR,
+    as_segments,
+    require_segments,
+    with_priors,
+)
+from gpupick.formats.filaments import TUBE_ID, are_filaments
 from gpupick.formats.images.tiff import TiffPage
 from gpupick.formats.output import atomic_path
 from gpupick.formats.picks import flipped
@@ -64,6 +71,9 @@ def write_stack(
             f"{source.title}: is {width} x {height} pixels, and a pick lies at {x:g}, {y:g}; "
             "check that the picks are this micrograph's, and `binning`"
         )
+    if are_filaments(picks):
+        require_segments(picks, source.title)
+        picks = as_segments(picks, source.pixel_size_angstrom, None)
     image, picks = source.pixels.read(), replace(picks, xy=np.rint(picks.xy))
     if not np.isfinite(image).all():
         raise InputError(
@@ -108,10 +118,10 @@ def write_particles_star(path: Path, stacks: list[Stack]) -> None:
         | stack.ctf
         for stack in stacks
     )
-    xy, score, angle_deg = (
-        np.concatenate([getattr(stack.picks, field) for stack in stacks])
-        for field in ("xy", "score", "angle_deg")
-    )
+    if len({are_filaments(stack.picks) for stack in stacks}) > 1:
+        raise InputError("some micrographs have filaments and others particles; extract each apart")
+    every = Picks.joined([with_priors(stack.picks) for stack in stacks])
+    xy, score, angle_deg = every.xy, every.score, every.angle_deg
     particles = {
         relion.X: [f"{x:.0f}" for x in xy[:, 0]],
         relion.Y: [f"{y:.0f}" for y in xy[:, 1]],
@@ -122,6 +132,10 @@ def write_particles_star(path: Path, stacks: list[Stack]) -> None:
     }
     if np.isfinite(angle_deg).all():
         particles[relion.PSI] = [f"{-angle % 360:.2f}" for angle in angle_deg]
+    if are_filaments(every):
+        particles[TUBE_ID] = [str(number) for number in every.column(TUBE_ID)]
+        for column in (PSI_PRIOR, *relion.HELICAL_COLUMNS):
+            particles[column] = [f"{value:.3f}" for value in every.column(column)]
     for column, values in shared.items():
         particles[column] = np.array(values, object).repeat(counts).tolist()
     write_star(path, {"optics": _table(groups), "particles": particles})

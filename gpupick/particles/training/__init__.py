@@ -6,8 +6,10 @@ from typing import Any
 
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
+from gpupick.errors import UsageError
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.filaments import train_filaments
 from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.labels import LabelsLike, read_marks
 from gpupick.particles.training.options import TrainingOptions
@@ -34,14 +36,20 @@ def train(
     `micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays. `labels` and
     `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. Of classified
     `labels`, those in `keep_classes` are particles and the others mistakes. `options`
-    are those of `TrainingOptions`.
+    are those of `TrainingOptions`; with a filament's width, a micrograph's labels are a list of
+    (n, 2) lines.
     """
     given = TrainingOptions(**options)
+    if keep_classes is not None and labels is None:
+        raise UsageError("`keep_classes` chooses among classified picks; give those as `labels`")
     dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
     progress("Reading micrographs", 0.0)
-    marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
-    dataset.options = settled(dataset, marks.labels)
-    model = Session(dataset).learn(marks, progress)
+    if given.traces_filaments:
+        model = train_filaments(dataset, labels, negatives, progress, keep_classes=keep_classes)
+    else:
+        marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
+        dataset.options = settled(dataset, marks.labels)
+        model = Session(dataset).learn(marks, progress)
     for line in model.summary():
         _log.info("%s", line)
     return model

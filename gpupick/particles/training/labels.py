@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Labels, Micrograph, Picks, read_labels
+from gpupick.formats.coordinates.filaments import from_start_end
+from gpupick.formats.filaments import are_filaments, from_lines
 from gpupick.formats.picks import CLASS_NUMBER
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.training.options import TrainingOptions
@@ -52,24 +55,20 @@ def read_marks(
 ) -> Marks:
     if options.map and labels is not None:
         raise UsageError("a map stands in for labels; give `map` or `labels`, not both")
-    if keep_classes is not None and labels is None:
-        raise UsageError("`keep_classes` chooses among classified picks; give those as `labels`")
-    name, kept = _name_of(labels, "the labels"), _picks_for(labels, micrographs, options)
+    name, kept = name_of(labels, "the labels"), picks_for(labels, micrographs, options)
     rejected: dict[int, Picks] = {}
     if keep_classes is not None and kept:
-        kept, rejected = _by_class(name, kept, list(keep_classes))
+        kept, rejected = by_class(name, kept, list(keep_classes))
     if labels is not None:
         that = "belong to these micrographs" + " and to the kept classes" * bool(rejected)
         require_enough(name, sum(map(len, kept.values())), that)
-    marked = _picks_for(negatives, micrographs, options, negatives=True)
+    marked = picks_for(negatives, micrographs, options, negatives=True)
     if negatives is not None and not marked:
-        raise InputError(
-            f"{_name_of(negatives, 'the negatives')}: none belong to these micrographs"
-        )
+        raise InputError(f"{name_of(negatives, 'the negatives')}: none belong to these micrographs")
     return Marks(name, None if labels is None else _points(kept), _points(marked, rejected))
 
 
-def _by_class(
+def by_class(
     name: str, labels: dict[int, Picks], keep: list[int]
 ) -> tuple[dict[int, Picks], dict[int, Picks]]:
     """Return the picks of the kept classes, with any labels that have no class, and the others."""
@@ -108,14 +107,14 @@ def require_enough(labels_name: str, count: int, that: str) -> None:
         )
 
 
-def _name_of(labels: LabelsLike, otherwise: str) -> str:
+def name_of(labels: LabelsLike, otherwise: str) -> str:
     """Return what messages call the labels."""
     if isinstance(labels, Pooled):
         return " and ".join(map(str, labels.paths))
     return str(labels) if is_path(labels) else otherwise
 
 
-def _picks_for(
+def picks_for(
     labels: LabelsLike,
     micrographs: list[MicrographLike],
     options: TrainingOptions,
@@ -139,7 +138,7 @@ def _picks_for(
             labels.get(m, by_path.get(os.path.realpath(m.path)) if by_path else None)
             for m in micrographs
         ]
-    elif len(micrographs) == 1 and (isinstance(labels, Picks) or _is_one_table(labels)):
+    elif len(micrographs) == 1 and _is_one_set(labels, options):
         labels = [labels]
     if len(labels) != len(micrographs):
         raise UsageError(
@@ -165,8 +164,15 @@ def _read(
     )
 
 
-def _is_one_table(labels: Sequence[Any]) -> bool:
-    return len(labels) > 0 and not isinstance(labels[0], Picks) and np.ndim(labels[0]) == 1
+def _is_one_set(labels: Any, options: TrainingOptions) -> bool:
+    """Tell one micrograph's labels from a list of those of each, by how deep the numbers lie."""
+    if isinstance(labels, Picks):
+        return True
+    for _ in range(3 if options.traces_filaments else 2):
+        if is_path(labels) or not isinstance(labels, Sequence | np.ndarray) or not len(labels):
+            return False
+        labels = labels[0]
+    return isinstance(labels, Real)
 
 
 def _checked(labels: Any, micrograph: MicrographLike, options: TrainingOptions) -> Picks:
@@ -178,9 +184,23 @@ def _checked(labels: Any, micrograph: MicrographLike, options: TrainingOptions) 
         labels = found[0]
     if labels is None or not len(labels):
         return Picks.at([])
-    xy = labels.xy if isinstance(labels, Picks) else np.asarray(labels, np.float64)
+    if not isinstance(labels, Picks):
+        if options.traces_filaments:
+            return from_lines(_checked_xy(line, "a list of (n, 2) x, y lines") for line in labels)
+        return Picks.at(_checked_xy(labels, "(n, 2) x, y centres"))
+    _checked_xy(labels.xy, "(n, 2) x, y centres")
+    name = f"the labels of {getattr(micrograph, 'listed_name', 'an array')}"
+    if options.traces_filaments:
+        return from_start_end(labels, name)
+    if are_filaments(labels):
+        raise UsageError(f"{name}: are filaments; give `filament_width_px` to trace them")
+    return labels
+
+
+def _checked_xy(points: Any, form: str) -> NDArray[np.float64]:
+    xy = np.asarray(points, np.float64)
     if xy.ndim != 2 or xy.shape[1] != 2:
-        raise InputError(f"labels must be (n, 2) x, y centres; one set has shape {xy.shape}")
+        raise InputError(f"labels must be {form}; one set has shape {xy.shape}")
     if not np.isfinite(xy).all():
         raise InputError(f"labels must be finite; one is {xy[~np.isfinite(xy).all(axis=1)][0]}")
-    return labels if isinstance(labels, Picks) else Picks.at(xy)
+    return xy

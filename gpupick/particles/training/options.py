@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpupick.errors import UsageError, positive
+from gpupick.filaments.tracing import WIDTH_PX
+from gpupick.particles.masks import AUTO_MASKS, CONTAMINANTS
 from gpupick.particles.model import CONTRASTS
 
 LEARNERS = ("trees", "qda")
@@ -26,6 +28,7 @@ class TrainingOptions:
     uses all features unless `features` is given. `stages` is how many features each stage of the
     "qda" learner has. `map` is the path of a 3-D map, whose projections then stand in for labels,
     imaged at `defocus_um` or over a usual range. `mask` and `auto_mask` are as in `Picker`.
+    With a filament's width the model traces filaments, and the width is its diameter.
     """
 
     diameter_angstrom: float | None = None
@@ -45,8 +48,11 @@ class TrainingOptions:
     seed: int = 0
     mask: str | None = None
     auto_mask: bool = True
+    filament_width_angstrom: float | None = None
+    filament_width_px: float | None = None
 
     def __post_init__(self) -> None:
+        self._take_filament_width()
         if self.diameter_angstrom is not None and self.diameter_px is not None:
             raise UsageError("give diameter_angstrom or diameter_px, not both")
         for name in ("diameter_angstrom", "diameter_px", "pixel_size_angstrom", "binning"):
@@ -72,27 +78,62 @@ class TrainingOptions:
             raise UsageError(f"seed is {self.seed}; give 0 or more")
         object.__setattr__(self, "seed", int(self.seed))
 
+    def _take_filament_width(self) -> None:
+        width = self.filament_width_angstrom, self.filament_width_px
+        if width == (None, None):
+            return
+        if None not in width:
+            raise UsageError("give filament_width_angstrom or filament_width_px, not both")
+        if (self.diameter_angstrom, self.diameter_px) not in (width, (None, None)):
+            raise UsageError("give `filament_width_px` or `diameter_px`, not both")
+        for unit, value in zip(("angstrom", "px"), width, strict=True):
+            for name in (f"filament_width_{unit}", f"diameter_{unit}"):
+                object.__setattr__(self, name, positive("the filament's width", value))
+        for name, is_given in (
+            ("map", self.map),
+            ("preset", self.preset != "default"),
+            ("learner", self.learner not in (None, "trees")),
+            ("features", self.features not in (None, DEFAULT_FEATURES)),
+            ("trees", self.trees != TrainingOptions.trees),
+        ):
+            if is_given:
+                raise UsageError(f"`{name}` is for particles, not filaments; leave it out")
+
     def _check_stages(self) -> None:
         stages = tuple(int(size) for size in self.stages)
         object.__setattr__(self, "stages", stages)
         if not stages or min(stages) < 1 or sum(stages) > MAX_QDA_FEATURES:
             raise UsageError(f"stages is {stages}; give 1 to {MAX_QDA_FEATURES} features in all")
         if stages != PAPER_STAGES and self.learner != "qda":
-            raise UsageError("stages are for the qda learner; give --preset paper or --learner qda")
+            raise UsageError(
+                "stages are for the qda learner; give `preset='paper'` or `learner='qda'`"
+            )
 
     def _check_map(self) -> None:
         object.__setattr__(self, "map", self.map and str(self.map))
         for name in ("map_voxel_size_angstrom", "defocus_um"):
             object.__setattr__(self, name, positive(name, getattr(self, name)))
             if getattr(self, name) and not self.map:
-                raise UsageError(f"{name} is for projecting a map; give --map too")
+                raise UsageError(f"{name} is for projecting a map; give `map` too")
         if (self.defocus_um or 0) > 100:
             raise UsageError(f"the defocus is {self.defocus_um:g} µm; give it in µm, not in Å")
 
     @property
     def working_diameter_px(self) -> float:
         """The particle's size once micrographs are resampled. The paper's is KLH at 8.8 Å."""
+        if self.traces_filaments:
+            return WIDTH_PX
         return 45.0 if self.preset == "paper" else 20.0
+
+    @property
+    def traces_filaments(self) -> bool:
+        return bool(self.filament_width_angstrom or self.filament_width_px)
+
+    @property
+    def auto_masks(self) -> tuple[str, ...]:
+        """A filament is itself a large dark area, as a contaminant is."""
+        left_out = CONTAMINANTS if self.traces_filaments else None
+        return tuple(kind for kind in AUTO_MASKS if kind != left_out) if self.auto_mask else ()
 
     @property
     def bright(self) -> bool:

@@ -1,0 +1,1 @@
+"""Filaments: learning their window, following their axes, and cutting these into segments."""

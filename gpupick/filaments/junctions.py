@@ -1,0 +1,150 @@
+"""Sorts out the traces that meet at a shallow angle, where following one may lead onto the other.
+
+They are cut there, and the clear pieces are joined again by least bending energy, as a stiff rod
+would lie. All lengths are working pixels.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.filaments.tracing import STEP_PX, WIDTH_PX, Trace, smoothed
+from gpupick.formats.filaments import Line
+
+_MEETING_PX = 1.5 * WIDTH_PX
+_SHALLOW_COS = 0.87  # 30 degrees
+_UNSEEN_STEPS = 8  # a trace may have stopped this far short of a junction
+_LEAST_EVIDENCE = 8.0  # a trace with less is noise, and meets nothing
+_LEAST_PIECE_STEPS, _END_STEPS = 5, 12
+_FOLLOWED_SHARE = 0.4  # of its bending counts for the joint that a trace followed
+_LONGEST_JOINT_PX = 24 * WIDTH_PX  # between the middles of two ends
+_MOST_BENDING = 0.008 / WIDTH_PX  # that of an arc of 18 degrees over twelve widths
+
+
+class _Piece(NamedTuple):
+    """A trace's clear points from `start` to `stop`, and how far its unclear ones reach."""
+
+    trace: int
+    start: int
+    stop: int
+    before: int
+    after: int
+
+
+def near_pairs(xy: Line, reach_px: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows of all ordered pairs of points within reach, by a sweep along x.
+
+    Importing SciPy's k-d tree would take longer than tracing several micrographs.
+    """
+    order = np.argsort(xy[:, 0])
+    x, y = xy[order].T
+    low, high = (np.searchsorted(x, x + end) for end in (-reach_px, reach_px))
+    first = np.repeat(np.arange(len(x)), high - low)
+    second = np.arange(len(first)) + (high - (high - low).cumsum())[first]
+    near = np.square(x[first] - x[second]) + np.square(y[first] - y[second]) < reach_px**2
+    return order[first[near]], order[second[near]]
+
+
+def untangled(traces: list[Trace]) -> list[Trace]:
+    traces = [trace for trace in traces if trace.evidence >= _LEAST_EVIDENCE]
+    if len(traces) < 2:
+        return traces
+    meeting = _meeting_points(traces)
+    by_trace = [_pieces(i, meets) if meets.any() else [] for i, meets in enumerate(meeting)]
+    pieces = list(itertools.chain(*by_trace))
+    whole = [trace for trace, own in zip(traces, by_trace, strict=True) if not own]
+    return whole + [_joined(traces, pieces, chain) for chain in _chains(traces, pieces)]
+
+
+def _unit(vectors: Line) -> Line:
+    return vectors / np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True) + 1e-12)
+
+
+def _meeting_points(traces: list[Trace]) -> list[NDArray[np.bool_]]:
+    """Return for each trace which of its points lie beside another, or would a little further."""
+    lines, steps = [], STEP_PX * np.arange(1, _UNSEEN_STEPS + 1)[:, None]
+    for xy, _ in traces:
+        first, last = _unit(xy[[0, -1]] - xy[[2, -3]])
+        lines.append(np.r_[xy[0] + steps[::-1] * first, xy, xy[-1] + steps * last])
+    lengths = [len(line) for line in lines]
+    owner = np.repeat(np.arange(len(lines)), lengths)
+    heading = _unit(np.concatenate([np.gradient(line, axis=0) for line in lines]))
+    a, b = near_pairs(np.concatenate(lines), _MEETING_PX)
+    is_meeting = (owner[a] != owner[b]) & (np.abs((heading[a] * heading[b]).sum(1)) > _SHALLOW_COS)
+    meets = np.bincount(a, is_meeting, len(owner)) > 0
+    parts = np.split(meets, np.cumsum(lengths)[:-1])
+    for part in parts:  # an end meets what its prolongation does
+        part[_UNSEEN_STEPS] = part[: _UNSEEN_STEPS + 1].any()
+        part[-_UNSEEN_STEPS - 1] = part[-_UNSEEN_STEPS - 1 :].any()
+    return [part[_UNSEEN_STEPS:-_UNSEEN_STEPS] for part in parts]
+
+
+def _pieces(trace: int, meets: NDArray[np.bool_]) -> list[_Piece]:
+    runs = np.flatnonzero(np.diff(np.r_[True, meets, True])).reshape(-1, 2)
+    runs = runs[runs[:, 1] - runs[:, 0] >= _LEAST_PIECE_STEPS]
+    reach = np.r_[0, runs.ravel(), len(meets)].tolist()
+    return [
+        _Piece(trace, start, stop, reach[2 * i], reach[2 * i + 3])
+        for i, (start, stop) in enumerate(runs.tolist())
+    ]
+
+
+def _chains(traces: list[Trace], pieces: list[_Piece]) -> list[list[int]]:
+    """Return each filament as the ends by which it enters its pieces; piece i has 2i and 2i + 1."""
+    chains = {end: [end] for end in range(2 * len(pieces))}  # by their first end
+    for a, b in _joints(traces, pieces):
+        if a in chains and b in chains and chains[a][-1] ^ 1 != b:
+            from_a, from_b = chains.pop(a), chains.pop(b)
+            chains[from_a[-1] ^ 1] += from_b
+            chains[from_b[-1] ^ 1] += from_a
+    return [chain for first, chain in chains.items() if first < chain[-1] ^ 1]
+
+
+def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[tuple[int, int]]:
+    """Return the pairs of ends that may be joined, the least bent first."""
+    tips, inner, is_cut = np.empty((2 * len(pieces), 2)), np.empty((2 * len(pieces), 2)), []
+    for i, piece in enumerate(pieces):
+        xy = traces[piece.trace].xy[piece.start : piece.stop]
+        reach = min(_END_STEPS, len(xy) - 1)
+        tips[2 * i : 2 * i + 2], inner[2 * i : 2 * i + 2] = xy[[0, -1]], xy[[reach, -1 - reach]]
+        is_cut += [piece.before < piece.start, piece.stop < piece.after]
+    outward, middle = _unit(tips - inner), (tips + inner) / 2
+    a, b = (np.flatnonzero(is_cut)[rows] for rows in np.triu_indices(sum(is_cut), 1))
+    chord = middle[b] - middle[a]
+    length_px = np.sqrt((chord * chord).sum(axis=1)) + 1e-9
+    sin_a, sin_b = (
+        (chord[:, 0] * outward[end, 1] - chord[:, 1] * outward[end, 0]) / length_px
+        for end in (a, b)
+    )
+    bending = 4 * (sin_a * sin_a - sin_a * sin_b + sin_b * sin_b) / length_px  # of a cubic spline
+    gap = tips[b] - tips[a]
+    is_facing = ((gap * outward[a]).sum(axis=1) > 0) & ((gap * outward[b]).sum(axis=1) < 0)
+    owner = np.repeat([piece.trace for piece in pieces], 2)
+    was_joined = (a % 2 == 1) & (b == a + 1) & (owner[a] == owner[b])
+    is_smooth = is_facing & (length_px < _LONGEST_JOINT_PX) & (bending < _MOST_BENDING)
+    order = np.argsort(bending * np.where(was_joined, _FOLLOWED_SHARE, 1), kind="stable")
+    return [(int(a[i]), int(b[i])) for i in order if was_joined[i] or is_smooth[i]]
+
+
+def _joined(traces: list[Trace], pieces: list[_Piece], chain: list[int]) -> Trace:
+    """Return a chain's pieces as one trace. Its own ends keep their unclear points."""
+    parts: list[NDArray[np.float64]] = []
+    for previous, end, following in zip([None, *chain], chain, [*chain[1:], None], strict=False):
+        piece, is_reversed = pieces[end // 2], end % 2 == 1
+        low, high = (following, previous) if is_reversed else (previous, following)
+        after = pieces[high // 2] if high is not None else piece
+        is_unbroken = high is not None and after[:2] == (piece.trace, piece.after)
+        start = piece.before if low is None else piece.start
+        stop = piece.after if high is None or is_unbroken else piece.stop
+        rows = np.column_stack(traces[piece.trace])[start:stop][:: -1 if is_reversed else 1]
+        if parts:
+            last, gap = parts[-1][-1, :2], rows[0, :2] - parts[-1][-1, :2]
+            steps = max(round(np.sqrt((gap * gap).sum()) / STEP_PX), 1)
+            bridge = last + np.arange(1, steps)[:, None] / steps * gap
+            parts.append(np.c_[bridge, np.zeros(len(bridge))])
+        parts.append(rows)
+    rows = np.concatenate(parts)
+    rows = smoothed(rows) if len(chain) > 1 else rows
+    return Trace(rows[:, :2].copy(), rows[:, 2].copy())

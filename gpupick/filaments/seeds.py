@@ -1,0 +1,106 @@
+"""Finds filaments without labels, for training to start from: a robust oriented ridge filter.
+
+A stretch is cut into pieces, and judged by their t statistic, so that no blob makes a line. Both
+flanks must be brighter than the middle, so that no edge makes one.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
+from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
+from gpupick.backends.turning import cut_windows
+from gpupick.backends.workers import Workers
+from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, trace_hits
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
+
+_ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
+_PIECE_PX, _PIECES = round(WIDTH_PX), 9
+_EVEN_SD = 3.0  # the ridge's height, over that of noise, at which a filament is as likely as not
+_LEAST_EVIDENCE = 30.0  # summed log odds of a trace
+_WALLS_WIDTHS = (0.0, 0.3, 0.37, 0.45)  # a tube's walls lie this far from its axis; 0 is a rod
+
+
+def find_seeds(
+    workers: Workers, images: list[tuple[NDArray[np.uint8], NDArray[np.bool_]]]
+) -> list[list[Trace]]:
+    """Return the clear filaments of (1, h, w) images with their masks, by the best profile."""
+
+    def traces_by_profile(image: tuple[NDArray[np.uint8], NDArray[np.bool_]]) -> list[list[Trace]]:
+        found = (trace_hits(hidden(hits, image[1]), _ORIENTATIONS) for hits in _ridge_hits(*image))
+        return [[t for t in traces if t.evidence >= _LEAST_EVIDENCE] for traces in found]
+
+    by_profile = list(zip(*workers.map(traces_by_profile, images), strict=True))
+    evidence = [sum(t.evidence for traces in each for t in traces) for each in by_profile]
+    return list(by_profile[int(np.argmax(evidence))])
+
+
+def _one_flank(wall_widths: float) -> NDArray[np.float32]:
+    """Return the filter across a filament that sets its middle, or one wall, against one side."""
+    across = np.arange(-2 * WIDTH_PX, 2 * WIDTH_PX + 1) / WIDTH_PX
+
+    def bump(centre: float, sigma: float) -> NDArray[np.float64]:
+        values = np.exp(-0.5 * ((across - centre) / sigma) ** 2)
+        return values / values.sum()
+
+    if not wall_widths:
+        return (bump(0.65, 0.2) - bump(0, 0.2)).astype(np.float32)
+    beside = 0.6 * bump(wall_widths + 0.22, 0.08) + 0.4 * bump(wall_widths - 0.25, 0.1)
+    return (beside - bump(wall_widths, 0.07)).astype(np.float32)
+
+
+def _ridge_hits(channels: NDArray[np.uint8], mask: NDArray[np.bool_]) -> NDArray[np.uint32]:
+    """Return (profiles, h, w) hits, as a scan would give them."""
+    from scipy import ndimage
+
+    height, width = channels.shape[1:]
+    centre = np.array([width - 1, height - 1]) / 2
+    side = _PIECE_PX * (int(np.hypot(height, width)) // _PIECE_PX + 1)
+    hits = np.zeros((len(_WALLS_WIDTHS), height, width), np.uint32)
+    layers = np.where(mask, NEUTRAL_GREY, [channels[0], np.full_like(channels[0], 255)])
+    for number in range(_ORIENTATIONS.count):
+        angle_deg = number * _ORIENTATIONS.step_deg
+        at = placements([centre], [angle_deg], (side, side))
+        pieces, cover = (
+            frame.reshape(side, -1, _PIECE_PX).mean(axis=2, dtype=np.float32) - NEUTRAL_GREY
+            for frame in cut_windows(layers, at, side)[0]
+        )
+        inside = cover > NEUTRAL_GREY / 2
+        if not inside.any():
+            continue
+        cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
+        for own, wall_widths in zip(hits, _WALLS_WIDTHS, strict=True):
+            flank = _one_flank(wall_widths)
+            sides = [ndimage.correlate1d(pieces, f, axis=0) for f in (flank, flank[::-1])]
+            z = _significance(sides[0], sides[1], inside)
+            v, piece = np.nonzero(z > _EVEN_SD + LEAST_LOG_ODDS / 2)
+            score = np.rint((z[v, piece].clip(max=50) - _EVEN_SD) * SCORE_ONE).astype(np.int64)
+            hit = (((score + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1 - number).astype(np.uint32)
+            u = piece[:, None] * _PIECE_PX + np.arange(_PIECE_PX) - (side - 1) / 2
+            down = v[:, None] - (side - 1) / 2
+            x = np.rint(centre[0] + u * cos - down * sin).astype(np.int64)
+            y = np.rint(centre[1] + u * sin + down * cos).astype(np.int64)
+            within = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+            np.maximum.at(
+                own, (y[within], x[within]), np.broadcast_to(hit[:, None], x.shape)[within]
+            )
+    return hits
+
+
+def _significance(
+    left: NDArray[np.float32], right: NDArray[np.float32], inside: NDArray[np.bool_]
+) -> NDArray[np.float32]:
+    """Return each stretch's mean response over its standard error, less its lopsidedness.
+
+    The error is the image's own or, where the pieces differ more than that, the stretch's.
+    """
+    from scipy.ndimage import uniform_filter1d
+
+    def along(values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return uniform_filter1d(values, _PIECES, axis=1, mode="constant")
+
+    both = left + right
+    usual_sd = max(SD_PER_MEDIAN_DEVIATION * np.median(np.abs(both[inside][::7])), 1e-3)
+    mean, lopsided = along(both), np.abs(along(left - right))
+    variance = np.maximum(along(both * both) - mean * mean, usual_sd**2)
+    return (mean - np.maximum(lopsided - mean / 2, 0) * 2) * np.sqrt(_PIECES / variance)
