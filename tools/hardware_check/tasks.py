@@ -1,0 +1,270 @@
+"""What the steps of the hardware check do. Each runs in a process of its own.
+
+The backend is built directly, as the parity gate would refuse a faulty one and say little.
+"""
+
+import contextlib
+import cProfile
+import faulthandler
+import functools
+import importlib.metadata
+import json
+import platform
+import pstats
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import gpupick
+from benchmarks.speed.lock_time import lock_time
+from benchmarks.speed.workloads import Workload, workloads
+from gpupick.backends import open_backend, parity
+from gpupick.backends.cuda import launch
+from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.protocol import Backend
+from gpupick.backends.shrinking import PIXEL_DTYPES, area_taps
+from gpupick.backends.workers import Workers
+from gpupick.imaging.prepare import prepare
+from tools.hardware_check.__main__ import FIGURES_MARK
+from tools.hardware_check.shadow import OPERATIONS, Shadow
+
+# A tile of the first needs the opt-in to shared memory, and one of the second fits on no card.
+LARGE_WINDOWS = ({"window_px": 60, "n_channels": 2}, {"window_px": 99, "n_channels": 5})
+PAPER_TARGET_MS, TRAINING_TARGET_S, TARGET_FILES_A_SECOND = 0.25, 1.0, 500
+
+
+def report(**figures: object) -> None:
+    print(FIGURES_MARK + json.dumps(figures))
+
+
+def exercise(backend: Backend) -> None:
+    """Call every operation, with inputs that reach every kernel."""
+    list(parity._results(backend))
+    rng = np.random.default_rng(1)
+    for dtype in PIXEL_DTYPES:
+        image = rng.uniform(0, 100, (29, 43)).astype(dtype)
+        backend.shrink(image, *(area_taps(side, 2.37) for side in image.shape))
+    for size in LARGE_WINDOWS:
+        cascade = parity.random_cascade(rng, **size, depth=2, ends=(2, 5))
+        images = rng.integers(0, 256, (1, size["n_channels"], 19, 23), np.uint8)
+        frames = frames_for(images.shape[2:], cascade.window_px, Orientations())
+        tables = backend.tables(images, frames)
+        backend.scan(tables, frames, cascade)
+        backend.candidates(tables, replace(frames, stride=3), cascade)
+
+
+def median_seconds(job: Callable[[], object], rounds: int) -> float:
+    job()
+    seconds = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        job()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+@dataclass
+class Tasks:
+    out: str
+    kernels: str
+    work: str
+    emulate: bool
+    limit_s: float
+
+    @functools.cached_property
+    def cupy(self):
+        if self.emulate:
+            from tools.emulator import emulated_cupy
+
+            return emulated_cupy(checked=False)
+        return importlib.import_module("cupy")
+
+    @functools.cached_property
+    def card(self) -> CudaBackend:
+        backend = CudaBackend(cupy=self.cupy)
+        backend._kernels = launch.Kernels(self.cupy, Path(self.kernels))
+        return backend
+
+    @property
+    def kernel_names(self) -> list[str]:
+        return list(self.card._kernels._parameters)
+
+    def machine(self) -> None:
+        report(python=platform.python_version(), system=platform.platform())
+        names = ("cupy", "numpy", "numba", "scipy", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime")
+        found = {one.name: one.version for one in importlib.metadata.distributions()}
+        report(versions={name: found[name] for name in found if name.lower().startswith(names)})
+        for program in filter(shutil.which, ("nvidia-smi", "lscpu")):
+            subprocess.run([program], check=False)
+        report(card=self.card.describe(), threads=self.card.workers.threads)
+
+    def compile_kernels(self) -> None:
+        failed = []
+        for name in self.kernel_names:
+            try:
+                with self.card._on_stream():
+                    function, _ = self.card._kernels._function(name)
+                print(name, getattr(function, "attributes", ""))
+            except Exception:  # the message of a compiler's error is its whole log
+                traceback.print_exc()
+                failed.append(name)
+        report(failed_kernels=failed)
+        assert not failed
+
+    def operation(self, name: str) -> None:
+        with self._shadowing("reference", [name]) as shadow:
+            exercise(shadow)
+        assert shadow.calls[name], "nothing called it"
+
+    def without_pool(self) -> None:
+        """For the sanitizers. The pool would hide small overruns and stale reads."""
+        if not self.emulate:  # its stand-in has no pool
+            self.cupy.cuda.set_allocator(None)
+            self.cupy.cuda.set_pinned_memory_allocator(None)
+        with (
+            self._watching(waits=False) as (launches, shared_bytes),
+            self._shadowing("reference") as shadow,
+            ThreadPoolExecutor(3) as threads,
+        ):
+            list(threads.map(exercise, [shadow] * 3))
+        missed = sorted(set(self.kernel_names) - set(launches))
+        report(kernels_missed=missed, most_shared_bytes=max(shared_bytes))
+        assert not missed
+        assert max(shared_bytes) > launch.SHARED_BYTES_WITHOUT_OPT_IN
+
+    def whole(self) -> None:
+        """Train and pick at full size: call by call beside the cpu backend, then on its own."""
+        workload, cpu = self._workload("faint"), open_backend("cpu")
+        files = sorted(workload.files(4).iterdir())
+        with self._shadowing("cpu") as shadow:
+            model = self._train(workload, shadow)
+            expected = list(gpupick.Picker(model, shadow).pick_many(files))
+        model.save(self._model_path)
+        found = gpupick.Picker(model, self.card).pick_many(files)
+        for (_, ours), (_, theirs) in zip(found, expected, strict=True):
+            np.testing.assert_equal(ours.table(), theirs.table())
+        assert self._train(workload, self.card).to_bytes() == self._train(workload, cpu).to_bytes()
+        report(picks=len(expected[0][1]), f1=round(workload.f1(expected[0][1]), 3))
+
+    def picking(self) -> None:
+        """Faint files, from the page cache to picks."""
+        workload, cpu = self._workload("faint"), open_backend("cpu")
+        is_kept = self._model_path.exists()
+        model = gpupick.Model.load(self._model_path) if is_kept else self._train(workload, cpu)
+        files = sorted(workload.files(2 if self.emulate else 60 * cpu.workers.threads).iterdir())
+
+        def job(backend, files=files):
+            return lambda: sum(1 for _ in gpupick.Picker(model, backend).pick_many(files))
+
+        rate = {}
+        for backend in (self.card, cpu):
+            rate[backend.name] = round(len(files) / median_seconds(job(backend), 1), 1)
+            report(files_a_second=rate, target=TARGET_FILES_A_SECOND)
+        report(target_met=self._met(rate["cuda"] >= max(TARGET_FILES_A_SECOND, rate["cpu"])))
+        held_s, _, processor_s = lock_time(job(self.card))
+        report(lock_ms=1e3 * held_s / len(files), processor_ms=1e3 * processor_s / len(files))
+        self._profile(job(self.card, files[:16]))
+
+    def training(self) -> None:
+        workload, seconds = self._workload("faint"), {}
+        for backend in (self.card, open_backend("cpu")):
+            job = functools.partial(self._train, workload, backend)
+            seconds[backend.name] = round(median_seconds(job, 1 if self.emulate else 3), 3)
+            report(training_s=seconds, target=TRAINING_TARGET_S)
+        report(target_met=self._met(seconds["cuda"] <= TRAINING_TARGET_S))
+        self._profile(functools.partial(self._train, workload, self.card))
+
+    def paper(self) -> None:
+        """Upload, tables, scan and peaks of a batch, with one wait at its end."""
+        workload, cpu = self._workload("paper"), open_backend("cpu")
+        detector = workload.model().detector
+        image = prepare(workload.unseen_image(), workload.specimen.diameter_px).channels
+        images = np.stack([image[:, :64, :64]] if self.emulate else [image] * 32)
+        frames = frames_for(images.shape[2:], detector.cascade.window_px, detector.orientations)
+
+        def job(backend=self.card):
+            hits = backend.scan(backend.tables(images, frames), frames, detector.cascade)
+            return backend.peaks(hits, 5)
+
+        ms = 1e3 * median_seconds(job, 1 if self.emulate else 20) / len(images)
+        report(
+            micrograph_ms=ms, target=PAPER_TARGET_MS, target_met=self._met(ms <= PAPER_TARGET_MS)
+        )
+        self._profile(job)
+        np.testing.assert_array_equal(job(), job(cpu))
+
+    def hardware_tests(self) -> None:
+        import pytest
+
+        paths = ["tests/backends", "tests/engine", "tests/particles/test_parity.py"]
+        options = ["-v", "--tb=short", "-p", "no:cacheprovider", "-m", "hardware"]
+        assert pytest.main([*options, *paths]) == pytest.ExitCode.OK
+
+    def _met(self, is_met: bool) -> bool | None:
+        return None if self.emulate else is_met  # the emulator's times mean nothing
+
+    def _workload(self, name: str) -> Workload:
+        return workloads(Path(self.work), tiny=self.emulate)[name]
+
+    @property
+    def _model_path(self) -> Path:
+        return self._workload("faint").folder / "checked.npz"
+
+    def _train(self, workload: Workload, backend: Backend) -> gpupick.Model:
+        return workload.train(backend, **({"trees": 3, "features": 24} if self.emulate else {}))
+
+    @contextlib.contextmanager
+    def _shadowing(self, trusted: str, tried=OPERATIONS) -> Iterator[Shadow]:
+        backend = open_backend(trusted, threads=1 if trusted == "reference" else None)
+        shadow = Shadow(backend, self.card, Path(self.out, "differences.npz"), tried)
+        yield shadow
+        report(calls=shadow.calls, failures=+shadow.failures)
+        assert not +shadow.failures
+
+    @contextlib.contextmanager
+    def _watching(self, waits: bool) -> Iterator[tuple[dict[str, list[float]], set[int]]]:
+        """Yield the seconds of each kernel's launches, and the shared memory that they took."""
+        kernels, launches, sizes = self.card._kernels, {}, set()
+
+        def watched(name, *arguments, shared_bytes=0):
+            wait = self.cupy.cuda.get_current_stream().synchronize if waits else lambda: None
+            wait()
+            start = time.perf_counter()
+            launch.Kernels.launch(kernels, name, *arguments, shared_bytes=shared_bytes)
+            wait()
+            launches.setdefault(name, []).append(time.perf_counter() - start)
+            sizes.add(shared_bytes)
+
+        kernels.launch = watched
+        try:
+            yield launches, sizes
+        finally:
+            del kernels.launch
+
+    def _profile(self, job: Callable[[], object]) -> None:
+        """Run a job on one thread, waiting for each kernel, and log where its time goes."""
+        self.card.workers = Workers(1)
+        with self._watching(waits=True) as (launches, _), cProfile.Profile() as profile:
+            job()
+        pstats.Stats(profile).strip_dirs().sort_stats("tottime").print_stats(30)
+        summary = {
+            name: [len(all_s), round(1e3 * sum(all_s), 3)] for name, all_s in launches.items()
+        }
+        report(launches_and_total_ms=summary)
+
+
+if __name__ == "__main__":
+    tasks = Tasks(**json.loads(sys.argv[1]))
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(tasks.limit_s - 1)  # says where a step hangs
+    getattr(tasks, sys.argv[2])(*sys.argv[3:])
