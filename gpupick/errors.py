@@ -54,7 +54,7 @@ def as_options(message: str) -> str:
         unit = unit.replace("angstrom", "A") if name in _LENGTHS else ""
         return flag + " " + value.strip("'\"") + unit
 
-    return _MENTION.sub(option, message)
+    return message and _MENTION.sub(option, message)
 
 
 def positive(what: str, value: float | None) -> float | None:

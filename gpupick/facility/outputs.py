@@ -133,7 +133,8 @@ class Outputs:
         kept = {s: found for s, found in others.items() if still_right.get(s) == found}
         replaced = {s: found for s, found in present.items() if found != record.files[s]}
         stale = {suffix: found for suffix, found in others.items() if suffix not in kept}
-        record = replace(record, files=record.files | kept, replaced=replaced | stale)
+        if kept or replaced or stale:
+            record = replace(record, files=record.files | kept, replaced=replaced | stale)
         self.records.write(micrograph.name, record, encoded.peaks)
         for suffix, content in encoded.data.items():
             if present.get(suffix) != record.files[suffix]:

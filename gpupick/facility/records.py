@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import stat
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,12 +51,15 @@ def content_digest(path: str | Path) -> str:
 
     The noise in so many pixels tells any two exposures apart, wherever they are moved.
     """
-    if not os.path.isfile(path):
-        return ""
-    with suppress(OSError), open(path, "rb") as file:
-        start = file.read(SAMPLE_BYTES)
-        file.seek(os.fstat(file.fileno()).st_size // 2)
-        return digest(start + file.read(SAMPLE_BYTES))
+    with suppress(OSError):
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):
+            return ""
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            start = os.pread(descriptor, SAMPLE_BYTES, 0)
+            return digest(start + os.pread(descriptor, SAMPLE_BYTES, status.st_size // 2))
+        finally:
+            os.close(descriptor)
     return ""
 
 
@@ -90,8 +94,6 @@ class Scan:
 
 def packed(mask: NDArray[np.bool_]) -> str:
     """Return an (h, w) mask as `Scan` holds it: its width, and its compressed bits."""
-    if not mask.any():
-        return ""
     data = zlib.compress(np.packbits(mask, axis=1).tobytes(), 1)
     return f"{mask.shape[1]} {base64.b64encode(data).decode()}"
 
@@ -173,10 +175,10 @@ class Records:
 
     def write(self, name: str, record: Record, peaks: Picks) -> None:
         further = map(peaks.column, (TUBE_ID, TRACK_LENGTH) if record.segmenting else ())
-        table = np.column_stack((peaks.xy, peaks.score, peaks.angle_deg, *further))
-        data = table.astype(PEAK_DTYPE).tobytes()
-        fields = vars(record) | {"scan": vars(record.scan), "peak_bytes": len(data)}
-        write_bytes(self.path(name), json.dumps(fields).encode() + b"\n" + data)
+        columns = (column[:, None] for column in (peaks.score, peaks.angle_deg, *further))
+        table = np.concatenate((peaks.xy, *columns), axis=1, dtype=PEAK_DTYPE)
+        fields = vars(record) | {"scan": vars(record.scan), "peak_bytes": table.nbytes}
+        write_bytes(self.path(name), json.dumps(fields).encode() + b"\n" + table.tobytes())
 
 
 def _parsed(line: bytes, peak_bytes: int) -> Record | None:

@@ -59,6 +59,7 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
     if isinstance(scanned, GpupickError):
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
+    n_masked = int(np.count_nonzero(scanned.mask))
     scan = Scan(
         source.shape_yx,
         size_px,
@@ -67,8 +68,8 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
         scanned.seconds,
         content_digest(micrograph.path),
         scanned.remark,
-        int(np.count_nonzero(scanned.mask)) / scanned.mask.size,
-        packed(scanned.mask),
+        n_masked / scanned.mask.size,
+        packed(scanned.mask) if n_masked else "",
         source.pixel_size_angstrom if source.pixel_size_from == "the header" else None,
     )
     return scan, scanned.peaks

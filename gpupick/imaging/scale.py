@@ -5,7 +5,6 @@ Working pixel i is centred on stored position (i + 0.5) * step_px - 0.5.
 
 import io
 import math
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -102,7 +101,7 @@ def shrunk(
 def _shrunk_file(file: ImageFile, rows: Taps, columns: Taps) -> NDArray[np.float32]:
     """Where the quick way fails, the file's own reader tries again and names the cause."""
     pixels = None
-    if file.raw_start is not None and hasattr(os, "pread"):
+    if file.raw_start is not None:
         with suppress(OSError), io.FileIO(file.path) as opened:
             layout = file.raw_start, file.shape_yx, file.dtype
             pixels = shrink_file(opened.fileno(), *layout, rows, columns)

@@ -237,20 +237,15 @@ class Picker:
             start = time.perf_counter()
             found = self._detect([item.masked.prepared for item in group])
             seconds = (time.perf_counter() - start) / len(group)
-            for item, peaks in zip(group, found, strict=True):
-                mask = item.masked.mask
-                peaks = peaks[~is_masked(mask, peaks.xy)]
-                peaks, occupancy = self._probabilities(peaks, item.masked)
-                step_px = item.diameter_px / self.model.detector.diameter_px
-                xy = to_stored_within(peaks.xy, step_px, *item.source.shape_yx)
-                peaks = Picks(xy, peaks.score, peaks.angle_deg, peaks.columns)
-                remark = remark_on(
-                    self.model, item.source, item.diameter_px, peaks, occupancy, mask
-                )
+            occupancies = [self._occupancy(item.masked) for item in group]
+            found = list(map(self._probabilities, group, found, occupancies))
+            for item, peaks, occupancy in zip(group, found, occupancies, strict=True):
+                source, diameter_px, mask = item.source, item.diameter_px, item.masked.mask
+                remark = remark_on(self.model, source, diameter_px, peaks, occupancy, mask)
                 if self._excluder and item.for_exclusion:
                     peaks = self._excluder._remove_own(peaks, item.for_exclusion)
                 scanned[item] = Scanned(
-                    item.source, item.diameter_px, peaks, remark, item.seconds + seconds, mask
+                    source, diameter_px, peaks, remark, item.seconds + seconds, mask
                 )
         return [scanned[item] for item in batch]
 
@@ -265,15 +260,23 @@ class Picker:
         seconds = item.seconds + time.perf_counter() - start
         return Scanned(source, item.diameter_px, axes, remark, seconds, mask)
 
-    def _probabilities(self, peaks: Picks, masked: Masked) -> tuple[Picks, float]:
-        """Return the peaks with probabilities for scores, and the image's occupancy."""
-        model, occupancy = self.model, 1.0
-        if model.calibration is None:
-            return replace(peaks, score=unit_score(peaks.score * SCORE_ONE)), occupancy
-        if model.usual_skew:
-            skew = skew_of(masked.blanked(), model.detector.cascade)
-            occupancy = model.usual_skew.occupancy(skew)
-        return model.calibration.apply(peaks, model.detector.diameter_px, occupancy), occupancy
+    def _occupancy(self, masked: Masked) -> float:
+        model = self.model
+        if not (model.calibration and model.usual_skew):
+            return 1.0
+        return model.usual_skew.occupancy(skew_of(masked.blanked(), model.detector.cascade))
+
+    def _probabilities(self, item: _Loaded, peaks: Picks, occupancy: float) -> Picks:
+        """Return the unmasked peaks in stored pixels, with probabilities for scores."""
+        calibration, working_px = self.model.calibration, self.model.detector.diameter_px
+        if np.count_nonzero(on_junk := is_masked(item.masked.mask, peaks.xy)):
+            peaks = peaks[~on_junk]
+        if calibration is None:
+            peaks = replace(peaks, score=unit_score(peaks.score * SCORE_ONE))
+        else:
+            peaks = calibration.apply(peaks, working_px, occupancy)
+        xy = to_stored_within(peaks.xy, item.diameter_px / working_px, *item.source.shape_yx)
+        return Picks(xy, peaks.score, peaks.angle_deg, peaks.columns)
 
     def _remove_own(self, peaks: Picks, item: _Loaded) -> Picks:
         """Drop another model's peaks that lie on what this one picks."""

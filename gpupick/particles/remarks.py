@@ -27,12 +27,12 @@ def remark_on(
     mask: NDArray[np.bool_],
 ) -> str:
     """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
-    if mask.all():
+    if (n_masked := np.count_nonzero(mask)) == mask.size:
         return _ALL_MASKED
     inner = (max(side / diameter_px - 2 * BORDER_DIAMETERS, 0) for side in source.shape_yx)
-    area = math.prod(inner) * (1 - np.count_nonzero(mask) / mask.size)
+    area = math.prod(inner) * (1 - int(n_masked) / mask.size)
     usual = model.training["picks_per_square_diameter"] * area
-    count = len(Selection(model.threshold).apply(peaks, source.shape_yx, diameter_px))
+    count = Selection(model.threshold).n_accepted(peaks, source.shape_yx, diameter_px)
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
     cause = _likely_cause(model, source)
     is_usual = is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR

@@ -179,7 +179,9 @@ def _shift_angstrom(rows: Rows, axis: str) -> NDArray[np.float64]:
 
 def picks_text(picks: Picks) -> str:
     """Return a coordinate file for picks at whole pixels."""
-    psi = np.where(np.isnan(picks.angle_deg), NOT_SET, np.round(-picks.angle_deg, 2) % 360)
+    psi = np.full(len(picks), NOT_SET)
+    if np.count_nonzero(is_set := np.isfinite(picks.angle_deg)):
+        psi[is_set] = np.round(-picks.angle_deg[is_set], 2) % 360
     further = {name: values for name, values in picks.columns.items() if name != CLASS_NUMBER}
     header = loop_header("", (X, Y, SCORE, CLASS_NUMBER, PSI, *further))  # JoinStar needs the five
     columns = (picks.xy, picks.score, picks.column(CLASS_NUMBER), psi, *further.values())

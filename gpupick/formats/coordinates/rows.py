@@ -42,7 +42,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def formatted(row: str, *columns: NDArray[Any]) -> str:
     """Return the %-format `row` for each row of (n,) and (n, k) columns."""
-    values = np.ascontiguousarray(np.column_stack(columns), np.float64)
+    values = np.concatenate([c if c.ndim == 2 else c[:, None] for c in columns], 1, dtype=float)
     if "numba" in sys.modules:  # it is not worth importing for this alone
         from gpupick.formats.coordinates.number_text import table_text
 

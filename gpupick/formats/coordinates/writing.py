@@ -122,4 +122,4 @@ def _shape(micrograph: Micrograph, shape_yx: tuple[int, int] | None) -> tuple[in
 
 def _rounded(picks: Picks) -> Picks:
     """Other programs truncate fractions, which would move every pick by half a pixel."""
-    return replace(picks, xy=np.rint(picks.xy))
+    return Picks(np.rint(picks.xy), picks.score, picks.angle_deg, picks.columns)
