@@ -21,6 +21,7 @@ from gpupick.particles.training.options import TrainingOptions
     cls=options.Command,
     epilog=options.examples(
         "gpupick gui micrographs --out work",
+        "gpupick gui micrographs --filament-width 80A --out work",
         "gpupick gui micrographs --model model.npz --out work --port 8765",
     ),
 )
@@ -29,10 +30,11 @@ from gpupick.particles.training.options import TrainingOptions
     "--out", type=options.PATH, required=True, help="The folder for marks, model and picks."
 )
 @click.option("--model", type=options.PATH, help="The model to start from. [default: train one]")
-@click.option("--labels", type=options.PATH, help="Particle centres to start from.")
-@click.option("--negatives", type=options.PATH, help="Centres of mistakes to start from.")
+@click.option("--labels", type=options.PATH, help="Particles or filaments to start from.")
+@click.option("--negatives", type=options.PATH, help="Mistakes to start from.")
 @options.label_frame
 @options.diameter(required=False)
+@options.filament_width
 @options.pixel_size
 @options.contrast()
 @options.auto_mask
@@ -48,6 +50,7 @@ def command(
     labels: Path | None,
     negatives: Path | None,
     diameter: options.Length | None,
+    filament_width: options.Length | None,
     pixel_size: float | None,
     backend: str,
     threads: int | None,
@@ -70,6 +73,7 @@ def command(
         options.refuse("flip_y", "binning", because="there are no labels")
     if model:
         options.refuse("contrast", because="the model has its own")
+    training |= options.width_arguments(filament_width)
     angstrom, px = diameter or (None, None)
     setup = Setup(
         [*micrographs, *(word for glob in include for word in ("--include", glob))],

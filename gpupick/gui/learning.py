@@ -11,12 +11,13 @@ from gpupick.facility.records import Stamp
 from gpupick.facility.settings import Machines, fingerprint
 from gpupick.formats import Micrograph
 from gpupick.gui.folder import WorkFolder
-from gpupick.gui.mark_files import Marks, points_of
+from gpupick.gui.mark_files import Marks, are_lines, picks_of, points_of
 from gpupick.particles.model import Model
 from gpupick.particles.training import train
 from gpupick.particles.training.corrections import Corrector
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.labels import MIN_LABELS, Points
+from gpupick.particles.training.filaments import train_filaments
+from gpupick.particles.training.labels import MIN_LABELS
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress
 
@@ -52,7 +53,7 @@ class Learner:
         folder: WorkFolder,
         micrographs: Sequence[Micrograph],
         machines: Machines,
-        labels: Points,
+        labels: dict[int, Marks],
     ) -> None:
         self._folder, self._micrographs, self._machines = folder, micrographs, machines
         self._first, self._labels = folder.first_model(), labels
@@ -79,31 +80,42 @@ class Learner:
         self.latest = Learned(model, lesson.options, self._backend, generation)
 
     def _model(self, lesson: Lesson, progress: Progress) -> Model:
-        particles, mistakes = (
-            {number: points_of(marks) for number, marks in kind.items()}
-            for kind in (lesson.particles, lesson.mistakes)
-        )
         if not self._first and _are_enough(self._labels):
             labels, self._labels = self._labels, {}
             self._start_from(labels, lesson.options, progress)
         try:
-            return self._corrector_for(lesson).model(particles, mistakes, progress)
+            return self._corrected(lesson, progress)
         except InputError:
-            if self._first or self.latest or not _are_enough(particles):
+            if self._first or self.latest or not _are_enough(lesson.particles):
                 raise
         # No seeds stand out, so the marks alone must teach the first model.
-        self._start_from(particles, lesson.options, progress)
-        return self._corrector_for(lesson).model(particles, mistakes, progress)
+        self._start_from(lesson.particles, lesson.options, progress)
+        return self._corrected(lesson, progress)
 
-    def _start_from(self, labels: Points, options: TrainingOptions, progress: Progress) -> None:
+    def _corrected(self, lesson: Lesson, progress: Progress) -> Model:
+        corrector, kinds = self._corrector_for(lesson), (lesson.particles, lesson.mistakes)
+        if not lesson.options.traces_filaments:
+            particles, mistakes = ({n: points_of(own) for n, own in kind.items()} for kind in kinds)
+            return corrector.model(particles, mistakes, progress)
+        if self._first and not any(kinds):
+            return self._first
+        lines, wrong = (
+            {self._micrographs[n]: picks_of(own) for n, own in kind.items()} for kind in kinds
+        )
+        return train_filaments(
+            corrector.dataset, lines or None, wrong or None, progress, with_seeds=True
+        )
+
+    def _start_from(
+        self, labels: dict[int, Marks], options: TrainingOptions, progress: Progress
+    ) -> None:
         assert self._backend is not None
-        labelled = [self._micrographs[number] for number in labels]
+        labelled, picks = (
+            [self._micrographs[n] for n in labels],
+            list(map(picks_of, labels.values())),
+        )
         self._first = train(
-            labelled,
-            list(labels.values()),
-            backend=self._backend,
-            progress=progress,
-            **asdict(options),
+            labelled, picks, backend=self._backend, progress=progress, **asdict(options)
         )
         self._folder.start_from(self._first)
         self._corrector = None
@@ -118,7 +130,12 @@ class Learner:
             or lesson.options != last.options
             or (repainted and learns_seeds_alone)
         ):
-            dataset = Dataset(self._micrographs, lesson.options, self._backend)
+            options = (
+                replace(lesson.options, contrast=self._first.contrast)
+                if self._first
+                else lesson.options
+            )
+            dataset = Dataset(self._micrographs, options, self._backend)
             self._corrector = Corrector(dataset, self._first)
         for number in repainted:
             self._corrector.forget(number)
@@ -134,5 +151,5 @@ class Learner:
         )
 
 
-def _are_enough(labels: Points) -> bool:
-    return sum(map(len, labels.values())) >= MIN_LABELS
+def _are_enough(labels: dict[int, Marks]) -> bool:
+    return sum(map(len, labels.values())) >= MIN_LABELS or any(map(are_lines, labels.values()))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpupick.formats import Micrograph, Picks, read_labels, write_picks
 from gpupick.formats.coordinates.label_set import LabelSet
 from gpupick.formats.coordinates.matching import match
+from gpupick.formats.filaments import are_filaments, from_lines, lines_of
 from gpupick.formats.folders import files_under
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
@@ -20,6 +21,22 @@ _SUFFIX = ".star"
 def marks_at(xy: ArrayLike) -> Marks:
     """Return a mark at each of (n, 2) points."""
     return tuple(((x, y),) for x, y in np.rint(xy).astype(int).reshape(-1, 2).tolist())
+
+
+def marks_of(picks: Picks) -> Marks:
+    """Return a mark for each particle, or a line for each filament."""
+    if not are_filaments(picks):
+        return marks_at(picks.xy)
+    lines = (line for line in lines_of(picks) if len(line) > 1)
+    return tuple(tuple(point for (point,) in marks_at(line)) for line in lines)
+
+
+def are_lines(marks: Marks) -> bool:
+    return any(len(mark) > 1 for mark in marks)
+
+
+def picks_of(marks: Marks) -> Picks:
+    return from_lines(marks) if are_lines(marks) else Picks.at(points_of(marks))
 
 
 def points_of(marks: Marks) -> NDArray[np.float64]:
@@ -40,13 +57,13 @@ class MarkFiles:
         micrograph = self._micrographs[number]
         path = self._paths.setdefault(number, self.folder / (micrograph.name + _SUFFIX))
         if marks:
-            write_picks(path, Picks.at(points_of(marks)), micrograph)
+            write_picks(path, picks_of(marks), micrograph)
         else:
             path.unlink(missing_ok=True)
 
     def _read(self, number: int) -> Marks:
         read = read_labels(self._paths[number], [self._micrographs[number]], negatives=True)
-        return marks_at(Picks.joined(list(read.picks.values())).xy)
+        return marks_of(Picks.joined(list(read.picks.values())))
 
     def _found(self) -> dict[int, Path]:
         """A file goes by its micrograph's name, or else as any file of labels would."""

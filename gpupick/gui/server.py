@@ -124,7 +124,7 @@ def _routes(bench: Workbench) -> flask.Blueprint:
     @routes.get("/")
     def page() -> str:
         out = os.fsencode(bench.setup.out).decode(errors="replace")
-        return render("gui/templates/page.html", out=out, of_filaments=False)
+        return render("gui/templates/page.html", out=out, of_filaments=bench.traces_filaments)
 
     @routes.get("/state")
     def state() -> ResponseReturnValue:

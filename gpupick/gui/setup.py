@@ -1,22 +1,24 @@
 """What the command was given, and how that joins the work that its folder already holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpupick.errors import InputError
-from gpupick.facility.records import Records
+from gpupick.errors import InputError, UsageError
+from gpupick.facility.findings import evenly
+from gpupick.facility.records import Records, Scan
 from gpupick.facility.settings import Distance, Machines, fingerprint
-from gpupick.formats import Micrograph, read_labels
+from gpupick.formats import Micrograph
 from gpupick.formats.folders import absolute
 from gpupick.gui.folder import WorkFolder
-from gpupick.gui.mark_files import Marks, marks_at, points_of
+from gpupick.gui.mark_files import Marks, are_lines, marks_of
 from gpupick.gui.marking import KINDS, MISTAKES, PARTICLES, Marking
 from gpupick.particles.model import Model
-from gpupick.particles.selection import Selection
 from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS
-from gpupick.particles.training.labels import Points
+from gpupick.particles.training.labels import picks_for
 from gpupick.particles.training.options import TrainingOptions
+
+_Stored = dict[int, tuple[Scan, Marks]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Setup:
     machines: Machines = field(default_factory=Machines)
 
 
-def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> Points:
+def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> dict[int, Marks]:
     """Apply the arguments that are new. One that is repeated must not undo changes in the page.
 
     Return labels for a first model, if there is none: those given, or the folder's picks.
@@ -44,57 +46,75 @@ def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> Points:
         before, known[name] = known.get(name), fingerprint(value)
         return before != known[name]
 
-    labels = {
-        PARTICLES: _read(setup, setup.labels, False),
-        MISTAKES: _read(setup, setup.negatives, True),
-    }
-    model = Model.load(setup.model) if setup.model else None
     folder.adopt_others_model()
+    model = Model.load(setup.model) if setup.model else None
     is_work_so_far = setup.model and absolute(setup.model) == absolute(folder.model_path)
-    if model and not is_work_so_far and is_new("model", model):
-        folder.start_from(model)
+    new_model = model if model and not is_work_so_far and is_new("model", model) else None
+    start = new_model or folder.first_model()
+    stored = {} if start or "model_digests" in folder.notes else _stored(setup, folder)
+    of_filaments = _traces_filaments(setup, folder, marking, start, stored)
+    labels = {kind: _read(setup, kind, of_filaments) for kind in KINDS}
+
+    if new_model:
+        folder.start_from(new_model)
         folder.note(shows_stored_picks=False)
-    diameter = Distance(options.diameter_angstrom, options.diameter_px)
-    if (diameter.angstrom or diameter.px) and is_new("diameter", diameter):
-        folder.note(diameter=vars(diameter))
+    size = Distance(options.diameter_angstrom, options.diameter_px)
+    if (size.angstrom or size.px) and is_new("diameter", size):
+        folder.note(diameter=vars(size))
+    elif not folder.notes.get("diameter") and (stored or of_filaments):
+        folder.note(diameter=vars(_size_of(start, stored)))
     for kind in KINDS:
         by_name = {setup.micrographs[number].name: marks for number, marks in labels[kind].items()}
         if by_name and is_new(kind, by_name):
             marking.add_all({kind: labels[kind]})
             folder.note(shows_stored_picks=False)
-    folder.note(given=known)
-    if labels[PARTICLES]:
-        return {number: points_of(marks) for number, marks in labels[PARTICLES].items()}
-    return {} if "model_digests" in folder.notes else _stored_picks(setup, folder)
+    folder.note(given=known, traces_filaments=of_filaments)
+    return labels[PARTICLES] or {number: marks for number, (_, marks) in stored.items()}
 
 
-def _read(setup: Setup, path: Path | None, negatives: bool) -> dict[int, Marks]:
-    if path is None:
+def _traces_filaments(
+    setup: Setup, folder: WorkFolder, marking: Marking, start: Model | None, stored: _Stored
+) -> bool:
+    """The call, the model and the folder's work must agree on it, where they say."""
+    held = [marks for kind in KINDS for marks in marking.all_of(kind).values()]
+    says = {are_lines(marks) for marks in (*held, *(marks for _, marks in stored.values()))}
+    says |= {bool(start.tracer)} if start else set()
+    says |= {True} if setup.options.traces_filaments else set()
+    if len(says) > 1:
+        raise UsageError(
+            f"{setup.out}: the call, its model and the work in this folder mix particles and "
+            "filaments; give each its own folder and model"
+        )
+    return says.pop() if says else folder.notes.get("traces_filaments", False)
+
+
+def _read(setup: Setup, kind: str, of_filaments: bool) -> dict[int, Marks]:
+    if (path := setup.labels if kind == PARTICLES else setup.negatives) is None:
         return {}
     options = setup.options
-    read = read_labels(
-        path,
-        setup.micrographs,
-        flip_y=options.flip_y,
-        binning=options.binning,
-        pixel_size_angstrom=options.pixel_size_angstrom,
-        negatives=negatives,
-    )
-    read.report()
-    numbers = {micrograph: number for number, micrograph in enumerate(setup.micrographs)}
-    marks = {numbers[m]: marks_at(picks.xy) for m, picks in read.picks.items() if len(picks)}
-    if not marks:
+    if of_filaments and not options.traces_filaments:  # only the kind of labels matters here
+        options = replace(options, diameter_angstrom=None, diameter_px=None, filament_width_px=1)
+    read = picks_for(path, setup.micrographs, options, negatives=kind == MISTAKES)
+    if not read:
         raise InputError(f"{path}: holds nothing that belongs to these micrographs")
-    return marks
+    return {number: marks_of(picks) for number, picks in read.items()}
 
 
-def _stored_picks(setup: Setup, folder: WorkFolder) -> Points:
-    """Return a sample of what `pick` found. Its model may be elsewhere, but they stand for it."""
-    records, picks = Records(folder.output), {}
-    count = len(setup.micrographs)
-    for number in range(0, count, -(-count // ENOUGH_MICROGRAPHS)):
+def _stored(setup: Setup, folder: WorkFolder) -> _Stored:
+    """Return a sample of what `pick` found. Its model is elsewhere, but they stand for it."""
+    records, stored = Records(folder.output), {}
+    for number in evenly(range(len(setup.micrographs)), ENOUGH_MICROGRAPHS):
         record, peaks = records.read_with_peaks(setup.micrographs[number].name)
-        if record and record.n_picks and len(peaks):
-            selection = Selection(record.threshold, record.border_diameters)
-            picks[number] = selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px).xy
-    return picks
+        if record and len(peaks):
+            picks = record.selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px)
+            stored |= {number: (record.scan, marks)} if (marks := marks_of(picks)) else {}
+    return stored
+
+
+def _size_of(start: Model | None, stored: _Stored) -> Distance:
+    if start:
+        angstrom, px = start.diameter_angstrom, start.diameter_px
+    else:
+        scan, _ = next(iter(stored.values()))
+        angstrom, px = scan.diameter_px * (scan.pixel_size_angstrom or 0), scan.diameter_px
+    return Distance(round(angstrom, 3)) if angstrom else Distance(px=round(px, 3))

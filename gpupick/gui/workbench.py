@@ -19,6 +19,7 @@ from gpupick.facility.settings import (
 )
 from gpupick.facility.summary import read_rows
 from gpupick.formats import Micrograph, Picks
+from gpupick.formats.filaments import are_filaments, each_filament
 from gpupick.formats.folders import absolute
 from gpupick.gui.background import Revision, Task
 from gpupick.gui.classes import ClassSample, sample_classes
@@ -53,6 +54,7 @@ class Workbench:
         except BaseException:
             folder.close()
             raise
+        self.traces_filaments: bool = folder.notes["traces_filaments"]
         self._n_strokes: Counter[int] = Counter()
         self._training: Task[None] = Task(self.revision)
         self._picking: Task[Json] = Task(self.revision)
@@ -126,27 +128,21 @@ class Workbench:
         if self._folder.notes.get("shows_stored_picks", True):
             record, peaks = Records(self._folder.output).read_with_peaks(micrograph.name)
             if record and record.scan_key and record.stamp == stamp_of(micrograph.path):
-                scan, limits = record.scan, (record.border_diameters, record.min_distance_diameters)
-                selection = Selection(min(LEAST_THRESHOLD, record.threshold), *limits)
-                peaks = selection.apply(peaks, scan.shape_yx, scan.diameter_px)
-                return generation | _described(peaks, record.threshold, scan)
+                return generation | _described(peaks, record.selection, record.scan)
         if learned is None:
             return None
         ((_, scanned),) = self._picker(learned).scan_many([micrograph])
         if isinstance(scanned, GpupickError):
             raise scanned
-        shape_yx, threshold = scanned.source.shape_yx, learned.model.threshold
-        selection = Selection(min(LEAST_THRESHOLD, threshold))
-        peaks = selection.apply(scanned.peaks, shape_yx, scanned.diameter_px)
-        return generation | _described(peaks, threshold, scanned)
+        return generation | _described(scanned.peaks, Selection(learned.model.threshold), scanned)
 
     # Correcting
 
     def mark(self, number: int, added: ByKind, removed: ByKind) -> None:
         source = self._opened(number)
         for mark in (mark for marks in added.values() for mark in marks):
-            if len(mark) > 1:
-                raise UsageError("a particle is marked by one point")
+            if (len(mark) > 1) != self.traces_filaments:
+                raise UsageError("a particle is marked by one point, and a filament by several")
             if (border_distance_px(np.array(mark, np.float64), source.shape_yx) < 0).any():
                 raise UsageError(f"{source.title}: the mark at {mark} lies outside it")
         with self._turn:
@@ -181,6 +177,8 @@ class Workbench:
     # Classes
 
     def classify(self) -> None:
+        if self.traces_filaments:
+            raise UsageError("the page has no classes of filaments; run gpupick classes")
         self._classifying.start_if_idle(self._classify)
 
     def classes(self) -> Json | None:
@@ -245,7 +243,9 @@ class Workbench:
         values = {
             "--model": self._folder.model_path,
             "--out": self.setup.out,
-            "--diameter": f"{angstrom:.10g}A" if angstrom else px and f"{px:.10g}px",
+            "--filament-width" if self.traces_filaments else "--diameter": f"{angstrom:.10g}A"
+            if angstrom
+            else px and f"{px:.10g}px",
             "--pixel-size": scan.pixel_size_angstrom,
             "--threshold": self._folder.notes.get("threshold"),
             "--mask": scan.mask and self._marking.painted.folder,
@@ -291,10 +291,15 @@ class Workbench:
         return Distance(**chosen) if (chosen := self._folder.notes.get("diameter")) else None
 
     def _options(self, diameter: Distance | None) -> TrainingOptions:
+        angstrom, px = (diameter.angstrom, diameter.px) if diameter else (None, None)
+        if self.traces_filaments and not diameter:
+            raise UsageError("filaments need a width")
         return replace(
             self.setup.options,
-            diameter_angstrom=diameter.angstrom if diameter else None,
-            diameter_px=diameter.px if diameter else None,
+            diameter_angstrom=angstrom,
+            diameter_px=px,
+            filament_width_angstrom=angstrom if self.traces_filaments else None,
+            filament_width_px=px if self.traces_filaments else None,
             mask=absolute(self._marking.painted.folder),
         )
 
@@ -307,13 +312,17 @@ class Workbench:
         return open_micrograph(self._micrograph(number), self.setup.options.pixel_size_angstrom)
 
 
-def _described(peaks: Picks, threshold: float, scan: Scan | Scanned) -> Json:
+def _described(peaks: Picks, selection: Selection, scan: Scan | Scanned) -> Json:
+    shape_yx = scan.shape_yx if isinstance(scan, Scan) else scan.source.shape_yx
+    lenient = replace(selection, threshold=min(LEAST_THRESHOLD, selection.threshold))
+    peaks = lenient.apply(peaks, shape_yx, scan.diameter_px)
+    if are_filaments(peaks):
+        found = [(own.xy.round(1).tolist(), own.score[0]) for own in each_filament(peaks)]
+    else:
+        found = list(zip(peaks.xy[:, None].round(1).tolist(), peaks.score, strict=True))
     return {
-        "candidates": [
-            {"points": [xy], "score": score}
-            for xy, score in zip(peaks.xy.round(1).tolist(), peaks.score.tolist(), strict=True)
-        ],
-        "threshold": threshold,
+        "candidates": [{"points": points, "score": score} for points, score in found],
+        "threshold": selection.threshold,
         "diameter": scan.diameter_px,
         "remark": as_options(scan.remark),
         "mask": mask_url(scan.mask),

@@ -1,6 +1,6 @@
 // The dialog that picks the whole set.
 
-import { $, counted, showTask } from "./dom.js";
+import { $, OF_FILAMENTS, counted, showTask } from "./dom.js";
 import { command } from "./server.js";
 import { store, watch } from "./store.js";
 
@@ -12,7 +12,7 @@ function outcome({ picking: { result }, generation, threshold }) {
   const failed = result.failed ? ` ${result.failed} could not be picked; the list shows them as bad.` : "";
   const isOutdated = result.generation !== generation || result.threshold !== threshold;
   const advice = isOutdated ? " You have made changes since, so start again to apply them." : "";
-  return `Done: ${counted(result.picks, "pick")} in ${counted(result.micrographs, "micrograph")}.${failed}${advice}`;
+  return `Done: ${counted(result.picks, OF_FILAMENTS ? "segment" : "pick")} in ${counted(result.micrographs, "micrograph")}.${failed}${advice}`;
 }
 
 watch(
