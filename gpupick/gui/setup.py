@@ -102,7 +102,8 @@ def _read(setup: Setup, kind: str, of_filaments: bool) -> dict[int, Marks]:
 
 def _stored(setup: Setup, folder: WorkFolder) -> _Stored:
     """Return a sample of what `pick` found. Its model is elsewhere, but they stand for it."""
-    records, stored = Records(folder.output), {}
+    records = Records(folder.output)
+    stored: _Stored = {}
     for number in evenly(range(len(setup.micrographs)), ENOUGH_MICROGRAPHS):
         record, peaks = records.read_with_peaks(setup.micrographs[number].name)
         if record and len(peaks):

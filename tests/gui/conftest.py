@@ -16,13 +16,13 @@ def open_bench(project, small_model):
     """Opens a workbench on `work`, as a new call of the command would. It closes the last one."""
     small_model.save("given.npz")
 
-    def opened(inputs=("mics",), model="given.npz", options=None, **more):
+    def opened(inputs=("mics",), model="given.npz", options=None, quick=True, **more):
         stack.close()
         setup = Setup(
             inputs,
             find_micrographs(inputs).micrographs,
             Path("work"),
-            TrainingOptions(**QUICK, **options or {}),
+            TrainingOptions(**(QUICK if quick else {}) | (options or {})),
             model and Path(model),
             machines=Machines("cpu"),
             **more,

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from gpupick.formats import read_labels
+from gpupick.formats.filaments import lines_of
+from tests.filaments import specimens
 from tests.gui.browsing import Tab, chromium, served
 from tests.support import SPECIMEN, micrograph, run
 
@@ -168,3 +170,26 @@ def test_long_list_with_a_bad_file_whose_name_is_markup(open_tab):
         tab["#stop-picking"].click()
         expect(tab["#picking .outcome"]).to_contain_text("Stopped")
         assert 0 < len(list(Path("<b>work").glob("*_autopick.star"))) < 2003
+
+
+def test_filaments_are_shown_drawn_deleted_and_picked(open_tab, project):
+    line = [(60, 90), (300, 170), (560, 220)]
+    specimens.save(project / "f", "m", specimens.drawn(line, [(80, 440), (550, 350)]))
+    with served("f/mics", "--filament-width", "80A", "--out", "work") as server:
+        tab = open_tab(server.url)
+        expect(tab["#count-picks"]).to_have_text("2")
+        for point in (*line, line[-1]):
+            tab.click(point)
+        tab.settle()
+        (drawn,) = read_labels("work/marked_particles", None).picks.values()
+        np.testing.assert_allclose(lines_of(drawn), [line], atol=1)
+        tab.click((315, 395), "right")
+        expect(tab["#count-mistakes"]).to_have_text("1")
+        tab.click((200, 417), "right")
+        expect(tab["#count-mistakes"]).to_have_text("0")
+        tab["#open-picking"].click()
+        tab["#start-picking"].click()
+        expect(tab["#picking .outcome"]).to_contain_text("segments in 1 micrograph")
+        (segments,) = read_labels("work", None).picks.values()
+        assert len(lines_of(segments)) == 2
+        assert "1 up to date" in run(*shlex.split(tab["#command"].inner_text())[1:]).output

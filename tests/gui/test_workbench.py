@@ -22,6 +22,7 @@ from gpupick.gui.mark_files import marks_at
 from gpupick.gui.marking import KINDS, Marking
 from gpupick.gui.painting import Stroke
 from gpupick.particles.training.corrections import Corrector
+from tests.filaments import specimens
 from tests.support import SPECIMEN, micrograph, run, save_micrograph
 
 A, B, C = ((40, 50),), ((300, 61),), ((7, 400),)
@@ -224,6 +225,17 @@ def test_classes_become_marks_in_one_step_and_leave_the_users_own(open_bench):
     assert own[0] in bench.marks(0)["mistakes"]
     bench.undo()
     assert bench.state()["marks"]["mistakes"] == {0: 1} and not bench.state()["marks"]["particles"]
+
+
+def test_model_of_filaments_sets_the_kind_of_work_and_no_other_is_mixed_in(open_bench):
+    specimens.model().save("filaments.npz")
+    bench = open_bench(model="filaments.npz", quick=False)
+    assert "--filament-width 80A" in finished(bench)["command"]
+    with pytest.raises(UsageError, match="a filament by several"):
+        bench.mark(0, {"particles": (A,)}, {})
+    assert open_bench(model=None, quick=False).traces_filaments
+    with pytest.raises(UsageError, match="mix particles and filaments"):
+        open_bench(options={"filament_width_px": 16}, quick=False)
 
 
 def test_second_server_on_a_folder_is_refused(open_bench):

@@ -1,11 +1,12 @@
 // Fetches what belongs to the micrograph in view, and derives its picks and marks.
 
-import { clamp } from "./dom.js";
+import { OF_FILAMENTS, clamp } from "./dom.js";
 import { Refusal, get, request } from "./server.js";
 import { derived, store, update, watch } from "./store.js";
 
 const GUESSED_DIAMETERS_ACROSS = 30;
 const KEPT_PICTURES = 4;
+const SMOOTHED_DIAMETERS = OF_FILAMENTS ? 2 : 1; // a filament's length makes up for more blur
 
 export function show(number) {
   number = clamp(number, 0, store.listing.names.length - 1);
@@ -117,7 +118,8 @@ function fetchPicture(number) {
 /** It goes in steps, so that a small change of the diameter needs no new picture. */
 function detailPx() {
   if (!store.header) return null;
-  return Math.ceil(2 ** (Math.round(3 * Math.log2(settledDiameterPx() * store.smoothing)) / 3));
+  const exact = settledDiameterPx() * SMOOTHED_DIAMETERS * store.smoothing;
+  return Math.ceil(2 ** (Math.round(3 * Math.log2(exact)) / 3));
 }
 
 keepFetched(
