@@ -57,3 +57,5 @@ def test_installed_package_runs_the_demo_and_finds_its_kernels(source, tmp_path)
     assert re.search(f"Kernels in {re.escape(str(site))}.*scan.cu", doctor)
     for kernel in (ROOT / "kernels").iterdir():
         assert (site / "gpupick" / "kernels" / kernel.name).read_bytes() == kernel.read_bytes()
+    for file in (ROOT / "gpupick" / "gui").glob("[st]*/*"):  # the page's static files and templates
+        assert (site / file.relative_to(ROOT)).read_bytes() == file.read_bytes()

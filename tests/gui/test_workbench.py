@@ -21,6 +21,7 @@ from gpupick.gui.background import Revision, Task
 from gpupick.gui.mark_files import marks_at
 from gpupick.gui.marking import KINDS, Marking
 from gpupick.gui.painting import Stroke
+from gpupick.particles.training import corrections
 from gpupick.particles.training.corrections import Corrector
 from tests.filaments import specimens
 from tests.support import SPECIMEN, micrograph, run, save_micrograph
@@ -236,6 +237,21 @@ def test_model_of_filaments_sets_the_kind_of_work_and_no_other_is_mixed_in(open_
     assert open_bench(model=None, quick=False).traces_filaments
     with pytest.raises(UsageError, match="mix particles and filaments"):
         open_bench(options={"filament_width_px": 16}, quick=False)
+
+
+def test_where_nothing_stands_out_the_page_says_so_and_marks_alone_teach(open_bench, monkeypatch):
+    def nothing_found(dataset, labels):
+        raise InputError("nothing stands out; give `diameter_px`")
+
+    monkeypatch.setattr(corrections, "settled", nothing_found)
+    bench = open_bench(model=None)
+    bench.pick_all()
+    while (state := bench.state())["picking"]["busy"]:
+        bench.revision.wait_past(state["revision"], 60)
+    assert "give --diameter" in state["training"]["error"] and bench.peaks(0) is None
+    assert "no model" in state["picking"]["error"]
+    bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:20])}, {})
+    assert len(picks(bench, 1)) == pytest.approx(SPECIMEN.count, abs=6)
 
 
 def test_second_server_on_a_folder_is_refused(open_bench):
