@@ -18,6 +18,9 @@ from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.prepare import Prepared, prepare
 
 AUTO_MASKS = PADDING, THICK, FILM, CONTAMINANTS = ("padding", "thick areas", "film", "contaminants")
+# A filament is a large dark area, as a contaminant is, and has a long edge, as film has.
+FILAMENT_MASKS = PADDING, THICK
+FILAMENT_SCALE = 2.5  # at its own scale, a dense filament would be a thick area
 
 _LEAST_LABELS = 3  # fewer may be slips
 _DENSITY_SHARE = 0.5  # of the labels' density elsewhere
@@ -40,10 +43,14 @@ class Masked:
 
 @dataclass(frozen=True)
 class Masking:
-    """Which of the `AUTO_MASKS` are made, and the user's own."""
+    """Which of the `AUTO_MASKS` are made, and the user's own.
+
+    Junk and background are judged as for particles of `scale` diameters.
+    """
 
     kinds: tuple[str, ...] = AUTO_MASKS
     files: MaskFiles | None = None
+    scale: float = 1.0
 
     def apply(
         self,
@@ -56,7 +63,7 @@ class Masking:
         """Prepare and mask working `pixels`, each of which is `step_px` of the source's."""
         prepared = prepare(
             pixels,
-            diameter_px,
+            diameter_px * self.scale,
             bright,
             blank_padding=PADDING in self.kinds,
             blank_thick=THICK in self.kinds,

@@ -17,7 +17,7 @@ from gpupick.filaments.tracer import Tracer
 from gpupick.filaments.tracing import WIDTH_PX
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
-from gpupick.particles.masks import AUTO_MASKS
+from gpupick.particles.masks import AUTO_MASKS, FILAMENT_MASKS
 from gpupick.particles.occupancy import UsualSkew
 from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
 
@@ -97,7 +97,8 @@ class Model:
             taught_by = f"{found['projections']} projections, then {taught_by} that they found"
         adopted = f", and {found['adopted']} picks taken as labels" if found["adopted"] else ""
         recall, n_images = found["held_out_recall"], found["micrographs"]
-        unmasked = [kind for kind in AUTO_MASKS if kind not in self.auto_masks]
+        usual = FILAMENT_MASKS if self.tracer else AUTO_MASKS
+        unmasked = [kind for kind in usual if kind not in self.auto_masks]
         box = "" if self.tracer else f". Extract with a box of about {self.box_px} px"
         return [
             f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{adopted}",

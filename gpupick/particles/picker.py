@@ -30,7 +30,7 @@ from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.prepare import Prepared
 from gpupick.imaging.scale import shrunk, to_stored_within
-from gpupick.particles.masks import Masked, Masking, is_masked
+from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, is_masked
 from gpupick.particles.model import Model
 from gpupick.particles.occupancy import skew_of
 from gpupick.particles.remarks import remark_on, remark_on_filaments
@@ -125,7 +125,8 @@ class Picker:
         self._diameter_px = positive("the diameter", diameter_px)
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
         files = None if mask is None else MaskFiles(mask)
-        self._masking = Masking(model.auto_masks if auto_mask else (), files)
+        scale = FILAMENT_SCALE if model.tracer else 1
+        self._masking = Masking(model.auto_masks if auto_mask else (), files, scale)
         self.backend = open_backend(backend, threads=threads, device=device)
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
         self._detector = replace(model.detector, stride=int(stride))

@@ -16,7 +16,7 @@ from gpupick.formats import Micrograph, find_micrographs
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
-from gpupick.particles.masks import Masked, Masking, kinds_with_labels
+from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, kinds_with_labels
 from gpupick.particles.selection import BORDER_DIAMETERS
 from gpupick.particles.training.labels import Points, is_path
 from gpupick.particles.training.options import TrainingOptions
@@ -106,7 +106,8 @@ class Dataset:
     def __init__(self, micrographs: Any, options: TrainingOptions, backend: Backend) -> None:
         files = MaskFiles(options.mask) if options.mask else None
         self.micrographs = _listed(micrographs, files)
-        self.masking = self._full_masking = Masking(options.auto_masks, files)
+        scale = FILAMENT_SCALE if options.traces_filaments else 1
+        self.masking = self._full_masking = Masking(options.auto_masks, files, scale)
         self.options, self.backend = options, backend
         self.order = _spread_order(len(self.micrographs), options.seed)
         self._exposures: dict[tuple[int, Masking], Exposure] = {}

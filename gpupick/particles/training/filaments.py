@@ -73,8 +73,10 @@ def train_filaments(
         raise _too_few(labels if lines else None, exposures[0])
     rng = random_stream(dataset.options.seed, "filaments")
     learned = learn_filaments(dataset.backend, images, rng, progress)
-    n_traced = sum(trace.evidence >= EVEN_EVIDENCE for own in learned.traces for trace in own)
-    if not n_traced:
+    evidence = np.array([trace.evidence for own in learned.traces for trace in own])
+    n_traced = int((evidence >= EVEN_EVIDENCE).sum())
+    # Chance lines that taught a model are traced by it, but none of them clearly.
+    if evidence.max(initial=0) < (1 if lines else 2) * EVEN_EVIDENCE:
         raise _too_few(labels if lines else None, exposures[0])
     n_lines = sum(len(image.lines) for image in images)
     progress("Trained", 1.0)

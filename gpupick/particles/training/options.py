@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpupick.errors import UsageError, positive
 from gpupick.filaments.tracing import WIDTH_PX
-from gpupick.particles.masks import AUTO_MASKS, CONTAMINANTS
+from gpupick.particles.masks import AUTO_MASKS, FILAMENT_MASKS
 from gpupick.particles.model import CONTRASTS
 
 LEARNERS = ("trees", "qda")
@@ -131,9 +131,7 @@ class TrainingOptions:
 
     @property
     def auto_masks(self) -> tuple[str, ...]:
-        """A filament is itself a large dark area, as a contaminant is."""
-        left_out = CONTAMINANTS if self.traces_filaments else None
-        return tuple(kind for kind in AUTO_MASKS if kind != left_out) if self.auto_mask else ()
+        return (FILAMENT_MASKS if self.traces_filaments else AUTO_MASKS) if self.auto_mask else ()
 
     @property
     def bright(self) -> bool:
