@@ -253,7 +253,7 @@ def _samples(
     ]
     parts = [
         Samples(
-            windows,
+            look_alikes.on_uneven_ice(windows, rng),
             np.full(len(windows), float(i == 0)),
             np.full(len(windows), weight * _WINDOWS / max(len(windows), 1)),
         )
