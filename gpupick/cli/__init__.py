@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -29,10 +31,17 @@ COMMANDS = (
 )
 
 
+def _collect_garbage_sparingly() -> None:
+    """Searching Numba's many lasting objects for cycles would take a quarter of a short run."""
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)  # spares them the searches at exit
+
+
 class _Commands(Group):
     def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> Any:
         if args is None:  # it runs as a program
             use_utf_8()
+            _collect_garbage_sparingly()
         return super().main(args, *more, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
