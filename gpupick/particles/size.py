@@ -120,10 +120,16 @@ def search(samples: Sequence[Sample], diameters: NDArray[np.float64], workers: W
 def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str) -> Match | None:
     """Return the best match that stands out, and is neither dirt nor a part of a larger one."""
     clear = [match for match in evidence.matches(contrast) if match.evidence >= LEAST_ASYMMETRY]
+    if not clear:
+        return None
+    searched = _searched([s for s in samples if s.can_show(clear[0].diameter)], clear[0].diameter)
+    dirt: list[Picks] = []
     for best in clear:
-        searched = _searched([s for s in samples if s.can_show(best.diameter)], best.diameter)
-        parts, is_dirt = _upper_group(searched, best, contrast)
-        if is_dirt and best.matched is not shell:  # ice is solid
+        parts = _upper_group(searched, best, contrast)
+        if dirt and 2 * _count_apart(parts, dirt, clear[0].diameter) < sum(map(len, parts)):
+            continue
+        if _is_dirt(searched, best, contrast):
+            dirt = dirt or parts
             continue
         larger = (m for m in clear if m.diameter > _SECOND_SIZE_FACTOR * best.diameter)
         whole = next((m for m in larger if m.matched is shell), None)
@@ -133,12 +139,18 @@ def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str
 
 def _holds(samples: Sequence[Sample], whole: Match, parts: list[Picks], contrast: str) -> bool:
     """Return whether most parts lie in the whole's matches, and far more densely than outside."""
-    found, reach = _upper_group(samples, whole, contrast)[0], _PART_REACH_DIAMETERS * whole.diameter
+    found = _upper_group(samples, whole, contrast)
     area = sum(sample.pixels.size * sample.pixel_size**2 for sample in samples)
-    inside = sum(map(len, found)) * np.pi * reach**2 / area
-    n_outside = sum(len(clear_of(*pair, reach)) for pair in zip(parts, found, strict=True))
+    inside = sum(map(len, found)) * np.pi * (_PART_REACH_DIAMETERS * whole.diameter) ** 2 / area
+    n_outside = _count_apart(parts, found, whole.diameter)
     n_inside = sum(map(len, parts)) - n_outside
     return n_inside > n_outside and n_inside * (1 - inside) > _DENSER_INSIDE * n_outside * inside
+
+
+def _count_apart(found: list[Picks], others: list[Picks], diameter: float) -> int:
+    """Count the peaks that lie on none of the others, which have this diameter."""
+    reach = _PART_REACH_DIAMETERS * diameter
+    return sum(len(clear_of(*pair, reach)) for pair in zip(found, others, strict=True))
 
 
 def _searched(samples: Sequence[Sample], diameter: float) -> list[Sample]:
@@ -146,18 +158,29 @@ def _searched(samples: Sequence[Sample], diameter: float) -> list[Sample]:
     return [sample.middle(side) for sample in samples]
 
 
-def _upper_group(
-    samples: Sequence[Sample], match: Match, contrast: str
-) -> tuple[list[Picks], bool]:
-    """Return the peaks that are not noise, in the diameter's unit, and whether they are dirt."""
+def _is_dirt(samples: Sequence[Sample], match: Match, contrast: str) -> bool:
+    """Ice is solid, and its matches have a long tail at any size. Three sizes vote."""
+    if match.matched is shell:
+        return False
+    sizes = (match._replace(diameter=match.diameter * STEP**steps) for steps in (-2, 0, 2))
+    scores = (np.concatenate([p.score for p in _peaks(samples, m, contrast)]) for m in sizes)
+    return sum(TwoGroups.fit(score).has_long_tail(score) for score in scores) >= 2
+
+
+def _upper_group(samples: Sequence[Sample], match: Match, contrast: str) -> list[Picks]:
+    found = _peaks(samples, match, contrast)
+    even_sd = TwoGroups.fit(np.concatenate([peaks.score for peaks in found])).even_sd
+    return [peaks[peaks.score > even_sd] for peaks in found]
+
+
+def _peaks(samples: Sequence[Sample], match: Match, contrast: str) -> list[Picks]:
+    """Return each sample's peaks, in the diameter's unit."""
     found = []
     for sample in samples:
         image = _responses(sample, match.diameter)
         peaks = image.peaks(getattr(image.matches(match.matched), contrast))
         found.append(replace(peaks, xy=to_stored(peaks.xy, match.diameter / WORKING_DIAMETER_PX)))
-    score = np.concatenate([peaks.score for peaks in found])
-    groups = TwoGroups.fit(score)
-    return [peaks[peaks.score > groups.even_sd] for peaks in found], groups.upper_is_dirt(score)
+    return found
 
 
 def _at_labels(samples: Sequence[Sample], diameter: float) -> list[float]:

@@ -43,11 +43,10 @@ class TwoGroups(NamedTuple):
     def probability(self, score_sd: NDArray[np.float64]) -> NDArray[np.float64]:
         return 0.5 + np.tanh(self.slope * (score_sd - self.even_sd) / 2) / 2
 
-    def upper_is_dirt(self, score_sd: NDArray[np.float64]) -> bool:
-        """Copies of one particle match about equally well, and ice crystals come in every size.
+    def has_long_tail(self, score_sd: NDArray[np.float64]) -> bool:
+        """Return whether the upper group's tail is longer than an exponential one, or noise's.
 
-        So the upper group is dirt if its tail is longer than an exponential one, and than noise
-        could make it.
+        Copies of one particle match about equally well, and ice crystals come in every size.
         """
         lead = score_sd[score_sd > self.even_sd] - self.even_sd
         median, top_tenth = np.quantile(lead, (0.5, 0.9)) if len(lead) else (0, 0)

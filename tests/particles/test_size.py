@@ -147,7 +147,7 @@ def test_a_long_tail_is_dirt_and_a_cluster_or_a_gaussian_tail_is_not():
         "crystals": 3 + 2 * rng.pareto(2, 300),
     }
     scores = {name: np.r_[noise, upper] for name, upper in uppers.items()}
-    assert [n for n, s in scores.items() if TwoGroups.fit(s).upper_is_dirt(s)] == ["crystals"]
+    assert [n for n, s in scores.items() if TwoGroups.fit(s).has_long_tail(s)] == ["crystals"]
 
 
 def with_discs(image, radii_px, depths, rng):

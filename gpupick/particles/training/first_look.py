@@ -57,8 +57,9 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
         best = evidence.matches(contrast)[0]
     if given:
         as_given = max(evidence.of(contrast)[len(diameters) // 2].max(), LEAST_ASYMMETRY)
-        is_other = best and not diameters[1] < best.diameter < diameters[-2]
-        if labels is None and best and is_other and best.evidence > _CLEARLY * as_given:
+        # A filter's size is only roughly the particle's, so a near one says nothing.
+        is_far = best and labels is None and best.diameter in diameters[[0, -1]]
+        if best and is_far and best.evidence > _CLEARLY * as_given:
             _log.warning("The particles match `%s=%.0f` clearly better", option, best.diameter)
         return replace(options, contrast=contrast)
     if best is None:

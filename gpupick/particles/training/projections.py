@@ -16,7 +16,9 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
 from gpupick.particles.blob_filters import Filter
+from gpupick.particles.training.calibration import Fit
 from gpupick.particles.training.dataset import TrainingImage
+from gpupick.particles.training.labels import MIN_LABELS
 from gpupick.particles.training.seeds import seeded_by
 from gpupick.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.simulation.layout import draw_tilts_deg
@@ -26,12 +28,14 @@ MAX_MAP_SIDE = 640
 _MAX_PROJECTIONS = 1500
 _PROJECTIONS_PER_SQUARE_DIAMETER = 0.25
 _BOX_DIAMETERS = 1.3
-_CONTRAST_RANGE = (0.8, 1.2)
+_CONTRAST_RANGE = (0.55, 1.0)  # of that of the sure matches, which are the strongest
 _TEMPLATE_RADIUS_DIAMETERS = 0.75
 _BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
 _SURE_QUANTILE = 0.8  # in faint micrographs the other matches are largely noise
 _AVERAGED_VIEWS = 60
 _VOXELS_PER_PX = 1.5
+_PRIOR_ROUNDS = 8
+_LEAST_PROBABILITY = 0.05
 
 
 def read_map(path: str | Path, voxel_size_angstrom: float | None) -> DensityMap:
@@ -114,6 +118,28 @@ def with_projections(
         contrast = gain * rng.uniform(*_CONTRAST_RANGE, (len(xy), 1, 1))
         planted.append(_planted(image, xy, contrast * imaging.views(coarse, xy - np.rint(xy), rng)))
     return planted
+
+
+def labelled_by(
+    planted: Fit, images: list[TrainingImage], peaks: list[Picks], diameter_px: float
+) -> list[TrainingImage]:
+    """Label the real images' peaks, by their probabilities under the projections' calibration.
+
+    Real particles are more or less dense than the projections, so the prior odds are estimated
+    again (Saerens et al. 2002).
+    """
+    n_planted, prior_odds = sum(found.score.sum() for found in planted.peaks), 1.0
+    for _ in range(_PRIOR_ROUNDS):
+        likely = (planted.calibration.apply(found, diameter_px, prior_odds) for found in peaks)
+        kept = [found[found.score > _LEAST_PROBABILITY] for found in likely]
+        images = [i.with_labels(k.xy, k.score) for i, k in zip(images, kept, strict=True)]
+        prior_odds = sum(image.label_weight.sum() for image in images) / n_planted
+    if (count := sum((image.label_weight > 0.5).sum() for image in images)) < MIN_LABELS:
+        raise InputError(
+            f"only {count} places in these micrographs look like the map; check its voxel size "
+            "and the diameter, or label a few particles"
+        )
+    return images
 
 
 def _round_filter(views: NDArray[np.float32], diameter_px: float) -> Filter:

@@ -1,19 +1,19 @@
 """Takes labels and returns a model, again and again, at less cost each time."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations
-from gpupick.errors import InputError, UsageError
+from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
 from gpupick.particles.model import Model
 from gpupick.particles.occupancy import UsualSkew, skew_of
 from gpupick.particles.training.alignment import align
 from gpupick.particles.training.boosting import TreeLearner
-from gpupick.particles.training.calibration import Outcome
+from gpupick.particles.training.calibration import Outcome, fit_calibration
 from gpupick.particles.training.dataset import (
     Dataset,
     Exposure,
@@ -23,14 +23,13 @@ from gpupick.particles.training.dataset import (
 )
 from gpupick.particles.training.label_check import LabelCheck
 from gpupick.particles.training.labels import (
-    MIN_LABELS,
     LabelsLike,
     Marks,
     read_marks,
     require_enough,
 )
 from gpupick.particles.training.paper import train_qda
-from gpupick.particles.training.projections import Imaging, read_map, with_projections
+from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
 from gpupick.particles.training.seeds import find_seeds
 from gpupick.progress import Progress, silent
@@ -61,25 +60,21 @@ class Session:
     def learn(self, marks: Marks, progress: Progress = silent) -> Model:
         options, (labels_name, points, mistakes) = self._options, marks
         exposures = self.dataset.sample(points, mistakes)
-        diameter_angstrom = options.diameter_angstrom or diameter_angstrom_of(exposures)
         _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
-
-        images, n_projections = self.dataset.labelled_images(exposures, points or {}, mistakes), 0
-        if points is not None:
-            check = LabelCheck(labels_name, exposures, points, options)
-            check.require_inside(mistakes)
-            check.require_signal()
-        elif options.map:
-            progress("Learning from projections", 0.05)
-            images, n_projections = self._labelled_by_map(images, options.map, diameter_angstrom)
-        else:
+        self._diameter_angstrom(exposures)  # refuses mixed pixel sizes before the work starts
+        images = self.dataset.labelled_images(exposures, points or {}, mistakes)
+        if options.map:
+            return self._from_map(exposures, images, options.map, progress)
+        if points is None:
             images = find_seeds(
                 self._backend.workers, images, options.working_diameter_px, options.seed
             )
-        n_usable = sum(len(image.label_xy) for image in images)
-        require_enough(labels_name, n_usable, "lie on usable ice")
-        n_labels = 0 if points is None else n_usable
-        return self.teach(exposures, images, progress, n_labels, n_projections)
+        else:
+            check = LabelCheck(labels_name, exposures, points, options)
+            check.require_inside(mistakes)
+            check.require_signal()
+        require_enough(labels_name, _count(images), "lie on usable ice")
+        return self.teach(exposures, images, progress, 0 if points is None else _count(images))
 
     def teach(
         self,
@@ -90,7 +85,7 @@ class Session:
         n_projections: int = 0,
     ) -> Model:
         """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
-        n_seeds = max(sum(len(image.label_xy) for image in images) - n_labels, 0)
+        n_seeds = max(_count(images) - n_labels, 0)
         images, geometry = self._oriented(images)
         outcome = self._learn(images, geometry, progress)
         if not n_seeds and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
@@ -102,31 +97,34 @@ class Session:
         progress("Trained", 1.0)
         return model
 
-    def _labelled_by_map(
-        self, images: list[TrainingImage], path: str, diameter_angstrom: float | None
-    ) -> tuple[list[TrainingImage], int]:
-        """Projections find the particles; these then teach their real detail and surroundings."""
+    def _from_map(
+        self, exposures: list[Exposure], images: list[TrainingImage], path: str, progress: Progress
+    ) -> Model:
+        """Learn from projections, and calibrate on the particles that they find.
+
+        Clear particles then teach their real detail. Faint ones would teach mostly their noise.
+        """
         options, backend = self._options, self._backend
         density_map = read_map(path, options.map_voxel_size_angstrom)
-        if not diameter_angstrom:
+        if not (diameter_angstrom := self._diameter_angstrom(exposures)):
             raise UsageError("a map needs the micrographs' pixel size; give `pixel_size_angstrom`")
+        progress("Learning from projections", 0.05)
         imaging = Imaging(options.working_diameter_px, diameter_angstrom, options.defocus_um)
         rng = random_stream(options.seed, "projections")
-        planted = with_projections(backend, images, density_map, imaging, rng)
-        scout = self._learn(*self._oriented(planted), silent)
-        self._learner = None  # its windows show the projections' images
-        detector, labelled = scout.detector, []
-        for image in images:
-            peaks = detector.peaks(backend, detector.scan(backend, image.channels[None]))[0]
-            peaks = scout.fit.calibration.apply(peaks, detector.diameter_px)
-            peaks = peaks[peaks.score >= scout.fit.threshold]
-            labelled.append(image.with_labels(peaks.xy, peaks.score))
-        if (count := sum(len(image.label_xy) for image in labelled)) < MIN_LABELS:
-            raise InputError(
-                f"only {count} places in these micrographs look like the map; check its voxel size "
-                "and the diameter, or label a few particles"
-            )
-        return labelled, sum(len(image.label_xy) for image in planted)
+        planted, geometry = self._oriented(
+            with_projections(backend, images, density_map, imaging, rng)
+        )
+        outcome = self._learn(planted, geometry, silent)
+        peaks = [outcome.detector.detect(backend, image.channels[None])[0] for image in images]
+        found = labelled_by(outcome.fit, images, peaks, geometry.diameter_px)
+        fit = fit_calibration(found, peaks, geometry.diameter_px)
+        if fit.is_clear:
+            return self.teach(exposures, found, progress, 0, _count(planted))
+        taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": _count(planted)}
+        return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
+
+    def _diameter_angstrom(self, exposures: list[Exposure]) -> float | None:
+        return self._options.diameter_angstrom or diameter_angstrom_of(exposures)
 
     def _oriented(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], Geometry]:
         """Align the labels, and scan orientations if the particle has a direction."""
@@ -165,7 +163,7 @@ class Session:
             fit.calibration,
             fit.threshold,
             UsualSkew.of(skews, fit.n_picks),
-            self._options.diameter_angstrom or diameter_angstrom_of(exposures),
+            self._diameter_angstrom(exposures),
             exposures[0].diameter_px,
             tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             self._options.contrast or "dark",
@@ -191,3 +189,7 @@ def _average(images: list[TrainingImage], geometry: Geometry) -> NDArray[np.floa
     turned, side_px = not geometry.is_round, geometry.window_px
     windows = [i.windows(i.label_xy, i.label_angle_deg * turned, side_px) for i in images]
     return np.concatenate(windows)[:, 0].mean(axis=0).astype(np.float32)
+
+
+def _count(images: list[TrainingImage]) -> int:
+    return sum(len(image.label_xy) for image in images)
