@@ -11,12 +11,22 @@ import numpy as np
 
 from benchmarks.accuracy import ablation, figures, simulated
 from benchmarks.accuracy.robustness import robustness
-from benchmarks.accuracy.sets import DIAMETERS_PX, PHANTOMS, Figures, LabelledSet, make_phantoms
+from benchmarks.accuracy.sets import DIAMETERS_PX, PHANTOMS, Figures, LabelledSet, labelled_sets
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 
 TABLES = (
-    *("accuracy", "peers", "sizes", "empty", "probabilities", "stability", "robustness"),
+    *(
+        "accuracy",
+        "peers",
+        "sizes",
+        "hints",
+        "rare",
+        "empty",
+        "probabilities",
+        "stability",
+        "robustness",
+    ),
     *("simulated", "contaminants", "views", "ablation"),
 )
 
@@ -43,6 +53,8 @@ def tables(sets: list[LabelledSet], backend: Backend) -> dict[str, Rows]:
             for peer in figures.peers_on(s)
         },
         "sizes": by_set(figures.found_sizes, sets),
+        "hints": by_set(figures.with_wrong_hints, sets),
+        "rare": by_set(figures.rare_view, [s for s in sets if s.name == "proteasome"]),
         "empty": by_set(figures.on_empty, real_ice),
         "probabilities": by_regime(figures.band_error, [s for s in sets if s.name in PHANTOMS]),
         "stability": by_set(figures.stability, [s for s in sets if "50 labels" in s.regimes]),
@@ -76,15 +88,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     logging.getLogger("gpupick").setLevel(logging.ERROR)  # many images are empty on purpose
-    data, backend = given.data.resolve(), open_backend(given.backend, threads=given.threads)
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch, sets = Path(temporary), []
-        work = given.work or scratch
-        for name in given.sets:
-            if name in PHANTOMS and not (work / name).exists():
-                make_phantoms(data, work)
-            home = work if name in PHANTOMS else data / "particles"
-            sets.append(LabelledSet(home / name, data, scratch, backend))
+    backend = open_backend(given.backend, threads=given.threads)
+    with tempfile.TemporaryDirectory() as scratch:
+        sets = labelled_sets(given.sets, given.data, given.work, Path(scratch), backend)
         rows = tables(sets, backend)
         for title in given.tables:
             print_table(title, rows[title], given.seeds)

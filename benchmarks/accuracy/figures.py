@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+import gpupick
 from benchmarks.accuracy.pieces import cut_up, pieces_of
 from benchmarks.accuracy.sets import LABELS, Figures, LabelledSet, count, images_in, tool
 from gpupick.formats import Picks
@@ -49,6 +51,31 @@ def found_sizes(s: LabelledSet, _seed: int) -> Figures:
         found = settled(dataset, given)
         figures[how] = found.diameter_px or source.diameter_px(found.diameter_angstrom)
     return figures
+
+
+def with_wrong_hints(s: LabelledSet, seed: int) -> Figures:
+    """Return the F1 without labels, given a wrong diameter or inverted images."""
+
+    def f1(factor: float, sign: int) -> float:
+        images = [sign * image for image in images_in(s.folder / "train")]
+        size_px = factor * s.diameter_px
+        model = gpupick.train(images, diameter_px=size_px, seed=seed, backend=s.backend)
+        return s.score(s.pick(model, [sign * image for image in s.images]))["f1"]
+
+    return {
+        "true diameter": s.score(s.test_picks(s.model("no labels", seed)))["f1"],
+        "0.7 times": f1(0.7, 1),
+        "1.3 times": f1(1.3, 1),
+        "inverted": f1(1, -1),
+    }
+
+
+def rare_view(proteasome: LabelledSet, seed: int) -> Figures:
+    """One proteasome in ten is seen from the side, and nothing is given."""
+    s = replace(proteasome, folder=proteasome.folder.with_name("rare_view"))
+    picks = s.test_picks(s.model("nothing given", seed))
+    sides = s.score(picks, "test_side_views")
+    return {"F1": s.score(picks)["f1"], "recall of side views": sides["recall"]}
 
 
 def peers_on(s: LabelledSet) -> list[str]:

@@ -53,7 +53,7 @@ class LabelledSet:
 
     @property
     def diameter_px(self) -> int:
-        return DIAMETERS_PX[self.name]
+        return DIAMETERS_PX[self.name.replace("rare_view", "proteasome")]
 
     @property
     def contrast(self) -> str:
@@ -105,20 +105,31 @@ class LabelledSet:
     def test_picks(self, model, threshold=None) -> list[Picks]:
         return self.pick(model, self.images, threshold)
 
-    def score(self, picks: list[Picks]) -> Figures:
+    def score(self, picks: list[Picks], labels: str = "test_labels") -> Figures:
         with tempfile.TemporaryDirectory() as out:
             self.write(Path(out), picks)
-            return self.score_folder(Path(out))
+            return self.score_folder(Path(out), labels)
 
-    def score_folder(self, picks: Path) -> Figures:
+    def score_folder(self, picks: Path, labels: str = "test_labels") -> Figures:
         score = runpy.run_path(str(tool(self.data, "score.py")))["score"]
-        labels, doubtful = self.folder / "test_labels", self.folder / "test_doubtful"
+        doubtful = self.folder / "test_doubtful"
         ignored = doubtful if doubtful.exists() else None
-        return score(picks, labels, self.folder / "test", self.diameter_px, ignored)
+        return score(picks, self.folder / labels, self.folder / "test", self.diameter_px, ignored)
 
     def write(self, folder: Path, picks: list[Picks]) -> None:
         for micrograph, found in zip(self.micrographs(), picks, strict=True):
             write_picks(folder / f"{micrograph.name}.star", found, micrograph)
+
+
+def labelled_sets(
+    names: list[str], data: Path, work: Path | None, scratch: Path, backend: Backend
+) -> list[LabelledSet]:
+    """Phantoms are made in `work`, unless they are there."""
+    data, work = data.resolve(), work or scratch
+    if any(name in PHANTOMS and not (work / name).exists() for name in names):
+        make_phantoms(data, work)
+    homes = [work if name in PHANTOMS else data / "particles" for name in names]
+    return [LabelledSet(h / n, data, scratch, backend) for h, n in zip(homes, names, strict=True)]
 
 
 def tool(data: Path, name: str) -> Path:
@@ -139,6 +150,6 @@ def make_phantoms(data: Path, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=work) as made:
         subprocess.run([sys.executable, tool(data, "phantom.py"), made], check=True)
-        for name in PHANTOMS:
+        for name in (*PHANTOMS, "rare_view"):
             if not (work / name).exists():
                 Path(made, name).rename(work / name)

@@ -1,50 +1,58 @@
-"""Learns from a user's corrections, however few: a first model's picks stand in for the rest."""
+"""Learns from a user's corrections, however few. Seeds stand in for all that is not marked."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpupick.engine.suppression import clear_of
-from gpupick.formats import Picks
 from gpupick.imaging.scale import to_working
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
-from gpupick.particles.training.dataset import Dataset, Exposure, TrainingImage
+from gpupick.particles.training.dataset import Dataset, Exposure, TrainingImage, random_stream
 from gpupick.particles.training.first_look import settled
-from gpupick.particles.training.labels import Marks, Points
+from gpupick.particles.training.labels import Points, require_enough
+from gpupick.particles.training.look_alikes import corrected
+from gpupick.particles.training.seeds import find_seeds
 from gpupick.particles.training.session import Session
 from gpupick.progress import Progress, silent
 
-_UNMARKED_MICROGRAPHS, _MARKED_MICROGRAPHS = 5, 32
-_LEAST_PROBABILITY = 0.05
-_SAME_PLACE_DIAMETERS = 0.5
+_UNMARKED_MICROGRAPHS, _MARKED_MICROGRAPHS = 8, 32
 
 
 class Corrector:
-    """Gives a model for any marks. `start` is the first model; without one, seeds teach it."""
+    """Gives a model for any marks, and the same one for the same marks.
+
+    The picks of the first model, `start`, serve as seeds. Without one, a plain filter's do.
+    """
 
     def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
         self.dataset, self._start = dataset, start
         self._session: Session | None = None
-        self._stand_ins: dict[int, Picks] = {}
+        self._seeded: dict[int, TrainingImage] = {}
 
     def model(self, particles: Points, mistakes: Points, progress: Progress = silent) -> Model:
         """Learn from all the marks so far."""
         session = self._session = self._session or self._opened()
-        if self._start is None:
-            self._start = session.learn(Marks("the seeds", None, {}), progress)
+        usual = self.dataset.order[:_UNMARKED_MICROGRAPHS]
+        start = self._start = self._start or self._from_seeds(session, usual, progress)
         n_marks = {
             number: len(particles.get(number, ())) + len(mistakes.get(number, ()))
             for number in particles | mistakes
         }
         marked = sorted((n for n in n_marks if n_marks[n]), key=lambda n: (-n_marks[n], n))
         if not marked:
-            return self._start
-        numbers = {*marked[:_MARKED_MICROGRAPHS], *self.dataset.order[:_UNMARKED_MICROGRAPHS]}
-        exposures = self.dataset.exposures(sorted(numbers), particles)
-        images = [self._labelled(exposure, particles, mistakes) for exposure in exposures]
-        n_labels = sum(map(len, particles.values()))
-        return session.teach(exposures, images, progress, n_labels=n_labels)
+            return start
+        numbers = sorted({*marked[:_MARKED_MICROGRAPHS], *usual})
+        exposures = self.dataset.exposures(numbers, particles)
+        seeded = [
+            replace(self._with_seeds(exposure, start), mistake_xy=_marks_on(exposure, mistakes))
+            for exposure in exposures
+        ]
+        particle_xy, options = [_marks_on(e, particles) for e in exposures], self.dataset.options
+        rng = random_stream(options.seed, "look-alikes")
+        images = corrected(seeded, particle_xy, options.working_diameter_px, rng)
+        require_enough("the marks", sum(len(i.label_xy) for i in images), "are left")
+        return session.teach(exposures, images, progress, sum(map(len, particle_xy)))
 
     def forget(self, number: int) -> None:
         """Read a micrograph again when it is next needed, as its mask has changed."""
@@ -65,30 +73,30 @@ class Corrector:
             )
         return Session(self.dataset)
 
-    def _labelled(self, exposure: Exposure, particles: Points, mistakes: Points) -> TrainingImage:
-        image, step_px = exposure.image, exposure.step_px
-        label_xy, mistake_xy = (
-            to_working(points.get(image.number, np.empty((0, 2))), step_px)
-            for points in (particles, mistakes)
+    def _from_seeds(self, session: Session, numbers: list[int], progress: Progress) -> Model:
+        exposures, options = self.dataset.exposures(sorted(numbers), {}), self.dataset.options
+        images = find_seeds(
+            self.dataset.backend.workers,
+            [exposure.image for exposure in exposures],
+            options.working_diameter_px,
+            options.seed,
         )
-        apart_px = _SAME_PLACE_DIAMETERS * exposure.diameter_px / step_px
-        rest = clear_of(self._picks_on(exposure), Picks.at(np.r_[label_xy, mistake_xy]), apart_px)
-        return replace(image, mistake_xy=mistake_xy).with_labels(
-            np.r_[label_xy, rest.xy], np.r_[np.ones(len(label_xy)), rest.score]
-        )
+        require_enough("the seeds", sum(len(i.label_xy) for i in images), "lie on usable ice")
+        self._seeded = {image.number: image for image in images}
+        return session.teach(exposures, images, progress, n_labels=0)
 
-    def _picks_on(self, exposure: Exposure) -> Picks:
-        """Return the first model's picks in working pixels, with probabilities for scores."""
-        number, start = exposure.image.number, self._start
-        assert start is not None
-        if number not in self._stand_ins:
-            picks = Picker(
-                start,
-                self.dataset.backend,
-                threshold=_LEAST_PROBABILITY if start.calibration else None,
-                diameter_px=exposure.diameter_px,
-            ).pick(self.dataset.micrographs[number])
-            score = picks.score if start.calibration else np.ones(len(picks))
+    def _with_seeds(self, exposure: Exposure, start: Model) -> TrainingImage:
+        image = exposure.image
+        if image.number not in self._seeded:
+            picker = Picker(start, self.dataset.backend, diameter_px=exposure.diameter_px)
+            picks = picker.pick(self.dataset.micrographs[image.number])
+            # Labels made a model's picks worth learning as they are.
+            is_sure = start.training["labels"] or not start.calibration
             xy = to_working(picks.xy, exposure.step_px)
-            self._stand_ins[number] = replace(picks, xy=xy, score=score)
-        return self._stand_ins[number]
+            self._seeded[image.number] = image.with_labels(xy, 1.0 if is_sure else picks.score)
+        seeds = self._seeded[image.number]
+        return image.with_labels(seeds.label_xy, seeds.label_weight)  # its mask may have changed
+
+
+def _marks_on(exposure: Exposure, marks: Points) -> NDArray[np.float64]:
+    return to_working(marks.get(exposure.image.number, np.empty((0, 2))), exposure.step_px)

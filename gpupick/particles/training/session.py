@@ -28,6 +28,7 @@ from gpupick.particles.training.labels import (
     read_marks,
     require_enough,
 )
+from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
@@ -66,9 +67,10 @@ class Session:
         if options.map:
             return self._from_map(exposures, images, options.map, progress)
         if points is None:
-            images = find_seeds(
-                self._backend.workers, images, options.working_diameter_px, options.seed
-            )
+            diameter_px, no_labels = options.working_diameter_px, [i.label_xy for i in images]
+            images = find_seeds(self._backend.workers, images, diameter_px, options.seed)
+            rng = random_stream(options.seed, "look-alikes")
+            images = corrected(images, no_labels, diameter_px, rng)
         else:
             check = LabelCheck(labels_name, exposures, points, options)
             check.require_inside(mistakes)

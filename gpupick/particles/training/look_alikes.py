@@ -1,0 +1,106 @@
+"""Carries a user's marks over to the seeds that look like them.
+
+Two windows are alike by the likelihood ratio of probabilistic linear discriminant analysis
+(Ioffe 2006). Where seeds differ by noise alone, the ratio is near 1 and a mark changes no other.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.particles.training.dataset import TrainingImage
+from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
+
+_SAME_PLACE_DIAMETERS = 0.5
+_WITHIN_SHARE = 0.4  # of the seeds' variance beyond noise lies within a kind
+_SAME_KIND_PRIOR = 0.2
+_LOG_ODDS_OF_A_MARK = 4.0
+_WEIGHT_RANGE = (0.05, 0.95)
+_UNWANTED_BELOW = 0.25
+
+
+def corrected(
+    seeded: list[TrainingImage],
+    particle_xy: list[NDArray[np.float64]],
+    diameter_px: float,
+    rng: np.random.Generator,
+) -> list[TrainingImage]:
+    """Return the images with the marked particles among their labels, and the seeds reweighted.
+
+    Seeds that look like the images' marked mistakes become mistakes too.
+    """
+    marks = [np.r_[xy, image.mistake_xy] for xy, image in zip(particle_xy, seeded, strict=True)]
+    sign = np.concatenate(
+        [
+            np.repeat([1, -1], [len(xy), len(image.mistake_xy)])
+            for xy, image in zip(particle_xy, seeded, strict=True)
+        ]
+    )
+    if not len(sign):
+        return seeded
+    snapped = [_snapped(*pair, diameter_px) for pair in zip(seeded, marks, strict=True)]
+    control = control_harmonics(seeded, diameter_px, rng)
+
+    def looks(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+        found = [harmonics(*pair, diameter_px) for pair in zip(seeded, points, strict=True)]
+        values = whitened(np.concatenate(found), control)
+        return np.concatenate([values[:, 0].real, *np.abs(values[:, 1:4]).swapaxes(0, 1)], axis=1)
+
+    weight = np.concatenate([image.label_weight for image in seeded])
+    alike = same_kind(looks([i.label_xy for i in seeded]), weight, looks([s[0] for s in snapped]))
+    odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * (alike * sign).sum(axis=1)).clip(-30, 30))
+    ends = np.cumsum([len(image.label_xy) for image in seeded])[:-1]
+    parts = zip(seeded, particle_xy, snapped, np.split(odds_factor, ends), strict=True)
+    return [_reweighted(image, xy, is_free, factor) for image, xy, (_, is_free), factor in parts]
+
+
+def same_kind(
+    seeds: NDArray[np.float64], weight: NDArray[np.float64], marks: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return (seeds, marks): from 0 to 1, how far each pair is likelier than any to be of a kind.
+
+    Both are rows of features in which noise has a variance of at most 1.
+    """
+    if np.count_nonzero(weight) < 2:
+        return np.zeros((len(seeds), len(marks)))
+    mean = np.average(seeds, axis=0, weights=weight)
+    total, axes = np.linalg.eigh(np.cov(seeds.T, aweights=weight))
+    total, axes = total[total > 1], axes[:, total > 1]
+    correlation = (1 - _WITHIN_SHARE) * (total - 1) / total
+    a, b = ((points - mean) @ axes / np.sqrt(total) for points in (seeds, marks))
+    cross = correlation / (1 - correlation**2)
+    own_a, own_b = ((points**2 * cross * correlation).sum(axis=1) / 2 for points in (a, b))
+    log_ratio = (a * cross) @ b.T - own_a[:, None] - own_b - np.log1p(-(correlation**2)).sum() / 2
+    odds = np.exp(log_ratio.clip(max=30)) * _SAME_KIND_PRIOR / (1 - _SAME_KIND_PRIOR)
+    return ((odds / (1 + odds) - _SAME_KIND_PRIOR) / (1 - _SAME_KIND_PRIOR)).clip(0)
+
+
+def _snapped(
+    image: TrainingImage, mark_xy: NDArray[np.float64], diameter_px: float
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Move marks onto their seeds, as clicks are rough. Also return which seeds have no mark."""
+    from scipy.spatial import cKDTree
+
+    reach_px, xy = _SAME_PLACE_DIAMETERS * diameter_px, mark_xy.copy()
+    distance_px, nearest = cKDTree(image.label_xy).query(mark_xy)
+    xy[distance_px < reach_px] = image.label_xy[nearest[distance_px < reach_px]]
+    return xy, cKDTree(mark_xy).query(image.label_xy)[0] >= reach_px
+
+
+def _reweighted(
+    image: TrainingImage,
+    particle_xy: NDArray[np.float64],
+    is_free: NDArray[np.bool_],
+    odds_factor: NDArray[np.float64],
+) -> TrainingImage:
+    # However sure a seed is, marks can overrule it.
+    before = image.label_weight.clip(*_WEIGHT_RANGE)
+    after = odds_factor * before / (odds_factor * before + 1 - before)
+    weight = (after * image.label_weight / before).clip(max=1)
+    is_unwanted = is_free & (before > 0.5) & (after < _UNWANTED_BELOW)
+    kept = is_free & ~is_unwanted
+    image = replace(image, mistake_xy=np.r_[image.mistake_xy, image.label_xy[is_unwanted]])
+    return image.with_labels(
+        np.r_[image.label_xy[kept], particle_xy], np.r_[weight[kept], np.ones(len(particle_xy))]
+    )
