@@ -1,0 +1,71 @@
+"""Learning from a few corrections, with seeds or a first model standing in for the rest."""
+
+import numpy as np
+import pytest
+
+import gpupick
+from gpupick.particles.training.corrections import Corrector
+from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.look_alikes import same_kind
+from gpupick.particles.training.options import TrainingOptions
+from tests.support import QUICK, backend_named, f1, micrograph, pick, train_on
+
+PLACES = np.array([(x, y) for x in range(45, 430, 55) for y in range(45, 370, 55)], float)
+
+
+def discs_and_ringed_discs(seed):
+    """Every other disc has a bright dot in its middle."""
+    rng, (y, x) = np.random.default_rng(seed), np.indices((400, 470))
+    image, xy = rng.normal(size=x.shape), PLACES + rng.uniform(-6, 6, PLACES.shape)
+    for i, (cx, cy) in enumerate(xy):
+        radius = np.hypot(x - cx, y - cy)
+        image -= (radius < 13) - 1.5 * (i % 2) * (radius < 4)
+    return image, xy[::2], xy[1::2]
+
+
+def corrector(images, start=None, **options):
+    return Corrector(
+        Dataset(images, TrainingOptions(**QUICK | options), backend_named("cpu")), start
+    )
+
+
+def share_picked(model, image, xy):
+    picks = gpupick.Picker(model, "cpu").pick(image)
+    return (np.linalg.norm(picks.xy[:, None] - xy, axis=2) < 8).any(axis=0).mean()
+
+
+def test_three_mistakes_remove_their_kind_and_undoing_them_brings_it_back():
+    made, (unseen, wanted, unwanted) = (
+        [discs_and_ringed_discs(s) for s in range(3)],
+        discs_and_ringed_discs(9),
+    )
+    teacher = corrector([image for image, _, _ in made], diameter_px=30)
+    first = teacher.model({}, {})
+    assert share_picked(first, unseen, unwanted) > 0.9
+    model = teacher.model({}, {0: made[0][2][5:8] + 2})
+    assert share_picked(model, unseen, unwanted) < 0.2
+    assert share_picked(model, unseen, wanted) > 0.9
+    assert teacher.model({}, {0: np.empty((0, 2))}).to_bytes() == first.to_bytes()
+
+
+@pytest.mark.parametrize("has_start", [False, True])
+def test_one_wrong_click_does_no_harm_and_the_order_of_clicks_does_not_matter(has_start):
+    training, unseen = [micrograph(seed) for seed in range(3)], micrograph(7)
+    start, images = train_on(training) if has_start else None, [one.image for one in training]
+    scale = {"diameter_angstrom": 150, "pixel_size_angstrom": 5}
+    marks = {1: training[1].particles.xy[:1]}, {0: training[0].particles.xy[4:5]}
+    stepwise = corrector(images, start, **scale)
+    before = f1(pick(stepwise.model({}, {}), unseen.image), unseen)
+    stepwise.model({}, marks[1])
+    model = stepwise.model(*marks)
+    assert f1(pick(model, unseen.image), unseen) > before - 0.04
+    assert model.to_bytes() == corrector(images, start, **scale).model(*marks).to_bytes()
+
+
+def test_marks_reach_their_own_cluster_and_nothing_in_mere_noise():
+    rng, weight = np.random.default_rng(0), np.ones(600)
+    noise = rng.normal(size=(600, 20))
+    assert same_kind(noise, weight, noise[:5]).mean() < 0.02
+    clustered = noise + 4 * np.eye(20)[np.arange(600) % 3] @ rng.normal(size=(20, 20))
+    alike = same_kind(clustered, weight, clustered[:1])[:, 0]
+    assert alike[::3].min() > 0.25 > 10 * alike[np.arange(600) % 3 > 0].max()
