@@ -1,7 +1,7 @@
 """Carries a user's marks over to the seeds that look like them.
 
-Two windows are alike by the likelihood ratio of probabilistic linear discriminant analysis
-(Ioffe 2006). Where seeds differ by noise alone, the ratio is near 1 and a mark changes no other.
+Two windows are alike by the cosine of their whitened departures from the average seed. Only what
+varies more than noise counts, so among faint seeds a mark changes no other.
 """
 
 from dataclasses import replace
@@ -13,9 +13,7 @@ from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 
 _SAME_PLACE_DIAMETERS = 0.5
-_WITHIN_SHARE = 0.4  # of the seeds' variance beyond noise lies within a kind
-_SAME_KIND_PRIOR = 0.2
-_LOG_ODDS_OF_A_MARK = 4.0
+_LOG_ODDS_OF_A_MARK = 5.0
 _WEIGHT_RANGE = (0.05, 0.95)
 _UNWANTED_BELOW = 0.25
 
@@ -58,7 +56,7 @@ def corrected(
 def same_kind(
     seeds: NDArray[np.float64], weight: NDArray[np.float64], marks: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return (seeds, marks): from 0 to 1, how far each pair is likelier than any to be of a kind.
+    """Return (seeds, marks): how alike each pair is, from 0 to 1.
 
     Both are rows of features in which noise has a variance of at most 1.
     """
@@ -66,14 +64,13 @@ def same_kind(
         return np.zeros((len(seeds), len(marks)))
     mean = np.average(seeds, axis=0, weights=weight)
     total, axes = np.linalg.eigh(np.cov(seeds.T, aweights=weight))
-    total, axes = total[total > 1], axes[:, total > 1]
-    correlation = (1 - _WITHIN_SHARE) * (total - 1) / total
-    a, b = ((points - mean) @ axes / np.sqrt(total) for points in (seeds, marks))
-    cross = correlation / (1 - correlation**2)
-    own_a, own_b = ((points**2 * cross * correlation).sum(axis=1) / 2 for points in (a, b))
-    log_ratio = (a * cross) @ b.T - own_a[:, None] - own_b - np.log1p(-(correlation**2)).sum() / 2
-    odds = np.exp(log_ratio.clip(max=30)) * _SAME_KIND_PRIOR / (1 - _SAME_KIND_PRIOR)
-    return ((odds / (1 + odds) - _SAME_KIND_PRIOR) / (1 - _SAME_KIND_PRIOR)).clip(0)
+    signal_share = (1 - 1 / total.clip(1)) ** 2
+    a, b = (
+        (points - mean) @ axes * signal_share / np.sqrt(total.clip(1)) for points in (seeds, marks)
+    )
+    # The 1 keeps what is near the mean, and so has no direction, from being like anything.
+    a, b = (v / np.sqrt(1 + (v * v).sum(axis=1, keepdims=True)) for v in (a, b))
+    return np.einsum("na,ma->nm", a, b).clip(0) ** 2
 
 
 def _snapped(
