@@ -1,6 +1,5 @@
 """First labels when the user has none: the matches of a plain filter, weighted by a mixture."""
 
-import functools
 import logging
 from dataclasses import replace
 
@@ -74,7 +73,7 @@ def _with_rivals(best: Match, matches: list[Match], images: list[TrainingImage])
         sizes = [np.float32(m.diameter / best.diameter) for m in rivals]
         copies = (m.matched(x * size, y * size) for m, size in zip(rivals, sizes, strict=True))
         scaled = (np.array(turned) / sd for turned, sd in zip(copies, sds, strict=True))
-        return list(functools.reduce(np.add, scaled))
+        return list(np.sum(np.broadcast_arrays(*scaled), axis=0))
 
     return together
 
