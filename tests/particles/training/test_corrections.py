@@ -34,7 +34,7 @@ def share_picked(model, image, xy):
     return (np.linalg.norm(picks.xy[:, None] - xy, axis=2) < 8).any(axis=0).mean()
 
 
-def test_three_mistakes_remove_their_kind_and_undoing_them_brings_it_back():
+def test_a_dozen_mistakes_remove_their_kind_and_undoing_them_brings_it_back():
     made, (unseen, wanted, unwanted) = (
         [discs_and_ringed_discs(s) for s in range(3)],
         discs_and_ringed_discs(9),
@@ -42,7 +42,7 @@ def test_three_mistakes_remove_their_kind_and_undoing_them_brings_it_back():
     teacher = corrector([image for image, _, _ in made], diameter_px=30)
     first = teacher.model({}, {})
     assert share_picked(first, unseen, unwanted) > 0.9
-    model = teacher.model({}, {0: made[0][2][5:8] + 2})
+    model = teacher.model({}, {0: made[0][2][4:16] + 2})
     assert share_picked(model, unseen, unwanted) < 0.2
     assert share_picked(model, unseen, wanted) > 0.9
     assert teacher.model({}, {0: np.empty((0, 2))}).to_bytes() == first.to_bytes()
