@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import struct
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ K3, FALCON = (4092, 5760), (4096, 4096)
 # The particle's diameter in the stored pixels and in Å, and the shape to enlarge to.
 REAL = {"trpv1": (35, 150, FALCON), "betagal": (27, 190, K3), "apoferritin": (39, 120, K3)}
 # As large, crowded and hard to see as trpv1.
-FAINT = Specimen((1024, 1024), 150 / 35, 150, count=640, snr=0.03)
+FAINT = Specimen((1024, 1024), 150 / 35, 150, count=640, snr=0.007)
 COPIES, COPIES_BYTES = 5, 1 << 29  # either is more than a processor's cache holds
 
 
@@ -137,7 +138,8 @@ def workloads(folder: Path, tiny: bool, data: Path | None = None) -> dict[str, W
     root = folder / ("tiny" if tiny else "large")
 
     def simulated(name, specimen, shape_yx=None, **more):
-        return Workload(root / name, root / name, specimen, shape_yx, **more)
+        own = root / f"{name}-{zlib.crc32(repr((specimen, shape_yx, more)).encode()):x}"
+        return Workload(own, own, specimen, shape_yx, **more)
 
     clear = Specimen(K3, pixel_size_angstrom=1.06, diameter_angstrom=150, count=500)
     paper = Specimen((512, 512), 8.8, 320, "barrel", top_view_share=0, count=40)
