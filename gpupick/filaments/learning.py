@@ -20,7 +20,7 @@ from gpupick.engine.template import fit_template, template_scores, with_prior
 from gpupick.filaments import look_alikes
 from gpupick.filaments.tracer import EVEN_EVIDENCE, Tracer, clutter_of
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, STEP_PX, WIDTH_PX, Trace, pixels_at
-from gpupick.formats.filaments import Line, direction_deg, resampled
+from gpupick.formats.filaments import Line, direction_deg, resampled, track_px
 from gpupick.progress import Progress
 
 WINDOW_PX = 41
@@ -36,6 +36,7 @@ _FAINTEST, _STRONGEST = 0.5, 3.0  # of a filament's own contrast, in the copies 
 _MOST_POWER = 1.6  # over the median, around the axis
 _DOUBTFUL_EVIDENCE = EVEN_EVIDENCE / 3  # a trace with this much may be a faint filament
 _PROLONGED_WIDTHS = 8
+_MISTAKE_WEIGHT = 3.0  # over that of a filament as long; so one slip among many costs little
 _OFF_AXIS_WIDTHS = (0.3, 1.3)
 
 
@@ -70,7 +71,7 @@ def learn_filaments(
         replace(image, lines=image.lines + _unmistaken(image.guesses, image)) for image in images
     ]
     hits = [np.zeros(image.usable.shape, np.uint32) for image in images]
-    open_areas = [_clear_of(image.lines, image) for image in taught]
+    open_areas = [_clear_of(image.lines + image.mistakes, image) for image in taught]
     for done in range(_ROUNDS):
         progress("Learning the filaments", 0.3 + 0.7 * done / _ROUNDS)
         samples, average = _samples(taught, hits, open_areas, rng)
@@ -84,7 +85,11 @@ def learn_filaments(
             break
         open_areas = [
             _clear_of(
-                [*map(_prolonged, image.lines), *_lines_above(own, _DOUBTFUL_EVIDENCE)], image
+                [
+                    *map(_prolonged, image.lines + image.mistakes),
+                    *_lines_above(own, _DOUBTFUL_EVIDENCE),
+                ],
+                image,
             )
             for image, own in zip(taught, traces, strict=True)
         ]
@@ -215,6 +220,10 @@ def _typical(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np
     return windows[np.resize(rng.permutation(rows), len(windows))]
 
 
+def _length_px(lines: list[list[Line]]) -> float:
+    return sum(track_px(line)[-1] + WIDTH_PX for own in lines for line in own)
+
+
 def _samples(
     images: list[MarkedImage],
     hits: list[NDArray[np.uint32]],
@@ -230,7 +239,8 @@ def _samples(
         turn_deg = rng.uniform(-0.5, 0.5, count) * ORIENTATIONS.step_deg
         return _along(images, lines, offset_px, turn_deg, rng)
 
-    lines = [image.lines for image in images]
+    lines, mistakes = [image.lines for image in images], [image.mistakes for image in images]
+    mistake_share = _length_px(mistakes) / _length_px(lines)
     on_axis = _typical(near(lines, _WINDOWS, 0, 0.5), rng)
     average = on_axis[:, 0].mean(axis=0, dtype=np.float32)
     ice = _elsewhere(images, [0 * own for own in hits], [i.usable for i in images], _WINDOWS, rng)
@@ -246,7 +256,7 @@ def _samples(
         (ice, 10.0),
         (_elsewhere(images, hits, open_areas, _WINDOWS if any(map(np.any, hits)) else 0, rng), 1.0),
         (near(lines, _WINDOWS // 2, *np.multiply(_OFF_AXIS_WIDTHS, WIDTH_PX)), 1.0),
-        (near([image.mistakes for image in images], _WINDOWS // 2, 0, STEP_PX / 2), 4.0),
+        (near(mistakes, _WINDOWS // 2, 0, STEP_PX / 2), min(mistake_share, 1) * _MISTAKE_WEIGHT),
         (look_alikes.ends(on_axis[: _WINDOWS // 4], ice, rng), 0.5),
         (look_alikes.in_clutter(on_axis[: _WINDOWS // 2], ice, rng), 1.0),
         (look_alikes.dirt(ice, average, WIDTH_PX, rng), 2.0),

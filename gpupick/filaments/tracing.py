@@ -26,12 +26,12 @@ _ALIGNED_COS = 0.93  # about 22 degrees
 _X_DROP = 24.0  # of summed log odds: a gap of six widths
 _LOOK_AHEAD_STEPS = 14
 _TURN, _N_TURNS = 0.025, 4  # the fan's headings lie this far apart, in radians, to either side
-_BEND, _N_BENDS = 0.01, 3  # and its curvatures, in radians a step
+_BEND, _N_BENDS = 0.01, 6  # and its curvatures, in radians a step
 _TURN_COST, _BEND_COST = 0.25, 0.25  # in log odds, for the square of each number
 _CLAIMED_PX = 0.7 * WIDTH_PX
 _BORDER_PX = round(WIDTH_PX)  # detectors and motion correction leave lines along the border
 _CENTRING_PX = 3
-_SMOOTHING_STEPS, _LEAST_WEIGHT = 12, 0.02
+_SMOOTHING_STEPS, _LEAST_WEIGHT = 10, 0.02
 _LEAST_STEPS = 6
 _MOST_STEPS = 4096
 

@@ -83,6 +83,12 @@ def test_filaments_of_a_kind_that_was_deleted_are_left():
     assert len(lines_of(found)) == 2 and (found.xy[:, 1] < 290).all()
 
 
+def test_one_true_filament_that_was_deleted_does_not_spoil_the_rest():
+    simulated = [micrograph(seed, count=5) for seed in (0, 1, 2)]
+    slip = [lines_of(simulated[0].axes)[:1], [], []]
+    assert scores(train_on(simulated, negatives=slip), *simulated[1:]).recall > 0.9
+
+
 def test_every_backend_traces_the_same_segments(quick_backend, model):
     small = drawn([(10, 20), (290, 170)], shape_yx=(187, 301))
     found, expected = pick(model, small, quick_backend), pick(model, small)

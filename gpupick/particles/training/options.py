@@ -40,7 +40,7 @@ class TrainingOptions:
     preset: str = "default"
     learner: str | None = None
     features: int | Literal["all"] | None = None
-    trees: int = 80
+    trees: int = 40
     stages: tuple[int, ...] = PAPER_STAGES
     map: str | None = None
     map_voxel_size_angstrom: float | None = None
