@@ -4,6 +4,7 @@ Noise gives as strong matches of one contrast as of the other, and particles do 
 of opposite contrast therefore serve as decoys.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -61,6 +62,12 @@ def rod(x: Plane, y: Plane) -> list[Plane]:
 FILTERS: tuple[Filter, ...] = (blob, fringed_disc, shell, rod)
 
 
+@functools.lru_cache(maxsize=2 * len(FILTERS))  # the images of a set have one shape
+def _transforms(matched: Filter, height: int, width: int, diameter_px: float) -> list[Plane]:
+    x, y = np.fft.rfftfreq(width) * diameter_px, np.fft.fftfreq(height)[:, None] * diameter_px
+    return matched(x.astype(np.float32), y.astype(np.float32))
+
+
 class Matches(NamedTuple):
     """How well each pixel matches in either contrast, in units of the response's spread `sd`."""
 
@@ -80,8 +87,6 @@ class Responses:
         self.usable, self.diameter_px = usable, diameter_px
         self._shape = [fft.next_fast_len(side + round(diameter_px), True) for side in grey.shape]
         self._spectrum = fft.rfft2(np.float32(NEUTRAL_GREY) - grey, self._shape)
-        self._y = (fft.fftfreq(self._shape[0]) * diameter_px).astype(np.float32)[:, None]
-        self._x = (fft.rfftfreq(self._shape[1]) * diameter_px).astype(np.float32)
 
     @property
     def area_square_diameters(self) -> float:
@@ -93,7 +98,7 @@ class Responses:
         height, width = self.usable.shape
         copies = [
             fft.irfft2(self._spectrum * transform, self._shape)[:height, :width] * self.usable
-            for transform in matched(self._x, self._y)
+            for transform in _transforms(matched, *self._shape, self.diameter_px)
         ]
         deviations = np.abs(copies[0][::2, ::2])
         typical = np.median(deviations[deviations > 0]) if deviations.any() else np.inf

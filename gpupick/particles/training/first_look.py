@@ -15,7 +15,7 @@ from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.labels import Points
 from gpupick.particles.training.options import TrainingOptions
 
-_MICROGRAPHS = 8
+_MICROGRAPHS, _LABELLED_MICROGRAPHS = 8, 2
 _LEAST_DIAMETER_PX = 10
 _DIAMETERS_ACROSS = (5, 128)  # a micrograph is so many particles wide
 _CLEARLY = 1.5  # times the evidence
@@ -34,6 +34,8 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
     images = known if in_angstrom else images
     sizes = {n: (in_angstrom and image.pixel_size_angstrom) or 1.0 for n, image in images.items()}
     diameters = size.diameters_around(given) if given else _ladder(images, sizes)
+    if given and labels is not None:  # only the contrast is in question
+        images = dict(list(images.items())[:_LABELLED_MICROGRAPHS])
 
     def read(n: int) -> Sample | None:
         try:
