@@ -38,8 +38,8 @@ from gpupick.particles.selection import Selection
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
 
-_GROUP_SIZE = 8
-_GROUP_PIXELS = 1 << 22  # at the working scale; larger images go on in smaller groups
+# The most that a thread takes at once: micrographs, working pixels, and the wait for their results.
+_GROUP_SIZE, _GROUP_PIXELS, _GROUP_SECONDS = 8, 1 << 22, 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -159,18 +159,20 @@ class Picker:
 
         if isinstance(micrographs, str | os.PathLike) or getattr(micrographs, "ndim", 0) == 2:
             raise UsageError("give a list of micrographs, or call pick for a single one")
-        workers, remaining = self.backend.workers, iter(micrographs)
+        workers, remaining, size = self.backend.workers, iter(micrographs), self.batch_size
 
         def next_group() -> list[MicrographLike]:
             # Groups shrink towards the end of a list, so that the threads finish together. A
-            # source of unknown length may be live, and is not waited on for a whole group.
+            # source of unknown length may be live, and is not waited on for more than a batch.
             share = -(-length_hint(remaining, self.batch_size * workers.threads) // workers.threads)
-            size = min(max(_GROUP_SIZE, self.batch_size), share)
-            return list(itertools.islice(remaining, max(1, size)))
+            return list(itertools.islice(remaining, max(1, min(size, share))))
 
         if length_hint(micrographs) == 1:
             yield from run(list(remaining))  # on this thread, so that its scan is shared out
         for outcomes in workers.stream(run, iter(next_group, [])):
+            if isinstance(last := outcomes[-1][1], Scanned):
+                room = _GROUP_PIXELS / last.mask.size, _GROUP_SECONDS / last.seconds
+                size = max(self.batch_size, int(min(_GROUP_SIZE, *room)))
             yield from outcomes
 
     def select(self, scanned: Scanned) -> Picks:
@@ -190,21 +192,16 @@ class Picker:
 
     def _scan_group(
         self, group: list[MicrographLike], pixel_size_angstrom: float | None
-    ) -> Iterator[Scanned | GpupickError]:
+    ) -> list[Scanned | GpupickError]:
         """Take the whole group through each step before the next.
 
         Reading a file empties the processor's caches, and Python then runs several times slower.
         """
         sources = [_unless_failed(self._open, one, pixel_size_angstrom) for one in group]
-        waiting, n_pixels = [], 0
-        for number, source in enumerate(sources, 1):
-            waiting.append(read := _unless_failed(self._read, source))
-            n_pixels += read.pixels.size if isinstance(read, _Read) else 0
-            if n_pixels >= _GROUP_PIXELS or number == len(sources):
-                loaded = [_unless_failed(self._mask, item) for item in waiting]
-                waiting, n_pixels = [], 0
-                scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
-                yield from (next(scanned) if isinstance(item, _Loaded) else item for item in loaded)
+        read = [_unless_failed(self._read, source) for source in sources]
+        loaded = [_unless_failed(self._mask, item) for item in read]
+        scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
+        return [next(scanned) if isinstance(item, _Loaded) else item for item in loaded]
 
     def _open(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> Image:
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom

@@ -184,12 +184,10 @@ def test_bad_array_is_refused_with_its_cause(small_model, image, cause):
         pick(small_model, image)
 
 
-@pytest.mark.parametrize("group_pixels", [1, 40_000, 1 << 22])
-def test_each_image_of_a_group_keeps_its_own_picks_or_error(small_model, monkeypatch, group_pixels):
-    monkeypatch.setattr("gpupick.particles.picker._GROUP_PIXELS", group_pixels)
+def test_each_image_of_a_group_keeps_its_own_picks_or_error(small_model):
     images = [UNSEEN.image[20 * i : 20 * i + 200, :230] for i in range(11)]
     images[2], images[7] = np.zeros((2, 2, 2)), np.full((99, 99), np.nan)
-    outcomes = list(gpupick.Picker(small_model, "cpu", threads=2).scan_many(images, 5))
+    outcomes = list(gpupick.Picker(small_model, "cpu", threads=1).scan_many(images, 5))
     for number, (image, (given, outcome)) in enumerate(zip(images, outcomes, strict=True)):
         assert given is image
         if number in (2, 7):
@@ -197,3 +195,14 @@ def test_each_image_of_a_group_keeps_its_own_picks_or_error(small_model, monkeyp
         else:
             ((_, alone),) = gpupick.Picker(small_model, "cpu").scan_many([image], 5)
             assert_same_picks(outcome.peaks, alone.peaks)
+
+
+@pytest.mark.parametrize(("most_pixels", "sizes"), [(1 << 22, [1, 8, 3]), (70_000, [1, 4, 4, 3])])
+def test_groups_grow_as_far_as_memory_allows(small_model, monkeypatch, most_pixels, sizes):
+    monkeypatch.setattr("gpupick.particles.picker._GROUP_PIXELS", most_pixels)
+    monkeypatch.setattr("gpupick.particles.picker._GROUP_SECONDS", np.inf)
+    picker, found = gpupick.Picker(small_model, "cpu", threads=1), []
+    scan = picker._scan
+    monkeypatch.setattr(picker, "_scan", lambda group: found.append(len(group)) or scan(group))
+    list(picker.scan_many([UNSEEN.image[:180, :210]] * 12, 5))  # 120 x 140 at the working scale
+    assert found == sizes
