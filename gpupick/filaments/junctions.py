@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.filaments.tracing import STEP_PX, WIDTH_PX, Trace, smoothed
+from gpupick.filaments.tracing import HIDDEN_LOG_ODDS, STEP_PX, WIDTH_PX, Trace, smoothed
 from gpupick.formats.filaments import Line
 
 _MEETING_PX = 1.5 * WIDTH_PX
@@ -21,6 +21,9 @@ _LEAST_PIECE_STEPS, _END_STEPS = 5, 12
 _FOLLOWED_SHARE = 0.4  # of its bending counts for the joint that a trace followed
 _LONGEST_JOINT_PX = 24 * WIDTH_PX  # between the middles of two ends
 _MOST_BENDING = 0.008 / WIDTH_PX  # that of an arc of 18 degrees over twelve widths
+
+
+Joint = tuple[int, int]
 
 
 class _Piece(NamedTuple):
@@ -102,8 +105,8 @@ def _chains(traces: list[Trace], pieces: list[_Piece]) -> list[list[int]]:
     return [chain for first, chain in chains.items() if first < chain[-1] ^ 1]
 
 
-def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[tuple[int, int]]:
-    """Return the pairs of ends that may be joined, the least bent first."""
+def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[Joint]:
+    """Return the pairs of ends to join."""
     tips, inner, is_cut = np.empty((2 * len(pieces), 2)), np.empty((2 * len(pieces), 2)), []
     for i, piece in enumerate(pieces):
         xy = traces[piece.trace].xy[piece.start : piece.stop]
@@ -123,9 +126,31 @@ def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[tuple[int, int]]:
     is_facing = ((gap * outward[a]).sum(axis=1) > 0) & ((gap * outward[b]).sum(axis=1) < 0)
     owner = np.repeat([piece.trace for piece in pieces], 2)
     was_joined = (a % 2 == 1) & (b == a + 1) & (owner[a] == owner[b])
-    is_smooth = is_facing & (length_px < _LONGEST_JOINT_PX) & (bending < _MOST_BENDING)
-    order = np.argsort(bending * np.where(was_joined, _FOLLOWED_SHARE, 1), kind="stable")
-    return [(int(a[i]), int(b[i])) for i in order if was_joined[i] or is_smooth[i]]
+    is_possible = is_facing & (length_px < _LONGEST_JOINT_PX)
+    cost = bending * np.where(was_joined, _FOLLOWED_SHARE, 1)
+    order = [i for i in np.argsort(cost, kind="stable") if was_joined[i] or is_possible[i]]
+    costs = {(int(a[i]), int(b[i])): float(cost[i]) for i in order}
+    sure = [(int(a[i]), int(b[i])) for i in order if was_joined[i] or bending[i] < _MOST_BENDING]
+    return _matched(sure, costs)
+
+
+def _matched(joints: list[Joint], costs: dict[Joint, float]) -> list[Joint]:
+    """Take joints in turn while their ends are free; then swap partners where that costs less."""
+    taken: set[int] = set()
+    chosen = []
+    for joint in joints:
+        if taken.isdisjoint(joint):
+            taken.update(joint)
+            chosen.append(joint)
+
+    def cost_of(pair: tuple[Joint, Joint]) -> float:
+        return sum(costs.get((min(joint), max(joint)), np.inf) for joint in pair)
+
+    for i, j in itertools.combinations(range(len(chosen)), 2):
+        (a, b), (c, d) = chosen[i], chosen[j]
+        pairings = ((a, b), (c, d)), ((a, c), (b, d)), ((a, d), (b, c))
+        chosen[i], chosen[j] = min(pairings, key=cost_of)
+    return chosen
 
 
 def _joined(traces: list[Trace], pieces: list[_Piece], chain: list[int]) -> Trace:
@@ -143,7 +168,7 @@ def _joined(traces: list[Trace], pieces: list[_Piece], chain: list[int]) -> Trac
             last, gap = parts[-1][-1, :2], rows[0, :2] - parts[-1][-1, :2]
             steps = max(round(np.sqrt((gap * gap).sum()) / STEP_PX), 1)
             bridge = last + np.arange(1, steps)[:, None] / steps * gap
-            parts.append(np.c_[bridge, np.zeros(len(bridge))])
+            parts.append(np.c_[bridge, np.full(len(bridge), HIDDEN_LOG_ODDS)])
         parts.append(rows)
     rows = np.concatenate(parts)
     rows = smoothed(rows) if len(chain) > 1 else rows

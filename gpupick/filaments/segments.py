@@ -11,6 +11,7 @@ from gpupick.formats import Picks
 from gpupick.formats.filaments import (
     TRACK_LENGTH,
     checked_spacing,
+    direction_deg,
     each_filament,
     numbered,
     track_px,
@@ -19,7 +20,7 @@ from gpupick.formats.filaments import (
 SPACING_WIDTHS, MIN_LENGTH_WIDTHS = 0.5, 4.0
 _CLEAR_WIDTHS = 1.25  # another axis this near is a crossing or a bundle
 _SHARP_BEND_DEG = 8.0  # in one width of length
-_GAP_WIDTHS = 0.75  # axis points lie half a width apart, unless some were masked
+_GAP_WIDTHS = 0.75  # axis points lie half a width apart, unless some were not selected
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ def _crowded(filaments: list[Picks], width_px: float) -> list[NDArray[np.bool_]]
 
 def _cut(axis: Picks, is_crowded: NDArray[np.bool_], spacing_px: float, width_px: float) -> Picks:
     track = track_px(axis.xy)
-    angle_deg = np.unwrap(axis.angle_deg, period=360)
+    angle_deg = np.unwrap(direction_deg(axis.xy), period=360)
     is_bent = np.abs(np.gradient(angle_deg, track)) * width_px > _SHARP_BEND_DEG
-    is_clear = ~(is_crowded | is_bent)
+    is_clear = ~(is_crowded | is_bent | np.isnan(axis.angle_deg))
     spans_clear = is_clear[:-1] & is_clear[1:] & (np.diff(track) < _GAP_WIDTHS * width_px)
     along = np.arange(0, track[-1], spacing_px)
     along = along[spans_clear[np.searchsorted(track, along, side="right") - 1]]

@@ -9,7 +9,14 @@ from gpupick.backends.frames import NEUTRAL_GREY, Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade
 from gpupick.engine.cascade import template_weights, unit_score
 from gpupick.filaments.junctions import untangled
-from gpupick.filaments.tracing import LEAST_LOG_ODDS, Trace, hidden, pixels_at, trace_hits
+from gpupick.filaments.tracing import (
+    HIDDEN_LOG_ODDS,
+    LEAST_LOG_ODDS,
+    Trace,
+    hidden,
+    pixels_at,
+    trace_hits,
+)
 from gpupick.formats import Picks
 from gpupick.formats.filaments import TRACK_LENGTH, direction_deg, numbered, track_px
 from gpupick.imaging.junk import middle
@@ -67,22 +74,23 @@ def clutter_of(channels: NDArray[np.uint8], mask: NDArray[np.bool_], cascade: Ca
 def as_axes(
     traces: list[Trace], mask: NDArray[np.bool_], step_px: float, pixel_size_angstrom: float | None
 ) -> Picks:
-    """Return the visible points of traces in stored pixels, the best filament first.
+    """Return the points of traces in stored pixels, the best filament first.
 
-    All the points of a filament have its score.
+    All the points of a filament have its score. Those under the mask or in a gap have no angle.
     """
     filaments = []
     for trace in sorted(traces, key=lambda trace: -trace.evidence):
         xy = to_stored(trace.xy, step_px)
         log_odds = (trace.evidence - EVEN_EVIDENCE) / _EVIDENCE_PER_LOG_ODDS
-        axis = Picks(xy, np.full(len(xy), unit_score(log_odds * SCORE_ONE)), direction_deg(xy))
-        track = {TRACK_LENGTH: track_px(xy) * (pixel_size_angstrom or 1)}
         is_hidden = mask[pixels_at(trace.xy, mask.shape)] | _is_in_gap(trace)
-        filaments.append(axis.with_columns(track)[~is_hidden])
+        angle_deg = np.where(is_hidden, np.nan, direction_deg(xy))
+        axis = Picks(xy, np.full(len(xy), unit_score(log_odds * SCORE_ONE)), angle_deg)
+        track = {TRACK_LENGTH: track_px(xy) * (pixel_size_angstrom or 1)}
+        filaments.append(axis.with_columns(track))
     return numbered(filaments)
 
 
 def _is_in_gap(trace: Trace) -> NDArray[np.bool_]:
     """Mark the points with no hit within a width: a break was bridged, or ice lies there."""
-    has_hit = np.pad(trace.log_odds > LEAST_LOG_ODDS, 2)
+    has_hit = np.pad((trace.log_odds > LEAST_LOG_ODDS) & (trace.log_odds != HIDDEN_LOG_ODDS), 2)
     return ~np.lib.stride_tricks.sliding_window_view(has_hit, 5).any(axis=1)

@@ -21,7 +21,7 @@ STEP_PX = WIDTH_PX / 2
 LEAST_LOG_ODDS = -2.0  # what no hit counts for; a cascade may reject all below it
 _MOST_LOG_ODDS = 3.0  # a stronger neighbour must not lure a trace away
 _SEED_LOG_ODDS = 1.0
-_HIDDEN_LOG_ODDS = -0.375  # at a crossing or under a mask
+HIDDEN_LOG_ODDS = -0.375  # at a crossing or under a mask
 _ALIGNED_COS = 0.93  # about 22 degrees
 _X_DROP = 24.0  # of summed log odds: a gap of six widths
 _LOOK_AHEAD_STEPS = 14
@@ -135,15 +135,15 @@ def _log_odds(
 ) -> float:
     """Return the evidence for a filament that passes a point in a direction."""
     if not (-0.5 <= x < field.shape[1] - 0.5 and -0.5 <= y < field.shape[0] - 0.5):
-        return _HIDDEN_LOG_ODDS
+        return HIDDEN_LOG_ODDS
     hit = field[int(y + 0.5), int(x + 0.5)]
     if hit <= HIDDEN:
-        return _HIDDEN_LOG_ODDS if hit else LEAST_LOG_ODDS
+        return HIDDEN_LOG_ODDS if hit else LEAST_LOG_ODDS
     log_odds = max(((np.int64(hit) >> ORIENTATION_BITS) - SCORE_LIMIT) / SCORE_ONE, LEAST_LOG_ODDS)
     ux, uy = _direction(directions, hit)
     if abs(ux * dx + uy * dy) >= _ALIGNED_COS:
         return log_odds
-    return _HIDDEN_LOG_ODDS if log_odds > 0 else LEAST_LOG_ODDS
+    return HIDDEN_LOG_ODDS if log_odds > 0 else LEAST_LOG_ODDS
 
 
 @numba.njit(inline="always")
