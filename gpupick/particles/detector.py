@@ -1,21 +1,21 @@
 """The scan and peaks steps: from prepared images to peaks. All lengths are working pixels."""
 
-import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.frames import ONE_PIXEL, Frames, Orientations, frames_for
+from gpupick.backends.frames import Frames, Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
-from gpupick.engine.pooling import pooled
+from gpupick.engine.pooling import pooled_peaks
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _POOL_RADIUS_DIAMETERS = 0.35
-_LATTICE_PX = 4
+_LATTICE_PX = 4  # a coarser one, or none, costs faint particles 0.01 to 0.03 of AP
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,24 +36,20 @@ class Detector:
             return self.peaks(backend, self.scan(backend, images))
         return [self.pooled(found) for found in self.candidates(backend, images)]
 
-    def candidates(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
-        """Return the candidates that pass, in every orientation.
+    def candidates(self, backend: Backend, images: NDArray[np.uint8]) -> list[NDArray[np.int32]]:
+        """Return each image's table of the candidates that pass, in every orientation.
 
         They are the matched filter's local maxima, and a lattice for particles that it misplaces.
         """
-        frames = self._frames(images, self.lattice_px)
+        frames = self._frames(images, _LATTICE_PX * self.stride)
         table = backend.candidates(backend.tables(images, frames), frames, self.cascade)
-        found = Picks(
-            table[:, protocol.CENTRE_X :] / ONE_PIXEL,
-            table[:, protocol.SCORE] / SCORE_ONE,
-            table[:, protocol.ORIENTATION] * self._step_deg,
-        )
-        return _by_image(found, table[:, protocol.IMAGE], len(images))
+        return _by_image(table, len(images))
 
-    def pooled(self, candidates: Picks) -> Picks:
+    def pooled(self, candidates: NDArray[np.int32]) -> Picks:
         """Return the peaks among one image's candidates, by falling score."""
-        radii_px = np.multiply((_PEAK_RADIUS_DIAMETERS, _POOL_RADIUS_DIAMETERS), self.diameter_px)
-        return suppress(pooled(candidates, *radii_px), self.suppression_px)
+        peak_px = _PEAK_RADIUS_DIAMETERS * self.diameter_px
+        pool_px, apart_px = _POOL_RADIUS_DIAMETERS * self.diameter_px, float(self.suppression_px)
+        return Picks(*pooled_peaks(candidates, peak_px, pool_px, apart_px, self.step_deg))
 
     def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
         """Return the hits of all the windows of (n, channels, h, w) images, candidates or not."""
@@ -64,18 +60,15 @@ class Detector:
         """Return each image's peaks, by falling score."""
         if self.by_components:
             floor, maps = int(self.cascade.stages.floor[-1]), backend.to_host(hits)
-            found = [component_peaks(one, floor, self._step_deg, self.stride) for one in maps]
+            found = [component_peaks(one, floor, self.step_deg, self.stride) for one in maps]
         else:
             radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
-            found = _local_maxima(backend, hits, radius_px, self._step_deg)
+            tables = _by_image(backend.peaks(hits, radius_px), hits.shape[0])
+            found = [_centroids(table, self.step_deg) for table in tables]
         return [suppress(peaks, self.suppression_px) for peaks in found]
 
     @property
-    def lattice_px(self) -> int:
-        return _LATTICE_PX * self.stride
-
-    @property
-    def _step_deg(self) -> float:
+    def step_deg(self) -> float:
         """A round particle has no angle."""
         return self.orientations.step_deg if self.orientations.count > 1 else np.nan
 
@@ -83,21 +76,18 @@ class Detector:
         return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, stride)
 
 
-def _local_maxima(
-    backend: Backend, hits: BackendArray, radius_px: float, step_deg: float
-) -> list[Picks]:
-    table = backend.peaks(hits, radius_px)
+def _by_image(table: NDArray[Any], n_images: int) -> list[NDArray[Any]]:
+    if n_images == 1:
+        return [table]
+    return np.split(table, np.searchsorted(table[:, protocol.IMAGE], np.arange(1, n_images)))
+
+
+def _centroids(table: NDArray[np.int64], step_deg: float) -> Picks:
     moments = table[:, [protocol.MOMENT_X, protocol.MOMENT_Y]]
     xy = table[:, [protocol.X, protocol.Y]] + moments / table[:, [protocol.MASS]]
     hit = table[:, protocol.HIT]
     angle_deg = protocol.hit_orientation(hit) * np.float64(step_deg)
-    peaks = Picks(xy, protocol.hit_score(hit) / SCORE_ONE, angle_deg)
-    return _by_image(peaks, table[:, protocol.IMAGE], hits.shape[0])
-
-
-def _by_image(peaks: Picks, image: NDArray[np.integer], n_images: int) -> list[Picks]:
-    ends = np.searchsorted(image, np.arange(n_images + 1))
-    return [peaks[start:stop] for start, stop in itertools.pairwise(ends)]
+    return Picks(xy, protocol.hit_score(hit) / SCORE_ONE, angle_deg)
 
 
 def component_peaks(hits: NDArray[np.uint32], floor: int, step_deg: float, stride: int) -> Picks:

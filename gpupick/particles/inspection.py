@@ -6,26 +6,40 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.frames import Orientations
 from gpupick.backends.protocol import Backend, Cascade, Stages
+from gpupick.particles.detector import Detector
+
+_COUNTED_SIDE_PX = 200  # of each image; more would slow training and change the shares little
 
 
 def windows_left(
-    backend: Backend, cascade: Cascade, images: Sequence[NDArray[np.uint8]]
+    backend: Backend, detector: Detector, images: Sequence[NDArray[np.uint8]]
 ) -> list[int]:
-    """Count the windows of prepared (channels, h, w) images: all, then those past each stage.
+    """Count the windows amid prepared (channels, h, w) images: all, then those past each stage.
 
     It scans upright windows only, one a pixel. Particles lie every way, so those stand for all.
     """
-    counts = [0] * (1 + len(cascade.stages.end))
+    if isinstance(detector, Cascade):
+        detector = Detector(
+            detector, Orientations(), 1, on_candidates=bool(len(detector.template.boxes))
+        )
+    middles = []
     for image in images:
-        frames = frames_for(image.shape[1:], cascade.window_px, Orientations())
-        tables = backend.tables(image[None], frames)
-        counts[0] += image[0].size
-        for n_stages in range(1, len(counts)):
-            hits = backend.scan(tables, frames, first_stages(cascade, n_stages))
-            counts[n_stages] += int(np.count_nonzero(backend.to_host(hits)))
-    return counts
+        top, left = np.maximum(np.subtract(image.shape[1:], _COUNTED_SIDE_PX) // 2, 0)
+        middle = image[None, :, top:, left:][..., :_COUNTED_SIDE_PX, :_COUNTED_SIDE_PX]
+        middles.append(np.ascontiguousarray(middle))
+
+    def count(n_stages: int) -> int:
+        cascade = first_stages(detector.cascade, n_stages)
+        upright = replace(detector, cascade=cascade, orientations=Orientations())
+        if detector.on_candidates:
+            return sum(len(upright.candidates(backend, middle)[0]) for middle in middles)
+        hits = (backend.to_host(upright.scan(backend, middle)) for middle in middles)
+        return sum(int(np.count_nonzero(one)) for one in hits)
+
+    counts = backend.workers.map(count, range(1, 1 + len(detector.cascade.stages.end)))
+    return [sum(middle[0, 0].size for middle in middles), *counts]
 
 
 def first_stages(cascade: Cascade, count: int) -> Cascade:

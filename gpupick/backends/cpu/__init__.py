@@ -1,6 +1,7 @@
 """The CPU backend: serial Numba functions under one thread pool."""
 
 import itertools
+import math
 import platform
 from functools import partial
 from typing import Any
@@ -35,14 +36,14 @@ class CpuBackend:
     def tables(self, images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
         shape = (len(images), len(frames.placement), images.shape[1], *frames.table_shape)
         # The scan's last vector may read a few entries past the last table.
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         out = np.empty(size + 2 * scan.LANES, np.uint32)[:size].reshape(shape)
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
             turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
 
-        self.workers.map(integrate, np.ndindex(shape[:3]))
+        self.workers.map(integrate, itertools.product(*map(range, shape[:3])))
         return out
 
     def scan(
@@ -80,7 +81,8 @@ class CpuBackend:
 
         bands = self.workers.spans(frames.grid_shape[0])
         tasks = itertools.product(range(len(tables)), range(frames.orientations.count), bands)
-        return np.concatenate(self.workers.map(search, tasks))
+        parts = self.workers.map(search, tasks)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int

@@ -25,6 +25,7 @@ from gpupick.backends.protocol import (
     ORIENTATION_BITS,
     SCORE,
     SCORE_LIMIT,
+    SCORE_ONE,
     SUBPIXEL_BITS,
     WINDOW,
     Cascade,
@@ -37,6 +38,7 @@ LANES = 8
 _REJECTED = -2 * SCORE_LIMIT
 _TEST_WORDS = 16
 _HALF = ONE_PIXEL // 2
+_SORTED_STEPS = 32
 _STRIP_ROWS = 64  # a strip's part of the table then stays in the second-level cache
 
 
@@ -512,7 +514,7 @@ def _score_gathered(
     block = np.empty((n_channels * side * side + 2 * LANES) * LANES, np.uint32)
     block = block[-numba.int64(block.ctypes.data) % (4 * LANES) // 4 :]
     corners, scores = np.empty(LANES, np.int64), np.empty(LANES, np.int32)
-    order = np.argsort(rows[:, SCORE])  # windows that start alike are rejected at about one stage
+    order = _roughly_sorted(rows[:, SCORE])  # windows that start alike are rejected together
     for first in range(0, len(rows), LANES):
         group = order[first : first + LANES]
         for lane in range(LANES):
@@ -533,3 +535,21 @@ def _score_gathered(
         _store(scores, 0, total)
         for lane in range(len(group)):
             rows[group[lane], SCORE] = scores[lane]
+
+
+@numba.njit(nogil=True, cache=True)
+def _roughly_sorted(scores: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Return the order of a counting sort, in steps of a quarter of a log odds."""
+    least, order = SCORE_LIMIT, np.empty(len(scores), np.int64)
+    for score in scores:
+        least = min(least, score)
+    starts = np.zeros(_SORTED_STEPS + 1, np.int64)
+    for score in scores:
+        starts[1 + min((score - least) // (SCORE_ONE // 4), _SORTED_STEPS - 1)] += 1
+    for step in range(_SORTED_STEPS):
+        starts[step + 1] += starts[step]
+    for i, score in enumerate(scores):
+        step = min((score - least) // (SCORE_ONE // 4), _SORTED_STEPS - 1)
+        order[starts[step]] = i
+        starts[step] += 1
+    return order

@@ -35,6 +35,7 @@ _STRAY_SHARE = 0.02  # may lie on any peak, so that a bad label cannot bend the 
 _DIRT_SHARE, _DIRT_LOG_ODDS = 0.05, 4.0
 _COMPLETE_FREQUENCY = 0.7  # where labels cover this much, the rest were refused, not overlooked
 _PRIOR_PARTICLES = 10  # an image with few particles leans on the label frequency of all images
+_CELL_SCORE, _CELL_DIAMETERS = 0.1, 0.025
 _CLEAR_F1 = 0.9
 _LEAST_ADOPTED_WEIGHT = 0.5
 
@@ -141,15 +142,20 @@ def maximum_a_posteriori(
     n_prior = min(is_labelled.sum(), _PRIOR_LABELS)
     stray_share = _STRAY_SHARE * n_prior / is_labelled.sum()
 
+    mean_labelled = is_labelled.mean()
+    cell_score, cell_distance, n_labelled, n_peaks = _in_cells(
+        score, distance_diameters, is_labelled
+    )
+
     def unpacked(values: NDArray[np.float64]) -> tuple[Calibration, float]:
         slope, spacing_diameters, frequency = np.exp(values[:3]).tolist()
         return Calibration(slope, float(-slope * values[3]), spacing_diameters), frequency
 
     def cost(values: NDArray[np.float64]) -> float:
         calibration, frequency = unpacked(values)
-        chance = frequency * calibration.probability(score, distance_diameters)
-        chance = (1 - stray_share) * chance + stray_share * is_labelled.mean()
-        likelihood = is_labelled * np.log(chance) + (1 - is_labelled) * np.log1p(-chance)
+        chance = frequency * calibration.probability(cell_score, cell_distance)
+        chance = (1 - stray_share) * chance + stray_share * mean_labelled
+        likelihood = n_labelled * np.log(chance) + (n_peaks - n_labelled) * np.log1p(-chance)
         surprise = (values[:2] - np.log(priors[:, 0])) / priors[:, 1]
         as_dirt = -np.logaddexp(0, calibration.slope * dirt_score + calibration.intercept).mean()
         log_prior = _DIRT_SHARE * n_prior * as_dirt - (surprise**2).sum() / 2
@@ -159,6 +165,17 @@ def maximum_a_posteriori(
     start = [*np.log(priors[:, 0]), np.log(is_labelled[score >= weak].mean()), weak]
     bounds = [(None, None), np.log(_SPACING_RANGE_DIAMETERS), (None, 0), (None, None)]
     return unpacked(minimize(cost, start, method="L-BFGS-B", bounds=bounds).x)
+
+
+def _in_cells(
+    score: NDArray[np.float64], distance: NDArray[np.float64], is_labelled: NDArray[np.float64]
+) -> list[NDArray[np.float64]]:
+    """Merge peaks that are all but alike. Return the cells' two means, labels and peaks."""
+    row, column = np.rint(score / _CELL_SCORE), np.rint(distance / _CELL_DIAMETERS)
+    cell = np.unique(row * (column.max() + 1) + column, return_inverse=True)[1]
+    count = np.bincount(cell).astype(np.float64)
+    means = [np.bincount(cell, values) / count for values in (score, distance)]
+    return [*means, np.bincount(cell, is_labelled), count]
 
 
 def with_adopted(images: list[TrainingImage], fit: Fit, diameter_px: float) -> list[TrainingImage]:

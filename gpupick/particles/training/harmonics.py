@@ -21,8 +21,14 @@ def harmonics(
     side_px, basis = _basis(diameter_px)
     # On whole pixels, as interpolation would smooth the noise of some windows more than others.
     windows = image.windows(np.rint(xy), 0, side_px).reshape(len(xy), side_px * side_px)
-    sums = (windows - float(NEUTRAL_GREY)) @ basis  # of integers, so exact in any order
-    return sums.view(np.complex128).reshape(len(xy), len(ORDERS), len(RING_RADII_DIAMETERS))
+    # Even orders are alike at opposite pixels, so those are added first.
+    folded = np.add(windows[:, : len(basis)], windows[:, ::-1][:, : len(basis)], dtype=np.int16)
+    sums = (folded - np.float32(2 * NEUTRAL_GREY)) @ basis  # of small integers, so exact
+    return (
+        sums.astype(np.float64)
+        .view(np.complex128)
+        .reshape(len(xy), len(ORDERS), len(RING_RADII_DIAMETERS))
+    )
 
 
 def control_harmonics(
@@ -52,11 +58,14 @@ def whitened(
 
 
 @functools.lru_cache(maxsize=4)
-def _basis(diameter_px: float) -> tuple[int, NDArray[np.float64]]:
+def _basis(diameter_px: float) -> tuple[int, NDArray[np.float32]]:
+    """Return a window's side, and the weights of its pixels up to the centre."""
     radii_px = RING_RADII_DIAMETERS * diameter_px
     reach = int(radii_px[-1] + radii_px[1])
     y, x = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1, 1, 1)
     rings = np.maximum(1 - np.abs(np.hypot(x, y) - radii_px) / radii_px[1], 0)
     rings = rings / np.sqrt((rings**2).sum(axis=0)) * (radii_px >= ORDERS[:, None] / 2)
     waves = rings * np.exp(1j * ORDERS[:, None] * np.arctan2(y, x))
-    return 2 * reach + 1, np.rint(1024 * waves.reshape(len(waves), -1).view(np.float64))
+    half = 1024 * waves.reshape(len(waves), -1).view(np.float64)[: len(waves) // 2 + 1]
+    half[-1] /= 2  # folding doubles the centre
+    return 2 * reach + 1, np.rint(half).astype(np.float32)

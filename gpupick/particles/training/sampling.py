@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import Orientations
-from gpupick.backends.protocol import SCORE_ONE, Backend, Template
+from gpupick.backends.frames import ONE_PIXEL, Orientations
+from gpupick.backends.protocol import CENTRE_X, ORIENTATION, SCORE, SCORE_ONE, Backend, Template
 from gpupick.engine.cascade import template_alone
 from gpupick.engine.soft_cascade import Samples
 from gpupick.engine.template import fit_template, logistic, template_scores, with_prior
@@ -21,6 +21,7 @@ from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.dirt import with_dirt
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
+_LEAST_NEGATIVES_SHARE = 0.6  # few labels give fewer positives, and need fewer negatives
 _FILTER_WINDOWS = 5000  # of random places
 _CANDIDATE_SHARE = 0.5  # of places score enough to learn from; fewer at each of many orientations
 _LABEL_ERROR_DIAMETERS = 0.1
@@ -28,7 +29,7 @@ CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
 _EVEN_SHARE = 0.25  # of the negatives ignore the score, so that easy ones are not forgotten
 _MAX_COPIES = 24  # of one label or candidate
 _MISTAKE_WEIGHT = (4.0, 20.0)  # within these, the mistakes together weigh as much as the labels
-_DIRT_WINDOWS, _DIRT_WEIGHT = 800, 1.0  # the weight is relative to the labels'
+_DIRT_WINDOWS, _DIRT_WEIGHT = 500, 1.0  # the weight is relative to the labels'
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,10 @@ def draw_examples(
     finder = Detector(cascade, geometry.orientations, geometry.diameter_px)
 
     def find(image: TrainingImage) -> tuple[Picks, NDArray[np.float64]]:
-        (found,) = finder.candidates(backend, image.channels[None])
-        found = found[image.is_usable(found.xy)]
+        (table,) = finder.candidates(backend, image.channels[None])
+        table = table.compress(image.is_usable(table[:, CENTRE_X:] / ONE_PIXEL), axis=0)
+        xy, angle_deg = table[:, CENTRE_X:] / ONE_PIXEL, table[:, ORIENTATION] * finder.step_deg
+        found = Picks(xy, table[:, SCORE] / SCORE_ONE, angle_deg)
         return found, _roles(image, found, geometry)
 
     found, roles = zip(*workers.map(find, images), strict=True)
@@ -99,7 +102,8 @@ def draw_examples(
     hard = negative * logistic(log_odds) + mistaken
     share = _EVEN_SHARE * negative / negative.sum() + (1 - _EVEN_SHARE) * hard / hard.sum()
     per_label = min(POSITIVES / positive.sum(), _MAX_COPIES)
-    copies = np.array([per_label * positive, np.minimum(NEGATIVES * share, _MAX_COPIES)])
+    n_negatives = NEGATIVES * max(per_label * positive.sum() / POSITIVES, _LEAST_NEGATIVES_SHARE)
+    copies = np.array([per_label * positive, np.minimum(n_negatives * share, _MAX_COPIES)])
     weight = np.array([positive, negative + mistaken])
     starts = np.cumsum([0, *map(len, found)])
 
