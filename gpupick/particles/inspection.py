@@ -14,16 +14,15 @@ _COUNTED_SIDE_PX = 200  # of each image; more would slow training and change the
 
 
 def windows_left(
-    backend: Backend, detector: Detector, images: Sequence[NDArray[np.uint8]]
+    backend: Backend,
+    cascade: Cascade,
+    images: Sequence[NDArray[np.uint8]],
+    on_candidates: bool = False,
 ) -> list[int]:
     """Count the windows amid prepared (channels, h, w) images: all, then those past each stage.
 
     It scans upright windows only, one a pixel. Particles lie every way, so those stand for all.
     """
-    if isinstance(detector, Cascade):
-        detector = Detector(
-            detector, Orientations(), 1, on_candidates=bool(len(detector.template.boxes))
-        )
     middles = []
     for image in images:
         top, left = np.maximum(np.subtract(image.shape[1:], _COUNTED_SIDE_PX) // 2, 0)
@@ -31,14 +30,13 @@ def windows_left(
         middles.append(np.ascontiguousarray(middle))
 
     def count(n_stages: int) -> int:
-        cascade = first_stages(detector.cascade, n_stages)
-        upright = replace(detector, cascade=cascade, orientations=Orientations())
-        if detector.on_candidates:
+        upright = Detector(first_stages(cascade, n_stages), Orientations(), cascade.window_px)
+        if on_candidates:
             return sum(len(upright.candidates(backend, middle)[0]) for middle in middles)
         hits = (backend.to_host(upright.scan(backend, middle)) for middle in middles)
         return sum(int(np.count_nonzero(one)) for one in hits)
 
-    counts = backend.workers.map(count, range(1, 1 + len(detector.cascade.stages.end)))
+    counts = backend.workers.map(count, range(1, 1 + len(cascade.stages.end)))
     return [sum(middle[0, 0].size for middle in middles), *counts]
 
 

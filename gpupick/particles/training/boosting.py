@@ -80,7 +80,7 @@ class TreeLearner:
             as_filter = logistic(template_scores(examples.template, examples.samples.windows))
             samples = replace(examples.samples, target=as_filter * ~examples.is_unwanted)
             examples = replace(examples, samples=samples)
-        most = min(self.options.trees, 40)
+        most = self.options.trees
         is_few = is_unsure or _count(images) < _MANY_LABELS
         return examples, replace(_TREES, n_trees=min(most, _FEW_TREES) if is_few else most)
 

@@ -180,7 +180,9 @@ class Session:
                 "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,
                 "picks_per_square_diameter": float(sum(fit.n_picks) / area),
                 "pixel_sizes_angstrom": sorted(size for size in pixel_sizes if size),
-                "windows_left": windows_left(self._backend, cascade, sample),
+                "windows_left": windows_left(
+                    self._backend, cascade, sample, outcome.detector.on_candidates
+                ),
             },
             self.dataset.masking.kinds,
         )
