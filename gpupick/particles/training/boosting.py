@@ -31,7 +31,7 @@ _TREES = TreeSettings(
 _MANY_LABELS, _FEW_TREES = 200, 20  # with fewer labels, more trees would only learn their noise
 _SURE_WEIGHT = 0.9  # of the average seed
 _PASSING_SHARE = 0.9  # of the samples' weight may pass a cascade
-_LEAST_PROBABILITY = 0.015  # a model's cascade rejects the candidates below this
+_KEPT_LOG_ODDS = 3.5  # below a peak of even odds; lower candidates add nothing to any pick
 
 
 class TreeLearner:
@@ -65,7 +65,7 @@ class TreeLearner:
         features = self._drawn
         if self._pool is not None:
             features, settings = self._pool, replace(settings, features_per_level=None)
-        least_score = fit.calibration.score_at(_LEAST_PROBABILITY)
+        least_score = fit.calibration.score_at(0.5) - _KEPT_LOG_ODDS
         return Outcome(
             self._boost(examples, features, settings, least_score), fit, n_adopted=n_adopted
         )
@@ -78,7 +78,8 @@ class TreeLearner:
         if is_unsure:
             # Trees would learn the noise that made these seeds. They only learn what to leave.
             as_filter = logistic(template_scores(examples.template, examples.samples.windows))
-            samples = replace(examples.samples, target=as_filter * ~examples.is_unwanted)
+            target = np.where(examples.is_sure, examples.samples.target, as_filter)
+            samples = replace(examples.samples, target=target)
             examples = replace(examples, samples=samples)
         most = self.options.trees
         is_few = is_unsure or _count(images) < _MANY_LABELS

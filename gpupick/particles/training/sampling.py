@@ -57,22 +57,22 @@ class Geometry:
 class Examples:
     """Samples, and the image's place in the list and the row that each came from; -1 if made up.
 
-    `is_unwanted` marks the made-up dirt and the marked mistakes. `template` is the matched filter
-    that found the others, which gives their log odds.
+    `is_sure` marks the made-up dirt, the marked mistakes and the labels of weight 1. `template`
+    is the matched filter that found the candidates, and gives their log odds.
     """
 
     samples: Samples
     image: NDArray[np.int64]
     row: NDArray[np.float64]
-    is_unwanted: NDArray[np.bool_]
+    is_sure: NDArray[np.bool_]
     template: Template
 
     @classmethod
     def joined(cls, parts: list["Examples"]) -> "Examples":
-        columns = zip(*((part.image, part.row, part.is_unwanted) for part in parts), strict=True)
-        image, row, is_unwanted = map(np.concatenate, columns)
+        columns = zip(*((part.image, part.row, part.is_sure) for part in parts), strict=True)
+        image, row, is_sure = map(np.concatenate, columns)
         samples = Samples.joined([part.samples for part in parts])
-        return cls(samples, image, row, is_unwanted, parts[0].template)
+        return cls(samples, image, row, is_sure, parts[0].template)
 
 
 def draw_examples(
@@ -115,8 +115,8 @@ def draw_examples(
         xy = at.xy + rng.uniform(-0.5, 0.5, at.xy.shape)  # a scan meets them on whole pixels
         windows = image.windows(xy, geometry.angles_near(at.angle_deg, rng), geometry.window_px)
         samples = Samples(windows, 1.0 - side, weight[pooled] / copies[pooled])
-        is_mistake = mistaken[pooled[1]] > positive[pooled[1]]
-        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_mistake, template)
+        is_sure = np.where(side, mistaken[pooled[1]] > 0, negative[pooled[1]] == 0)
+        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_sure, template)
 
     real = Examples.joined(workers.map(cut, range(len(images))))
     dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
