@@ -59,9 +59,8 @@ class Evidence:
         return self.table if contrast == "dark" else -self.table
 
     def support(self, contrast: str) -> float:
-        """A bright disc in a dark halo also matches a dark shell, so the mass must agree too."""
-        table = self.of(contrast).clip(0)
-        return float(np.sqrt(table.max() * table[:, FILTERS.index(blob)].max()))
+        """A bright disc in a dark halo also matches a dark shell, so two filters must agree."""
+        return float(np.sort(self.of(contrast).max(axis=0).clip(0))[-2:].sum())
 
     @property
     def contrast(self) -> str:

@@ -10,8 +10,11 @@ from scipy.ndimage import zoom
 
 import gpupick
 from gpupick.formats import read_labels
+from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.two_groups import TwoGroups
-from tests.support import QUICK, f1, micrograph, pick, run, save_micrograph, train_on
+from tests.support import QUICK, backend_named, f1, micrograph, pick, run, save_micrograph, train_on
 
 TRAINING, UNSEEN = [micrograph(seed) for seed in range(3)], micrograph(7)
 
@@ -176,3 +179,16 @@ def test_size_of_large_rings_is_not_that_of_their_walls():
             for turn in rng.uniform(0, 1) + np.arange(7) * 2 * np.pi / 7:
                 image -= np.hypot(x - cx - 32 * np.cos(turn), y - cy - 32 * np.sin(turn)) < 7
     assert train(list(images)).diameter_px == pytest.approx(80, rel=0.25)
+
+
+@pytest.mark.shared_data
+@pytest.mark.parametrize(
+    ("name", "diameter_px", "contrast"), [("apoferritin", 39, "dark"), ("stain", 21, "bright")]
+)
+@pytest.mark.parametrize("factor", [0.7, 1.3])
+def test_a_wrong_diameter_does_not_flip_the_contrast(
+    shared_data, name, diameter_px, contrast, factor
+):
+    options = TrainingOptions(diameter_px=factor * diameter_px)
+    dataset = Dataset(shared_data / "particles" / name / "train", options, backend_named("cpu"))
+    assert settled(dataset, None).contrast == contrast
