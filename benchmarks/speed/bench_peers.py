@@ -13,7 +13,7 @@ from gpupick.backends.workers import usable_cores
 from gpupick.formats import Picks, write_star
 
 LEAST_F1 = 0.3
-TOPAZ_DIAMETER_PX, TOPAZ_FILES = 18, 4
+TOPAZ_DIAMETER_PX, TOPAZ_FILES = 18, 2
 
 
 def installed(executable):

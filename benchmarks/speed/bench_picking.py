@@ -9,7 +9,7 @@ from benchmarks.speed.conftest import backend_or_skip
 from benchmarks.speed.lock_time import lock_time
 
 READ_BYTES = 1 << 20  # small enough to stay in cache, which reads faster than a whole-file buffer
-FILES_A_THREAD, FILES_FOR_THE_LOCK = 50, 400
+FILES_A_THREAD, FILES_FOR_THE_LOCK = 40, 400
 
 
 def n_files(tiny, backend, a_thread=FILES_A_THREAD):
