@@ -1,6 +1,6 @@
 """The figures of docs/filaments.md: python -m benchmarks.filaments [accuracy] [none] [speed]
 
-It needs ../shared, and for `speed` a quiet machine and RELION. All three take about two minutes.
+It needs ../shared, and for `speed` a quiet machine and RELION. All three take about three minutes.
 """
 
 import argparse
@@ -30,8 +30,8 @@ from gpupick.simulation import FilamentSpecimen, simulate_filaments
 
 FULL_SIZE = FilamentSpecimen((4092, 5760), 1.06, count=12, contaminants=4)
 RELION_HELICAL = (
-    "--ref ref.mrcs --invert --ang 5 --shrink 0 --lowpass 20 --threshold 0.3 --helix "
-    "--particle_diameter 240 --min_distance 40 --helical_tube_outer_diameter 80 "
+    "--ref ref.mrcs --invert --ang 5 --shrink 0.5 --lowpass 20 --threshold 1 --helix "
+    "--particle_diameter 160 --min_distance 40 --helical_tube_outer_diameter 80 "
     "--helical_tube_kappa_max 0.1 --helical_tube_length_min 320"
 )
 
@@ -115,7 +115,7 @@ def speed(work: Path, n_files: int = 24) -> None:
 
 
 def relion_seconds(work: Path) -> tuple[float, int]:
-    """Its reference is a clear, horizontal stretch of the same filament."""
+    """Its reference is a clear stretch of the same filament. It finds none if shrunk further."""
     import starfile
 
     side, size_angstrom = 256, FULL_SIZE.pixel_size_angstrom
@@ -131,7 +131,7 @@ def relion_seconds(work: Path) -> tuple[float, int]:
         "rlnAmplitudeContrast": ["0.1"],
     }
     with chdir(work):
-        mrcfile.write("ref.mrcs", reference[None] / reference.std() / 4, voxel_size=size_angstrom)
+        mrcfile.write("ref.mrcs", reference[None] / reference.std() / 40, voxel_size=size_angstrom)
         listed = {"rlnMicrographName": ["in/m0.mrc"], "rlnOpticsGroup": ["1"]}
         write_star("list.star", {"optics": optics, "micrographs": listed})
         command = f"relion_autopick --i list.star --odir relion/ --angpix_ref {size_angstrom}"
