@@ -19,6 +19,7 @@ _UNSEEN_STEPS = 8  # a trace may have stopped this far short of a junction
 _LEAST_EVIDENCE = 8.0  # a trace with less is noise, and meets nothing
 _LEAST_PIECE_STEPS, _END_STEPS = 5, 12
 _FOLLOWED_SHARE = 0.4  # of its bending counts for the joint that a trace followed
+_CLEAR_RATIO = 3.0  # of the second pairing's bending to the best's, as in Lowe's ratio test
 _LONGEST_JOINT_PX = 24 * WIDTH_PX  # between the middles of two ends
 _MOST_BENDING = 0.008 / WIDTH_PX  # that of an arc of 18 degrees over twelve widths
 
@@ -58,7 +59,9 @@ def untangled(traces: list[Trace]) -> list[Trace]:
     by_trace = [_pieces(i, meets) if meets.any() else [] for i, meets in enumerate(meeting)]
     pieces = list(itertools.chain(*by_trace))
     whole = [trace for trace, own in zip(traces, by_trace, strict=True) if not own]
-    return whole + [_joined(traces, pieces, chain) for chain in _chains(traces, pieces)]
+    joints, doubtful_ends = _joints(traces, pieces)
+    chains = _chains(len(pieces), joints)
+    return whole + [_joined(traces, pieces, chain, doubtful_ends) for chain in chains]
 
 
 def _unit(vectors: Line) -> Line:
@@ -68,7 +71,7 @@ def _unit(vectors: Line) -> Line:
 def _meeting_points(traces: list[Trace]) -> list[NDArray[np.bool_]]:
     """Return for each trace which of its points lie beside another, or would a little further."""
     lines, steps = [], STEP_PX * np.arange(1, _UNSEEN_STEPS + 1)[:, None]
-    for xy, _ in traces:
+    for xy in (trace.xy for trace in traces):
         first, last = _unit(xy[[0, -1]] - xy[[2, -3]])
         lines.append(np.r_[xy[0] + steps[::-1] * first, xy, xy[-1] + steps * last])
     lengths = [len(line) for line in lines]
@@ -94,10 +97,10 @@ def _pieces(trace: int, meets: NDArray[np.bool_]) -> list[_Piece]:
     ]
 
 
-def _chains(traces: list[Trace], pieces: list[_Piece]) -> list[list[int]]:
+def _chains(n_pieces: int, joints: list[Joint]) -> list[list[int]]:
     """Return each filament as the ends by which it enters its pieces; piece i has 2i and 2i + 1."""
-    chains = {end: [end] for end in range(2 * len(pieces))}  # by their first end
-    for a, b in _joints(traces, pieces):
+    chains = {end: [end] for end in range(2 * n_pieces)}  # by their first end
+    for a, b in joints:
         if a in chains and b in chains and chains[a][-1] ^ 1 != b:
             from_a, from_b = chains.pop(a), chains.pop(b)
             chains[from_a[-1] ^ 1] += from_b
@@ -105,8 +108,8 @@ def _chains(traces: list[Trace], pieces: list[_Piece]) -> list[list[int]]:
     return [chain for first, chain in chains.items() if first < chain[-1] ^ 1]
 
 
-def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[Joint]:
-    """Return the pairs of ends to join."""
+def _joints(traces: list[Trace], pieces: list[_Piece]) -> tuple[list[Joint], set[int]]:
+    """Return the pairs of ends to join, and the ends that another pairing would suit too."""
     tips, inner, is_cut = np.empty((2 * len(pieces), 2)), np.empty((2 * len(pieces), 2)), []
     for i, piece in enumerate(pieces):
         xy = traces[piece.trace].xy[piece.start : piece.stop]
@@ -134,7 +137,7 @@ def _joints(traces: list[Trace], pieces: list[_Piece]) -> list[Joint]:
     return _matched(sure, costs)
 
 
-def _matched(joints: list[Joint], costs: dict[Joint, float]) -> list[Joint]:
+def _matched(joints: list[Joint], costs: dict[Joint, float]) -> tuple[list[Joint], set[int]]:
     """Take joints in turn while their ends are free; then swap partners where that costs less."""
     taken: set[int] = set()
     chosen = []
@@ -143,19 +146,30 @@ def _matched(joints: list[Joint], costs: dict[Joint, float]) -> list[Joint]:
             taken.update(joint)
             chosen.append(joint)
 
-    def cost_of(pair: tuple[Joint, Joint]) -> float:
+    def cost_of(pair: tuple[Joint, ...]) -> float:
         return sum(costs.get((min(joint), max(joint)), np.inf) for joint in pair)
 
+    doubtful: set[int] = set()
     for i, j in itertools.combinations(range(len(chosen)), 2):
         (a, b), (c, d) = chosen[i], chosen[j]
         pairings = ((a, b), (c, d)), ((a, c), (b, d)), ((a, d), (b, c))
-        chosen[i], chosen[j] = min(pairings, key=cost_of)
-    return chosen
+        best, second, _ = sorted(pairings, key=cost_of)
+        chosen[i], chosen[j] = best
+        if cost_of(second) < _CLEAR_RATIO * cost_of(best):
+            doubtful |= {a, b, c, d}
+    for joint, (rival, cost) in itertools.product(chosen, costs.items()):
+        is_open = len(taken.intersection(rival)) == len(set(joint) & set(rival)) == 1
+        if is_open and cost < _CLEAR_RATIO * cost_of((joint,)):
+            doubtful.update(joint)
+    return chosen, doubtful
 
 
-def _joined(traces: list[Trace], pieces: list[_Piece], chain: list[int]) -> Trace:
+def _joined(
+    traces: list[Trace], pieces: list[_Piece], chain: list[int], doubtful_ends: set[int]
+) -> Trace:
     """Return a chain's pieces as one trace. Its own ends keep their unclear points."""
     parts: list[NDArray[np.float64]] = []
+    doubts, last_clear = [], 0
     for previous, end, following in zip([None, *chain], chain, [*chain[1:], None], strict=False):
         piece, is_reversed = pieces[end // 2], end % 2 == 1
         low, high = (following, previous) if is_reversed else (previous, following)
@@ -163,13 +177,19 @@ def _joined(traces: list[Trace], pieces: list[_Piece], chain: list[int]) -> Trac
         is_unbroken = high is not None and after[:2] == (piece.trace, piece.after)
         start = piece.before if low is None else piece.start
         stop = piece.after if high is None or is_unbroken else piece.stop
-        rows = np.column_stack(traces[piece.trace])[start:stop][:: -1 if is_reversed else 1]
+        rows = np.c_[traces[piece.trace].xy, traces[piece.trace].log_odds][start:stop][
+            :: -1 if is_reversed else 1
+        ]
         if parts:
             last, gap = parts[-1][-1, :2], rows[0, :2] - parts[-1][-1, :2]
             steps = max(round(np.sqrt((gap * gap).sum()) / STEP_PX), 1)
             bridge = last + np.arange(1, steps)[:, None] / steps * gap
             parts.append(np.c_[bridge, np.full(len(bridge), HIDDEN_LOG_ODDS)])
+        first = sum(map(len, parts)) + (stop - piece.stop if is_reversed else piece.start - start)
+        if previous is not None and end in doubtful_ends:
+            doubts.append((last_clear + first) // 2)
+        last_clear = first + piece.stop - piece.start
         parts.append(rows)
     rows = np.concatenate(parts)
     rows = smoothed(rows) if len(chain) > 1 else rows
-    return Trace(rows[:, :2].copy(), rows[:, 2].copy())
+    return Trace(rows[:, :2].copy(), rows[:, 2].copy(), tuple(doubts))

@@ -1,5 +1,6 @@
 """The scan and trace steps: from a prepared image to the axes of its filaments."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +78,7 @@ def as_axes(
     """Return the points of traces in stored pixels, the best filament first.
 
     All the points of a filament have its score. Those under the mask or in a gap have no angle.
+    Where a trace is in doubt a new filament starts, since a tube of two would mix their polarities.
     """
     filaments = []
     for trace in sorted(traces, key=lambda trace: -trace.evidence):
@@ -86,7 +88,8 @@ def as_axes(
         angle_deg = np.where(is_hidden, np.nan, direction_deg(xy))
         axis = Picks(xy, np.full(len(xy), unit_score(log_odds * SCORE_ONE)), angle_deg)
         track = {TRACK_LENGTH: track_px(xy) * (pixel_size_angstrom or 1)}
-        filaments.append(axis.with_columns(track))
+        ends = itertools.pairwise((0, *trace.doubts, len(xy)))
+        filaments += [axis.with_columns(track)[start:stop] for start, stop in ends]
     return numbered(filaments)
 
 

@@ -6,7 +6,7 @@ dropped too far, so it bridges short gaps. All lengths are working pixels, and o
 square roots decide anything, so every processor traces alike.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numba
 import numpy as np
@@ -39,11 +39,16 @@ HIDDEN = 1  # in place of a hit: under a mask, or taken by another trace
 _ORIENTATION_MASK = (1 << ORIENTATION_BITS) - 1
 
 
-class Trace(NamedTuple):
-    """An axis with points about `STEP_PX` apart, and the (n,) log odds at each."""
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """An axis with points about `STEP_PX` apart, and the (n,) log odds at each.
+
+    `doubts` are the points at which it may have turned onto another filament.
+    """
 
     xy: Line
     log_odds: NDArray[np.float64]
+    doubts: tuple[int, ...] = ()
 
     @property
     def evidence(self) -> float:

@@ -12,6 +12,7 @@ from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.errors import InputError, UsageError
 from gpupick.filaments.junctions import near_pairs, untangled
 from gpupick.filaments.segments import Segmenting
+from gpupick.filaments.tracer import as_axes
 from gpupick.filaments.tracing import Trace, trace_hits
 from gpupick.formats.filaments import (
     TRACK_LENGTH,
@@ -161,8 +162,20 @@ def test_traces_that_swapped_at_a_shallow_crossing_are_joined_straight():
         return Trace(xy, np.full(len(xy), 2.0))
 
     swapped = trace((0, 0), (150, 25), (300, 0)), trace((0, 50), (150, 25), (300, 50))
-    rises = [abs(xy[-1, 1] - xy[0, 1]) for xy, _ in untangled(list(swapped))]
+    rises = [abs(t.xy[-1, 1] - t.xy[0, 1]) for t in untangled(list(swapped))]
     np.testing.assert_allclose(rises, [50, 50], atol=1)
+
+
+def test_a_junction_that_two_pairings_suit_starts_new_tubes():
+    def trace(heading_deg, turn_deg):
+        angle = np.radians(heading_deg + turn_deg * np.tanh(np.arange(-40, 41) / 4))
+        xy = 4 * np.c_[np.cos(angle), np.sin(angle)].cumsum(axis=0)
+        return Trace(xy - xy[40] + 200, np.full(81, 2.0))
+
+    for turn_deg, count in ((0, 2), (8, 4)):
+        traces = untangled([trace(-10, turn_deg), trace(10, turn_deg * -0.9)])
+        found = as_axes(traces, np.zeros((400, 400), bool), 1, None)
+        assert len(lines_of(found)) == count and found.score.min() > 0.99
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -172,10 +185,10 @@ def test_any_map_of_hits_gives_finite_traces_that_can_be_cut(seed, height, width
     score = rng.integers(-2 * SCORE_ONE, 5 * SCORE_ONE, (height, width)) + SCORE_LIMIT + 1
     hits = (score << ORIENTATION_BITS) - 1 - rng.integers(0, 1 + seed % 16, score.shape)
     hits = (hits * (rng.random(score.shape) < share)).astype(np.uint32)
-    traces = untangled(trace_hits(hits, Orientations(8, 2)))
-    assert all(np.isfinite(xy).all() and np.diff(track_px(xy)).max() < 16 for xy, _ in traces)
+    traces = [trace.xy for trace in untangled(trace_hits(hits, Orientations(8, 2)))]
+    assert all(np.isfinite(xy).all() and np.diff(track_px(xy)).max() < 16 for xy in traces)
     if traces:
-        assert np.isfinite(Segmenting().apply(axes(*(xy for xy, _ in traces)), 8).xy).all()
+        assert np.isfinite(Segmenting().apply(axes(*traces), 8).xy).all()
 
 
 def test_near_pairs_are_those_that_a_full_table_gives():
