@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from scipy.ndimage import zoom
+from scipy.ndimage import uniform_filter, zoom
 
 import gpupick
 from gpupick.formats import read_labels
@@ -161,14 +161,17 @@ def with_discs(image, radii_px, depths, rng):
     return image
 
 
-def test_ice_crystals_alone_are_not_taken_for_particles_without_a_word(caplog):
+def test_ice_crystals_alone_bring_a_warning_and_are_not_picked(caplog):
     rng = np.random.default_rng(0)
     images = []
     for noise in rng.normal(size=(4, 500, 540)):
         radii_px = np.minimum(3 + 3 * rng.pareto(2, 60), 16)
         images.append(with_discs(noise, radii_px, radii_px / 12, rng))
-    train(images, diameter_px=26)
+    model = train(images, diameter_px=26)
     assert "evidence for particles is weak" in caplog.text
+    x, y = np.rint(gpupick.Picker(model, "cpu").pick(images[0]).xy).astype(int).T
+    darkness = -uniform_filter(images[0], 11)
+    assert darkness.max() > 1 > 2 * darkness[y, x].max()
 
 
 def test_size_of_large_rings_is_not_that_of_their_walls():

@@ -44,13 +44,13 @@ class Corrector:
             return start
         numbers = sorted({*marked[:_MARKED_MICROGRAPHS], *usual})
         exposures = self.dataset.exposures(numbers, particles)
-        seeded = [
-            replace(self._with_seeds(exposure, start), mistake_xy=_marks_on(exposure, mistakes))
-            for exposure in exposures
-        ]
-        particle_xy, options = [_marks_on(e, particles) for e in exposures], self.dataset.options
+        seeded, options = [self._with_seeds(e, start) for e in exposures], self.dataset.options
+        particle_xy, mistake_xy = (
+            [_marks_on(exposure, marks) for exposure in exposures]
+            for marks in (particles, mistakes)
+        )
         rng = random_stream(options.seed, "look-alikes")
-        images = corrected(seeded, particle_xy, options.working_diameter_px, rng)
+        images = corrected(seeded, particle_xy, mistake_xy, options.working_diameter_px, rng)
         require_enough("the marks", sum(len(i.label_xy) for i in images), "are left")
         return session.teach(exposures, images, progress, sum(map(len, particle_xy)))
 
@@ -95,7 +95,8 @@ class Corrector:
             xy = to_working(picks.xy, exposure.step_px)
             self._seeded[image.number] = image.with_labels(xy, 1.0 if is_sure else picks.score)
         seeds = self._seeded[image.number]
-        return image.with_labels(seeds.label_xy, seeds.label_weight)  # its mask may have changed
+        image = replace(image, mistake_xy=seeds.mistake_xy)  # its mask may have changed
+        return image.with_labels(seeds.label_xy, seeds.label_weight)
 
 
 def _marks_on(exposure: Exposure, marks: Points) -> NDArray[np.float64]:

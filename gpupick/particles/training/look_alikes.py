@@ -9,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.engine.suppression import clear_of
+from gpupick.formats import Picks
 from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 
@@ -21,23 +23,21 @@ _UNWANTED_BELOW = 0.25
 def corrected(
     seeded: list[TrainingImage],
     particle_xy: list[NDArray[np.float64]],
+    mistake_xy: list[NDArray[np.float64]],
     diameter_px: float,
     rng: np.random.Generator,
 ) -> list[TrainingImage]:
     """Return the images with the marked particles among their labels, and the seeds reweighted.
 
-    Seeds that look like the images' marked mistakes become mistakes too.
+    Seeds that look like the marked mistakes become mistakes too.
     """
-    marks = [np.r_[xy, image.mistake_xy] for xy, image in zip(particle_xy, seeded, strict=True)]
-    sign = np.concatenate(
-        [
-            np.repeat([1, -1], [len(xy), len(image.mistake_xy)])
-            for xy, image in zip(particle_xy, seeded, strict=True)
-        ]
-    )
+    pairs = list(zip(particle_xy, mistake_xy, strict=True))
+    marks = [np.concatenate(pair) for pair in pairs]
+    sign = np.concatenate([np.repeat([1, -1], list(map(len, pair))) for pair in pairs])
     if not len(sign):
         return seeded
-    snapped = [_snapped(*pair, diameter_px) for pair in zip(seeded, marks, strict=True)]
+    reach_px = _SAME_PLACE_DIAMETERS * diameter_px
+    snapped = [_snapped(*pair, reach_px) for pair in zip(seeded, marks, strict=True)]
     control = control_harmonics(seeded, diameter_px, rng)
 
     def looks(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -49,8 +49,11 @@ def corrected(
     alike = same_kind(looks([i.label_xy for i in seeded]), weight, looks([s[0] for s in snapped]))
     odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * (alike * sign).sum(axis=1)).clip(-30, 30))
     ends = np.cumsum([len(image.label_xy) for image in seeded])[:-1]
-    parts = zip(seeded, particle_xy, snapped, np.split(odds_factor, ends), strict=True)
-    return [_reweighted(image, xy, is_free, factor) for image, xy, (_, is_free), factor in parts]
+    parts = zip(seeded, pairs, snapped, np.split(odds_factor, ends), strict=True)
+    return [
+        _reweighted(image, *own, is_free, factor, reach_px)
+        for image, own, (_, is_free), factor in parts
+    ]
 
 
 def same_kind(
@@ -74,12 +77,12 @@ def same_kind(
 
 
 def _snapped(
-    image: TrainingImage, mark_xy: NDArray[np.float64], diameter_px: float
+    image: TrainingImage, mark_xy: NDArray[np.float64], reach_px: float
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Move marks onto their seeds, as clicks are rough. Also return which seeds have no mark."""
     from scipy.spatial import cKDTree
 
-    reach_px, xy = _SAME_PLACE_DIAMETERS * diameter_px, mark_xy.copy()
+    xy = mark_xy.copy()
     distance_px, nearest = cKDTree(image.label_xy).query(mark_xy)
     xy[distance_px < reach_px] = image.label_xy[nearest[distance_px < reach_px]]
     return xy, cKDTree(mark_xy).query(image.label_xy)[0] >= reach_px
@@ -88,8 +91,10 @@ def _snapped(
 def _reweighted(
     image: TrainingImage,
     particle_xy: NDArray[np.float64],
+    mistake_xy: NDArray[np.float64],
     is_free: NDArray[np.bool_],
     odds_factor: NDArray[np.float64],
+    reach_px: float,
 ) -> TrainingImage:
     # However sure a seed is, marks can overrule it.
     before = image.label_weight.clip(*_WEIGHT_RANGE)
@@ -97,7 +102,8 @@ def _reweighted(
     weight = (after * image.label_weight / before).clip(max=1)
     is_unwanted = is_free & (before > 0.5) & (after < _UNWANTED_BELOW)
     kept = is_free & ~is_unwanted
-    image = replace(image, mistake_xy=np.r_[image.mistake_xy, image.label_xy[is_unwanted]])
-    return image.with_labels(
+    dirt = clear_of(Picks.at(image.mistake_xy), Picks.at(particle_xy), reach_px)
+    unwanted_xy = np.r_[dirt.xy, mistake_xy, image.label_xy[is_unwanted]]
+    return replace(image, mistake_xy=unwanted_xy).with_labels(
         np.r_[image.label_xy[kept], particle_xy], np.r_[weight[kept], np.ones(len(particle_xy))]
     )

@@ -87,7 +87,10 @@ def seeded_by(
     size_px: float | None = None,
     beside_dirt: bool = False,
 ) -> list[TrainingImage]:
-    """Label the images with a filter's matches. Its size is the diameter unless it is given."""
+    """Label the images with a filter's matches. Its size is the diameter unless it is given.
+
+    `beside_dirt` says that the best matches are dirt. They then become the images' mistakes.
+    """
     responses = [Responses(i.channels[0], i.usable, size_px or diameter_px) for i in images]
     matches = workers.map(lambda one: one.matches(matched), responses)
     # An empty image's response spreads less. By its own unit, its noise would pass for particles.
@@ -97,6 +100,7 @@ def seeded_by(
     found = [one.peaks(match_sd) for one, match_sd in zip(responses, maps, strict=True)]
     score = np.concatenate([peaks.score for peaks in found])
     groups = TwoGroups.fit(score)
+    dirt_sd = groups.even_sd if beside_dirt else np.inf
     if beside_dirt:
         groups = TwoGroups.fit(score[score < groups.even_sd])
     even_sd = groups.even_sd
@@ -115,9 +119,10 @@ def seeded_by(
         # A match is centred on its noise too. Left there, seeds would teach a filter too narrow.
         error_xy = random_stream(seed, "seeds", image.number).normal(size=xy.shape)
         xy = xy + error_xy * (_CENTRING_DIAMETERS * diameter_px / score[:, None].clip(1))
-        xy, weight = xy[weight > _LEAST_WEIGHT], weight[weight > _LEAST_WEIGHT]
-        kept = ~_is_dirt(image, xy, weight >= 0.5, diameter_px)
-        seeded.append(image.with_labels(xy[kept], weight[kept]))
+        xy, score, weight = (column[weight > _LEAST_WEIGHT] for column in (xy, score, weight))
+        is_dirt = (score > dirt_sd) | _is_dirt(image, xy, weight >= 0.5, diameter_px)
+        image = replace(image, mistake_xy=xy[is_dirt & beside_dirt])
+        seeded.append(image.with_labels(xy[~is_dirt], weight[~is_dirt]))
     return seeded
 
 

@@ -67,10 +67,11 @@ class Session:
         if options.map:
             return self._from_map(exposures, images, options.map, progress)
         if points is None:
-            diameter_px, no_labels = options.working_diameter_px, [i.label_xy for i in images]
+            diameter_px = options.working_diameter_px
+            marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
             images = find_seeds(self._backend.workers, images, diameter_px, options.seed)
             rng = random_stream(options.seed, "look-alikes")
-            images = corrected(images, no_labels, diameter_px, rng)
+            images = corrected(images, *marked, diameter_px, rng)
         else:
             check = LabelCheck(labels_name, exposures, points, options)
             check.require_inside(mistakes)
