@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
-from gpupick.backends.protocol import HEIGHT, TOP, WIDTH, Backend, Cascade
+from gpupick.backends.protocol import HEIGHT, SCORE_ONE, TOP, WIDTH, Backend, Cascade
 from gpupick.backends.turning import cut_windows
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings
@@ -28,6 +28,7 @@ ORIENTATIONS = Orientations(per_quarter=8, quarters=2)
 _TREES = TreeSettings(
     n_trees=36, depth=4, features_per_level=48, learning_rate=0.4, first_learning_rate=0.5
 )
+_ICE_PASSING = 0.04
 _N_FEATURES = 400
 _BAND_WIDTHS = 1.6  # features lie within this of the axis
 _ROUNDS = 2
@@ -102,9 +103,15 @@ def _cascade(
     plain = samples[np.arange(len(samples.target)) < 2 * _WINDOWS]  # the filaments and the ice
     template = fit_template(plain.windows, plain.target, plain.weight, False, _row_basis())
     positive, negative = plain.weight * plain.target, plain.weight * (1 - plain.target)
-    template, _ = with_prior(template, template_scores(template, plain.windows), positive, negative)
+    template, scores = with_prior(
+        template, template_scores(template, plain.windows), positive, negative
+    )
     classifier = learn_classifier(backend, samples, features, _TREES, rng, template)
-    return classifier.cascade(LEAST_LOG_ODDS / 2)
+    cascade = classifier.cascade(LEAST_LOG_ODDS / 2)
+    # The trees' time goes with the share of ice that the matched filter lets through to them.
+    floor = cascade.stages.floor.copy()
+    floor[0] = max(floor[0], np.quantile(scores[negative > 0], 1 - _ICE_PASSING) * SCORE_ONE)
+    return replace(cascade, stages=replace(cascade.stages, floor=floor))
 
 
 def _lines_above(traces: list[Trace], evidence: float) -> list[Line]:

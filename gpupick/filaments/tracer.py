@@ -20,7 +20,6 @@ from gpupick.filaments.tracing import (
 )
 from gpupick.formats import Picks
 from gpupick.formats.filaments import TRACK_LENGTH, direction_deg, numbered, track_px
-from gpupick.imaging.junk import middle
 from gpupick.imaging.scale import to_stored
 
 EVEN_EVIDENCE = 30.0  # the summed log odds of a trace whose score is 0.5
@@ -69,7 +68,7 @@ def clutter_of(channels: NDArray[np.uint8], mask: NDArray[np.bool_], cascade: Ca
             np.einsum("nyx,yx->n", windows, w.astype(np.int32)) for w in (weights, weights.T)
         ]
     response = np.abs(np.concatenate(responses))
-    return max(middle(response) if len(response) else 0, 1) / SCORE_ONE
+    return max(float(np.median(response)) if len(response) else 0, 1) / SCORE_ONE
 
 
 def as_axes(
