@@ -48,13 +48,17 @@ def test_headline(timed, tiny, tmp_path, headline, runner):
         time_picking(timed, f"pick {name}/{runner}", job)
 
 
-def test_lock(once, tiny, backend, tmp_path, headline):
+@pytest.mark.parametrize("kind", ["lock", "parent"])
+def test_lock(once, tiny, backend, tmp_path, headline, kind):
+    """With several processes, only what their parent does for a file is still done in turn."""
     name, workload = headline
+    if kind == "parent" and name not in ("trpv1", "faint"):
+        pytest.skip("the set with the most picks stands for all")
     PickJob(workload, workload.files(2), backend.name, tmp_path / "warm").run()
-    count = 2 if tiny else FILES_FOR_THE_LOCK
-    job = PickJob(workload, workload.files(count), backend.name, tmp_path / "out")
+    count, options = 2 if tiny else FILES_FOR_THE_LOCK, ("--devices", "0,0") * (kind == "parent")
+    job = PickJob(workload, workload.files(count), backend.name, tmp_path / "out", options=options)
     measured, notes = once(
-        f"lock {name}/{backend.name}", lambda: lock_time(job.run), job.check, count
+        f"{kind} {name}/{backend.name}", lambda: lock_time(job.run), job.check, count
     )
     notes.update({field: seconds / count for field, seconds in measured._asdict().items()})
 

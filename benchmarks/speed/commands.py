@@ -60,6 +60,7 @@ class PickJob:
     out: Path
     process: Callable = in_this_process
     least_f1: float = 0.5
+    options: tuple[str, ...] = ()
 
     @property
     def count(self) -> int:
@@ -70,7 +71,7 @@ class PickJob:
 
     def run(self):
         options = "--model", self.workload.model_path(), "--backend", self.backend_name
-        return self.process("pick", self.files, *options, "--out", self.out)
+        return self.process("pick", self.files, *options, *self.options, "--out", self.out)
 
     def check(self, _result=None) -> None:
         assert len(list(self.out.glob("*_autopick.star"))) == self.count

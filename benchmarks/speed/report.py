@@ -81,9 +81,7 @@ def _headline(results: dict, unshown: dict) -> list[list[str]]:
                 if peer
                 else MISSING
             )
-        row.append(
-            f"{1e3 * lock['held_s']:.2f} ± {1e3 * lock['error_s']:.2f} ms" if lock else MISSING
-        )
+        row.append(_held(lock) if lock else MISSING)
         rows.append(row)
         for job in jobs:
             unshown.pop(job, None)
@@ -97,6 +95,11 @@ def _scaling(results: dict, unshown: dict) -> list[list[str]]:
     for count in (100, 1000):
         if run := unshown.pop(f"one process, {count} files/cpu", None):
             rows.append([f"Peak memory over {count:,} files", f"{run['peak_mb']:.0f} MB"])
+    for job in [job for job in unshown if job.startswith("parent ")]:
+        where = job.removeprefix("parent ").replace("/", ", ")
+        rows.append(
+            [f"Lock held by the parent of several processes: {where}", _held(unshown.pop(job))]
+        )
     large = results.get(job := "pick ten times the area/cpu")
     if large and (usual := results.get(f"pick {large['of']}/cpu")):
         rows.append(
@@ -104,6 +107,10 @@ def _scaling(results: dict, unshown: dict) -> list[list[str]]:
         )
         del unshown[job]
     return rows
+
+
+def _held(result: dict) -> str:
+    return f"{1e3 * result['held_s']:.2f} ± {1e3 * result['error_s']:.2f} ms"
 
 
 def _times(seconds: float, unit_s: float) -> str:

@@ -1,4 +1,4 @@
-"""One process for each GPU, so that no interpreter lock is shared among them."""
+"""A process for each GPU, or several to one, so that they share no interpreter lock."""
 
 import logging
 import multiprocessing

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers
-from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.errors import BackendError, GpupickError, InputError, UsageError, as_options
 from gpupick.facility.identity import Register
 from gpupick.facility.outputs import Encoded, Need, Outputs
 from gpupick.facility.own_model import own_model, require_own_model
@@ -31,6 +31,8 @@ from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 
 MAX_SCALES_SHOWN = 5
+THREADS_A_PROCESS = 8  # many more would wait for the interpreter lock
+FILES_WORTH_PROCESSES = 2000  # each takes a second or two to start
 FOLDER_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # the next file fails too
 
 _log = logging.getLogger(__name__)
@@ -169,7 +171,7 @@ class Run:
             else:  # another process has been at it since
                 unscanned.append(task)
         if unscanned:
-            self._scanner = self._scanner or self._open_scanner()
+            self._scanner = self._scanner or self._open_scanner(len(unscanned))
             for place, outcome in self._scanner.scan([task.micrograph for task in unscanned]):
                 yield Need.SCANNING, unscanned[place], outcome
 
@@ -237,7 +239,7 @@ class Run:
         # The machine that drives a cluster need not have its workers' GPUs.
         return local_backend(replace(machines, backend="auto") if machines.scheduler else machines)
 
-    def _open_scanner(self) -> Scanner:
+    def _open_scanner(self, n_files: int) -> Scanner:
         assert self.model is not None
         machines = self.job.machines
         if machines.scheduler:
@@ -248,7 +250,24 @@ class Run:
             from gpupick.facility.devices import DeviceScanner
 
             return DeviceScanner(self.model, self.job.scan, machines, numbers)
-        return LocalScanner(self.model, self.job.scan, self._backend)
+        backend = self._backend
+        n_processes = backend.workers.threads // THREADS_A_PROCESS
+        if (
+            n_processes > 1
+            and n_files >= FILES_WORTH_PROCESSES
+            and isinstance(machines.backend, str)
+        ):
+            from gpupick.facility.devices import DeviceScanner
+
+            shared, numbers = (
+                replace(machines, backend=backend.name),
+                (numbers or (0,)) * n_processes,
+            )
+            try:
+                return DeviceScanner(self.model, self.job.scan, shared, numbers)
+            except BackendError as error:  # a card may admit only one process
+                _log.info("Using one process, as %s", error)
+        return LocalScanner(self.model, self.job.scan, backend)
 
 
 def pick_all(

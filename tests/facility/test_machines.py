@@ -60,6 +60,30 @@ def test_each_gpu_gets_a_process_and_the_picks_are_the_cpus(launch):
     assert coordinate_files("out") == undisturbed()
 
 
+@pytest.fixture
+def few_threads_and_files_fill_a_process(monkeypatch):
+    monkeypatch.setattr("gpupick.facility.run.THREADS_A_PROCESS", 1)
+    monkeypatch.setattr("gpupick.facility.run.FILES_WORTH_PROCESSES", 3)
+
+
+@pytest.mark.usefixtures("few_threads_and_files_fill_a_process")
+def test_a_long_list_on_many_cores_is_shared_among_processes():
+    result = pick("--threads", 2)
+    assert result.exit_code == 0 and result.stdout.count("Device 0: ") == 2
+    assert coordinate_files("out") == undisturbed("--threads", 1)
+
+
+@pytest.mark.usefixtures("few_threads_and_files_fill_a_process")
+def test_a_card_that_admits_no_further_process_is_used_by_this_one(monkeypatch):
+    def refuse(*_):
+        raise BackendError("the card is busy")
+
+    monkeypatch.setattr("gpupick.facility.devices.DeviceScanner", refuse)
+    result = pick("--threads", 2)
+    assert result.exit_code == 0 and "one process, as the card is busy" in result.stdout
+    assert coordinate_files("out") == undisturbed("--threads", 1)
+
+
 def test_gpu_that_does_not_exist_ends_the_run_and_its_processes():
     result = pick("--backend", "cuda", "--devices", "98,99")
     assert result.exit_code == 1 and "Error: " in result.stderr and not helpers.n_written()
