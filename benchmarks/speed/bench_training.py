@@ -1,19 +1,20 @@
 """Whole trainings, from files to a model."""
 
+import statistics
+import timeit
+
 import pytest
 
 import gpupick
 from benchmarks.speed.commands import in_new_process, picks_in
+from benchmarks.speed.replay import Replay
 from benchmarks.speed.workloads import linked
-from gpupick.formats import Micrograph, find_micrographs, read_labels, write_picks
-from gpupick.scoring import match, precision_recall
+from gpupick.formats import Micrograph, write_picks
 
 
 def picks_well(workload, least_f1=0.9):
     def check(model):
-        picks = gpupick.Picker(model).pick(
-            workload.unseen_image(), workload.specimen.pixel_size_angstrom
-        )
+        picks = gpupick.Picker(model).pick(workload.unseen_image(), workload.pixel_size_angstrom)
         assert workload.f1(picks) > least_f1
 
     return check
@@ -37,23 +38,20 @@ def test_a_tenth_of_the_labels(timed, work, backend, tmp_path):
     )
 
 
-def test_betagal(timed, backend, request):
-    data = request.config.getoption("--data") or pytest.skip("needs --data")
-    folder = data / "particles" / "betagal"
+def test_training_on_faint_particles(timed, first_headline, backend):
+    name, workload = first_headline
+    workload.training_files()
+    replay = Replay(backend)
+    model, n_answers = workload.train(replay), len(replay.answers)
+    host_s = statistics.median(timeit.repeat(lambda: workload.train(replay), number=1, repeat=3))
+    assert len(replay.answers) == n_answers
 
-    def check(model):
-        micrographs = find_micrographs(folder / "test").micrographs
-        labels = read_labels(folder / "test_labels", micrographs).picks
-        picked = gpupick.Picker(model, backend, threshold=0).pick_many(micrographs)
-        matchings = [match(p.xy, p.score, labels[m].xy, (1024, 1024), 27) for m, p in picked]
-        assert precision_recall(matchings).average_precision > 0.87
+    def check(found):
+        assert found.to_bytes() == model.to_bytes()
+        picks_well(workload, 0.6)(found)
 
-    def job():
-        return gpupick.train(
-            folder / "train", folder / "train_labels", diameter_px=27, backend=backend
-        )
-
-    timed(f"train betagal/{backend.name}", job, check, rounds=2)
+    name = f"train {name}/{backend.name}"
+    timed(name, lambda: workload.train(backend), check, rounds=2, host_s=host_s)
 
 
 def test_a_million_labels(benchmark, work, tiny, tmp_path):

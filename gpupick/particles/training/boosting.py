@@ -30,8 +30,8 @@ _TREES = TreeSettings(
 )
 _MANY_LABELS, _FEW_TREES = 200, 20  # with fewer labels, more trees would only learn their noise
 _SURE_WEIGHT = 0.9  # of the average seed
-_PASSING_SHARE = 0.9  # of the samples' weight may pass a cascade
-_KEPT_LOG_ODDS = 3.5  # below a peak of even odds; lower candidates add nothing to any pick
+_PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
+_KEPT_LOG_ODDS = 5.0  # below a peak of even odds; lower candidates add nothing to any pick
 
 
 class TreeLearner:
@@ -117,9 +117,10 @@ class TreeLearner:
         first = max(top - margin_px, 0)
         rows = np.ascontiguousarray(image.channels[None, :, first : bottom + margin_px])
         (table,) = detector.candidates(self.backend, rows)
-        y = table[:, CENTRE_Y]
-        y += first * ONE_PIXEL
-        return table.compress((top * ONE_PIXEL <= y) & (y < bottom * ONE_PIXEL), axis=0)
+        y = table[:, CENTRE_Y] / ONE_PIXEL + first
+        inside = table.compress((top <= y) & (y < bottom), axis=0)
+        inside[:, CENTRE_Y] += first * ONE_PIXEL
+        return inside
 
     def _boost(
         self,
