@@ -1,7 +1,7 @@
 """Learning Haar trees from windows, and cutting them into stages that carry their score on."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,14 +72,14 @@ class Classifier:
         final = self.history[-1].astype(np.float64)
         near = np.argsort(np.abs(final - keep_log_odds), kind="stable")[:_NEAR_SAMPLES]
         well_above = final >= keep_log_odds + _SAFE_LEAD
-        partials = list(self.history[ends - 1])
+        partial = self.history[ends - 1]
         if self.start is not None:
-            ends, partials = np.insert(ends, 0, 0), [self.start, *partials]
-        floors = [
-            min(_floor(partial[near], final[near], keep_log_odds), _lowest(partial[well_above]))
-            for partial in partials
-        ]
-        fixed = (np.floor(np.array(floors) * SCORE_ONE) - self.copies.shape[1]).astype(np.int32)
+            ends, partial = np.insert(ends, 0, 0), np.r_[[self.start], partial]
+        floors = _floors(partial[:, near], final[near], keep_log_odds)
+        if well_above.any():
+            safe = np.quantile(partial.compress(well_above, axis=1), _LOST_WHEN_SAFE, axis=1)
+            floors = np.minimum(floors, safe)
+        fixed = (np.floor(floors * SCORE_ONE) - self.copies.shape[1]).astype(np.int32)
         stages = Stages(ends, fixed, np.zeros_like(ends))
         cascade = assemble(self.window_px, self.copies, self.trees, stages)
         return replace(cascade, template=self.template)
@@ -120,17 +120,12 @@ def _stage_ends(n_trees: int) -> NDArray[np.int32]:
     return np.array(ends, np.int32)
 
 
-def _floor(partial: NDArray[np.float32], final: NDArray[np.float64], keep: float) -> float:
-    """Return a safe bound on the partial score of a window that ends at `keep`.
+def _floors(partial: NDArray[Any], final: NDArray[np.float64], keep: float) -> NDArray[np.float64]:
+    """Return, from (n_stages, n) partial scores, safe bounds on those of a window ending at `keep`.
 
     A fitted line serves where few samples, or none, end near `keep`. The lowest positive would
     not: it is far too high when positives are few.
     """
     spread = final - final.mean()
-    slope = max(float((spread * partial).sum() / max((spread * spread).sum(), 1e-9)), 0.0)
-    at_keep = partial + slope * (keep - final)
-    return float(np.quantile(at_keep, _LOST_AT_KEEP))
-
-
-def _lowest(partial: NDArray[np.float32]) -> float:
-    return float(np.quantile(partial, _LOST_WHEN_SAFE)) if len(partial) else np.inf
+    slope = (spread * partial).sum(axis=1).clip(0) / max((spread * spread).sum(), 1e-9)
+    return np.quantile(partial + np.outer(slope, keep - final), _LOST_AT_KEEP, axis=1)

@@ -19,6 +19,7 @@ _CLIP_SD = 4.0
 _CEILING_QUANTILE = 0.95  # of the positives. Dirt matches better still, and trees must undo that
 _LOG_ODDS_PER_SD = 0.9  # less than two Gaussians would give, so that trees can overrule it
 _FITTED_WINDOWS = 1500
+_CHUNK_WINDOWS = 256  # as floats, they then stay in the cache
 _PRIOR_ROUNDS = 8
 
 
@@ -39,10 +40,12 @@ def fit_template(
     n, reach = quadrant.shape[:2]
     if basis is None:
         basis = _smooth_basis(reach, (0,) if is_round else (0, 2, 4, 6))
-    smooth = quadrant.reshape(n, -1) @ basis
+    chunks = np.array_split(quadrant.reshape(n, -1), n // _CHUNK_WINDOWS + 1)
+    smooth = np.concatenate([chunk.astype(np.float64) @ basis for chunk in chunks])
     direction = _discriminant(smooth, weight * target, weight * (1 - target))
     some = slice(None, None, max(1, n // _FITTED_WINDOWS))
-    sums = quadrant[some].cumsum(axis=1).cumsum(axis=2)  # [h, w] is the box of 2h + 1 by 2w + 1
+    # Entry [h, w] is the box of 2h + 1 by 2w + 1.
+    sums = quadrant[some].astype(np.float64).cumsum(axis=1).cumsum(axis=2)
     box_weight = _few_boxes(sums, np.einsum("na,a->n", smooth[some], direction), is_round)
     rows, columns = np.nonzero(box_weight)
     box_weight = box_weight[rows, columns]
@@ -87,12 +90,13 @@ def logistic(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
     return 1 / (1 + np.exp(np.minimum(-log_odds, 50)))
 
 
-def _folded(windows: NDArray[np.uint8]) -> NDArray[np.float64]:
+def _folded(windows: NDArray[np.uint8]) -> NDArray[np.int16]:
     """Add each window's four quadrants, about neutral grey. [0, 0] is the centre."""
-    centre, pixels = windows.shape[-1] // 2, windows.astype(np.int16) - NEUTRAL_GREY
-    half = pixels[:, centre:].copy()
-    half[:, 1:] += pixels[:, centre - 1 :: -1]
-    quadrant = half[:, :, centre:].astype(np.float64)
+    centre = windows.shape[-1] // 2
+    half = windows[:, centre:] - np.int16(NEUTRAL_GREY)
+    half[:, 1:] += windows[:, centre - 1 :: -1]
+    half[:, 1:] -= NEUTRAL_GREY
+    quadrant = half[:, :, centre:].copy()
     quadrant[:, :, 1:] += half[:, :, centre - 1 :: -1]
     return quadrant
 

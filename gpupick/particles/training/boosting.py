@@ -31,7 +31,9 @@ _TREES = TreeSettings(
 _MANY_LABELS, _FEW_TREES = 200, 20  # with fewer labels, more trees would only learn their noise
 _SURE_WEIGHT = 0.9  # of the average seed
 _PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
-_KEPT_LOG_ODDS = 5.0  # below a peak of even odds; lower candidates add nothing to any pick
+# A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and too
+# far below a peak of even odds to add to it.
+_LEAST_PROBABILITY, _POOLED_LOG_ODDS = 0.004, 3.5
 
 
 class TreeLearner:
@@ -65,7 +67,8 @@ class TreeLearner:
         features = self._drawn
         if self._pool is not None:
             features, settings = self._pool, replace(settings, features_per_level=None)
-        least_score = fit.calibration.score_at(0.5) - _KEPT_LOG_ODDS
+        score_at = fit.calibration.score_at
+        least_score = min(score_at(_LEAST_PROBABILITY), score_at(0.5) - _POOLED_LOG_ODDS)
         return Outcome(
             self._boost(examples, features, settings, least_score), fit, n_adopted=n_adopted
         )

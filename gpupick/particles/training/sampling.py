@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import ONE_PIXEL, Orientations
 from gpupick.backends.protocol import CENTRE_X, ORIENTATION, SCORE, SCORE_ONE, Backend, Template
+from gpupick.backends.workers import Workers
 from gpupick.engine.cascade import template_alone
 from gpupick.engine.soft_cascade import Samples
 from gpupick.engine.template import fit_template, logistic, template_scores, with_prior
@@ -79,7 +80,7 @@ def draw_examples(
     backend: Backend, images: list[TrainingImage], geometry: Geometry, seed: int
 ) -> Examples:
     """Fit the matched filter, and cut windows at a weighted sample of its candidates."""
-    workers, template = backend.workers, _matched_filter(images, geometry, seed)
+    workers, template = backend.workers, _matched_filter(backend.workers, images, geometry, seed)
     cascade = template_alone(template, geometry.window_px)
     finder = Detector(cascade, geometry.orientations, geometry.diameter_px)
 
@@ -124,27 +125,30 @@ def draw_examples(
     return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0, template)])
 
 
-def _matched_filter(images: list[TrainingImage], geometry: Geometry, seed: int) -> Template:
+def _matched_filter(
+    workers: Workers, images: list[TrainingImage], geometry: Geometry, seed: int
+) -> Template:
     """Set the labels against random places. What scores below 0 is not worth learning from."""
     per_px = _FILTER_WINDOWS / max(sum(np.count_nonzero(image.usable) for image in images), 1)
-    labelled, background = [], []
-    for image in images:
-        rng = random_stream(seed, "filter", image.number)
-        xy = image.random_places(round(min(per_px, 1) * image.usable.size), rng)
+
+    def cut(image: TrainingImage) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        rng, side_px = random_stream(seed, "filter", image.number), geometry.window_px
+        places = image.random_places(round(min(per_px, 1) * image.usable.size), rng)
         if geometry.is_round:  # turning would change nothing, and whole pixels are quickly cut
-            background.append(image.windows(np.rint(xy), 0, geometry.window_px))
-            labelled.append(image.windows(np.rint(image.label_xy), 0, geometry.window_px))
-        else:
-            background.append(image.windows(xy, rng.uniform(0, 180, len(xy)), geometry.window_px))
-            angle_deg = geometry.angles_near(image.label_angle_deg, rng)
-            labelled.append(image.windows(image.label_xy, angle_deg, geometry.window_px))
+            at_labels = image.windows(np.rint(image.label_xy), 0, side_px)
+            return at_labels, image.windows(np.rint(places), 0, side_px)
+        angle_deg = geometry.angles_near(image.label_angle_deg, rng)
+        at_labels = image.windows(image.label_xy, angle_deg, side_px)
+        return at_labels, image.windows(places, rng.uniform(0, 180, len(places)), side_px)
+
+    labelled, background = zip(*workers.map(cut, images), strict=True)
     windows = np.concatenate(labelled + background)
     weight = np.concatenate([image.label_weight for image in images])
     is_label = np.arange(len(windows)) < len(weight)
     weight = np.r_[weight, np.ones(len(windows) - len(weight))]
     template = fit_template(windows, is_label * 1.0, weight, geometry.is_round)
     share = _CANDIDATE_SHARE / np.sqrt(geometry.orientations.count)
-    floor = np.quantile(template_scores(template, windows[~is_label]), 1 - share)
+    floor = np.quantile(template_scores(template, windows[~is_label][::4]), 1 - share)
     return replace(template, bias=template.bias - round(floor * SCORE_ONE))
 
 
