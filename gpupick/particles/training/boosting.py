@@ -28,11 +28,12 @@ _TREES = TreeSettings(
     first_learning_rate=0.4,
     damping=5.0,
 )
-_MANY_LABELS, _FEW_TREES = 200, 20  # with fewer labels, more trees would only learn their noise
+# From seeds or few labels, more trees, features or windows would only learn their noise.
+_MANY_LABELS, _BRIEF_TREES = 200, 20
 _SURE_WEIGHT = 0.9  # of the average seed
 _PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
-# A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and too
-# far below a peak of even odds to add to it.
+# A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and
+# too far below a peak of even odds to add to it.
 _LEAST_PROBABILITY, _POOLED_LOG_ODDS = 0.004, 3.5
 
 
@@ -54,43 +55,33 @@ class TreeLearner:
         weight = np.concatenate([image.label_weight for image in images])
         is_unsure = bool(np.average(weight, weights=weight) < _SURE_WEIGHT)
         progress("Finding candidates", 0.1)
-        examples, settings = self._examples(images, is_unsure)
+        examples = self._examples(images, is_unsure)
         progress("Testing on held-out labels", 0.2)
-        fit = self._held_out(examples, settings, images)
+        fit = self._held_out(examples, images)
         enriched = with_adopted(images, fit, self.geometry.diameter_px)
         if n_adopted := _count(enriched) - _count(images):
             progress("Learning from its own picks too", 0.45)
-            examples, settings = self._examples(enriched, is_unsure)
-            fit = self._held_out(examples, settings, images)
+            examples = self._examples(enriched, is_unsure)
+            fit = self._held_out(examples, images)
 
         progress("Boosting the cascade", 0.7)
-        features = self._drawn
-        if self._pool is not None:
-            features, settings = self._pool, replace(settings, features_per_level=None)
         score_at = fit.calibration.score_at
         least_score = min(score_at(_LEAST_PROBABILITY), score_at(0.5) - _POOLED_LOG_ODDS)
         return Outcome(
-            self._boost(examples, features, settings, least_score), fit, n_adopted=n_adopted
+            self._boost(examples, is_final=True, least_score=least_score), fit, n_adopted=n_adopted
         )
 
-    def _examples(
-        self, images: list[TrainingImage], is_unsure: bool
-    ) -> tuple[Examples, TreeSettings]:
-        """Return the examples, and the trees that they can bear."""
-        examples = draw_examples(self.backend, images, self.geometry, self.options.seed)
-        if is_unsure:
-            # Trees would learn the noise that made these seeds. They only learn what to leave.
-            as_filter = logistic(template_scores(examples.template, examples.samples.windows))
-            target = np.where(examples.is_sure, examples.samples.target, as_filter)
-            samples = replace(examples.samples, target=target)
-            examples = replace(examples, samples=samples)
-        most = self.options.trees
-        is_few = is_unsure or _count(images) < _MANY_LABELS
-        return examples, replace(_TREES, n_trees=min(most, _FEW_TREES) if is_few else most)
+    def _examples(self, images: list[TrainingImage], is_unsure: bool) -> Examples:
+        is_brief = is_unsure or _count(images) < _MANY_LABELS
+        examples = draw_examples(self.backend, images, self.geometry, self.options.seed, is_brief)
+        if not is_unsure:
+            return examples
+        # Trees would learn the noise that made these seeds. They only learn what to leave.
+        as_filter = logistic(template_scores(examples.template, examples.samples.windows))
+        target = np.where(examples.is_sure, examples.samples.target, as_filter)
+        return replace(examples, samples=replace(examples.samples, target=target))
 
-    def _held_out(
-        self, examples: Examples, settings: TreeSettings, images: list[TrainingImage]
-    ) -> Fit:
+    def _held_out(self, examples: Examples, images: list[TrainingImage]) -> Fit:
         """Pick each third of every image by trees that never saw it, and calibrate on the labels.
 
         Folds are bands of rows, not sets of labels, so that look-alikes are held out too.
@@ -102,7 +93,7 @@ class TreeLearner:
         def pick_fold(fold: int) -> tuple[Detector, list[NDArray[np.int32]]]:
             rest = replace(examples, samples=examples.samples[fold_of != fold])
             rest = rest if rest.samples.target.any() else examples  # all labels lie in this fold
-            detector = self._boost(rest, self._drawn[::2], settings)  # half the features do as well
+            detector = self._boost(rest, is_final=False)
             return detector, [
                 self._candidates_in_rows(detector, image, *edges[i, (fold - i) % N_FOLDS :][:2])
                 for i, image in enumerate(images)
@@ -125,13 +116,12 @@ class TreeLearner:
         inside[:, CENTRE_Y] += first * ONE_PIXEL
         return inside
 
-    def _boost(
-        self,
-        examples: Examples,
-        features: NDArray[np.int32],
-        settings: TreeSettings,
-        least_score: float = -np.inf,
-    ) -> Detector:
+    def _boost(self, examples: Examples, is_final: bool, least_score: float = -np.inf) -> Detector:
+        n_trees = min(self.options.trees, _BRIEF_TREES) if examples.is_brief else self.options.trees
+        settings = replace(_TREES, n_trees=n_trees)
+        features = self._drawn if is_final and not examples.is_brief else self._drawn[::2]
+        if is_final and self._pool is not None:
+            features, settings = self._pool, replace(settings, features_per_level=None)
         rng, samples = random_stream(self.options.seed, "boosting"), examples.samples
         classifier = learn_classifier(
             self.backend, samples, features, settings, rng, examples.template

@@ -22,7 +22,6 @@ from gpupick.particles.training.dataset import TrainingImage, random_stream
 from gpupick.particles.training.dirt import with_dirt
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
-_LEAST_NEGATIVES_SHARE = 0.6  # few labels give fewer positives, and need fewer negatives
 _FILTER_WINDOWS = 5000  # of random places
 _CANDIDATE_SHARE = 0.5  # of places score enough to learn from; fewer at each of many orientations
 _LABEL_ERROR_DIAMETERS = 0.05
@@ -59,7 +58,8 @@ class Examples:
     """Samples, and the image's place in the list and the row that each came from; -1 if made up.
 
     `is_sure` marks the made-up dirt, the marked mistakes and the labels of weight 1. `template`
-    is the matched filter that found the candidates, and gives their log odds.
+    is the matched filter that found the candidates, and gives their log odds. `is_brief` if half
+    the usual number were drawn.
     """
 
     samples: Samples
@@ -67,17 +67,18 @@ class Examples:
     row: NDArray[np.float64]
     is_sure: NDArray[np.bool_]
     template: Template
+    is_brief: bool
 
     @classmethod
     def joined(cls, parts: list["Examples"]) -> "Examples":
         columns = zip(*((part.image, part.row, part.is_sure) for part in parts), strict=True)
         image, row, is_sure = map(np.concatenate, columns)
         samples = Samples.joined([part.samples for part in parts])
-        return cls(samples, image, row, is_sure, parts[0].template)
+        return cls(samples, image, row, is_sure, parts[0].template, parts[0].is_brief)
 
 
 def draw_examples(
-    backend: Backend, images: list[TrainingImage], geometry: Geometry, seed: int
+    backend: Backend, images: list[TrainingImage], geometry: Geometry, seed: int, is_brief: bool
 ) -> Examples:
     """Fit the matched filter, and cut windows at a weighted sample of its candidates."""
     workers, template = backend.workers, _matched_filter(backend.workers, images, geometry, seed)
@@ -102,8 +103,8 @@ def draw_examples(
     mistaken *= np.clip(positive.sum() / max(mistaken.sum(), 1), *_MISTAKE_WEIGHT)
     hard = negative * logistic(log_odds) + mistaken
     share = _EVEN_SHARE * negative / negative.sum() + (1 - _EVEN_SHARE) * hard / hard.sum()
-    per_label = min(POSITIVES / positive.sum(), _MAX_COPIES)
-    n_negatives = NEGATIVES * max(per_label * positive.sum() / POSITIVES, _LEAST_NEGATIVES_SHARE)
+    n_positives, n_negatives = np.divide((POSITIVES, NEGATIVES), 2 if is_brief else 1)
+    per_label = min(n_positives / positive.sum(), _MAX_COPIES)
     copies = np.array([per_label * positive, np.minimum(n_negatives * share, _MAX_COPIES)])
     weight = np.array([positive, negative + mistaken])
     starts = np.cumsum([0, *map(len, found)])
@@ -117,12 +118,14 @@ def draw_examples(
         windows = image.windows(xy, geometry.angles_near(at.angle_deg, rng), geometry.window_px)
         samples = Samples(windows, 1.0 - side, weight[pooled] / copies[pooled])
         is_sure = np.where(side, mistaken[pooled[1]] > 0, negative[pooled[1]] == 0)
-        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_sure, template)
+        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_sure, template, is_brief)
 
     real = Examples.joined(workers.map(cut, range(len(images))))
     dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
     nowhere = np.full(_DIRT_WINDOWS, -1)
-    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0, template)])
+    return Examples.joined(
+        [real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0, template, is_brief)]
+    )
 
 
 def _matched_filter(
