@@ -49,10 +49,10 @@ def area_taps(n_inputs: int, step_px: float) -> Taps:
 def shrink_blocks(blocks: Iterable[NDArray[Any]], rows: Taps, columns: Taps) -> NDArray[np.float32]:
     """Resample an image that arrives as consecutive C-contiguous blocks of rows."""
     out = np.empty((len(rows.first), len(columns.first)), np.float32)
-    sums = _empty_sums(*rows, *columns)
+    sums = _empty_sums(rows, columns)
     top = finished = 0
     for block in blocks:
-        finished = _add_block(*_for_numba(block), top, finished, *rows, *columns, sums, out)
+        finished = _add_block(*_for_numba(block), top, finished, rows, columns, sums, out)
         top += len(block)
     return out
 
@@ -71,7 +71,7 @@ def shrink_file(
     """
     out = np.empty((len(rows.first), len(columns.first)), np.float32)
     like = _for_numba(np.empty(0, dtype))
-    return out if _add_file(descriptor, start, shape_yx, *like, *rows, *columns, out) else None
+    return out if _add_file(descriptor, start, shape_yx, *like, rows, columns, out) else None
 
 
 def shrink_array(image: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
@@ -99,20 +99,16 @@ def _as_float(_typing: Any, pixel: Any, is_half: Any) -> Any:
 
 @compiled
 def _empty_sums(
-    row_first: NDArray[np.uint32],
-    row_length: NDArray[np.uint32],
-    row_weights: NDArray[np.float32],
-    column_first: NDArray[np.uint32],
-    column_length: NDArray[np.uint32],
-    column_weights: NDArray[np.float32],
+    rows: Taps,
+    columns: Taps,
 ) -> NDArray[np.float32]:
     """Return a ring of the output rows that can be open at once, wide enough for every tap."""
     most_open = begun = 0
-    for y in range(len(row_first)):
-        while begun < len(row_first) and row_first[begun] < row_first[y] + row_length[y]:
+    for y in range(len(rows.first)):
+        while begun < len(rows.first) and rows.first[begun] < rows.first[y] + rows.length[y]:
             begun += 1
         most_open = max(most_open, begun - y)
-    width = numba.int64(column_first[-1]) + column_weights.shape[1]
+    width = numba.int64(columns.first[-1]) + columns.weights.shape[1]
     return np.zeros((_ROWS_AT_ONCE + most_open, width), np.float32)
 
 
@@ -123,18 +119,13 @@ def _add_file(
     shape_yx: tuple[int, int],
     like: NDArray[Any],
     is_half: bool | None,
-    row_first: NDArray[np.uint32],
-    row_length: NDArray[np.uint32],
-    row_weights: NDArray[np.float32],
-    column_first: NDArray[np.uint32],
-    column_length: NDArray[np.uint32],
-    column_weights: NDArray[np.float32],
+    rows: Taps,
+    columns: Taps,
     out: NDArray[np.float32],
 ) -> bool:
-    taps = row_first, row_length, row_weights, column_first, column_length, column_weights
     height, width = shape_yx
     n_rows = max(1, _FILE_BLOCK_BYTES // (width * like.itemsize))
-    buffer, sums, finished = np.empty((n_rows, width), like.dtype), _empty_sums(*taps), 0
+    buffer, sums, finished = np.empty((n_rows, width), like.dtype), _empty_sums(rows, columns), 0
     for top in range(0, height, n_rows):
         block, filled = buffer[: height - top], 0
         while filled < block.nbytes:  # network file systems return short reads
@@ -144,7 +135,7 @@ def _add_file(
                 return False
             filled += count
         start += filled
-        finished = _add_block(block, is_half, top, finished, *taps, sums, out)
+        finished = _add_block(block, is_half, top, finished, rows, columns, sums, out)
     return True
 
 
@@ -154,31 +145,27 @@ def _add_block(
     is_half: bool | None,
     top: int,
     finished: int,
-    row_first: NDArray[np.uint32],
-    row_length: NDArray[np.uint32],
-    row_weights: NDArray[np.float32],
-    column_first: NDArray[np.uint32],
-    column_length: NDArray[np.uint32],
-    column_weights: NDArray[np.float32],
+    rows: Taps,
+    columns: Taps,
     sums: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> int:
     """Add a block to the output rows that it touches; return how many of those are complete."""
-    bottom, width = top + len(block), numba.int64(column_first[-1] + column_length[-1])
+    bottom, width = top + len(block), numba.int64(columns.first[-1] + columns.length[-1])
     for y in range(finished, len(out)):
-        first, stop = numba.int64(row_first[y]), numba.int64(row_first[y] + row_length[y])
+        first, stop = numba.int64(rows.first[y]), numba.int64(rows.first[y] + rows.length[y])
         if first >= bottom:
             break
         total = sums[y % len(sums)]
         if first >= top:
             total[:] = 0
         start, end = max(first, top), min(stop, bottom)
-        weights = row_weights[y, start - first : end - first]
+        weights = rows.weights[y, start - first : end - first]
         _add_rows(block[start - top : end - top], is_half, weights, total[:width])
         if stop <= bottom:
             finished = y + 1
             if finished % _ROWS_AT_ONCE == 0 or finished == len(out):
-                _sum_along_rows(sums, y, column_first, column_weights, out)
+                _sum_along_rows(sums, y, columns.first, columns.weights, out)
     return finished
 
 
