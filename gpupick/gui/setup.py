@@ -23,7 +23,10 @@ _Stored = dict[int, tuple[Scan, Marks]]
 
 @dataclass(frozen=True)
 class Setup:
-    """`inputs` are the words that named the micrographs, for the `pick` command that is shown."""
+    """`inputs` are the words that named the micrographs, for the `pick` command that is shown.
+
+    Training waits for the first picture to be sent, but no longer than `head_start_s`.
+    """
 
     inputs: Sequence[str]
     micrographs: list[Micrograph]
@@ -33,6 +36,7 @@ class Setup:
     labels: Path | None = None
     negatives: Path | None = None
     machines: Machines = field(default_factory=Machines)
+    head_start_s: float = 2.0
 
 
 def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> dict[int, Marks]:

@@ -60,9 +60,11 @@ class Workbench:
         self._picking: Task[Json] = Task(self.revision)
         self._classifying: Task[ClassSample] = Task(self.revision)
         self._classified: tuple[int, float | None] | None = None  # generation and threshold
+        self._has_shown = threading.Event()
         self._retrain()
 
     def close(self) -> None:
+        self._has_shown.set()
         tasks = self._picking, self._classifying, self._training
         for task in tasks:
             task.stop()
@@ -110,7 +112,9 @@ class Workbench:
         return {"width": width, "height": height, "pixelSize": source.pixel_size_angstrom}
 
     def picture(self, number: int, detail_px: float) -> Picture:
-        return picture_of(self._opened(number), detail_px)
+        picture = picture_of(self._opened(number), detail_px)
+        self._has_shown.set()
+        return picture
 
     def marks(self, number: int) -> Json:
         self._micrograph(number)
@@ -284,7 +288,14 @@ class Workbench:
             dict(self._n_strokes),
             marking.painted.stamps(),
         )
-        self._training.start(lambda progress: self._learner.learn(lesson, progress))
+
+        def learn(progress: Progress) -> None:
+            # A first training holds the interpreter while it loads, which would delay the page.
+            self._has_shown.wait(self.setup.head_start_s)
+            self._has_shown.set()
+            self._learner.learn(lesson, progress)
+
+        self._training.start(learn)
 
     @property
     def _diameter(self) -> Distance | None:

@@ -25,6 +25,7 @@ def open_bench(project, small_model):
             TrainingOptions(**(QUICK if quick else {}) | (options or {})),
             model and Path(model),
             machines=Machines("cpu"),
+            head_start_s=0,
             **more,
         )
         return stack.enter_context(closing(Workbench(setup)))
