@@ -12,6 +12,7 @@ SURE_SD = 5.0  # no noise matches better. The best of such matches must not drag
 _ROUNDS = 200
 _BINS_PER_SD = 64
 _NOISE_MEDIAN_SD = 0.674  # of the upper half of a Gaussian
+_WIDEST_RATIO = 3.0
 
 
 class TwoGroups(NamedTuple):
@@ -44,10 +45,12 @@ class TwoGroups(NamedTuple):
         return 0.5 + np.tanh(self.slope * (score_sd - self.even_sd) / 2) / 2
 
     def has_long_tail(self, score_sd: NDArray[np.float64]) -> bool:
-        """Return whether the upper group's tail is longer than an exponential one, or noise's.
+        """Return whether the upper group spreads too far to be copies of one particle.
 
-        Copies of one particle match about equally well, and ice crystals come in every size.
+        Ice crystals come in every size. Their tail is longer than an exponential one and than
+        noise could make it, or their scores differ by more than views and defocus do.
         """
         lead = score_sd[score_sd > self.even_sd] - self.even_sd
-        median, top_tenth = np.quantile(lead, (0.5, 0.9)) if len(lead) else (0, 0)
-        return bool(top_tenth > np.log2(10) * max(median, _NOISE_MEDIAN_SD))
+        weak, median, strong = np.quantile(lead, (0.1, 0.5, 0.9)) if len(lead) else (0, 0, 0)
+        is_wide = self.even_sd + strong > _WIDEST_RATIO * (self.even_sd + weak)
+        return bool(is_wide or strong > np.log2(10) * max(median, _NOISE_MEDIAN_SD))

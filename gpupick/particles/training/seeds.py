@@ -29,6 +29,7 @@ _LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
 _CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
 _BLUR, _WIDE_BLUR = 0.3, 0.4  # in diameters; the wide one merges any close pair
 _REACH_BLURS = 1.75  # a peak further from the middle is no part of that area
+_EXTRA_LOG_ODDS = 0.25  # particles spread wider than noise, so the mixture finds too few
 _LEAST_WEIGHT = 0.05
 _RIVAL_SHARE = 0.75  # of the best filter's evidence
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
@@ -113,15 +114,18 @@ def seeded_by(
         for one, match_sd, peaks in zip(responses, maps, found, strict=True)
     ]
     seeded = []
-    for image, peaks in zip(images, found, strict=True):
+    for image, peaks, match_sd in zip(images, found, maps, strict=True):
         xy, score = peaks.xy, peaks.score
-        weight = groups.probability(score)
+        weight = groups.probability(score + _EXTRA_LOG_ODDS / groups.slope)
         # A match is centred on its noise too. Left there, seeds would teach a filter too narrow.
         error_xy = random_stream(seed, "seeds", image.number).normal(size=xy.shape)
         xy = xy + error_xy * (_CENTRING_DIAMETERS * diameter_px / score[:, None].clip(1))
         xy, score, weight = (column[weight > _LEAST_WEIGHT] for column in (xy, score, weight))
         is_dirt = (score > dirt_sd) | _is_dirt(image, xy, weight >= 0.5, diameter_px)
-        image = replace(image, mistake_xy=xy[is_dirt & beside_dirt])
+        if beside_dirt:  # a large crystal matches all over, not only at its peak
+            step_px = round(APART_DIAMETERS * diameter_px / 2)
+            all_over = step_px * np.argwhere(dirt_sd < match_sd[::step_px, ::step_px].T)
+            image = replace(image, mistake_xy=np.r_[xy[is_dirt], all_over])
         seeded.append(image.with_labels(xy[~is_dirt], weight[~is_dirt]))
     return seeded
 
