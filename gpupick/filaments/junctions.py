@@ -16,7 +16,6 @@ from gpupick.formats.filaments import Line
 _MEETING_PX = 1.5 * WIDTH_PX
 _SHALLOW_COS = 0.87  # 30 degrees
 _UNSEEN_STEPS = 8  # a trace may have stopped this far short of a junction
-_LEAST_EVIDENCE = 8.0  # a trace with less is noise, and meets nothing
 _LEAST_PIECE_STEPS, _END_STEPS = 5, 12
 _FOLLOWED_SHARE = 0.4  # of its bending counts for the joint that a trace followed
 _CLEAR_RATIO = 3.0  # of the second pairing's bending to the best's, as in Lowe's ratio test
@@ -52,7 +51,6 @@ def near_pairs(xy: Line, reach_px: float) -> tuple[NDArray[np.int64], NDArray[np
 
 
 def untangled(traces: list[Trace]) -> list[Trace]:
-    traces = [trace for trace in traces if trace.evidence >= _LEAST_EVIDENCE]
     if len(traces) < 2:
         return traces
     meeting = _meeting_points(traces)

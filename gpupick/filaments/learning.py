@@ -80,7 +80,7 @@ def learn_filaments(
         clutter = [clutter_of(i.channels, ~i.usable, cascade) for i in taught if i.lines]
         tracer = Tracer(cascade, ORIENTATIONS, float(np.median(clutter)))
         hits = [tracer.scan(backend, image.channels, ~image.usable) for image in images]
-        traces = backend.workers.map(tracer.traces, hits)
+        traces = [tracer.traces(own, i.channels) for own, i in zip(hits, images, strict=True)]
         taught = [_with_traced(*pair) for pair in zip(images, traces, strict=True)]
         if not any(image.lines for image in taught):
             break

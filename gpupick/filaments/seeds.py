@@ -11,8 +11,8 @@ from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.backends.turning import cut_windows
 from gpupick.backends.workers import Workers
+from gpupick.filaments.symmetry import is_symmetric
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, trace_hits
-from gpupick.formats.filaments import direction_deg
 from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
 
 _ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
@@ -20,7 +20,6 @@ _PIECE_PX, _PIECES = round(WIDTH_PX), 9
 _EVEN_SD = 3.0  # the ridge's height, over that of noise, at which a filament is as likely as not
 _LEAST_EVIDENCE = 30.0  # summed log odds of a trace
 _SHARE_OF_BEST = 0.3  # weaker traces may be chance; training finds them again if they are not
-_MOST_ASYMMETRY = 0.5  # the power of the odd part of its profile, over that of the even part
 _WALLS_WIDTHS = (0.0, 0.3, 0.37, 0.45)  # a tube's walls lie this far from its axis; 0 is a rod
 
 
@@ -41,13 +40,7 @@ def find_seeds(
 
 
 def _is_filament(trace: Trace, channels: NDArray[np.uint8]) -> bool:
-    """A filament looks alike on both sides of its axis. The dark rim of a carbon film does not."""
-    if trace.evidence < _LEAST_EVIDENCE:
-        return False
-    side, xy = 4 * _PIECE_PX + 1, trace.xy[::4]
-    at = placements(xy, direction_deg(trace.xy)[::4], (side, side))
-    profile = np.median(cut_windows(channels, at, side).mean(axis=3), axis=0)[0]
-    return (profile - profile[::-1]).var() < _MOST_ASYMMETRY * (profile + profile[::-1]).var()
+    return trace.evidence >= _LEAST_EVIDENCE and is_symmetric(trace.xy, channels)
 
 
 def _one_flank(wall_widths: float) -> NDArray[np.float32]:

@@ -10,6 +10,7 @@ from gpupick.backends.frames import NEUTRAL_GREY, Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade
 from gpupick.engine.cascade import template_weights, unit_score
 from gpupick.filaments.junctions import untangled
+from gpupick.filaments.symmetry import is_symmetric
 from gpupick.filaments.tracing import (
     HIDDEN_LOG_ODDS,
     LEAST_LOG_ODDS,
@@ -24,6 +25,7 @@ from gpupick.imaging.scale import to_stored
 
 EVEN_EVIDENCE = 30.0  # the summed log odds of a trace whose score is 0.5
 _EVIDENCE_PER_LOG_ODDS = 5.0  # about ten neighbours see the same pixels, so they count for less
+_LEAST_EVIDENCE = 8.0  # a trace with less is noise
 _SAMPLES_PER_SIDE = 24
 _USUAL_CLUTTER = 1.15  # over that of the training images
 
@@ -52,8 +54,9 @@ class Tracer:
         found = backend.scan(backend.tables(channels[None], frames), frames, self.cascade)
         return hidden(backend.to_host(found)[0], mask)
 
-    def traces(self, hits: NDArray[np.uint32]) -> list[Trace]:
-        return untangled(trace_hits(hits, self.orientations))
+    def traces(self, hits: NDArray[np.uint32], channels: NDArray[np.uint8]) -> list[Trace]:
+        found = (t for t in trace_hits(hits, self.orientations) if t.evidence >= _LEAST_EVIDENCE)
+        return untangled([trace for trace in found if is_symmetric(trace.xy, channels)])
 
 
 def clutter_of(channels: NDArray[np.uint8], mask: NDArray[np.bool_], cascade: Cascade) -> float:

@@ -249,7 +249,8 @@ class Picker:
 
     def _trace(self, tracer: Tracer, item: _Loaded) -> Scanned:
         start, source, mask = time.perf_counter(), item.source, item.masked.mask
-        traces = tracer.traces(tracer.scan(self.backend, item.masked.prepared.channels, mask))
+        channels = item.masked.prepared.channels
+        traces = tracer.traces(tracer.scan(self.backend, channels, mask), channels)
         step_px = item.diameter_px / self.model.detector.diameter_px
         axes = as_axes(traces, mask, step_px, source.pixel_size_angstrom)
         if self._excluder and item.for_exclusion:

@@ -172,7 +172,7 @@ def test_a_junction_that_two_pairings_suit_starts_new_tubes():
         xy = 4 * np.c_[np.cos(angle), np.sin(angle)].cumsum(axis=0)
         return Trace(xy - xy[40] + 200, np.full(81, 2.0))
 
-    for turn_deg, count in ((0, 2), (8, 4)):
+    for turn_deg, count in ((0, 2), (15, 4)):
         traces = untangled([trace(-10, turn_deg), trace(10, turn_deg * -0.9)])
         found = as_axes(traces, np.zeros((400, 400), bool), 1, None)
         assert len(lines_of(found)) == count and found.score.min() > 0.99
