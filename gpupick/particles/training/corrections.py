@@ -16,7 +16,7 @@ from gpupick.particles.training.seeds import find_seeds
 from gpupick.particles.training.session import Session
 from gpupick.progress import Progress, silent
 
-_UNMARKED_MICROGRAPHS, _MARKED_MICROGRAPHS = 8, 32
+_UNMARKED_MICROGRAPHS, _MARKED_MICROGRAPHS = 5, 32
 
 
 class Corrector:
