@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import glob
 import itertools
+import logging
 import os
 import re
 from collections import Counter
@@ -65,9 +66,9 @@ def find_micrographs(
     excluded = [absolute(folder) for folder in exclude_dirs]
     listed: list[Micrograph] = []
     files: list[_File] = []
-    roots = set()
+    roots, empty = set(), []
     for item in given:
-        path = Path(item)
+        path, n_before = Path(item), len(listed) + len(files)
         if path.is_dir() or (GLOB_CHARACTER.search(item) and not path.exists()):
             root, paths = _search(item, excluded)
             roots.add(root)
@@ -82,6 +83,8 @@ def find_micrographs(
             files.append(_File(item, absolute(item), None))
         else:
             raise InputError(f"{item}: no such file or folder; check the path")
+        if len(listed) + len(files) == n_before:
+            empty.append(item)
         if len(listed) + len(files) > MAX_MICROGRAPHS:
             raise InputError(
                 f"{item}: passes the limit of {MAX_MICROGRAPHS:,} micrographs; split the run"
@@ -95,6 +98,10 @@ def find_micrographs(
             else "give MRC, TIFF, PNG or JPEG files"
         )
         raise InputError(f"{', '.join(given)}: no micrographs found; {remedy}")
+    if empty and not allow_empty:
+        logging.getLogger(__name__).warning(
+            "%s: no MRC, TIFF, PNG or JPEG files there; check the path", ", ".join(empty)
+        )
     return FoundMicrographs(micrographs, dict(skipped))
 
 

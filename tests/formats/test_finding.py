@@ -42,6 +42,15 @@ def test_equal_names_from_separate_inputs_stay_apart(put):
     ]
 
 
+@pytest.mark.parametrize("barren", ["movies", "typo/*.mrc", "empty.star"])
+def test_an_input_without_micrographs_is_named_among_others(put, caplog, barren):
+    put("in/a.mrc")
+    put("movies/a.eer")
+    listing("empty.star")
+    assert len(names("in", barren)) == 1
+    assert [message.split(":")[0] for message in caplog.messages] == [barren]
+
+
 def test_companions_are_counted_and_can_be_included(put):
     for name in ("a.mrc", "a_PS.mrc", "a_noDW.mrc", "a.jpg", "b_PS.mrc", "c.mrc", "c_DW.mrc"):
         put(f"in/{name}")

@@ -184,6 +184,7 @@ def test_an_empty_label_file_differs_from_none(put, micrographs, name, text):
         ("a.star", STAR + "1 2\n3\n", "line 6: has 1 values"),
         ("a.star", "data_\nloop_\n_rlnCoordinateX\n1\n", "0 columns for rlnCoordinateY"),
         ("a.star", STAR + "_rlnCoordinateZ\n1 2 3\n", "3-D"),
+        ("a.txt", "x_coord\ty_coord\tz_coord\n1\t2\t3\n", "3-D"),
         ("a.box", "oops 2 10 10\n1 2 10 10\n", "line 1: x is 'oops'"),
         ("a.box", "1 2\n", "a box needs"),
         ("a.csv", "x,y\n1,inf\n", "line 2: y is 'inf'"),

@@ -31,6 +31,7 @@ from gpupick.formats.reading import reading
 HEADINGS = {
     "x": ("xcoord", "xcoordinate", "coordinatex", "rlncoordinatex", "centerx", "centrex"),
     "y": ("ycoord", "ycoordinate", "coordinatey", "rlncoordinatey", "centery", "centrey"),
+    "z": ("zcoord", "zcoordinate", "coordinatez", "rlncoordinatez", "centerz", "centrez"),
     "width": ("w",),
     "height": ("h",),
     "score": ("confidence", "rlnautopickfigureofmerit"),
@@ -72,6 +73,7 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
 
 
 def _centres(rows: Rows) -> tuple[list[str] | None, list[NDArray[np.float64]]]:
+    rows.require_2d("z")
     names = rows.texts("name") if "name" in rows else None
     if names and "" in names:
         raise InputError(
