@@ -1,7 +1,7 @@
 """The model that a folder trains for itself, and that every shard and rerun then uses."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from gpupick.progress import Progress
 
 MODEL = "model.npz"
 ENOUGH_MICROGRAPHS = 8  # to span the defocus and ice of a session
+ENOUGH_FOR_WEAK_EVIDENCE = 64  # a session may begin with several grid holes of bare ice
 MAX_CANDIDATES = 512  # far more than training draws
 
 _log = logging.getLogger(__name__)
@@ -32,6 +33,17 @@ class TooFewMicrographsError(InputError):
             f"there are {n_usable} usable micrographs, and training needs {n_needed}{example}"
         )
         self.n_usable = n_usable
+
+
+class WeakEvidenceError(InputError):
+    """Only dirt stands out so far, so training should be tried again on `n_needed` micrographs."""
+
+    def __init__(self, n_tried: int, n_needed: int) -> None:
+        super().__init__(
+            f"only dirt stands out in the first {n_tried} micrographs, so their model is not used; "
+            f"training is tried again on {n_needed}"
+        )
+        self.n_needed = n_needed
 
 
 def require_own_model(folder: OutputFolder) -> None:
@@ -53,52 +65,64 @@ def own_model(
     progress: Progress,
 ) -> Model:
     """Load the folder's model if it was trained as this one would be, or else train it."""
-    labelled = _labelled(training, micrographs)
+    labelled, path = _labelled(training, micrographs), folder.path / MODEL
     # The micrographs are no part of the request, as more of them may come.
-    path = folder.path / MODEL
     taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
     if density_map := training.options.get("map"):
         taught_by["map"] = digest(read_if_there(density_map) or b"")
-    request = fingerprint(training.options, taught_by)
-    # Models of format 1 were asked for as dark where no contrast was given.
-    as_dark = fingerprint(
-        training.options | {"contrast": training.options.get("contrast") or "dark"}, taught_by
-    )
     with folder.locked("model"):
-        data = read_if_there(path)
-        stored = folder.read_json("training", None)
-        # A RELION Scheme begins with one micrograph, whose model should not pick the whole session.
-        has_few = len(micrographs) < ENOUGH_MICROGRAPHS and not training.labels
-        is_outgrown = folder.read_json("trained_on_few", False) and not has_few
-        if (
-            data
-            and not is_outgrown
-            and stored in ([request, digest(data)], [as_dark, digest(data)])
-        ):
-            model = Model.load(path)
-            if stored[0] == request or model.calibration is None:
-                _log.info("Using %s, which was trained earlier", path)
-                return model
-        if not training.labels:
-            micrographs = _usable(micrographs, training)
+        retrain_at = folder.read_json("retrain_at", 0)
+        is_outgrown = retrain_at and (training.is_live or len(micrographs) >= retrain_at)
+        if not is_outgrown and (model := _stored(folder, training.options, taught_by)):
+            _log.info("Using %s, which was trained earlier", path)
+            return model
+        if training.labels:
+            usable = _without_broken(micrographs, labelled, training.after_micrographs)
         else:
-            broken = {micrograph for micrograph in labelled if _is_broken(micrograph)}
-            micrographs = [m for m in micrographs if m not in broken] or micrographs
-            if len(micrographs) < training.after_micrographs:
-                raise TooFewMicrographsError(len(micrographs), training.after_micrographs, [])
-        if data:
+            usable = _usable(micrographs, training)
+        if path.exists():
             _log.info("Training again, as %s had other settings, labels or too few images", path)
         from gpupick.particles.training import train
         from gpupick.particles.training.labels import Pooled
 
         labels = Pooled(training.labels) if training.labels else None
-        model = train(micrographs, labels, backend=backend(), progress=progress, **training.options)
+        model = train(usable, labels, backend=backend(), progress=progress, **training.options)
+        retrain_at = 0 if labels else _retrain_at(model, len(micrographs))
+        if training.is_live and _is_doubtful(model, len(micrographs)):
+            raise WeakEvidenceError(len(micrographs), retrain_at)
         data = model.to_bytes()
-        folder.write_json("training", [request, digest(data)])
+        folder.write_json("training", [fingerprint(training.options, taught_by), digest(data)])
+        folder.write_json("retrain_at", retrain_at)
         folder.write(MODEL, data)
-        folder.write_json("trained_on_few", has_few)
         _log.info("Wrote %s. Reruns use it; delete it to train again", path)
         return Model.load(path)
+
+
+def _stored(
+    folder: OutputFolder, options: dict[str, Any], taught_by: dict[str, str]
+) -> Model | None:
+    request, model_digest = folder.read_json("training", ("", ""))
+    if model_digest != digest(read_if_there(folder.path / MODEL) or b""):
+        return None
+    model = Model.load(folder.path / MODEL)
+    # Models of format 1 were asked for as dark where no contrast was given.
+    as_dark = options | {"contrast": options.get("contrast") or "dark"}
+    fitting = (options, as_dark) if model.calibration is None else (options,)
+    return model if request in (fingerprint(asked, taught_by) for asked in fitting) else None
+
+
+def _is_doubtful(model: Model, n_micrographs: int) -> bool:
+    return "weak_evidence" in model.training and n_micrographs < ENOUGH_FOR_WEAK_EVIDENCE
+
+
+def _retrain_at(model: Model, n_micrographs: int) -> int:
+    """Return how many micrographs would be worth a new model without labels, or 0 to keep this.
+
+    A RELION Scheme begins with one micrograph, whose model should not pick the whole session.
+    """
+    if _is_doubtful(model, n_micrographs):
+        return min(2 * n_micrographs, ENOUGH_FOR_WEAK_EVIDENCE)
+    return ENOUGH_MICROGRAPHS if n_micrographs < ENOUGH_MICROGRAPHS else 0
 
 
 def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Micrograph, str]:
@@ -110,13 +134,20 @@ def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Mic
     return {m: digest(picks.xy.tobytes()) for m, picks in read.picks.items() if len(picks)}
 
 
-def _is_broken(micrograph: Micrograph) -> bool:
-    """Picking reports such a file later; it must not end the training."""
-    try:
-        open_micrograph(micrograph)
-    except InputError:
-        return True
-    return False
+def _without_broken(
+    micrographs: Sequence[Micrograph], labelled: Iterable[Micrograph], n_needed: int
+) -> Sequence[Micrograph]:
+    """Picking reports a broken file later; it must not end the training."""
+    broken = set()
+    for micrograph in labelled:
+        try:
+            open_micrograph(micrograph)
+        except InputError:
+            broken.add(micrograph)
+    usable = [m for m in micrographs if m not in broken] or micrographs
+    if len(usable) < n_needed:
+        raise TooFewMicrographsError(len(usable), n_needed, [])
+    return usable
 
 
 def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micrograph]:

@@ -88,6 +88,7 @@ class Training:
     options: dict[str, Any]
     labels: tuple[Path, ...] = ()
     after_micrographs: int = 1
+    is_live: bool = False  # more micrographs will come, and this model will pick them all
 
 
 @dataclass(frozen=True)

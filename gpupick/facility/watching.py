@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.own_model import WeakEvidenceError
 from gpupick.facility.records import Stamp, stamp_of
 from gpupick.facility.run import Run
 from gpupick.facility.settings import Job, Training
@@ -55,6 +56,7 @@ class Watcher:
         self._search_fault: InputError | None = None
         self._warnings: dict[str, str] = {}  # those that still hold, by step; the latest is last
         self._tried_training_on: list[tuple[Micrograph, Stamp | None]] = []
+        self._n_awaited = 0
         self._state, self._status_due_s = "", 0.0
 
     def watch(self) -> Run:
@@ -139,16 +141,17 @@ class Watcher:
         return is_last_chance or quiet_s >= PATIENCE_S or _looks_whole(micrograph)
 
     def _get_model(self, ready: list[Micrograph], is_last_chance: bool) -> bool:
-        training = self.run.job.model
+        training, files = self.run.job.model, [(m, self._files[m].stamp) for m in ready]
         if not isinstance(training, Training):
             self.run.prepare(ready)
         elif is_last_chance:
             self.run.prepare(ready, replace(training, after_micrographs=1))
-        elif (files := [(m, self._files[m].stamp) for m in ready]) != self._tried_training_on:
+        elif files != self._tried_training_on and len(ready) >= self._n_awaited:
             self._tried_training_on = files
             try:
-                self.run.prepare(ready)
+                self.run.prepare(ready, replace(training, is_live=True))
             except (InputError, UsageError) as fault:  # the next files may be better
+                self._n_awaited = fault.n_needed if isinstance(fault, WeakEvidenceError) else 0
                 self._warn("training", f"{fault}. Waiting for more")
         return self.run.model is not None
 

@@ -5,9 +5,11 @@ import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from gpupick.facility import watching
+from gpupick import Model
+from gpupick.facility import own_model, watching
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, undisturbed
@@ -147,6 +149,66 @@ def test_training_waits_for_enough_files_or_for_the_end(watch, trainings, train_
     assert watch(script(), "--diameter", "150A", "--train-after", train_after).exit_code == 0
     assert [len(names) for names in trainings] == [min(train_after, 6)]
     assert coordinate_files("out") == undisturbed("--model", "out/model.npz")
+
+
+def add_bare_ice(seeds):
+    """Micrographs with ice crystals of many sizes, and no particles."""
+    for seed in seeds:
+        rng = np.random.default_rng(20 + seed)
+        image, (y, x) = rng.normal(size=(421, 517)), np.indices((421, 517))
+        for radius in np.minimum(3 + 3 * rng.pareto(2, 100), 16):
+            cy, cx = rng.uniform(0, image.shape)
+            image -= radius / 12 * (np.hypot(x - cx, y - cy) < radius)
+        support.save_micrograph(f"live/ice{seed}.mrc", image.astype(np.float32))
+
+
+@pytest.fixture
+def watch_bare_ice(watch, monkeypatch):
+    """Watch a session that opens on two such micrographs, and waits for four at most."""
+    monkeypatch.setattr(own_model, "ENOUGH_FOR_WEAK_EVIDENCE", 4)
+    add_bare_ice(range(2))
+    return lambda script: watch(script, "--diameter", "150A", "--train-after", 2, source="live")
+
+
+def test_model_of_bare_ice_is_not_kept_for_the_particles_that_follow(watch_bare_ice, trainings):
+    def script():
+        yield 5
+        assert "only dirt stands out" in status()["last_warning"]
+        assert status()["picked"] == 0 and not Path("out/model.npz").exists()
+        for seed in range(2):
+            support.save_micrograph(f"live/m{seed}.mrc", support.micrograph(seed).image)
+            yield 5
+
+    assert watch_bare_ice(script()).exit_code == 0
+    assert list(map(len, trainings)) == [2, 4]
+    model, unseen = Model.load("out/model.npz"), support.micrograph(2)
+    assert support.f1(support.pick(model, unseen.image), unseen) > 0.8
+
+
+@pytest.mark.parametrize("n_in_all", [2, 4])
+def test_wait_for_particles_ends_with_a_warning(watch_bare_ice, trainings, n_in_all):
+    def script():
+        yield 5
+        add_bare_ice(range(2, n_in_all))
+        yield 5
+        assert status()["picked"] == (4 if n_in_all == 4 else 0)
+
+    result = watch_bare_ice(script())
+    assert result.exit_code == 0 and result.stderr.count("evidence for particles is weak") == 2
+    assert status()["picked"] == n_in_all and list(map(len, trainings)) == [2, n_in_all]
+
+
+def test_watch_does_not_take_over_a_model_of_too_few_micrographs(watch, trainings):
+    def script():
+        yield 5
+        assert status()["state"] == "waiting for micrographs"
+        helpers.add_micrographs(range(3, 8))
+
+    for seed in range(2):
+        support.save_micrograph(f"mics/m{seed}.mrc", support.micrograph(seed).image)
+    assert support.run("pick", "mics", "--diameter", "150A", "--out", "out").exit_code == 0
+    assert watch(script(), "--diameter", "150A").exit_code == 0
+    assert list(map(len, trainings)) == [3, 8]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -66,10 +66,12 @@ class Session:
         images = self.dataset.labelled_images(exposures, points or {}, mistakes)
         if options.map:
             return self._from_map(exposures, images, options.map, progress)
+        only_dirt_stands_out = False
         if points is None:
             diameter_px = options.working_diameter_px
             marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
             images = find_seeds(self._backend.workers, images, diameter_px, options.seed)
+            only_dirt_stands_out = any(len(image.mistake_xy) for image in images)
             rng = random_stream(options.seed, "look-alikes")
             images = corrected(images, *marked, diameter_px, rng)
         else:
@@ -77,7 +79,10 @@ class Session:
             check.require_inside(mistakes)
             check.require_signal()
         require_enough(labels_name, _count(images), "lie on usable ice")
-        return self.teach(exposures, images, progress, 0 if points is None else _count(images))
+        model = self.teach(exposures, images, progress, 0 if points is None else _count(images))
+        if only_dirt_stands_out:
+            model.training["weak_evidence"] = True
+        return model
 
     def teach(
         self,
