@@ -29,7 +29,7 @@ CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
 _EVEN_SHARE = 0.25  # of the negatives ignore the score, so that easy ones are not forgotten
 _MAX_COPIES = 24  # of one label or candidate
 _MISTAKE_WEIGHT = (4.0, 20.0)  # within these, the mistakes together weigh as much as the labels
-_DIRT_WINDOWS, _DIRT_WEIGHT = 500, 1.0  # the weight is relative to the labels'
+_DIRT_WINDOWS, _DIRT_WEIGHT = 500, 2.0  # the weight is relative to the labels'
 
 
 @dataclass(frozen=True)
