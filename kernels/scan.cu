@@ -276,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_shared_tiles(
 }
 
 // For tiles too large for shared memory. Box offsets follow the tables' own strides.
-extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_global_tiles(
+extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 2) scan_global_tiles(
     const unsigned* __restrict__ tables, int n_frames, int n_channels, int rows, int columns,
     const int* __restrict__ placements, int window_px, int stride, int quarters,
     const int* __restrict__ start, int n_start_boxes, const int* __restrict__ tests,

@@ -11,7 +11,8 @@ from gpupick.compiling import compiled, helper
 
 _DOUBLINGS_PER_SCORE = 1.75  # boosting shrinks log odds, so this is more than 1 / ln 2
 
-Floats, Numbers = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Numbers = NDArray[np.int64]
 
 
 @compiled

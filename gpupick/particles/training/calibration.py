@@ -23,8 +23,8 @@ from gpupick.particles.training.dataset import TrainingImage
 from gpupick.scoring import match
 
 # Log-normal priors, as a median and the standard deviation of the logarithm. They matter only where
-# labels are few. Boosting then shrinks the log odds to about half of what they should be.
-_SLOPE_PRIOR = (2.1, 0.2)
+# labels are few. Boosting then shrinks the log odds to about 0.6 of what they should be.
+_SLOPE_PRIOR = (1.7, 0.2)
 _SPACING_PRIOR_DIAMETERS = (0.7, 0.15)
 _SPACING_RANGE_DIAMETERS = (0.35, 1.2)
 # Two more priors, as shares of the labels. Past so many labels they grow no further.
@@ -174,8 +174,8 @@ def _in_cells(
     row, column = np.rint(score / _CELL_SCORE), np.rint(distance / _CELL_DIAMETERS)
     cell = np.unique(row * (column.max() + 1) + column, return_inverse=True)[1]
     count = np.bincount(cell).astype(np.float64)
-    means = [np.bincount(cell, values) / count for values in (score, distance)]
-    return [*means, np.bincount(cell, is_labelled), count]
+    sums = np.array([np.bincount(cell, each) for each in (score, distance, is_labelled)], float)
+    return [sums[0] / count, sums[1] / count, sums[2], count]
 
 
 def with_adopted(images: list[TrainingImage], fit: Fit, diameter_px: float) -> list[TrainingImage]:

@@ -88,7 +88,10 @@ def draw_examples(
     def find(image: TrainingImage) -> tuple[Picks, NDArray[np.float64]]:
         (table,) = finder.candidates(backend, image.channels[None])
         table = table.compress(image.is_usable(table[:, CENTRE_X:] / ONE_PIXEL), axis=0)
-        xy, angle_deg = table[:, CENTRE_X:] / ONE_PIXEL, table[:, ORIENTATION] * finder.step_deg
+        xy, angle_deg = (
+            table[:, CENTRE_X:] / ONE_PIXEL,
+            table[:, ORIENTATION] * np.float64(finder.step_deg),
+        )
         found = Picks(xy, table[:, SCORE] / SCORE_ONE, angle_deg)
         return found, _roles(image, found, geometry)
 
@@ -149,7 +152,7 @@ def _matched_filter(
     weight = np.concatenate([image.label_weight for image in images])
     is_label = np.arange(len(windows)) < len(weight)
     weight = np.r_[weight, np.ones(len(windows) - len(weight))]
-    template = fit_template(windows, is_label * 1.0, weight, geometry.is_round)
+    template = fit_template(windows, is_label.astype(np.float64), weight, geometry.is_round)
     share = _CANDIDATE_SHARE / np.sqrt(geometry.orientations.count)
     floor = np.quantile(template_scores(template, windows[~is_label][::4]), 1 - share)
     return replace(template, bias=template.bias - round(floor * SCORE_ONE))
