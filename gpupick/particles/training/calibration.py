@@ -24,7 +24,7 @@ from gpupick.scoring import match
 
 # Log-normal priors, as a median and the standard deviation of the logarithm. They matter only where
 # labels are few. Boosting then shrinks the log odds to about 0.6 of what they should be.
-_SLOPE_PRIOR = (1.7, 0.2)
+_SLOPE_PRIOR = (1.7, 0.25)
 _SPACING_PRIOR_DIAMETERS = (0.7, 0.15)
 _SPACING_RANGE_DIAMETERS = (0.35, 1.2)
 # Two more priors, as shares of the labels. Past so many labels they grow no further.
@@ -36,7 +36,7 @@ _DIRT_SHARE, _DIRT_LOG_ODDS = 0.05, 4.0
 _COMPLETE_FREQUENCY = 0.7  # where labels cover this much, the rest were refused, not overlooked
 _PRIOR_PARTICLES = 10  # an image with few particles leans on the label frequency of all images
 _CELL_SCORE, _CELL_DIAMETERS = 0.1, 0.025
-_CLEAR_F1 = 0.9
+_CLEAR_F1, _ADOPTING_F1 = 0.9, 0.92  # adoption follows few labels, which overstate the F1
 _LEAST_ADOPTED_WEIGHT = 0.5
 
 
@@ -183,7 +183,7 @@ def with_adopted(images: list[TrainingImage], fit: Fit, diameter_px: float) -> l
 
     Only clear particles are adopted. Faint ones would teach the classifier its own errors.
     """
-    if not fit.is_clear:
+    if fit.expected_f1 < _ADOPTING_F1:
         return images
     least = _probability_of_mistakes(images, fit.peaks, diameter_px)
     enriched = []
