@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,30 +23,34 @@ _SUFFIX = "_mask"
 _MAX_CLASSES = 8  # an image of more values holds probabilities, or soft edges
 _STRETCH_SHARE = 0.03
 
+MaskPaths = str | Path | Sequence[str | Path]
+
 _log = logging.getLogger(__name__)
 
 
-class MaskFiles:
-    """`path` is one mask for every micrograph, or a folder of NAME or NAME_mask images."""
+def each_of(paths: MaskPaths | None) -> tuple[str, ...]:
+    return (str(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(str, paths or ()))
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        if not self.path.exists():
-            raise InputError(f"{path}: no such mask or folder of masks; check the path")
-        self._is_folder = self.path.is_dir()
+
+def as_text(paths: MaskPaths | None) -> str | tuple[str, ...] | None:
+    """Return the paths as settings hold them: None, one, or several."""
+    each = each_of(paths)
+    return each[0] if len(each) == 1 else each or None
+
+
+class MaskFiles:
+    """Each path is one mask for every micrograph, or a folder of NAME or NAME_mask images."""
+
+    def __init__(self, paths: MaskPaths) -> None:
+        self._for_all: list[Path] = []
+        self._folders: list[Path] = []
+        for path in map(Path, each_of(paths)):
+            if not path.exists():
+                raise InputError(f"{path}: no such mask or folder of masks; check the path")
+            (self._folders if path.is_dir() else self._for_all).append(path)
 
     def of(self, micrograph: Path) -> list[Path]:
-        """Return a micrograph's masks. The deepest subfolder named like its own comes first."""
-        if not self._is_folder:
-            return [self.path]
-        own = Path(absolute(micrograph))
-        folders, stem = own.parent.parts[1:], without_extension(own.name)
-        for start in range(len(folders) + 1):
-            images = _images_in(self.path.joinpath(*folders[start:]))
-            named = (*images.get(stem, ()), *images.get(stem + _SUFFIX, ()))
-            if found := [mask for mask in named if mask.resolve() != own.resolve()]:
-                return found
-        return []
+        return self._for_all + [mask for f in self._folders for mask in _named_for(micrograph, f)]
 
     def micrographs_among(self, found: Sequence[Micrograph]) -> list[Micrograph]:
         """Drop the masks that a search for micrographs has met. None may fit two micrographs."""
@@ -56,8 +61,8 @@ class MaskFiles:
         dropped = {m for m in suspects if m.path.resolve() in taken}
         kept = [m for m in found if m not in dropped]
         owners: dict[Path, Micrograph] = {}
-        for micrograph in kept if self._is_folder else ():
-            for mask in masks.get(micrograph, ()):
+        for micrograph in kept if self._folders else ():
+            for mask in masks.get(micrograph, [])[len(self._for_all) :]:
                 if (other := owners.setdefault(mask, micrograph)) is not micrograph:
                     raise InputError(
                         f"{mask}: fits both {other.path} and {micrograph.path}; put the masks in "
@@ -71,14 +76,15 @@ class MaskFiles:
             stem = without_extension(micrographs[0].path.name)
             _log.warning(
                 "%s: holds no mask for these micrographs, such as %s.mrc or %s%s.png",
-                *(self.path, stem, stem, _SUFFIX),
+                *(self._folders[0], stem, stem, _SUFFIX),
             )
 
     def _with_a_masks_stem(self, micrographs: Sequence[Micrograph]) -> Sequence[Micrograph]:
         """Spare a long list the search through subfolders, which takes seconds."""
-        if not self._is_folder:
+        if self._for_all:
             return micrographs
-        stems = {without_extension(Path(file).name) for file in files_under(str(self.path))}
+        files = (file for folder in self._folders for file in files_under(str(folder)))
+        stems = {without_extension(Path(file).name) for file in files}
         stems |= {stem.removesuffix(_SUFFIX) for stem in stems}
         return [m for m in micrographs if without_extension(m.path.name) in stems]
 
@@ -86,8 +92,10 @@ class MaskFiles:
         self, source: Image, step_px: float, shape_yx: tuple[int, int]
     ) -> NDArray[np.bool_]:
         """Return which pixels of a working image, each `step_px` stored ones wide, are masked."""
-        if self._is_folder and source.is_array:
-            raise InputError(f"{self.path}: masks go by name, which an array lacks; give one file")
+        if self._folders and source.is_array:
+            raise InputError(
+                f"{self._folders[0]}: masks go by name, which an array lacks; give one file"
+            )
         covered = np.zeros(shape_yx, bool)
         for path in self.of(source.entry.path):
             page, *others = open_pages(path, raw=True)
@@ -100,6 +108,18 @@ class MaskFiles:
             )
             covered |= _marked(path, page.read()[np.ix_(rows, columns)])
         return covered
+
+
+def _named_for(micrograph: Path, folder: Path) -> list[Path]:
+    """The deepest subfolder that is named like the micrograph's own comes first."""
+    own = Path(absolute(micrograph))
+    parents, stem = own.parent.parts[1:], without_extension(own.name)
+    for start in range(len(parents) + 1):
+        images = _images_in(folder.joinpath(*parents[start:]))
+        named = (*images.get(stem, ()), *images.get(stem + _SUFFIX, ()))
+        if found := [mask for mask in named if mask.resolve() != own.resolve()]:
+            return found
+    return []
 
 
 def _require_same_outline(path: Path, shape_yx: tuple[int, int], source: Image) -> None:

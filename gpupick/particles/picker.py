@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import length_hint
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from gpupick.filaments.tracer import Tracer, as_axes
 from gpupick.formats import Picks
 from gpupick.formats.filaments import TRACKS_IN_PIXELS
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
-from gpupick.imaging.mask_files import MaskFiles
+from gpupick.imaging.mask_files import MaskFiles, MaskPaths
 from gpupick.imaging.prepare import Prepared
 from gpupick.imaging.scale import shrunk, to_stored_within
 from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, is_masked
@@ -83,8 +82,8 @@ class Picker:
 
     `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
     `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
-    windows along each axis. What the model `exclude` picks is removed first. `mask` is an image,
-    or a folder of them, that marks areas to leave; `auto_mask=False` turns the model's own off.
+    windows along each axis. What the model `exclude` picks is removed first. `mask` marks areas to
+    leave: an image, a folder of them, or several such; `auto_mask=False` turns the model's own off.
     A model of filaments gives segments `spacing_widths` apart, on those of `min_length_widths`.
     """
 
@@ -102,7 +101,7 @@ class Picker:
         pixel_size_angstrom: float | None = None,
         stride: int = 1,
         exclude: Model | None = None,
-        mask: str | Path | None = None,
+        mask: MaskPaths | None = None,
         auto_mask: bool = True,
         spacing_widths: float = SPACING_WIDTHS,
         min_length_widths: float = MIN_LENGTH_WIDTHS,
