@@ -98,4 +98,4 @@ def as_axes(
 def _is_in_gap(trace: Trace) -> NDArray[np.bool_]:
     """Mark the points with no hit within a width: a break was bridged, or ice lies there."""
     has_hit = np.pad((trace.log_odds > LEAST_LOG_ODDS) & (trace.log_odds != HIDDEN_LOG_ODDS), 2)
-    return ~np.lib.stride_tricks.sliding_window_view(has_hit, 5).any(axis=1)
+    return np.convolve(has_hit, np.ones(5, np.int64), "valid") == 0
