@@ -234,7 +234,7 @@ class World:
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_calls_and_changes_lose_no_pick_and_list_none_twice(seed, small_model, monkeypatch):
-    monkeypatch.setattr(run.Run, "_open_scanner", lambda _: NumberScanner())
+    monkeypatch.setattr(run.Run, "_open_scanner", lambda *_: NumberScanner())
     world = World(seed, small_model)
     steps = [world.add, world.add_better_copy, world.add_better_copy, world.replace]
     steps += [world.move_folder, world.rename, world.delete, *[world.call] * 5]
