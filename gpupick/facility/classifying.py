@@ -15,8 +15,9 @@ from gpupick.formats.coordinates.filaments import as_segments
 from gpupick.formats.coordinates.labels import RELION_3_POINTER
 from gpupick.formats.coordinates.rows import numbered_lines
 from gpupick.formats.filaments import are_filaments
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.formats.micrograph import project_root
-from gpupick.formats.output import STATE, OutputFolder, atomic_path, write_bytes
+from gpupick.formats.output import STATE, OutputFolder, write_bytes
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.classes import Classes, classify
 from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
@@ -121,18 +122,10 @@ class ClassesFolder:
             sheet = classes_png(classes.averages, classes.captions(), classes.trust)
             write_bytes(stage / PICTURE, sheet)
             size_angstrom = (first.pixel_size_angstrom or 0) * diameter_px / WORKING_DIAMETER_PX
-            _write_stack(stage / STACK, classes, size_angstrom)
+            write_mrc(stage / STACK, classes.averages, size_angstrom, is_stack=True)
             for name in self._earlier():
                 folder.delete(name)
             folder.write_json("classified", list(sampled))
 
     def _earlier(self) -> list[str]:
         return self._folder.read_json("classified", [])
-
-
-def _write_stack(path: Path, classes: Classes, pixel_size_angstrom: float) -> None:
-    import mrcfile
-
-    with atomic_path(path) as temporary, mrcfile.new(temporary, classes.averages) as stack:
-        stack.set_image_stack()
-        stack.voxel_size = pixel_size_angstrom

@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import stat
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,15 +50,11 @@ def content_digest(path: str | Path) -> str:
 
     The noise in so many pixels tells any two exposures apart, wherever they are moved.
     """
-    with suppress(OSError):
-        if not stat.S_ISREG((status := os.stat(path)).st_mode):
-            return ""
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            start = os.pread(descriptor, SAMPLE_BYTES, 0)
-            return digest(start + os.pread(descriptor, SAMPLE_BYTES, status.st_size // 2))
-        finally:
-            os.close(descriptor)
+    if os.path.isfile(path):  # opening a pipe would wait for ever
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            start = file.read(SAMPLE_BYTES)
+            file.seek(os.fstat(file.fileno()).st_size // 2)
+            return digest(start + file.read(SAMPLE_BYTES))
     return ""
 
 

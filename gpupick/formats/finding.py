@@ -105,7 +105,7 @@ def find_micrographs(
     return FoundMicrographs(micrographs, dict(skipped))
 
 
-def _search(item: str, excluded: list[str]) -> tuple[str, Iterator[str]]:
+def _search(item: str, excluded: list[str]) -> tuple[str, Iterable[str]]:
     """Return the folder that a folder or a glob starts from, and its files."""
     if Path(item).is_dir():
         return absolute(item), files_under(item, excluded)

@@ -1,7 +1,7 @@
 """Searches folders. Paths stay strings here, since a folder may hold a million."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from gpupick.formats.reading import reading
@@ -12,29 +12,23 @@ def absolute(path: str | Path) -> str:
     return os.path.abspath(path)  # noqa: PTH100
 
 
-def files_under(folder: str, excluded: Collection[str] = ()) -> Iterator[str]:
-    """Yield every file but hidden ones in order of name, following links to folders once."""
-    visited = set()
+def files_under(folder: str, excluded: Collection[str] = ()) -> list[str]:
+    """Return every file but hidden ones in order of name, following links to folders once.
 
-    def walk(current: Path, prefix: str) -> Iterator[str]:
-        with reading(current, "folder"):
-            status = current.stat()
-            if (status.st_dev, status.st_ino) in visited:
-                return
-            visited.add((status.st_dev, status.st_ino))
-            with os.scandir(current) as scan:
-                entries = sorted((entry.name, _is_folder(entry)) for entry in scan)
-        for name, is_folder in entries:
-            if name.startswith(".") or name == "lost+found":
-                continue
-            if not is_folder:
-                yield prefix + name
-            elif absolute(prefix + name) not in excluded:
-                yield from walk(current / name, f"{prefix}{name}/")
-
-    return walk(Path(folder), folder.rstrip("/") + "/")
+    A link that cannot be followed passes for a file, so that it fails alone when opened.
+    """
+    found, visited = [], set[str]()
+    for current, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
+        place = os.path.realpath(current)
+        if place in visited or (visited and absolute(current) in excluded):
+            folders.clear()
+            continue
+        visited.add(place)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "lost+found")
+        found += [f"{current.rstrip('/')}/{name}" for name in files if name[0] != "."]
+    return sorted(found, key=lambda file: file.replace("/", "\0"))  # a/b comes before a.mrc
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """A link that cannot be followed passes for a file, so that it fails alone when opened."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+def _refuse(error: OSError) -> None:
+    with reading(error.filename, "folder"):
+        raise error

@@ -24,11 +24,7 @@ COORDINATE_FILE = "rlnMicrographCoordinates"
 X, Y, SCORE, PSI = "rlnCoordinateX", "rlnCoordinateY", "rlnAutopickFigureOfMerit", "rlnAnglePsi"
 # `Picks.columns` holds those that any row sets.
 FURTHER_COLUMNS = {CLASS_NUMBER: np.int64, TUBE_ID: np.int64}
-HELICAL_COLUMNS = (
-    TRACK_LENGTH,
-    TILT_PRIOR,
-    FLIP_RATIO,
-)  # kept with filaments, if all rows set them
+HELICAL_COLUMNS = (TRACK_LENGTH, TILT_PRIOR, FLIP_RATIO)  # kept if all rows of filaments set them
 
 
 class CoordinateListError(NotCoordinatesError):

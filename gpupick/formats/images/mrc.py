@@ -124,11 +124,15 @@ def ends_in_zeros(path: Path) -> bool:
         return not any(file.read())
 
 
-def write_mrc(path: str | Path, image: NDArray[Any], pixel_size_angstrom: float) -> None:
+def write_mrc(
+    path: str | Path, image: NDArray[Any], pixel_size_angstrom: float, is_stack: bool = False
+) -> None:
     import mrcfile
 
-    with atomic_path(path) as temporary:
-        mrcfile.write(temporary, image, voxel_size=pixel_size_angstrom)
+    with atomic_path(path) as temporary, mrcfile.new(temporary, image) as file:
+        if is_stack:
+            file.set_image_stack()
+        file.voxel_size = pixel_size_angstrom
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:

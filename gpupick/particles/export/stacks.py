@@ -17,8 +17,8 @@ from gpupick.formats.coordinates.filaments import (
     with_priors,
 )
 from gpupick.formats.filaments import TUBE_ID, are_filaments
+from gpupick.formats.images.mrc import write_mrc
 from gpupick.formats.images.tiff import TiffPage
-from gpupick.formats.output import atomic_path
 from gpupick.formats.picks import flipped
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import border_distance_px
@@ -61,8 +61,6 @@ def write_stack(
     acquisition: Acquisition,
 ) -> Stack:
     """Cut the picks, of which there must be some, from an image of known pixel size."""
-    import mrcfile
-
     assert source.pixel_size_angstrom is not None
     outside = border_distance_px(picks.xy, source.shape_yx) < -0.5
     if outside.any():
@@ -86,9 +84,7 @@ def write_stack(
     boxes = np.empty(shape, np.float32)
     for box, (x, y) in zip(boxes, picks.xy.astype(int), strict=True):
         box[:] = boxing.cut(image, x, y)
-    with atomic_path(path) as temporary, mrcfile.new(temporary, boxes) as stack:
-        stack.set_image_stack()
-        stack.voxel_size = pixel_size_angstrom
+    write_mrc(path, boxes, pixel_size_angstrom, is_stack=True)
     optics = acquisition.optics | {
         relion.PIXEL_SIZE: f"{source.pixel_size_angstrom:.6f}",
         "rlnImagePixelSize": f"{pixel_size_angstrom:.6f}",
