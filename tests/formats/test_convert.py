@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpupick.formats import PICK_FORMATS, read_labels
+from gpupick.formats import PICK_FORMATS, Picks, read_labels, write_picks, write_star
 from tests import support
 from tests.support import run
 
@@ -50,6 +50,17 @@ def test_a_cs_file_states_the_given_pixel_size():
 def test_flip_and_binning_apply_only_when_asked(listed):
     convert("labels", "out", "--flip-y", "--binning", 2)
     assert centres("out", listed)["g2/b.1"] == [[6, 66 - 10]]
+
+
+@pytest.mark.parametrize("image", ["mics/a.png", "mics/a.tif"])
+@pytest.mark.parametrize("to", [("box", "--box-size", 10), ("topaz",)])
+def test_a_jobs_picks_are_not_mirrored_when_its_micrographs_are_not_given(micrographs, image, to):
+    (micrograph,) = found = micrographs(image)
+    write_picks("job/a_autopick.star", Picks.at([80, 20]), micrograph)
+    table = {"rlnMicrographName": [image], "rlnMicrographCoordinates": ["job/a_autopick.star"]}
+    write_star("job/autopick.star", {"coordinate_files": table})
+    assert run("convert", "job", "--out", "out", "--format", *to).exit_code == 0
+    assert centres("out", found) == {"a": [[80, 20]]}
 
 
 def test_one_file_needs_no_micrograph(put):

@@ -17,7 +17,7 @@ from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.filaments import TUBE_ID, are_filaments
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_image
-from gpupick.formats.micrograph import Micrograph
+from gpupick.formats.micrograph import Micrograph, project_root
 from gpupick.formats.picks import Picks, flipped
 
 READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
@@ -197,19 +197,24 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
 
 
 def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Micrograph, LabelSet]:
+    """A job's list tells what its micrographs are, and so whether y is flipped for them."""
+    job_list = root / "autopick.star"
+    entries = relion.read_coordinate_list(job_list) if job_list.is_file() else []
+    listed_for = {absolute(file): name for name, file in entries}
+    project = project_root(job_list, list(listed_for.values()))
     by_name: dict[str, tuple[Micrograph, LabelSet]] = {}
     for labels in label_sets:
         name = matching.label_name(labels, root)
         if labels.micrograph_name is None:
             name = matching.RELION_SUFFIX.sub("", name)
-        listed_name = labels.micrograph_name or name
+        listed_name = listed_for.get(absolute(labels.source)) or labels.micrograph_name or name
         listed_name += "" if image_extension(listed_name) else ".mrc"
         if name in by_name:
             raise InputError(
                 f"{by_name[name][1]} and {labels} both go by the name {name}; "
                 "give the micrographs too, or only one of them"
             )
-        micrograph = Micrograph(Path(listed_name), listed_name, name, uid=labels.micrograph_uid)
+        micrograph = Micrograph(project / listed_name, listed_name, name, uid=labels.micrograph_uid)
         by_name[name] = micrograph, labels
     return dict(by_name.values())
 
