@@ -8,12 +8,11 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError
-from gpupick.facility.own_model import MODEL
+from gpupick.facility.own_model import contrast_of_picks
 from gpupick.formats import read_labels
 from gpupick.particles.acquisition import read_acquisitions
 from gpupick.particles.export.boxing import BACKGROUND_SHARE, Boxing
 from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
-from gpupick.particles.model import Model
 
 
 @click.command(
@@ -32,7 +31,7 @@ from gpupick.particles.model import Model
 )
 @click.option("--out", type=options.PATH, required=True, help="For particles.star and the stacks.")
 @options.pixel_size
-@options.contrast(default="that of the model among the picks, or dark")
+@options.contrast(default="that of the model that picked, or dark")
 @options.label_frame
 @options.threads
 def command(
@@ -54,8 +53,7 @@ def command(
     MICROGRAPHS are files, folders, globs or a RELION micrographs STAR, whose optics and CTF
     columns are kept.
     """
-    if contrast is None and (picks / MODEL).is_file():
-        contrast = Model.load(picks / MODEL).contrast
+    contrast = contrast or contrast_of_picks(picks)
     size = diameter or options.Length(None, None)
     output_px, background_px = box if rescale is None else rescale, BACKGROUND_SHARE * box
     boxing = Boxing(box, output_px, size.px or background_px, invert=contrast != "bright")

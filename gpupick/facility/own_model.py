@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, UsageError
 from gpupick.facility.settings import Training, fingerprint
+from gpupick.facility.summary import LIST
 from gpupick.formats import Micrograph, read_labels
 from gpupick.formats.images.mrc import ends_in_zeros
 from gpupick.formats.output import ForeignFileError, OutputFolder, digest, read_if_there
@@ -55,6 +57,16 @@ def require_own_model(folder: OutputFolder) -> None:
             f"{folder.path / MODEL}: was not trained by this command; give it as --model, or move "
             "it away"
         ) from None
+
+
+def contrast_of_picks(path: Path) -> str | None:
+    """Return that of the model which picked into a folder, given the folder or its list."""
+    place = path.parent if path.name == LIST else path
+    if not place.is_dir():
+        return None
+    folder = OutputFolder(place)
+    contrast, model = folder.read_json("contrast", None), folder.path / MODEL
+    return Model.load(model).contrast if not contrast and model.is_file() else contrast
 
 
 def own_model(

@@ -66,8 +66,7 @@ class Run:
         self._register = Register(self.folder, ())
         self.done: Counter[Need] = Counter()
         self.model: Model | None = None
-        self._wrong_call: UsageError | None = None
-        self._n_wrong_calls = 0
+        self._wrong_calls: list[str] = []
         self._scales: set[str] = set()
         self._has_warned_of_border = False
         self._scanner: Scanner | None = None
@@ -92,6 +91,7 @@ class Run:
             model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
         elif self._mask_files:
             self._mask_files.warn_if_none_fits(micrographs)
+        self.folder.write_json("contrast", model.contrast)
         self.model, self._outputs = model, Outputs(self.folder, self.job, model)
 
     def expect(self, micrographs: Iterable[Micrograph]) -> None:
@@ -111,11 +111,11 @@ class Run:
         self.write_summary()
 
     def write_summary(self) -> None:
-        if self._n_wrong_calls and self.done.total():
-            n_more = self._n_wrong_calls - 1
-            _log.error("%s%s", self._wrong_call, f" (and {n_more} more like it)" if n_more else "")
-            self._n_wrong_calls = 0
-        if self.done.total() or not self._n_wrong_calls:  # a wrong call must not empty the list
+        if self._wrong_calls and self.done.total():
+            *more, last = self._wrong_calls
+            _log.error("%s%s", last, f" (and {len(more)} more like it)" if more else "")
+            self._wrong_calls.clear()
+        if not self._wrong_calls:  # a wrong call must not empty the list
             with held():
                 for row in self._register.settle(self._unsettled.values()):
                     _log.info("%s: is left out, as another copy of it is listed", row.listed_name)
@@ -125,7 +125,8 @@ class Run:
     @property
     def wrong_call(self) -> UsageError | None:
         """What was missing from the call, if for that reason nothing at all could be picked."""
-        return None if self.done.total() else self._wrong_call
+        is_fatal = self._wrong_calls and not self.done.total()
+        return UsageError(self._wrong_calls[-1]) if is_fatal else None
 
     @property
     def failed(self) -> list[Row]:
@@ -229,7 +230,7 @@ class Run:
         if fatal:
             raise error
         if isinstance(error, UsageError):  # likely true of every file, so it is said once
-            self._wrong_call, self._n_wrong_calls = error, self._n_wrong_calls + 1
+            self._wrong_calls.append(str(error))
         else:
             _log.error("%s", error)
 

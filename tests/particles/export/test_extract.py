@@ -173,3 +173,12 @@ def test_contrast_is_that_of_the_model_that_picked(listed, small_model):
     replace(small_model, contrast="bright").save("picks/model.npz")
     assert run(*EXTRACT.split()).exit_code == 0
     assert np.array_equal(mrcfile.read("out/mics/a.mrcs"), expected)
+
+
+@pytest.mark.parametrize("given", ["found", "found/autopick.star"])
+def test_contrast_of_a_model_outside_the_folder_counts_too(listed, small_model, given):
+    replace(small_model, contrast="bright").save("stain.npz")
+    run("pick", "list.star", "--model", "stain.npz", "--threshold", 0, "--out", "found")
+    call = "extract", "list.star", "--picks", given, "--box", 48, "--out"
+    assert run(*call, "out").exit_code == run(*call, "stain", "--contrast", "bright").exit_code == 0
+    assert np.array_equal(mrcfile.read("out/mics/a.mrcs"), mrcfile.read("stain/mics/a.mrcs"))
