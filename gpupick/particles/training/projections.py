@@ -28,7 +28,7 @@ MAX_MAP_SIDE = 640
 _MAX_PROJECTIONS = 1500
 _PROJECTIONS_PER_SQUARE_DIAMETER = 0.25
 _BOX_DIAMETERS = 1.3
-_CONTRAST_RANGE = (0.55, 1.0)  # of that of the sure matches, which are the strongest
+_CONTRAST_RANGE = (0.4, 0.9)  # of that of the sure matches, which are the strongest
 _TEMPLATE_RADIUS_DIAMETERS = 0.75
 _BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
 _SURE_QUANTILE = 0.8  # in faint micrographs the other matches are largely noise
@@ -205,5 +205,6 @@ def _planted(
     layer = np.zeros((height + side, width + side))
     for (left, top), view in zip(np.rint(xy).astype(int), views, strict=True):
         layer[top : top + side, left : left + side] += view
+    layer -= layer.mean()  # as preparing takes the particles' mean out of a micrograph
     grey = (2.0 * NEUTRAL_GREY - image.channels) + layer[side // 2 :, side // 2 :][:height, :width]
     return replace(image, channels=np.rint(grey).clip(1, 255).astype(np.uint8)).with_labels(xy)

@@ -90,7 +90,6 @@ class Session:
         images: list[TrainingImage],
         progress: Progress,
         n_labels: int,
-        n_projections: int = 0,
     ) -> Model:
         """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
         n_seeds = max(_count(images) - n_labels, 0)
@@ -100,7 +99,7 @@ class Session:
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
             )
-        taught_by = {"labels": n_labels, "seeds": n_seeds, "projections": n_projections}
+        taught_by = {"labels": n_labels, "seeds": n_seeds, "projections": 0}
         model = self._model(outcome, exposures, images, geometry, taught_by)
         progress("Trained", 1.0)
         return model
@@ -110,7 +109,7 @@ class Session:
     ) -> Model:
         """Learn from projections, and calibrate on the particles that they find.
 
-        Clear particles then teach their real detail. Faint ones would teach mostly their noise.
+        Training again on those would teach their noise, and the dirt among them.
         """
         options, backend = self._options, self._backend
         density_map = read_map(path, options.map_voxel_size_angstrom)
@@ -122,12 +121,10 @@ class Session:
         planted, geometry = self._oriented(
             with_projections(backend, images, density_map, imaging, rng)
         )
-        outcome = self._learn(planted, geometry, silent)
+        outcome = self._learn(planted, geometry, progress)
         peaks = [outcome.detector.detect(backend, image.channels[None])[0] for image in images]
         found = labelled_by(outcome.fit, images, peaks, geometry.diameter_px)
         fit = fit_calibration(found, peaks, geometry.diameter_px)
-        if fit.is_clear:
-            return self.teach(exposures, found, progress, 0, _count(planted))
         taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": _count(planted)}
         return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
 
