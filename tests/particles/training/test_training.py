@@ -78,8 +78,8 @@ def test_particles_near_the_edge_are_picked_though_no_label_lies_there():
     [
         (lambda xy: np.c_[xy[:, 0], 420 - xy[:, 1]], "teach nothing.*y is flipped"),
         (lambda xy: xy[:, ::-1], "x and y are swapped"),
-        (lambda xy: xy / 4, "teach nothing.*--binning 4$"),
-        (lambda xy: xy * 2, "lies outside.*--binning 0.5$"),
+        (lambda xy: xy / 4, "teach nothing.*`binning=4`$"),
+        (lambda xy: xy * 2, "lies outside.*`binning=0.5`$"),
         (lambda xy: np.random.default_rng(0).uniform(20, 400, xy.shape), "teach nothing. Check"),
         (lambda xy: np.r_[xy, [[5000, 20]]], "x 5000, y 20 lies outside.*517 x 421"),
         (lambda xy: xy[:1], "3 labels .* at least 8"),
