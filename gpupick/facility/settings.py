@@ -27,7 +27,7 @@ class ScanSettings:
     pixel_size_angstrom: float | None = None
     stride: int = 1
     exclude: Model | None = None
-    mask: str | None = None
+    mask: str | tuple[str, ...] | None = None
     auto_mask: bool = True
 
     def mask_files(self) -> MaskFiles | None:
