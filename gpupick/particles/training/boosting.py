@@ -28,6 +28,7 @@ _TREES = TreeSettings(
     first_learning_rate=0.4,
     damping=5.0,
 )
+_MOST_SUMMED_RATE = 20  # more trees than the default take shorter steps
 # From seeds or few labels, more trees, features or windows would only learn their noise.
 _MANY_LABELS, _BRIEF_TREES = 200, 20
 _SURE_WEIGHT = 0.9  # of the average seed
@@ -118,7 +119,8 @@ class TreeLearner:
 
     def _boost(self, examples: Examples, is_final: bool, least_score: float = -np.inf) -> Detector:
         n_trees = min(self.options.trees, _BRIEF_TREES) if examples.is_brief else self.options.trees
-        settings = replace(_TREES, n_trees=n_trees)
+        rate = min(_TREES.learning_rate, _MOST_SUMMED_RATE / n_trees)
+        settings = replace(_TREES, n_trees=n_trees, learning_rate=rate)
         features = self._drawn if is_final and not examples.is_brief else self._drawn[::2]
         if is_final and self._pool is not None:
             features, settings = self._pool, replace(settings, features_per_level=None)
