@@ -89,7 +89,7 @@ def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | Non
 
 def _checked_array(array: Any) -> Any:
     pixels = _finished(array) if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
-    if len(pixels.shape) != 2 or pixels.dtype.kind not in "fiu":
+    if len(pixels.shape) != 2 or 0 in pixels.shape or pixels.dtype.kind not in "fiu":
         raise InputError(
             f"the array: has shape {pixels.shape} and dtype {pixels.dtype}; give one 2-D image of "
             "real numbers, such as a movie's motion-corrected sum"

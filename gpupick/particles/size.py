@@ -121,7 +121,9 @@ def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str
     clear = [match for match in evidence.matches(contrast) if match.evidence >= LEAST_ASYMMETRY]
     if not clear:
         return None
-    searched = _searched([s for s in samples if s.can_show(clear[0].diameter)], clear[0].diameter)
+    # A size between two steps may lie just past what the samples can show.
+    fitting = [sample for sample in samples if sample.can_show(clear[0].diameter)] or samples
+    searched = _searched(fitting, clear[0].diameter)
     dirt: list[Picks] = []
     for best in clear:
         parts = _upper_group(searched, best, contrast)

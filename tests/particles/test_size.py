@@ -10,6 +10,8 @@ from scipy.ndimage import uniform_filter, zoom
 
 import gpupick
 from gpupick.formats import read_labels
+from gpupick.particles.blob_filters import FILTERS, shell
+from gpupick.particles.size import Evidence, Sample, diameters_around, particles_among
 from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.options import TrainingOptions
@@ -195,3 +197,21 @@ def test_a_wrong_diameter_does_not_flip_the_contrast(
     options = TrainingOptions(diameter_px=factor * diameter_px)
     dataset = Dataset(shared_data / "particles" / name / "train", options, backend_named("cpu"))
     assert settled(dataset, None).contrast == contrast
+
+
+def test_a_size_between_steps_may_pass_half_the_images_side():
+    diameters = diameters_around(30)
+    table = np.zeros((len(diameters), len(FILTERS)))
+    table[1:3, FILTERS.index(shell)] = -8, 10
+    best = particles_among([Sample(UNSEEN.image[:61, :61])], Evidence(diameters, table), "dark")
+    assert 61 / 2 < best.diameter < 34
+
+
+def test_an_array_without_pixels_is_refused():
+    with pytest.raises(gpupick.InputError, match=r"has shape \(0, 517\)"):
+        train([UNSEEN.image[:0]])
+
+
+def test_marked_mistakes_are_no_sign_of_weak_evidence():
+    model = train_on(TRAINING[:2], None, negatives=[TRAINING[0].particles.xy[:1], None])
+    assert not model.training.get("weak_evidence")

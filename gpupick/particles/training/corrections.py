@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 from gpupick.imaging.scale import to_working
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
-from gpupick.particles.training.dataset import Dataset, Exposure, TrainingImage, random_stream
+from gpupick.particles.training.dataset import (
+    Dataset,
+    Exposure,
+    TrainingImage,
+    random_stream,
+    require_unmasked,
+)
 from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.labels import Points, require_enough
 from gpupick.particles.training.look_alikes import corrected
@@ -44,6 +50,7 @@ class Corrector:
             return start
         numbers = sorted({*marked[:_MARKED_MICROGRAPHS], *usual})
         exposures = self.dataset.exposures(numbers, particles)
+        require_unmasked(exposures)
         seeded, options = [self._with_seeds(e, start) for e in exposures], self.dataset.options
         particle_xy, mistake_xy = (
             [_marks_on(exposure, marks) for exposure in exposures]
@@ -75,6 +82,7 @@ class Corrector:
 
     def _from_seeds(self, session: Session, numbers: list[int], progress: Progress) -> Model:
         exposures, options = self.dataset.exposures(sorted(numbers), {}), self.dataset.options
+        require_unmasked(exposures)
         images = find_seeds(
             self.dataset.backend.workers,
             [exposure.image for exposure in exposures],

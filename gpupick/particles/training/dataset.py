@@ -157,6 +157,7 @@ class Dataset:
         self, exposures: list[Exposure], labels: Points, mistakes: Points
     ) -> list[TrainingImage]:
         """Put the labels on the exposures. A large set is cut down to a random band of each."""
+        require_unmasked(exposures)
         area_px = sum(exposure.image.usable.size for exposure in exposures)
         n_labels = sum(len(labels.get(exposure.image.number, ())) for exposure in exposures)
         share = max(SCAN_BUDGET_PX / area_px, ENOUGH_LABELS / n_labels if n_labels else 0)
@@ -208,6 +209,14 @@ class Dataset:
             image = TrainingImage(number, masked.prepared.channels, usable)
             self._exposures[key] = Exposure(source, diameter_px, step_px, image, masked)
         return self._exposures[key]
+
+
+def require_unmasked(exposures: list[Exposure]) -> None:
+    if not any(exposure.image.usable.any() for exposure in exposures):
+        raise InputError(
+            "the micrographs drawn for training are blank or masked wherever a particle would "
+            "fit; check the diameter, and that any `mask` is 0 where picks are wanted"
+        )
 
 
 def diameter_angstrom_of(exposures: list[Exposure]) -> float | None:

@@ -179,9 +179,12 @@ def _gain(
         windows = (i.windows(np.rint(xy), 0, side) for i, xy in zip(seeded, places, strict=True))
         return variance(np.concatenate(list(windows))[:, 0])
 
-    gaps = [_gaps(image, rng) for image in seeded]
-    sure = np.quantile(np.concatenate([image.label_weight for image in seeded]), _SURE_QUANTILE)
-    excess = variance_at([i.label_xy[i.label_weight >= sure] for i in seeded]) - variance_at(gaps)
+    gaps, excess = [_gaps(image, rng) for image in seeded], 0.0
+    weights = np.concatenate([image.label_weight for image in seeded])
+    if len(weights) and any(map(len, gaps)):
+        least = np.quantile(weights, _SURE_QUANTILE)
+        sure = [image.label_xy[image.label_weight >= least] for image in seeded]
+        excess = variance_at(sure) - variance_at(gaps)
     if not excess > 0:
         raise InputError(
             "nothing like the map stands out in these micrographs; check its voxel size and the "

@@ -8,7 +8,7 @@ from gpupick.particles.training.corrections import Corrector
 from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.look_alikes import same_kind
 from gpupick.particles.training.options import TrainingOptions
-from tests.support import QUICK, backend_named, f1, micrograph, pick, train_on
+from tests.support import QUICK, backend_named, f1, micrograph, pick, save_micrograph, train_on
 
 PLACES = np.array([(x, y) for x in range(45, 430, 55) for y in range(45, 370, 55)], float)
 
@@ -69,3 +69,12 @@ def test_marks_reach_their_own_cluster_and_nothing_in_mere_noise():
     clustered = noise + 4 * np.eye(20)[np.arange(600) % 3] @ rng.normal(size=(20, 20))
     alike = same_kind(clustered, weight, clustered[:1])[:, 0]
     assert alike[::3].min() > 0.25 > 10 * alike[np.arange(600) % 3 > 0].max()
+
+
+@pytest.mark.parametrize("has_start", [False, True])
+def test_micrographs_that_are_all_masked_are_refused_as_such(tmp_path, small_model, has_start):
+    one, start = micrograph(0), small_model if has_start else None
+    mask = save_micrograph(tmp_path / "mask.mrc", np.ones_like(one.image))
+    teacher = corrector([one.image], start, diameter_px=30, mask=mask)
+    with pytest.raises(gpupick.InputError, match="blank or masked"):
+        teacher.model({0: one.particles.xy}, {})

@@ -71,3 +71,18 @@ def test_a_truncated_map_is_refused(project):
     write_mrc("map.mrc", globular_map(), 6)
     Path("map.mrc").write_bytes(Path("map.mrc").read_bytes()[:9000])
     assert "truncated" in run(*TRAIN.split()).output
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((200, 230)), "blank or masked"),
+        (micrograph(0).image[:31, :31], "nothing like the map"),
+    ],
+)
+def test_micrographs_with_no_match_at_all_are_refused(tmp_path, image, message):
+    write_mrc(tmp_path / "map.mrc", globular_map(), 6)
+    with pytest.raises(gpupick.InputError, match=message):
+        gpupick.train(
+            image, map=tmp_path / "map.mrc", diameter_px=30, pixel_size_angstrom=5, backend="cpu"
+        )
