@@ -1,11 +1,14 @@
+import fcntl
 import os
 import resource
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gpupick.errors import GpupickError
 from gpupick.formats import atomic_output
+from gpupick.formats.output import OutputFolder
 
 
 def test_a_file_appears_only_at_the_end_with_the_usual_permissions(tmp_path):
@@ -48,3 +51,25 @@ def test_only_a_regular_file_is_replaced(tmp_path):
     with pytest.raises(GpupickError, match="device"), atomic_output(tmp_path / "pipe"):
         pass
     assert stat.S_ISFIFO((tmp_path / "pipe").stat().st_mode)
+
+
+def test_a_lock_keeps_out_another_thread_until_it_ends(tmp_path):
+    folder = OutputFolder(tmp_path)
+
+    def take(purpose):
+        with folder.locked(purpose, wait=False):
+            return purpose
+
+    with ThreadPoolExecutor(1) as other:
+        with folder.locked("summary"):
+            assert isinstance(other.submit(take, "summary").exception(), BlockingIOError)
+            assert other.submit(take, "model").result() == "model"
+        assert other.submit(take, "summary").result() == "summary"
+
+
+def test_a_lock_waits_for_that_of_a_release_with_folder_format_1(tmp_path):
+    (tmp_path / ".gpupick").mkdir()
+    with (tmp_path / ".gpupick/summary.lock").open("w") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX)
+        with pytest.raises(BlockingIOError), OutputFolder(tmp_path).locked("summary", wait=False):
+            pass
