@@ -1,9 +1,9 @@
 """Keeping only the best of picks that lie close together."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.compiling import compiled
 from gpupick.formats import Picks
 
 
@@ -28,7 +28,7 @@ def distance_to_better_px(xy: NDArray[np.float64], reach_px: float) -> NDArray[n
     return _nearest_kept(np.ascontiguousarray(xy), reach_px, 0.0) if len(xy) else np.empty(0)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _nearest_kept(xy: NDArray[np.float64], reach_px: float, least_px: float) -> NDArray[np.float64]:
     """Return each point's distance to the earlier ones, keeping those that are `least_px` clear."""
     left, top = xy[:, 0].min(), xy[:, 1].min()

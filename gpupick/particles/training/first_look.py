@@ -29,10 +29,10 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
     given = options.diameter_px or options.diameter_angstrom
     faults: list[InputError] = []
     images = _opened(dataset, labels, faults)
-    known = {n: image for n, image in images.items() if image.pixel_size_angstrom}
-    in_angstrom = bool(options.diameter_angstrom or (not given and known and known == images))
-    images = known if in_angstrom else images
-    sizes = {n: (in_angstrom and image.pixel_size_angstrom) or 1.0 for n, image in images.items()}
+    known = {n: i.pixel_size_angstrom for n, i in images.items() if i.pixel_size_angstrom}
+    in_angstrom = bool(options.diameter_angstrom) if given else len(known) == len(images)
+    sizes = known if in_angstrom else dict.fromkeys(images, 1.0)
+    images = {n: images[n] for n in sizes}
     diameters = size.diameters_around(given) if given else _ladder(images, sizes)
     if given and labels is not None:  # only the contrast is in question
         images = dict(list(images.items())[:_LABELLED_MICROGRAPHS])
