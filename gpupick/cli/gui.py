@@ -37,7 +37,7 @@ from gpupick.particles.training.options import TrainingOptions
 @options.filament_width
 @options.pixel_size
 @options.contrast()
-@options.auto_mask
+@options.masks
 @options.seed
 @options.backend
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: any free one]")
@@ -64,6 +64,7 @@ def command(
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
     """
+    from gpupick.facility.classifying import is_output_folder
     from gpupick.gui import painting
     from gpupick.gui.server import LOOPBACK, Server, has_screen
     from gpupick.gui.setup import Setup
@@ -87,12 +88,16 @@ def command(
         negatives,
         Machines(backend, threads),
     )
-    # Each click trains, so what a training says would fill the terminal.
-    for quiet in ("gpupick.particles", "gpupick.imaging", "waitress"):
-        logging.getLogger(quiet).setLevel(logging.ERROR)
+    was_picked = is_output_folder(out)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        server = Server(stack.enter_context(closing(Workbench(setup))), port or 0)
+        bench = stack.enter_context(closing(Workbench(setup)))
+        # Each click trains, so what a training says would fill the terminal.
+        for quiet in ("gpupick.particles", "gpupick.imaging", "waitress"):
+            logging.getLogger(quiet).setLevel(logging.ERROR)
+        server = Server(bench, port or 0)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if was_picked:
+            click.echo(f"The folder's last options are kept, so Pick all is now: {bench.command()}")
         click.echo(f"Open {server.url}")
         if has_screen() and not no_browser:
             stack.enter_context(server.opened_in_browser(out / STATE))

@@ -16,6 +16,7 @@ from gpupick.cli.help import Command as Command
 from gpupick.cli.help import examples as examples
 from gpupick.errors import UsageError
 from gpupick.formats import Micrograph, find_micrographs
+from gpupick.imaging.mask_files import as_text
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path, readable=False)
@@ -140,7 +141,13 @@ map_imaging = together(
         help="In µm, for the map's projections. [default: 0.8 to 2.5]",
     ),
 )
-mask = click.option("--mask", type=PATH, help="Areas not to pick: an image, or a folder.")
+mask = click.option(
+    "--mask",
+    type=PATH,
+    multiple=True,
+    callback=lambda _ctx, _param, paths: as_text(paths),
+    help="Areas not to pick: an image, or a folder.",
+)
 auto_mask = click.option(
     "--no-auto-mask",
     "auto_mask",

@@ -12,6 +12,7 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import UsageError
+from gpupick.facility.marked import read_marks
 from gpupick.facility.outputs import Need
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import (
@@ -26,6 +27,7 @@ from gpupick.facility.stopping import Stopped, stopping_on_signals
 from gpupick.facility.summary import TABLE
 from gpupick.formats.coordinates.writing import SUFFIXES, check_kind
 from gpupick.formats.folders import absolute
+from gpupick.imaging.mask_files import as_text, each_of
 from gpupick.particles.model import Model
 
 _REMARKS_SHOWN = 20
@@ -148,7 +150,7 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
         pixel_size_angstrom=given["pixel_size"],
         stride=given["stride"],
         exclude=given["exclude"] and _model(given["exclude"], given["contrast"]),
-        mask=given["mask"] and absolute(given["mask"]),
+        mask=as_text([absolute(path) for path in each_of(given["mask"])]),
         auto_mask=given["auto_mask"],
     )
     lengths = ("border", "min_distance", "spacing", "min_length")
@@ -202,7 +204,7 @@ def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, A
         "seed": given["seed"],
     }
     # Left out unless given, so that a folder's earlier request still matches.
-    chosen |= {"mask": str(given["mask"])} if given["mask"] else {}
+    chosen |= {"mask": given["mask"]} if given["mask"] else {}
     chosen |= options.width_arguments(given["filament_width"])
     chosen |= {} if given["auto_mask"] else {"auto_mask": False}
     return Training(chosen | more, labels, given["train_after"])
@@ -253,6 +255,9 @@ def show_totals(run: Run, seconds: float) -> None:
 )
 @job_options(train_after=1)
 @options.masks
+@click.option(
+    "--marks", type=options.PATH, help="A folder of gpupick gui, whose marks overrule the model."
+)
 @options.label_frame
 @options.micrographs
 @click.option("--shard", callback=_shard, metavar="I/N", help="Pick one of N parts of the list.")
@@ -260,6 +265,7 @@ def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
     labels: tuple[Path, ...],
+    marks: Path | None,
     shard: Shard | None,
     **given: Any,
 ) -> None:
@@ -273,9 +279,10 @@ def command(
     frame = {name: given[name] for name in ("flip_y", "binning") if options.was_typed(name)}
     job, start = job_from(given, labels, **frame), time.perf_counter()
     listed = options.found_micrographs(micrographs, include)
+    marked = read_marks(marks, listed) if marks else None
     try:
         with stopping_on_signals(), progress_bar() as progress:
-            run = pick_all(job, listed, shard, progress)
+            run = pick_all(job, listed, shard, progress, marked)
     except Stopped as stop:
         click.echo("Stopped; the same command goes on from here", err=True)
         sys.exit(128 + stop.signal_number)

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from gpupick import __version__
 from gpupick.errors import InputError
 from gpupick.facility.identity import outranks
+from gpupick.facility.marked import Marked
 from gpupick.facility.records import Record, Records, Scan, Stamp, stamp_of
 from gpupick.facility.settings import Job, fingerprint
 from gpupick.formats import Micrograph, Picks, open_image
@@ -38,8 +40,10 @@ class Encoded:
 
 
 class Outputs:
-    def __init__(self, folder: OutputFolder, job: Job, model: Model) -> None:
-        self._folder, self.records = folder, Records(folder)
+    def __init__(
+        self, folder: OutputFolder, job: Job, model: Model, marks: Mapping[str, Marked]
+    ) -> None:
+        self._folder, self.records, self._marks = folder, Records(folder), marks
         self.suffix = SUFFIXES[job.file_format]
         self._job, self._model, self._prefix = job, model, f"{folder.path}/"
         self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
@@ -48,10 +52,12 @@ class Outputs:
         self._mask_files = job.scan.mask_files()
 
     def _keys(self, micrograph: Micrograph) -> tuple[str, str]:
-        """A list and the mask files also have a say in a micrograph's results."""
+        """A list, the mask files and the marks also have a say in a micrograph's results."""
         scan_key = f"{self._scan_key} {micrograph.pixel_size_angstrom}"
         if self._mask_files:
             scan_key += f" {[stamp_of(mask) for mask in self._mask_files.of(micrograph.path)]}"
+        if marked := self._marks.get(micrograph.name):
+            scan_key += f" {fingerprint(marked)}"
         identity = f"{micrograph.uid} {micrograph.exposure_group_id}"
         return scan_key, f"{self._picks_key} {identity}"
 

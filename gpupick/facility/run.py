@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers
 from gpupick.errors import BackendError, GpupickError, InputError, UsageError, as_options
 from gpupick.facility.identity import Register
+from gpupick.facility.last_call import Call
+from gpupick.facility.marked import Marked
 from gpupick.facility.outputs import Encoded, Need, Outputs
 from gpupick.facility.own_model import own_model, require_own_model
 from gpupick.facility.records import Record, Stamp, stamp_of
@@ -57,10 +59,16 @@ class _Task(NamedTuple):
 
 
 class Run:
-    """Call `prepare`; then `expect` and `pick`, once or as files arrive; then `close`."""
+    """Call `prepare`; then `expect` and `pick`, once or as files arrive; then `close`.
 
-    def __init__(self, job: Job, progress: Progress = silent) -> None:
+    `marks` go by the micrographs' names.
+    """
+
+    def __init__(
+        self, job: Job, progress: Progress = silent, marks: Mapping[str, Marked] | None = None
+    ) -> None:
         self.job, self.folder, self.progress = job, OutputFolder(job.out), progress
+        self._marks = marks or {}
         self.rows: dict[str, Row] = {}
         self._unsettled: dict[str, Row] = {}
         self._register = Register(self.folder, ())
@@ -91,8 +99,10 @@ class Run:
             model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
         elif self._mask_files:
             self._mask_files.warn_if_none_fits(micrographs)
+        if any(marked.are_lines != bool(model.tracer) for marked in self._marks.values()):
+            raise UsageError("the marks and the model mix particles and filaments; leave one out")
         self.folder.write_json("contrast", model.contrast)
-        self.model, self._outputs = model, Outputs(self.folder, self.job, model)
+        self.model, self._outputs = model, Outputs(self.folder, self.job, model, self._marks)
 
     def expect(self, micrographs: Iterable[Micrograph]) -> None:
         """Name the whole data set, of which `pick` may get a part. Other rows leave the totals."""
@@ -174,7 +184,15 @@ class Run:
         if unscanned:
             self._scanner = self._scanner or self._open_scanner(len(unscanned))
             for place, outcome in self._scanner.scan([task.micrograph for task in unscanned]):
-                yield Need.SCANNING, unscanned[place], outcome
+                yield Need.SCANNING, unscanned[place], self._with_marks(unscanned[place], outcome)
+
+    def _with_marks(self, task: _Task, outcome: Outcome) -> Outcome:
+        """They go into the stored peaks, so that the report and the classes see them too."""
+        marked = self._marks.get(task.micrograph.name)
+        if not marked or isinstance(outcome, GpupickError):
+            return outcome
+        scan, peaks = outcome
+        return scan, marked.apply(peaks, scan)
 
     def _encode(
         self, item: tuple[Need, _Task, Outcome]
@@ -206,6 +224,8 @@ class Run:
             if self.model and self.model.tracer and not record.scan.pixel_size_angstrom:
                 _log.warning("%s: %s", micrograph.listed_name, TRACKS_IN_PIXELS)
         self._check_border(micrograph, record)
+        if self.model and not self.done.total():
+            Call.of(self.job, self.model).note_in(self.folder)
         self.done[need] += 1
         row = Row.of_record(micrograph, record, self._outputs.suffix)
         self.rows[row.name] = self._unsettled[row.name] = row
@@ -276,9 +296,10 @@ def pick_all(
     micrographs: Sequence[Micrograph],
     shard: Shard | None = None,
     progress: Progress = silent,
+    marks: Mapping[str, Marked] | None = None,
 ) -> Run:
     """Pick a list, or one shard of it. Every shard would train on the whole list."""
-    with closing(Run(job, progress)) as run:
+    with closing(Run(job, progress, marks)) as run:
         micrographs = run.without_masks(micrographs)
         run.prepare(micrographs)
         run.expect(micrographs)

@@ -228,5 +228,12 @@ def write_bytes(path: str | Path, data: bytes) -> None:
             rest = rest[file.write(rest) :]
 
 
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]

@@ -1,26 +1,29 @@
 """Class averages of the present picks, and the marks that a choice among them makes."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from gpupick.backends.protocol import Backend
 from gpupick.drawing.tiles import tile_png
 from gpupick.engine.suppression import clear_of
+from gpupick.errors import GpupickError
 from gpupick.facility.findings import evenly
+from gpupick.facility.mark_files import Marks, marks_at, points_of
+from gpupick.facility.marked import SAME_PLACE_DIAMETERS
+from gpupick.facility.records import Scan
+from gpupick.facility.scanning import Scanner
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.picks import CLASS_NUMBER
-from gpupick.gui.mark_files import Marks, marks_at, points_of
 from gpupick.gui.marking import KINDS, Marking
 from gpupick.gui.pictures import png_url
 from gpupick.particles.classes import SAMPLE_PICKS, Classes, classify
-from gpupick.particles.picker import Picker, Scanned
 from gpupick.progress import Progress
 
 _MOST_MICROGRAPHS = 16  # each gets marks, and so adds to every later training
-_SAME_PLACE_DIAMETERS = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,27 +53,28 @@ class ClassSample:
             marked = Picks.at(
                 np.concatenate([points_of(marking.of(kind, number)) for kind in KINDS])
             )
-            new[number] = marks_at(
-                clear_of(members, marked, _SAME_PLACE_DIAMETERS * diameter_px).xy
-            )
+            new[number] = marks_at(clear_of(members, marked, SAME_PLACE_DIAMETERS * diameter_px).xy)
         return new
 
 
 def sample_classes(
-    picker: Picker, micrographs: Sequence[Micrograph], progress: Progress
+    scanner: Scanner,
+    select: Callable[[int, Scan, Picks], Picks],
+    micrographs: Sequence[Micrograph],
+    backend: Backend,
+    progress: Progress,
 ) -> ClassSample:
     """Pick micrographs from all over the list until there are enough picks, and classify those."""
     order = evenly(range(len(micrographs)), _MOST_MICROGRAPHS)
     picks, diameters_px = {}, []
-    outcomes = picker.scan_many([micrographs[number] for number in order])
-    for i, (number, (_, scanned)) in enumerate(zip(order, outcomes, strict=True)):
-        progress("Picking a sample", i / len(order) / 2)
-        if isinstance(scanned, Scanned):
-            picks[number] = picker.select(scanned)
-            diameters_px.append(scanned.diameter_px)
+    for place, outcome in scanner.scan([micrographs[number] for number in order]):
+        progress("Picking a sample", place / len(order) / 2)
+        if not isinstance(outcome, GpupickError):
+            picks[order[place]] = select(order[place], *outcome)
+            diameters_px.append(outcome[0].diameter_px)
         if sum(map(len, picks.values())) >= SAMPLE_PICKS:
             break
     progress("Aligning and averaging", 0.5)
     picked = [micrographs[number] for number in picks]
-    classes = classify(picked, list(picks.values()), diameters_px, backend=picker.backend)
+    classes = classify(picked, list(picks.values()), diameters_px, backend=backend)
     return ClassSample(list(picks), diameters_px, classes)

@@ -34,8 +34,9 @@ class WorkFolder:
 
     def note(self, **notes: Any) -> None:
         with self._turn:
-            self.output.write_json("gui", self.notes | notes)
-            self.notes = self.notes | notes
+            if (changed := self.notes | notes) != self.notes:
+                self.output.write_json("gui", changed)
+                self.notes = changed
 
     def first_model(self) -> Model | None:
         """Return the model that the corrections start from, unless seeds are to teach it."""

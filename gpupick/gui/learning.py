@@ -7,11 +7,11 @@ from typing import NamedTuple
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
+from gpupick.facility.mark_files import Marks, are_lines, picks_of, points_of
 from gpupick.facility.records import Stamp
 from gpupick.facility.settings import Machines, fingerprint
 from gpupick.formats import Micrograph
 from gpupick.gui.folder import WorkFolder
-from gpupick.gui.mark_files import Marks, are_lines, picks_of, points_of
 from gpupick.particles.model import Model
 from gpupick.particles.training import train
 from gpupick.particles.training.corrections import Corrector
@@ -135,6 +135,7 @@ class Learner:
                 if self._first
                 else lesson.options
             )
+            self._corrector = None  # so that a failure here does not leave the old options in use
             dataset = Dataset(self._micrographs, options, self._backend)
             self._corrector = Corrector(dataset, self._first)
         for number in repainted:

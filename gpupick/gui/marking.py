@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpupick.errors import GpupickError
+from gpupick.facility.mark_files import MarkFiles, Marks
+from gpupick.facility.marked import Marked
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
-from gpupick.gui.mark_files import MarkFiles, Marks
 from gpupick.gui.painting import PaintedMasks, Stroke
 
 KINDS = PARTICLES, MISTAKES = "particles", "mistakes"
@@ -44,6 +45,9 @@ class Marking:
     def of(self, kind: str, number: int) -> Marks:
         return self._marks[kind].get(number, ())
 
+    def on(self, number: int) -> Marked:
+        return Marked(self.of(PARTICLES, number), self.of(MISTAKES, number))
+
     def edit(self, number: int, added: ByKind, removed: ByKind) -> list[Layer]:
         """Add and remove marks. This, like each call that follows, returns the altered layers."""
         return self._change(self._edited(number, added, removed))
@@ -64,6 +68,9 @@ class Marking:
 
     def redo(self) -> list[Layer]:
         return self._step(self._redoing, self._undoing)
+
+    def forget_history(self) -> None:
+        self._undoing.clear()
 
     def state(self) -> dict[str, Any]:
         return {

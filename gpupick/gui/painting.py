@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from gpupick.facility.mark_files import Mark
 from gpupick.facility.records import Stamp, stamp_of
 from gpupick.formats import Micrograph
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.micrograph import without_extension
-from gpupick.formats.output import read_if_there, write_bytes
+from gpupick.formats.output import read_if_there, remove, write_bytes
 from gpupick.formats.reading import reading
-from gpupick.gui.mark_files import Mark
 
 FOLDER = "painted_masks"
 _SIDE_PX = 1024  # several to a particle's diameter, on any micrograph
@@ -46,7 +46,7 @@ class PaintedMasks:
         if mask:
             write_bytes(self._path(number), mask)
         else:
-            self._path(number).unlink(missing_ok=True)
+            remove(self._path(number))
 
     def has_any(self) -> bool:
         return any(files_under(str(self.folder)))

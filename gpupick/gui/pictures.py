@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image as Pillow
 
 from gpupick.drawing import grey_picture
-from gpupick.errors import InputError
 from gpupick.imaging.image import Image
+from gpupick.imaging.scale import not_finite
 
 _SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smaller
 _PIXELS_PER_DIAMETER = 40  # all that the smoothing leaves
@@ -55,9 +55,7 @@ def _binned(source: Image, factor: int) -> NDArray[np.float32]:
 
     narrow = np.concatenate([reduced(block, (factor, 1)) for block in source.row_blocks()])
     if not np.isfinite(pixels := reduced(narrow, (1, factor))).all():
-        raise InputError(
-            f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"
-        )
+        raise not_finite(source)
     return pixels
 
 

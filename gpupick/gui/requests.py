@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from gpupick.errors import UsageError
+from gpupick.facility.mark_files import Mark
 from gpupick.facility.settings import Distance
 from gpupick.formats.reading import MAX_IMAGE_SIDE_PX
-from gpupick.gui.mark_files import Mark
 from gpupick.gui.marking import KINDS, ByKind
 from gpupick.gui.painting import Stroke
 from gpupick.gui.workbench import LEAST_THRESHOLD

@@ -124,7 +124,12 @@ def _routes(bench: Workbench) -> flask.Blueprint:
     @routes.get("/")
     def page() -> str:
         out = os.fsencode(bench.setup.out).decode(errors="replace")
-        return render("gui/templates/page.html", out=out, of_filaments=bench.traces_filaments)
+        return render(
+            "gui/templates/page.html",
+            out=out,
+            of_filaments=bench.traces_filaments,
+            has_masks=bool(bench.setup.options.mask),
+        )
 
     @routes.get("/state")
     def state() -> ResponseReturnValue:

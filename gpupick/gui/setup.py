@@ -1,24 +1,32 @@
 """What the command was given, and how that joins the work that its folder already holds."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import evenly
+from gpupick.facility.last_call import Call, last_call
+from gpupick.facility.mark_files import Marks, are_lines, marks_of
 from gpupick.facility.records import Records, Scan
-from gpupick.facility.settings import Distance, Machines, fingerprint
+from gpupick.facility.settings import Distance, Machines, ScanSettings, fingerprint
 from gpupick.formats import Micrograph
 from gpupick.formats.folders import absolute
+from gpupick.gui import painting
 from gpupick.gui.folder import WorkFolder
-from gpupick.gui.mark_files import Marks, are_lines, marks_of
 from gpupick.gui.marking import KINDS, MISTAKES, PARTICLES, Marking
+from gpupick.imaging.mask_files import MaskFiles, as_text, each_of
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS
 from gpupick.particles.training.labels import picks_for
 from gpupick.particles.training.options import TrainingOptions
 
+_TAKEN_LABELS = "gui_labels"
+
 _Stored = dict[int, tuple[Scan, Marks]]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,36 @@ class Setup:
     head_start_s: float = 2.0
 
 
-def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> dict[int, Marks]:
+def earlier_call(folder: WorkFolder) -> Call:
+    """Return how the folder was last picked, but for the page's own masks and any that are gone."""
+    call, masks = last_call(folder.output) or Call(), []
+    for path in each_of(call.scan.mask):
+        if not Path(path).exists():
+            _log.warning("%s: masked the last picking, but is gone; give --mask if it moved", path)
+        elif Path(path).resolve() != (folder.path / painting.FOLDER).resolve():
+            masks.append(path)
+    return replace(call, scan=replace(call.scan, mask=as_text(masks)))
+
+
+def completed(setup: Setup, earlier: ScanSettings) -> Setup:
+    """Fill in what training shares with the earlier call. Masks are no micrographs."""
+    given = setup.options
+    masks = as_text([absolute(path) for path in each_of(given.mask or earlier.mask)])
+    options = replace(
+        given,
+        pixel_size_angstrom=given.pixel_size_angstrom or earlier.pixel_size_angstrom,
+        mask=masks,
+        auto_mask=given.auto_mask and earlier.auto_mask,
+    )
+    listed = setup.micrographs
+    if masks:
+        files = MaskFiles(masks)
+        listed = files.micrographs_among(listed)
+        files.warn_if_none_fits(listed)
+    return replace(setup, micrographs=listed, options=options)
+
+
+def take_up(setup: Setup, folder: WorkFolder, marking: Marking, earlier: Call) -> dict[int, Marks]:
     """Apply the arguments that are new. One that is repeated must not undo changes in the page.
 
     Return labels for a first model, if there is none: those given, or the folder's picks.
@@ -62,18 +99,40 @@ def take_up(setup: Setup, folder: WorkFolder, marking: Marking) -> dict[int, Mar
     if new_model:
         folder.start_from(new_model)
         folder.note(shows_stored_picks=False)
+    if "given" not in folder.notes and earlier.traces_filaments == of_filaments:
+        size = Distance(earlier.scan.diameter_angstrom, earlier.scan.diameter_px)
+        diameter = vars(size) if size.angstrom or size.px else None
+        folder.note(threshold=earlier.selection.threshold, diameter=diameter)
     size = Distance(options.diameter_angstrom, options.diameter_px)
     if (size.angstrom or size.px) and is_new("diameter", size):
         folder.note(diameter=vars(size))
     elif not folder.notes.get("diameter") and (stored or of_filaments):
         folder.note(diameter=vars(_size_of(start, stored)))
-    for kind in KINDS:
-        by_name = {setup.micrographs[number].name: marks for number, marks in labels[kind].items()}
-        if by_name and is_new(kind, by_name):
-            marking.add_all({kind: labels[kind]})
-            folder.note(shows_stored_picks=False)
+    _add_new(labels, setup.micrographs, folder, marking)
     folder.note(given=known, traces_filaments=of_filaments)
     return labels[PARTICLES] or {number: marks for number, (_, marks) in stored.items()}
+
+
+def _add_new(
+    labels: dict[str, dict[int, Marks]],
+    micrographs: Sequence[Micrograph],
+    folder: WorkFolder,
+    marking: Marking,
+) -> None:
+    """Take each micrograph's labels once, whatever else is listed. They overrule no mark."""
+    taken = set(folder.output.read_json(_TAKEN_LABELS, []))
+    for kind in (MISTAKES, PARTICLES):  # a place that is given as both is a mistake
+        new = {}
+        for number, marks in labels[kind].items():
+            if (key := fingerprint(kind, micrographs[number].path.name, marks)) not in taken:
+                marked = {mark for any_kind in KINDS for mark in marking.of(any_kind, number)}
+                new[key, number] = tuple(mark for mark in marks if mark not in marked)
+        if new:
+            marking.add_all({kind: {number: marks for (_, number), marks in new.items()}})
+            taken |= {key for key, _ in new}
+            folder.output.write_json(_TAKEN_LABELS, sorted(taken))
+            folder.note(shows_stored_picks=False)
+    marking.forget_history()  # or an undo too many would drop every label, for good
 
 
 def _traces_filaments(

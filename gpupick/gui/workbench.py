@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.last_call import Call
+from gpupick.facility.marked import Marked, by_name
 from gpupick.facility.records import Records, Scan, stamp_of
 from gpupick.facility.run import pick_all
-from gpupick.facility.settings import (
-    Distance,
-    Job,
-    ScanSettings,
-    SelectionSettings,
-)
+from gpupick.facility.scanning import LocalScanner
+from gpupick.facility.settings import Distance
 from gpupick.facility.summary import read_rows
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.filaments import are_filaments, each_filament
@@ -28,10 +26,10 @@ from gpupick.gui.learning import Learned, Learner, Lesson
 from gpupick.gui.marking import KINDS, MISTAKES, PAINT, PARTICLES, ByKind, Layer, Marking
 from gpupick.gui.painting import Stroke
 from gpupick.gui.pictures import Picture, mask_url, picture_of
-from gpupick.gui.setup import Setup, take_up
+from gpupick.gui.setup import Setup, completed, earlier_call, take_up
 from gpupick.imaging.image import Image, open_micrograph
+from gpupick.imaging.mask_files import as_text, each_of
 from gpupick.imaging.scale import border_distance_px
-from gpupick.particles.picker import Picker, Scanned
 from gpupick.particles.selection import Selection
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress
@@ -45,16 +43,22 @@ class Workbench:
     """Any thread may call any method. None waits for a training."""
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.revision, self._turn = setup, Revision(), threading.RLock()
+        self.revision, self._turn = Revision(), threading.RLock()
         self._folder = folder = WorkFolder(setup.out)
         try:
+            earlier = earlier_call(folder)
+            self.setup = setup = completed(setup, earlier.scan)
             self._marking = Marking(setup.out, setup.micrographs)
-            labels = take_up(setup, folder, self._marking)
+            labels = take_up(setup, folder, self._marking, earlier)
             self._learner = Learner(folder, setup.micrographs, setup.machines, labels)
         except BaseException:
             folder.close()
             raise
         self.traces_filaments: bool = folder.notes["traces_filaments"]
+        is_alike = earlier.traces_filaments == self.traces_filaments
+        self._earlier = earlier if is_alike else Call(self.traces_filaments)
+        self._mask_stamps = [stamp_of(path) for path in each_of(setup.options.mask)]
+        self._last_scanned: tuple[object, tuple[Scan, Picks]] | None = None
         self._n_strokes: Counter[int] = Counter()
         self._training: Task[None] = Task(self.revision)
         self._picking: Task[Json] = Task(self.revision)
@@ -89,11 +93,12 @@ class Workbench:
                 "threshold": threshold,
                 "diameter": notes.get("diameter"),
                 "generation": generation,
+                "peaksKey": self._peaks_key,
                 "training": training,
                 "classes": classifying
                 | {"id": sample and sample.id, "isCurrent": bool(sample) and is_current},
                 "picking": self._picking.state() | {"result": self._picking.result},
-                "command": self._command(),
+                "command": self.command(),
             }
 
     def listing(self) -> Json:
@@ -126,19 +131,39 @@ class Workbench:
             }
 
     def peaks(self, number: int) -> Json | None:
-        """Return every peak that some threshold would pick, or None while there is no model."""
-        micrograph, learned = self._micrograph(number), self._learner.latest
-        generation = {"generation": learned.generation if learned else 0}
-        if self._folder.notes.get("shows_stored_picks", True):
+        """Return what some threshold would pick, or None while there is no model."""
+        with self._turn:
+            key, learned = {"key": self._peaks_key}, self._learner.latest
+            marked, chosen = self._marking.on(number), self._folder.notes.get("threshold")
+        least = LEAST_THRESHOLD if chosen is None else min(chosen, LEAST_THRESHOLD)
+        micrograph = self._micrograph(number)
+        stamp = stamp_of(micrograph.path)
+        if self._folder.notes.get("shows_stored_picks", True) or learned is None:
             record, peaks = Records(self._folder.output).read_with_peaks(micrograph.name)
-            if record and record.scan_key and record.stamp == stamp_of(micrograph.path):
-                return generation | _described(peaks, record.selection, record.scan)
+            if record and record.scan_key and record.stamp == stamp:
+                return key | _described(peaks, marked, record.selection, record.scan, least)
         if learned is None:
             return None
-        ((_, scanned),) = self._picker(learned).scan_many([micrograph])
-        if isinstance(scanned, GpupickError):
-            raise scanned
-        return generation | _described(scanned.peaks, Selection(learned.model.threshold), scanned)
+        scan, peaks = self._scanned(learned, number, (stamp, self._n_strokes[number]))
+        selection = self._selection(learned, number, scan, threshold=None)
+        return key | _described(peaks, marked, selection, scan, least)
+
+    @property
+    def _peaks_key(self) -> str:
+        """It changes whenever the picks that are shown may."""
+        learned, shows_stored = self._learner.latest, self._folder.notes.get("shows_stored_picks")
+        return f"{learned and learned.generation} {self._marking.n_changes} {shows_stored}"
+
+    def _scanned(self, learned: Learned, number: int, version: object) -> tuple[Scan, Picks]:
+        """The last is kept, so that a mark changes the picks without a scan."""
+        key, last = (learned.generation, number, version), self._last_scanned
+        if last and last[0] == key:
+            return last[1]
+        ((_, outcome),) = self._scanner(learned).scan([self.setup.micrographs[number]])
+        if isinstance(outcome, GpupickError):
+            raise outcome
+        self._last_scanned = key, outcome
+        return outcome
 
     # Correcting
 
@@ -200,10 +225,15 @@ class Workbench:
 
     def _classify(self, progress: Progress) -> ClassSample:
         learned, threshold = self._current_model(progress), self._folder.notes.get("threshold")
-        picker = self._picker(learned)
-        picker.selection = Selection(threshold or learned.model.threshold)
         self._classified = learned.generation, threshold
-        return sample_classes(picker, self.setup.micrographs, progress)
+
+        def select(number: int, scan: Scan, peaks: Picks) -> Picks:
+            peaks = self._marking.on(number).apply(peaks, scan)
+            selection = self._selection(learned, number, scan, threshold)
+            return selection.apply(peaks, scan.shape_yx, scan.diameter_px)
+
+        scanner, micrographs = self._scanner(learned), self.setup.micrographs
+        return sample_classes(scanner, select, micrographs, learned.backend, progress)
 
     # Picking everything
 
@@ -216,14 +246,11 @@ class Workbench:
     def _pick_all(self, progress: Progress) -> Json:
         learned, threshold = self._current_model(progress), self._folder.notes.get("threshold")
         self._folder.note(shows_stored_picks=False)
-        job = Job(
-            self.setup.out,
-            learned.model,
-            self._scan_settings(learned.options),
-            SelectionSettings(threshold),
-            machines=replace(self.setup.machines, backend=learned.backend),
-        )
-        run = pick_all(job, self.setup.micrographs, progress=progress)
+        with self._turn:
+            marks = by_name(self.setup.micrographs, *map(self._marking.all_of, KINDS))
+        job = self._call(learned.options, threshold).job(self.setup.out, learned.model)
+        job = replace(job, machines=replace(self.setup.machines, backend=learned.backend))
+        run = pick_all(job, self.setup.micrographs, progress=progress, marks=marks)
         return {
             "picks": sum(row.n_picks or 0 for row in run.rows.values()),
             "micrographs": len(run.rows) - len(run.failed),
@@ -240,35 +267,37 @@ class Workbench:
             raise InputError(f"there is no model of the present marks; {error}")
         return self._learner.latest
 
-    def _command(self) -> str:
+    def command(self) -> str:
         """Return the call of `pick` that does what `pick_all` would."""
-        scan = self._scan_settings(self._options(self._diameter))
-        angstrom, px = scan.diameter_angstrom, scan.diameter_px
-        values = {
-            "--model": self._folder.model_path,
-            "--out": self.setup.out,
-            "--filament-width" if self.traces_filaments else "--diameter": f"{angstrom:.10g}A"
-            if angstrom
-            else px and f"{px:.10g}px",
-            "--pixel-size": scan.pixel_size_angstrom,
-            "--threshold": self._folder.notes.get("threshold"),
-            "--mask": scan.mask and self._marking.painted.folder,
-        }
-        words = [str(word) for pair in values.items() if pair[1] is not None for word in pair]
-        words += [] if scan.auto_mask else ["--no-auto-mask"]
+        out, has_marks = str(self.setup.out), any(map(self._marking.all_of, KINDS))
+        call = self._call(self._options(self._diameter), self._folder.notes.get("threshold"))
+        words = ["--model", str(self._folder.model_path), "--out", out]
+        words += ["--marks", out] * has_marks + call.words(self._folder.output)
         return shlex.join(["gpupick", "pick", *self.setup.inputs, *words])
 
-    def _picker(self, learned: Learned) -> Picker:
-        return self._scan_settings(learned.options).picker(learned.model, learned.backend)
-
-    def _scan_settings(self, options: TrainingOptions) -> ScanSettings:
-        return ScanSettings(
+    def _call(self, options: TrainingOptions, threshold: float | None = None) -> Call:
+        """Return the folder's earlier call, with what the page sets."""
+        earlier = self._earlier
+        scan = replace(
+            earlier.scan,
             diameter_angstrom=options.diameter_angstrom,
             diameter_px=options.diameter_px,
             pixel_size_angstrom=options.pixel_size_angstrom,
-            mask=options.mask if self._marking.painted.has_any() else None,
+            mask=options.mask if self._marking.painted.has_any() else self.setup.options.mask,
             auto_mask=options.auto_mask,
         )
+        selection = replace(earlier.selection, threshold=threshold)
+        return replace(earlier, scan=scan, selection=selection)
+
+    def _scanner(self, learned: Learned) -> LocalScanner:
+        return LocalScanner(learned.model, self._call(learned.options).scan, learned.backend)
+
+    def _selection(
+        self, learned: Learned, number: int, scan: Scan, threshold: float | None
+    ) -> Selection:
+        settings = replace(self._earlier.selection, threshold=threshold)
+        name = str(self.setup.micrographs[number].path)
+        return settings.selection(learned.model, name, scan.pixel_size_angstrom, scan.diameter_px)
 
     # Keeping the model in step
 
@@ -286,7 +315,7 @@ class Workbench:
             marking.all_of(PARTICLES),
             marking.all_of(MISTAKES),
             dict(self._n_strokes),
-            marking.painted.stamps(),
+            self._mask_stamps + marking.painted.stamps(),
         )
 
         def learn(progress: Progress) -> None:
@@ -311,7 +340,9 @@ class Workbench:
             diameter_px=px,
             filament_width_angstrom=angstrom if self.traces_filaments else None,
             filament_width_px=px if self.traces_filaments else None,
-            mask=absolute(self._marking.painted.folder),
+            mask=as_text(
+                [*each_of(self.setup.options.mask), absolute(self._marking.painted.folder)]
+            ),
         )
 
     def _micrograph(self, number: int) -> Micrograph:
@@ -323,10 +354,11 @@ class Workbench:
         return open_micrograph(self._micrograph(number), self.setup.options.pixel_size_angstrom)
 
 
-def _described(peaks: Picks, selection: Selection, scan: Scan | Scanned) -> Json:
-    shape_yx = scan.shape_yx if isinstance(scan, Scan) else scan.source.shape_yx
-    lenient = replace(selection, threshold=min(LEAST_THRESHOLD, selection.threshold))
-    peaks = lenient.apply(peaks, shape_yx, scan.diameter_px)
+def _described(
+    peaks: Picks, marked: Marked, selection: Selection, scan: Scan, least: float
+) -> Json:
+    lenient = replace(selection, threshold=min(least, selection.threshold))
+    peaks = lenient.apply(marked.apply(peaks, scan), scan.shape_yx, scan.diameter_px)
     if are_filaments(peaks):
         found = [(own.xy.round(1).tolist(), own.score[0]) for own in each_filament(peaks)]
     else:

@@ -16,12 +16,12 @@ def open_bench(project, small_model):
     """Opens a workbench on `work`, as a new call of the command would. It closes the last one."""
     small_model.save("given.npz")
 
-    def opened(inputs=("mics",), model="given.npz", options=None, quick=True, **more):
+    def opened(inputs=("mics",), model="given.npz", options=None, quick=True, out="work", **more):
         stack.close()
         setup = Setup(
             inputs,
             find_micrographs(inputs).micrographs,
-            Path("work"),
+            Path(out),
             TrainingOptions(**(QUICK if quick else {}) | (options or {})),
             model and Path(model),
             machines=Machines("cpu"),

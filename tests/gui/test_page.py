@@ -95,6 +95,7 @@ def test_mouse_marks_paints_and_undoes_at_any_zoom(open_tab):
         np.testing.assert_allclose(saved("work/marked_mistakes"), [wrong], atol=0.51)
         assert not Path("work/marked_particles").exists()
         assert (0xFF, 0x6B, 0x4A) in drawn_near(tab, wrong)
+        assert np.hypot(*(np.array(tab.picks()) - wrong).T).min() > 15
         assert Path("work/model.npz").read_bytes() != first_model
         tab["[value=mistakes][name=layer]"].uncheck()
         assert (0xFF, 0x6B, 0x4A) not in drawn_near(tab.settle(), wrong)
@@ -112,7 +113,14 @@ def test_mouse_marks_paints_and_undoes_at_any_zoom(open_tab):
         expect(tab["#count-picks"]).to_have_text("0")
         tab["#reset-threshold"].click()
         expect(tab["#count-picks"]).to_have_text(str(len(y)))
-        tab["#diameter-value"].fill("165")
+        box = tab["#diameter"].bounding_box()
+        x, y = box["x"] + box["width"] * 0.7, box["y"] + box["height"] / 2
+        tab.page.mouse.click(x, y)
+        tab.settle().page.mouse.down()
+        for end in (x + 20, x):  # a slider that returns to its place must not be left saving
+            tab.page.mouse.move(end, y)
+        tab.page.mouse.up()
+        tab.settle()["#diameter-value"].fill("165")
         tab.press("Enter")
         assert tab.settle().ask("store", "m.store.peaks.diameter") == 33
 
@@ -185,6 +193,7 @@ def test_filaments_are_shown_drawn_deleted_and_picked(open_tab, project):
         np.testing.assert_allclose(lines_of(drawn), [line], atol=1)
         tab.click((315, 395), "right")
         expect(tab["#count-mistakes"]).to_have_text("1")
+        expect(tab["#count-picks"]).to_have_text("1")
         tab.click((200, 417), "right")
         expect(tab["#count-mistakes"]).to_have_text("0")
         tab["#open-picking"].click()

@@ -15,16 +15,17 @@ from PIL import Image
 
 import gpupick
 from gpupick.errors import GpupickError, InputError, UsageError
+from gpupick.facility.mark_files import marks_at
 from gpupick.facility.settings import Distance
 from gpupick.formats import find_micrographs, read_labels
+from gpupick.gui import learning
 from gpupick.gui.background import Revision, Task
-from gpupick.gui.mark_files import marks_at
 from gpupick.gui.marking import KINDS, Marking
 from gpupick.gui.painting import Stroke
 from gpupick.particles.training import corrections
 from gpupick.particles.training.corrections import Corrector
 from tests.filaments import specimens
-from tests.support import SPECIMEN, micrograph, run, save_micrograph
+from tests.support import SPECIMEN, micrograph, run, save_labels, save_micrograph
 
 A, B, C = ((40, 50),), ((300, 61),), ((7, 400),)
 LEFT_THIRD = Stroke(((60, 0), (60, 420)), 110)
@@ -173,6 +174,112 @@ def test_pick_all_writes_what_the_page_shows_and_what_its_command_does(open_benc
     assert labels_in("again") == written
 
 
+def distance_px(xy, mark):
+    return np.hypot(*(np.array(xy) - mark[0]).T).min()
+
+
+def test_marks_hold_on_the_page_in_the_files_and_for_the_command(open_bench, monkeypatch):
+    monkeypatch.setattr(Corrector, "model", lambda *_: gpupick.Model.load("given.npz"))
+    bench = open_bench()
+    before = picks(bench, 0)
+    crossed, moved = marks_at(np.add(before[:2], (3, 0)))
+    places = np.mgrid[30:390:10, 30:390:10].reshape(2, -1).T
+    (missed,) = marks_at(max(places, key=lambda xy: distance_px(before, [xy])))
+    bench.mark(0, {"particles": (moved, missed), "mistakes": (crossed,)}, {})
+    bench.pick_all()
+    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    run(*words, "--out", "again")
+    for xy in (picks(bench, 0), labels_in("work")["m0"], labels_in("again")["m0"]):
+        assert len(xy) == len(before) and distance_px(xy, crossed) > 15
+        assert distance_px(xy, moved) == distance_px(xy, missed) == 0
+
+    bench.mark(0, {}, {"mistakes": (crossed,)})
+    assert "(1 scanned, 0 from stored peaks, 2 up to date)" in run(*words).output
+    assert distance_px(labels_in("work")["m0"], crossed) < 4 > distance_px(picks(bench, 0), crossed)
+
+
+def test_pick_all_keeps_the_options_with_which_the_folder_was_picked(open_bench):
+    Image.fromarray(np.mgrid[:421, :517][0] > 300).convert("L").save("bottom.png")
+    given = "--format box --border 200A --min-distance 33px --stride 2 --overlay --no-auto-mask"
+    given += " --threshold 0.6 --diameter 155A --pixel-size 5.1 --mask bottom.png"
+    run("pick", "mics", "--model", "given.npz", "--out", "work", *given.split())
+    before = Path("work/m0.box").read_bytes()
+    bench = open_bench()
+    bench.pick_all()
+    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    assert Path("work/m0.box").read_bytes() == before and Path("work/m0_overlay.jpg").exists()
+    assert len(picks(bench, 0)) == len(before.splitlines()) > 10
+    assert "3 up to date" in run(*words).output
+
+    bench.paint(0, LEFT_THIRD)
+    bench.pick_all()
+    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    x, y = np.transpose(labels_in("work")["m0"])
+    assert x.min() > 165 and y.max() < 305 and "3 up to date" in run(*words).output
+
+    bench.close()
+    shutil.copytree("work", "copy")
+    assert "work" not in open_bench(out="copy").command()
+
+
+def test_folder_of_format_1_keeps_its_overlays_and_an_excluded_model_is_remembered(open_bench):
+    shutil.copytree(Path(__file__).parents[1] / "released/format_1/grid1/picks", "old")
+    assert open_bench(out="old").command().endswith("--out old --overlay")
+    run("pick", "mics", "--model", "given.npz", "--exclude", "given.npz", "--out", "work")
+    bench = open_bench()
+    bench.pick_all()
+    state = finished(bench, "picking")
+    assert state["picking"]["result"]["picks"] == 0
+    assert "3 up to date" in run(*shlex.split(state["command"])[1:]).output
+
+
+def test_given_masks_are_no_micrographs_and_join_the_painted_ones(open_bench):
+    Path("mics/masks").mkdir()
+    Image.fromarray(np.mgrid[:421, :517][0] > 300).convert("L").save("mics/masks/m0.png")
+    bench = open_bench(options={"mask": "mics/masks"})
+    bench.paint(0, LEFT_THIRD)
+    x, y = picks(bench, 0).T
+    assert bench.listing()["names"] == ["m0", "m1", "m2"] and x.min() > 165 and y.max() < 305
+
+
+def test_labels_are_taken_once_however_the_list_grows_and_are_no_step_to_undo(open_bench):
+    bench = open_bench(["mics/m0.mrc"], labels="labels")
+    assert not bench.undo()
+    removed, crossed, *rest = bench.marks(0)["particles"]
+    bench.mark(0, {"mistakes": (crossed,)}, {"particles": (removed,)})
+    bench = open_bench(labels="labels")
+    assert bench.marks(0)["particles"] == tuple(rest) and bench.marks(1)["particles"]
+    save_labels(Path("labels/m0.star"), [crossed[0], A[0]])
+    marks = open_bench(labels="labels").marks(0)
+    assert (marks["particles"], marks["mistakes"]) == ((*rest, A), (crossed,))
+
+
+def test_mark_that_cannot_be_removed_is_refused_whole(open_bench):
+    bench = open_bench()
+    bench.mark(0, {"mistakes": (A,)}, {})
+    Path("work/marked_mistakes/m0.star").unlink()
+    Path("work/marked_mistakes/m0.star").mkdir()
+    with pytest.raises(GpupickError, match="cannot be written"):
+        bench.mark(0, {"particles": (A,)}, {})
+    assert not bench.marks(0)["particles"] and not Path("work/marked_particles/m0.star").exists()
+
+
+def test_training_that_fails_to_start_does_not_leave_the_old_diameter(open_bench, monkeypatch):
+    def unreadable(*_):
+        raise InputError("the masks cannot be read")
+
+    bench = open_bench()
+    finished(bench)
+    with monkeypatch.context() as patched:
+        patched.setattr(learning, "Dataset", unreadable)
+        bench.set_diameter(Distance(170))
+        with pytest.raises(AssertionError, match="masks cannot"):
+            finished(bench)
+    bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})
+    finished(bench)
+    assert gpupick.Model.load("work/model.npz").diameter_angstrom == 170
+
+
 def test_erasing_and_undoing_paint_bring_the_picks_back(open_bench):
     bench = open_bench()
     before = picks(bench, 0)
@@ -191,6 +298,8 @@ def test_folder_that_pick_filled_shows_its_picks_and_learns_on_from_them(open_be
     assert bench.peaks(1)["threshold"] == 0.9 and bench.listing()["picks"][1] == len(written)
     np.testing.assert_allclose(picks(bench, 1), written, atol=0.6)
     bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})
+    assert bench.state()["threshold"] == 0.9
+    bench.set_threshold(None)
     assert len(picks(bench, 1)) == pytest.approx(SPECIMEN.count, abs=4)
     assert bench.peaks(1)["threshold"] == gpupick.Model.load("work/model.npz").threshold
 

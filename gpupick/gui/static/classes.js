@@ -56,7 +56,7 @@ watch(
 );
 
 $("#open-classes").onclick = () => {
-  const { busy, isCurrent } = store.state.classes;
+  const { busy, isCurrent } = store.state?.classes ?? {};
   if (!busy && !isCurrent) command("classes");
   dialog.showModal();
 };

@@ -6,7 +6,7 @@ import { send } from "./server.js";
 import { store, update } from "./store.js";
 
 // In diameters. A click on a particle moves only a little, so that it can correct a centre.
-const ON_MARK = 0.4;
+const ON_MARK = 0.5;
 const SNAP = { particles: 0.2, mistakes: 0.5 };
 const ON_FILAMENT = 1;
 

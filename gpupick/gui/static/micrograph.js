@@ -34,7 +34,7 @@ export const diameterPx = () => (store.diameter ? inPixels(store.diameter) : set
 
 const NONE = [];
 
-/** Every peak or traced filament, as { points, score }. */
+/** Every peak or traced filament that the marks leave, and the marked ones, as { points, score }. */
 export const candidates = () => store.peaks?.candidates ?? NONE;
 
 export const picks = derived(
@@ -44,9 +44,9 @@ export const picks = derived(
 
 /** The marks of each kind, with the changes that are not saved yet. */
 export const marks = derived(
-  () => [store.saved, store.unsaved],
-  (saved, unsaved) => {
-    const changes = unsaved.filter(({ number }) => number === store.number);
+  () => [store.saved, store.unsaved, store.number],
+  (saved, unsaved, shown) => {
+    const changes = unsaved.filter(({ number }) => number === shown);
     const ofKind = (kind) => {
       const byPlace = new Map(saved?.[kind].map((mark) => [String(mark), mark]));
       for (const { add, remove } of changes) {
@@ -138,7 +138,7 @@ keepFetched(
   takeMarks,
 );
 keepFetched(
-  () => [store.header, store.state?.generation],
+  () => [store.header, store.state?.peaksKey],
   async (number) => store.header && withImage(await get(`micrographs/${number}/peaks`), "mask"),
   (peaks) => {
     const modelDiameter = store.header ? lengthOf(peaks.diameter) : store.modelDiameter;

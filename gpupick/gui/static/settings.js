@@ -56,7 +56,7 @@ watch(
     $("#threshold").disabled = least === undefined;
     if (least !== undefined) $("#threshold").value = least;
     $("#threshold-value").value = least?.toFixed(2) ?? "";
-    $("#reset-threshold").hidden = !chosen;
+    $("#reset-threshold").hidden = !Number.isFinite(chosen);
   },
 );
 
@@ -75,6 +75,15 @@ $("#diameter-value").onchange = ({ target }) => {
   save("diameter", store.diameter);
 };
 $("#reset-diameter").onclick = () => save("diameter", {});
+
+// A slider that is let go where it started reports no change.
+for (const name of ["threshold", "diameter"]) {
+  const slider = $(`#${name}`);
+  slider.onpointerdown = () => {
+    const start = slider.value;
+    slider.onpointerup = () => slider.value === start && update({ [name]: null });
+  };
+}
 
 watch(
   () => [store.header, store.header && diameterPx(), Boolean(store.state?.diameter), !store.modelDiameter],

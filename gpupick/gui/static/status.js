@@ -10,7 +10,7 @@ function status() {
   if (unsaved.length || store.diameter || saved?.changes > state.marks.changes) return ["busy", "Saving"];
   if (state.training.busy) return ["busy", state.generation ? "Saved; learning" : "Training the first model"];
   if (state.training.error) return ["failed", "Saved, but not learned"];
-  const hasPicks = peaks?.generation === state.generation && saved?.changes === state.marks.changes;
+  const hasPicks = peaks?.key === state.peaksKey && saved?.changes === state.marks.changes;
   const isShown = store.fault || store.peaksFault || (store.picture && hasPicks);
   return isShown ? ["settled", "Saved and up to date"] : ["busy", "Picking"];
 }

@@ -5,6 +5,7 @@ from typing import Literal
 
 from gpupick.errors import UsageError, positive
 from gpupick.filaments.tracing import WIDTH_PX
+from gpupick.imaging.mask_files import as_text
 from gpupick.particles.masks import AUTO_MASKS, FILAMENT_MASKS
 from gpupick.particles.model import CONTRASTS
 
@@ -46,7 +47,7 @@ class TrainingOptions:
     map_voxel_size_angstrom: float | None = None
     defocus_um: float | None = None
     seed: int = 0
-    mask: str | None = None
+    mask: str | tuple[str, ...] | None = None
     auto_mask: bool = True
     filament_width_angstrom: float | None = None
     filament_width_px: float | None = None
@@ -73,7 +74,7 @@ class TrainingOptions:
             raise UsageError(f"trees is {self.trees}; give 1 to {MAX_TREES}")
         self._check_stages()
         self._check_map()
-        object.__setattr__(self, "mask", self.mask and str(self.mask))
+        object.__setattr__(self, "mask", as_text(self.mask))
         if self.seed < 0:
             raise UsageError(f"seed is {self.seed}; give 0 or more")
         object.__setattr__(self, "seed", int(self.seed))

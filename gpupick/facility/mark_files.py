@@ -11,6 +11,7 @@ from gpupick.formats.coordinates.label_set import LabelSet
 from gpupick.formats.coordinates.matching import match
 from gpupick.formats.filaments import are_filaments, from_lines, lines_of
 from gpupick.formats.folders import files_under
+from gpupick.formats.output import remove
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
 Marks = tuple[Mark, ...]
@@ -59,7 +60,7 @@ class MarkFiles:
         if marks:
             write_picks(path, picks_of(marks), micrograph)
         else:
-            path.unlink(missing_ok=True)
+            remove(path)
 
     def _read(self, number: int) -> Marks:
         read = read_labels(self._paths[number], [self._micrographs[number]], negatives=True)

@@ -1,0 +1,50 @@
+"""How marks overrule the model's peaks."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpupick.facility.mark_files import MarkFiles, marks_at
+from gpupick.facility.marked import Marked
+from gpupick.facility.records import Scan
+from gpupick.formats import Picks, find_micrographs
+from gpupick.formats.filaments import TRACK_LENGTH, each_filament, lines_of
+from gpupick.particles.selection import Selection
+from tests.support import assert_same_picks, run
+
+SCAN = Scan((401, 603), 20.0, 2.0, "", 0.0)
+NO_PEAKS = Picks.at([])
+
+
+def test_marked_particle_replaces_the_peak_under_it_once_and_keeps_its_angle():
+    xy = np.array([(50.0, 60), (200, 90), (300, 31)])
+    peaks = Picks(xy, np.array([0.9, 0.5, 0.2]), np.array([10.0, 20, 30]))
+    marked = Marked(marks_at([(303, 30), (305, 31), (400, 300)]), marks_at([(55, 64)]))
+    held = marked.apply(peaks, SCAN)
+    assert held.xy.tolist() == [[303, 30], [400, 300], [200, 90]]
+    assert held.score.tolist() == [1, 1, 0.5]
+    np.testing.assert_array_equal(held.angle_deg, [30, np.nan, 20])
+    assert_same_picks(marked.apply(held, SCAN), held)
+    assert len(marked.apply(NO_PEAKS, SCAN)) == 2
+    assert not len(Marked(mistakes=marked.mistakes).apply(NO_PEAKS, SCAN))
+
+
+def test_drawn_filament_replaces_the_traced_one_and_a_mistake_cuts_out_its_length():
+    traced = Marked((((20, 50), (580, 50)), ((20, 200), (580, 200)))).apply(NO_PEAKS, SCAN)
+    marked = Marked((((30, 58), (570, 58)),), (((200, 203), (300, 203)),))
+    axes = marked.apply(replace(traced, score=traced.score / 2), SCAN)
+    ends = [line[[0, -1]].tolist() for line in lines_of(axes)]
+    assert ends == [[[30, 58], [570, 58]], [[20, 200], [180, 200]], [[320, 200], [580, 200]]]
+    drawn = each_filament(Selection(0.9).apply(axes, SCAN.shape_yx, SCAN.diameter_px))
+    np.testing.assert_allclose(np.diff(drawn[0].column(TRACK_LENGTH)), 20)
+    assert len(drawn) == 1 and len(drawn[0]) == 54
+
+
+def test_folder_without_marks_or_with_the_other_kind_is_refused(project, small_model):
+    small_model.save("given.npz")
+    call = "pick", "mics", "--model", "given.npz", "--out", "picks", "--marks"
+    assert "labels: holds no marks" in run(*call, "labels").stderr
+    files = MarkFiles(Path("work/marked_mistakes"), find_micrographs("mics").micrographs)
+    files.write(0, (((20, 50), (400, 50)),))
+    assert "mix particles and filaments" in run(*call, "work").stderr
