@@ -23,6 +23,7 @@ from gpupick.imaging.image import Image
 
 MIN_DIAMETER_PX = 6.0
 BAND_PIXELS = 1 << 22
+_MOST_HOT_SHARE = 0.002  # of the pixels
 
 
 def working_shape(shape_yx: tuple[int, int], step_px: float) -> tuple[int, int]:
@@ -94,8 +95,24 @@ def shrunk(
         raise not_finite(image)
     if spike > limit > 0:
         limit *= max(step_px, 1 / step_px)  # resampling lowers the steps of noise by this much
-        pixels = shrink_blocks((without_spikes(rows, limit) for rows in image.row_blocks()), *taps)
+        pixels = _without_hot_pixels(image, limit, taps, otherwise=pixels)
     return pixels
+
+
+def _without_hot_pixels(
+    image: Image, limit: float, taps: tuple[Taps, Taps], otherwise: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """Hot pixels are rare. If many pass the limit, it was measured on padding or a grid bar."""
+    n_replaced = 0
+
+    def cleaned(rows: NDArray[Any]) -> NDArray[np.float32]:
+        nonlocal n_replaced
+        pixels = without_spikes(rows, limit)
+        n_replaced += np.count_nonzero(pixels != rows.astype(np.float32, copy=False))
+        return pixels
+
+    pixels = shrink_blocks(map(cleaned, image.row_blocks()), *taps)
+    return pixels if n_replaced <= _MOST_HOT_SHARE * math.prod(image.shape_yx) else otherwise
 
 
 def _shrunk_file(file: ImageFile, rows: Taps, columns: Taps) -> NDArray[np.float32]:

@@ -82,3 +82,12 @@ def test_a_file_damaged_after_its_header_was_read_is_named(tmp_path, damage, cau
     damage(tmp_path / "a.mrc")
     with pytest.raises(gpupick.InputError, match=rf"a\.mrc: .*{cause}"):
         shrunk(CPU, source, 30, 20)
+
+
+@pytest.mark.parametrize(("dose", "is_bar"), [(0.01, False), (1, False), (30, True)])
+def test_counts_beside_padding_or_a_grid_bar_are_not_taken_for_hot_pixels(dose, is_bar):
+    rng = np.random.default_rng(0)
+    image = rng.poisson(dose, (1200, 1200)).astype(np.float32)
+    image[:, :750] = rng.poisson(dose / 3000, (1200, 750)) if is_bar else 0.93 * dose
+    expected = shrink_array(image, *[area_taps(1200, 126 / 20)] * 2)
+    assert_array_equal(shrunk(CPU, open_micrograph(image), 126, 20), expected)

@@ -101,7 +101,8 @@ class Corrector:
             # Labels made a model's picks worth learning as they are.
             is_sure = start.training["labels"] or not start.calibration
             xy = to_working(picks.xy, exposure.step_px)
-            self._seeded[image.number] = image.with_labels(xy, 1.0 if is_sure else picks.score)
+            weight = np.ones(len(xy)) if is_sure else picks.score
+            self._seeded[image.number] = replace(image, label_xy=xy, label_weight=weight)
         seeds = self._seeded[image.number]
         image = replace(image, mistake_xy=seeds.mistake_xy)  # its mask may have changed
         return image.with_labels(seeds.label_xy, seeds.label_weight)

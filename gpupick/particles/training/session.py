@@ -70,9 +70,9 @@ class Session:
         if points is None:
             diameter_px = options.working_diameter_px
             marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
-            images = find_seeds(self._backend.workers, images, diameter_px, options.seed)
-            dirt_xy = (image.mistake_xy for image in images)  # or else the user's own mistakes
-            only_dirt_stands_out = not all(map(np.array_equal, dirt_xy, marked[1]))
+            unmarked = [replace(image, mistake_xy=np.empty((0, 2))) for image in images]
+            images = find_seeds(self._backend.workers, unmarked, diameter_px, options.seed)
+            only_dirt_stands_out = any(len(image.mistake_xy) for image in images)
             rng = random_stream(options.seed, "look-alikes")
             images = corrected(images, *marked, diameter_px, rng)
         else:
