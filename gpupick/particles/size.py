@@ -23,6 +23,7 @@ _LEAST_DIAMETER_PX = 4
 _SEARCHED_SQUARE_DIAMETERS = 3000
 _SECOND_SIZE_FACTOR, _SECOND_SIZE_SHARE = 2.0, 0.5  # of the first one's diameter and evidence
 _PART_REACH_DIAMETERS, _DENSER_INSIDE = 0.6, 3.0
+_ECHO_SHARE = 0.25  # of the best evidence; whatever that matches gives other filters so much too
 _HINT_LOG_SD = np.log(2)
 
 
@@ -118,7 +119,8 @@ def search(samples: Sequence[Sample], diameters: NDArray[np.float64], workers: W
 
 def particles_among(samples: Sequence[Sample], evidence: Evidence, contrast: str) -> Match | None:
     """Return the best match that stands out, and is neither dirt nor a part of a larger one."""
-    clear = [match for match in evidence.matches(contrast) if match.evidence >= LEAST_ASYMMETRY]
+    least = max(LEAST_ASYMMETRY, _ECHO_SHARE * evidence.of(contrast).max())
+    clear = [match for match in evidence.matches(contrast) if match.evidence >= least]
     if not clear:
         return None
     # A size between two steps may lie just past what the samples can show.
@@ -164,8 +166,8 @@ def _is_dirt(samples: Sequence[Sample], match: Match, contrast: str) -> bool:
     if match.matched is shell:
         return False
     sizes = (match._replace(diameter=match.diameter * STEP**steps) for steps in (-2, 0, 2))
-    scores = (np.concatenate([p.score for p in _peaks(samples, m, contrast)]) for m in sizes)
-    return sum(TwoGroups.fit(score).has_long_tail(score) for score in scores) >= 2
+    scores = ([peaks.score for peaks in _peaks(samples, m, contrast)] for m in sizes)
+    return sum(TwoGroups.fit(np.concatenate(each)).has_long_tail(each) for each in scores) >= 2
 
 
 def _upper_group(samples: Sequence[Sample], match: Match, contrast: str) -> list[Picks]:

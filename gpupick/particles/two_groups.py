@@ -44,13 +44,18 @@ class TwoGroups(NamedTuple):
     def probability(self, score_sd: NDArray[np.float64]) -> NDArray[np.float64]:
         return 0.5 + np.tanh(self.slope * (score_sd - self.even_sd) / 2) / 2
 
-    def has_long_tail(self, score_sd: NDArray[np.float64]) -> bool:
+    def has_long_tail(self, scores_sd: list[NDArray[np.float64]]) -> bool:
         """Return whether the upper group spreads too far to be copies of one particle.
 
         Ice crystals come in every size. Their tail is longer than an exponential one and than
-        noise could make it, or their scores differ by more than views and defocus do.
+        noise could make it, or their scores differ by more than views and defocus do. There is an
+        array for each image, and only the spread within one counts, as crowding lowers its scores.
         """
-        lead = score_sd[score_sd > self.even_sd] - self.even_sd
-        weak, median, strong = np.quantile(lead, (0.1, 0.5, 0.9)) if len(lead) else (0, 0, 0)
+        upper = [own[own > self.even_sd] for own in scores_sd if (own > self.even_sd).any()]
+        if not upper:
+            return False
+        usual = np.median(np.concatenate(upper))
+        lead = np.concatenate([own * usual / np.median(own) for own in upper]) - self.even_sd
+        weak, median, strong = np.quantile(lead, (0.1, 0.5, 0.9))
         is_wide = self.even_sd + strong > _WIDEST_RATIO * (self.even_sd + weak)
         return bool(is_wide or strong > np.log2(10) * max(median, _NOISE_MEDIAN_SD))

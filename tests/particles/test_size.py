@@ -152,7 +152,12 @@ def test_a_long_tail_is_dirt_and_a_cluster_or_a_gaussian_tail_is_not():
         "crystals": 3 + 2 * rng.pareto(2, 300),
     }
     scores = {name: np.r_[noise, upper] for name, upper in uppers.items()}
-    assert [n for n, s in scores.items() if TwoGroups.fit(s).has_long_tail(s)] == ["crystals"]
+    assert [n for n, s in scores.items() if TwoGroups.fit(s).has_long_tail([s])] == ["crystals"]
+
+
+def test_clear_particles_of_very_different_densities_are_not_taken_for_dirt():
+    images = [micrograph(count, count=count, snr=3).image for count in (3, 8, 20, 50, 90, 110)]
+    assert train(images).diameter_px == pytest.approx(30, rel=0.25)
 
 
 def with_discs(image, radii_px, depths, rng):
