@@ -62,7 +62,8 @@ def settled(dataset: Dataset, labels: Points | None) -> TrainingOptions:
         # A filter's size is only roughly the particle's, so a near one says nothing.
         is_far = best and labels is None and best.diameter in diameters[[0, -1]]
         if best and is_far and best.evidence > _CLEARLY * as_given:
-            _log.warning("The particles match `%s=%.0f` clearly better", option, best.diameter)
+            hint = "`%s=%.0f` matches clearly better; give it unless it is a part of the particle"
+            _log.warning(hint, option, best.diameter)
         return replace(options, contrast=contrast)
     if best is None:
         is_dirty = evidence.of(contrast).max() >= LEAST_ASYMMETRY

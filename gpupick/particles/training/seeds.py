@@ -108,9 +108,8 @@ def seeded_by(
     diameter_px = max(diameter_px, size_px or 0)
     likely = [peaks.xy[peaks.score > even_sd] for peaks in found]
     is_multiple = _pair_correlation(images, likely, diameter_px) > 1
-    floor_sd, blur_diameters = (even_sd / 2, _WIDE_BLUR) if is_multiple else (SURE_SD, _BLUR)
     found = [
-        _centred(one, match_sd, peaks, floor_sd, blur_diameters, diameter_px)
+        _centred(one, match_sd, peaks, groups if is_multiple else None, diameter_px)
         for one, match_sd, peaks in zip(responses, maps, found, strict=True)
     ]
     seeded = []
@@ -148,23 +147,30 @@ def _centred(
     responses: Responses,
     match_sd: Plane,
     peaks: Picks,
-    floor_sd: float,
-    blur_diameters: float,
+    lobes: TwoGroups | None,
     diameter_px: float,
 ) -> Picks:
     """Move the peaks above a floor to the middle of the area above it, and keep one there.
 
-    A ring or a rod matches in several places, and would otherwise be picked at each.
+    A ring or a rod matches in several places, and would otherwise be picked at each. If peaks are
+    `lobes` of particles, more of them merge, and at their mean, since one lobe may be far stronger.
     """
     from scipy.ndimage import gaussian_filter
     from scipy.spatial import cKDTree
 
+    floor_sd, blur_diameters = (lobes.even_sd / 2, _WIDE_BLUR) if lobes else (SURE_SD, _BLUR)
     area = gaussian_filter(np.clip(match_sd - floor_sd, 0, 1), blur_diameters * diameter_px)
     middles = responses.peaks(area).xy
     distance_px, nearest = cKDTree(middles).query(peaks.xy)
     is_near = distance_px < _REACH_BLURS * blur_diameters * diameter_px
     moves, xy = (peaks.score > floor_sd) & is_near, peaks.xy.copy()
-    xy[moves] = middles[nearest[moves]]
+    group = nearest[moves]
+    if lobes:
+        weight = lobes.probability(peaks.score[moves]) + 1e-9
+        sums = np.stack([np.bincount(group, weight * along) for along in xy[moves].T], axis=1)
+        xy[moves] = sums[group] / np.bincount(group, weight)[group, None]
+    else:
+        xy[moves] = middles[group]
     return suppress(replace(peaks, xy=xy), APART_DIAMETERS * diameter_px)
 
 
