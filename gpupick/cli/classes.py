@@ -78,10 +78,7 @@ def command(
         images, n_classes=n_classes, sample=sample, seed=seed, backend=backend
     )
     folder.write(images, classes)
-    for number, caption in enumerate(classes.captions(), 1):
-        click.echo(f"Class {number:2}: {caption}")
-    if not classes.trust.all():
-        click.echo("Faint particles get no trust either, so reject a class only for what it shows.")
+    click.echo(classes)
     first, own, size_px = images[0]
     size_option = "--filament-width" if are_filaments(own) else "--diameter"
     found_size = f"{size_px:.4g}px"

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gpupick.facility.outputs import OVERLAY
 from gpupick.facility.records import Records
@@ -69,7 +69,7 @@ def last_call(folder: OutputFolder) -> Call | None:
     excluded = Model.load(folder.state / _EXCLUDED) if fields.pop("excludes") else None
     masks = as_text([absolute(folder.path / path) for path in each_of(fields["scan"]["mask"])])
     scan = fields["scan"] | {"exclude": excluded, "mask": masks}
-    selection = {
+    selection: dict[str, Any] = {
         name: Distance(**value) if isinstance(value, dict) else value
         for name, value in fields["selection"].items()
     }

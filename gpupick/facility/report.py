@@ -78,7 +78,7 @@ def _pictures(found: Findings) -> dict[str, Any]:
     return {
         "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
         "counts": counts_over_time(times_s, found.count, found.usual, found.is_outlier),
-        "classes": _classes(found),
+        **_classes(found),
         "overlays": _overlays(found),
         "n_averaged": len(picks.score),
         "average": tile_png(picks.pixels.mean(axis=0)) if len(picks.score) else None,
@@ -87,23 +87,24 @@ def _pictures(found: Findings) -> dict[str, Any]:
     }
 
 
-def _classes(found: Findings) -> list[tuple[Figure, float]]:
+def _classes(found: Findings) -> dict[str, Any]:
     images = found.picked_images(SAMPLE_PICKS)
     if sum(len(image.picks) for image in images) < PICKS_PER_CLASS:
-        return []
+        return {"classes": []}
     classes = classes_of(images)
     each = zip(classes.averages, classes.captions(), classes.trust, strict=True)
-    return [
+    figures = [
         (Figure(tile_png(average), f"Class {number}: {caption}"), trust)
         for number, (average, caption, trust) in enumerate(each, 1)
     ]
+    return {"classes": figures, "classes_remark": classes.remark}
 
 
 def _overlays(found: Findings) -> dict[str, list[Figure]]:
     typical, worst = found.typical_and_worst(N_OVERLAYS)
     groups = {
         "Typical micrographs": typical,
-        "Worst micrographs": worst,
+        "Fewest picks": worst,
         "Unusually many picks": found.most_crowded(N_OVERLAYS),
         "Most masked": found.most_masked(N_OVERLAYS),
     }

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpupick.errors import UsageError
+
 CLASS_NUMBER = "rlnClassNumber"
 _PRINTED_ROWS = 5
 
@@ -62,6 +64,8 @@ class Picks:
         return len(self.xy)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
+        if isinstance(rows, int | np.integer):  # an IndexError would end a loop in silence
+            raise UsageError("picks have no single rows; use `.xy` or `.table()`, or take a slice")
         columns = {name: values[rows] for name, values in self.columns.items()}
         score, angle_deg = self.score[rows], self.angle_deg[rows]
         if not isinstance(rows, np.ndarray):
@@ -73,12 +77,17 @@ class Picks:
     def __repr__(self) -> str:
         title = f"{len(self):,} pick{'s' * (len(self) != 1)}"
         columns = [
-            [name, *(f"{value:.5g}" for value in values)]
+            [name, *(_printed(name, value) for value in values)]
             for name, values in self[:_PRINTED_ROWS].table().items()
+            if name != "angle_deg" or not np.isnan(values).all()
         ]
         aligned = ([cell.rjust(max(map(len, cells))) for cell in cells] for cells in columns)
         rows = ["  ".join(row) for row in zip(*aligned, strict=True)] if len(self) else []
         return "\n".join([title, *rows, *["..."] * (len(self) > _PRINTED_ROWS)])
+
+
+def _printed(name: str, value: Any) -> str:
+    return f"{value:.{3 if name == 'score' else 1}f}" if isinstance(value, float) else str(value)
 
 
 def flipped(picks: Picks, ny: int) -> Picks:

@@ -34,12 +34,13 @@ class Lesson:
 
 
 class Learned(NamedTuple):
-    """`generation` counts the models of this run."""
+    """`generation` counts the models of this run. `key` is equal for equal lessons."""
 
     model: Model
     options: TrainingOptions
     backend: Backend
     generation: int
+    key: str
 
 
 class Learner:
@@ -77,7 +78,7 @@ class Learner:
     def _publish(self, model: Model, lesson: Lesson) -> None:
         assert self._backend is not None
         generation = self.latest.generation + 1 if self.latest else 1
-        self.latest = Learned(model, lesson.options, self._backend, generation)
+        self.latest = Learned(model, lesson.options, self._backend, generation, self._key(lesson))
 
     def _model(self, lesson: Lesson, progress: Progress) -> Model:
         if not self._first and _are_enough(self._labels):

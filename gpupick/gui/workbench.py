@@ -3,18 +3,21 @@
 import shlex
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.classifying import is_output_folder
 from gpupick.facility.last_call import Call
 from gpupick.facility.marked import Marked, by_name
 from gpupick.facility.records import Records, Scan, stamp_of
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
-from gpupick.facility.settings import Distance
+from gpupick.facility.settings import Distance, fingerprint
 from gpupick.facility.summary import read_rows
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.filaments import are_filaments, each_filament
@@ -59,6 +62,8 @@ class Workbench:
         self._earlier = earlier if is_alike else Call(self.traces_filaments)
         self._mask_stamps = [stamp_of(path) for path in each_of(setup.options.mask)]
         self._last_scanned: tuple[object, tuple[Scan, Picks]] | None = None
+        self._list_key = fingerprint([micrograph.name for micrograph in setup.micrographs])
+        self._faults: dict[int, str] = {}
         self._n_strokes: Counter[int] = Counter()
         self._training: Task[None] = Task(self.revision)
         self._picking: Task[Json] = Task(self.revision)
@@ -98,6 +103,7 @@ class Workbench:
                 "classes": classifying
                 | {"id": sample and sample.id, "isCurrent": bool(sample) and is_current},
                 "picking": self._picking.state() | {"result": self._picking.result},
+                "areFilesCurrent": self._are_files_current(training["busy"] or training["error"]),
                 "command": self.command(),
             }
 
@@ -105,21 +111,33 @@ class Workbench:
         """Return every micrograph's name, and what the last run over all of them found."""
         rows = {row.name: row for row in read_rows(self._folder.output) if row.is_shown}
         found = {i: rows[m.name] for i, m in enumerate(self.setup.micrographs) if m.name in rows}
+        errors = {i: as_options(row.error) for i, row in found.items() if row.error}
         return {
             "names": [micrograph.name for micrograph in self.setup.micrographs],
             "picks": {i: row.n_picks for i, row in found.items() if not row.error},
-            "errors": {i: as_options(row.error) for i, row in found.items() if row.error},
+            "errors": errors | self._faults,
         }
 
     def header(self, number: int) -> Json:
-        source = self._opened(number)
+        with self._noting_fault(number):
+            source = self._opened(number)
         height, width = source.shape_yx
         return {"width": width, "height": height, "pixelSize": source.pixel_size_angstrom}
 
     def picture(self, number: int, detail_px: float) -> Picture:
-        picture = picture_of(self._opened(number), detail_px)
+        with self._noting_fault(number):
+            picture = picture_of(self._opened(number), detail_px)
+        self._faults.pop(number, None)
         self._has_shown.set()
         return picture
+
+    @contextmanager
+    def _noting_fault(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._faults[number] = as_options(str(error))
+            raise
 
     def marks(self, number: int) -> Json:
         self._micrograph(number)
@@ -245,19 +263,32 @@ class Workbench:
 
     def _pick_all(self, progress: Progress) -> Json:
         learned, threshold = self._current_model(progress), self._folder.notes.get("threshold")
-        self._folder.note(shows_stored_picks=False)
+        self._folder.note(shows_stored_picks=False, picked_with=None)
         with self._turn:
             marks = by_name(self.setup.micrographs, *map(self._marking.all_of, KINDS))
         job = self._call(learned.options, threshold).job(self.setup.out, learned.model)
         job = replace(job, machines=replace(self.setup.machines, backend=learned.backend))
         run = pick_all(job, self.setup.micrographs, progress=progress, marks=marks)
+        self._folder.note(picked_with=self._files_key(learned, threshold))
         return {
             "picks": sum(row.n_picks or 0 for row in run.rows.values()),
             "micrographs": len(run.rows) - len(run.failed),
             "failed": len(run.failed),
-            "generation": learned.generation,
-            "threshold": threshold,
         }
+
+    def _files_key(self, learned: Learned, threshold: float | None) -> str:
+        words = self._call(learned.options, threshold).words(self._folder.output)
+        return fingerprint(learned.key, words, self._list_key)
+
+    def _are_files_current(self, is_model_behind: bool) -> bool:
+        """Return whether the coordinate files hold the picks that the page shows."""
+        notes, learned = self._folder.notes, self._learner.latest
+        if notes.get("shows_stored_picks", True):
+            is_unmoved = notes.get("threshold") == self._earlier.selection.threshold
+            return is_unmoved and is_output_folder(self.setup.out)
+        if is_model_behind or not learned:
+            return False
+        return notes.get("picked_with") == self._files_key(learned, notes.get("threshold"))
 
     def _current_model(self, progress: Progress) -> Learned:
         """Wait until the model has learned every mark."""

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpupick.drawing import Circles, overlay_bytes
-from gpupick.errors import UsageError, positive
+from gpupick.errors import InputError, UsageError, positive
 from gpupick.formats import Picks
 from gpupick.formats.coordinates.converting import FORMAT_OF_EXTENSION
 from gpupick.formats.coordinates.writing import picks_bytes
-from gpupick.formats.output import write_unmarked
+from gpupick.formats.output import read_if_there, write_bytes
 from gpupick.imaging.image import MicrographLike, open_micrograph
 
 if TYPE_CHECKING:
@@ -17,23 +17,37 @@ if TYPE_CHECKING:
 
 
 def save_picks(
-    path: str | Path, picks: Picks, micrograph: MicrographLike, box_px: int | None = None
+    path: str | Path,
+    picks: Picks,
+    micrograph: MicrographLike,
+    box_px: int | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write the format that `path` ends in. Some need the micrograph's name, type or height."""
+    _require_picks(picks, "save_picks(path, picks, micrograph)")
     path, image = Path(path), open_micrograph(micrograph)
     if (file_format := FORMAT_OF_EXTENSION.get(path.suffix.lower())) is None:
         raise UsageError(f"{path}: end its name in one of {', '.join(FORMAT_OF_EXTENSION)}")
     data = picks_bytes(picks, image.entry, file_format, shape_yx=image.shape_yx, box_px=box_px)
-    write_unmarked(path, data)
+    if not overwrite and read_if_there(path) not in (None, b"", data):
+        raise InputError(f"{path}: holds other contents; give overwrite=True to replace them")
+    write_bytes(path, data)
 
 
 def draw_picks(picks: Picks, micrograph: MicrographLike, diameter_px: float) -> "Image":
     """Return the micrograph with a circle about each pick, as a Pillow image."""
     from PIL import Image
 
+    _require_picks(picks, "draw_picks(picks, micrograph, diameter_px)")
     image = open_micrograph(micrograph)
     positive("the diameter", diameter_px)
     pixels = image.pixels if image.is_array else image.pixels.read()
     pixels = pixels.get() if hasattr(pixels, "__cuda_array_interface__") else pixels
     circles = Circles.of(picks)
     return Image.open(BytesIO(overlay_bytes(pixels, [circles], diameter_px)))
+
+
+def _require_picks(picks: object, call: str) -> None:
+    if not isinstance(picks, Picks):
+        raise UsageError(f"expected Picks but found a {type(picks).__name__}; call {call}")

@@ -46,7 +46,7 @@ def test_page_holds_its_pictures_and_names_stay_text():
     assert not page.tags & {"script", "link", "a", "iframe"}
     assert bad in page.text.partition("\nFailed\n")[2]
     assert empty in page.text.partition("\nOutliers\n")[2]
-    assert f"{empty}: 0 picks" in page.text.partition("\nWorst micrographs\n")[2]
+    assert f"{empty}: 0 picks" in page.text.partition("\nFewest picks\n")[2]
     assert sum(name.endswith(" picks") for name in page.pictures) == 4
     (average,) = (picture for name, picture in page.pictures.items() if "mean of" in name)
     assert average[28:36, 28:36].mean() < 60 < 150 < average[:8].mean()

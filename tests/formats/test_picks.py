@@ -27,9 +27,9 @@ def test_joined_picks_have_zeros_where_a_part_lacks_a_column():
 def test_picks_print_as_a_short_table():
     assert repr(CLASSIFIED[1:]).splitlines() == [
         "2 picks",
-        " x       y  score  angle_deg  rlnClassNumber",
-        "30       4      1        nan               8",
-        " 5  600.25      1        nan               9",
+        "   x      y  score  rlnClassNumber",
+        "30.0    4.0  1.000               8",
+        " 5.0  600.2  1.000               9",
     ]
     assert repr(Picks.at([])) == "0 picks"
     assert len(repr(Picks.at(np.zeros((5000, 2)))).splitlines()) == 8

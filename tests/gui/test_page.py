@@ -1,11 +1,12 @@
 """The real command and its real page, used with mouse and keys in Chromium."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from gpupick.formats import read_labels
 from gpupick.formats.filaments import lines_of
@@ -67,9 +68,11 @@ def test_from_nothing_to_picks_of_the_whole_set(open_tab):
         assert len(saved("work/marked_particles")) > len(saved("work/marked_mistakes")) > 0
 
         n_picks = len(tab.settle().picks())
+        expect(tab["#status"]).to_contain_text("pick all to write")
         tab["#open-picking"].click()
         tab["#start-picking"].click()
         expect(tab["#picking .outcome"]).to_contain_text("in 3 micrographs")
+        expect(tab["#status"]).to_contain_text("the files hold these picks")
         expect(tab[".row span.picks"].first).to_have_text(str(n_picks))
         assert len(saved("work/m0_autopick.star")) == n_picks
         assert "3 up to date" in run(*shlex.split(tab["#command"].inner_text())[1:]).output
@@ -90,7 +93,7 @@ def test_mouse_marks_paints_and_undoes_at_any_zoom(open_tab):
         start = tab.on_screen(wrong)
         tab.drag(wrong, (wrong[0] + 20, wrong[1]))
         assert tab.on_screen(wrong)[0] - start[0] > 40  # zoomed in, and then dragged
-        tab.click((wrong[0] + 5, wrong[1]), "right")
+        tab.page.mouse.dblclick(*tab.on_screen((wrong[0] + 5, wrong[1])), button="right")
         tab.settle()
         np.testing.assert_allclose(saved("work/marked_mistakes"), [wrong], atol=0.51)
         assert not Path("work/marked_particles").exists()
@@ -128,7 +131,18 @@ def test_mouse_marks_paints_and_undoes_at_any_zoom(open_tab):
 def test_keys_alone_do_the_work_and_a_reload_a_tab_or_a_kill_loses_none(open_tab):
     with served(*CALL) as server:
         tab, other = open_tab(server.url), open_tab(server.url + "#2")
+        held = []
+        tab.page.route("**/2/picture*", lambda route: held.append(route))
         tab.press("ArrowRight")
+        tab.settle().press("ArrowRight")
+        expect(tab["#loading"]).to_be_visible()
+        expect(tab["#status"]).to_have_text("Loading")
+        tab.page.unroute_all()
+        for route in held:
+            with suppress(Error):
+                route.continue_()
+        expect(tab["#loading"]).to_be_hidden()
+        tab.press("ArrowLeft")
         tab.settle().press("2", "d", "d", "s", "Enter")
         expect(other["#count-mistakes"]).to_have_text("1")
         np.testing.assert_allclose(saved("work/marked_mistakes/m1.star"), [(288, 225)], atol=15)

@@ -198,6 +198,28 @@ def test_marks_hold_on_the_page_in_the_files_and_for_the_command(open_bench, mon
     assert distance_px(labels_in("work")["m0"], crossed) < 4 > distance_px(picks(bench, 0), crossed)
 
 
+def test_page_knows_whether_the_files_hold_its_picks_also_after_a_new_start(open_bench):
+    def are_current():
+        return finished(bench)["areFilesCurrent"]
+
+    bench = open_bench()
+    assert not are_current()
+    bench.pick_all()
+    assert finished(bench, "picking")["areFilesCurrent"]
+    bench.set_threshold(0.3)
+    assert not are_current()
+    bench.set_threshold(None)
+    bench.mark(0, {"mistakes": (A,)}, {})
+    assert not bench.state()["areFilesCurrent"] and not are_current()
+    bench.undo()
+    assert are_current()
+    bench = open_bench()
+    assert are_current()
+    save_micrograph("mics/new.mrc", micrograph(0).image)
+    bench = open_bench()
+    assert not are_current()
+
+
 def test_pick_all_keeps_the_options_with_which_the_folder_was_picked(open_bench):
     Image.fromarray(np.mgrid[:421, :517][0] > 300).convert("L").save("bottom.png")
     given = "--format box --border 200A --min-distance 33px --stride 2 --overlay --no-auto-mask"
@@ -297,6 +319,7 @@ def test_folder_that_pick_filled_shows_its_picks_and_learns_on_from_them(open_be
     bench, written = open_bench(model=None), labels_in("work")["m1"]
     assert bench.peaks(1)["threshold"] == 0.9 and bench.listing()["picks"][1] == len(written)
     np.testing.assert_allclose(picks(bench, 1), written, atol=0.6)
+    assert bench.state()["areFilesCurrent"]
     bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})
     assert bench.state()["threshold"] == 0.9
     bench.set_threshold(None)
@@ -375,6 +398,7 @@ def test_bad_micrographs_and_places_are_refused_by_name(open_bench):
     bench = open_bench()
     with pytest.raises(InputError, match=r"nan\.mrc: has NaN"):
         bench.picture(3, 30)
+    assert "has NaN" in bench.listing()["errors"][3]
     with pytest.raises(UsageError, match="lies outside"):
         bench.mark(0, {"particles": (((517, 3),),)}, {})
     with pytest.raises(UsageError, match="no micrograph"):

@@ -71,6 +71,7 @@ def test_noise_is_not_trusted_though_picked_and_aligned(blur_px, n_classes):
     classes = classify([image], [Picks.at(np.c_[x, y])], DIAMETER_PX, n_classes=n_classes)
     assert classes.counts.sum() > 400
     assert not classes.trust.any()
+    assert repr(classes).count("noise") == 1 and len(repr(classes).splitlines()) == n_classes + 1
     np.testing.assert_array_equal(classes.picks[0].xy, np.c_[x, y])
 
 

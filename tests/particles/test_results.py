@@ -20,10 +20,26 @@ def test_saved_picks_of_a_tiff_read_back_where_they_were(tmp_path, ending):
 
 def test_saving_keeps_another_file_and_needs_a_known_ending(tmp_path):
     gpupick.save_picks(tmp_path / "a.star", PICKS, IMAGE)
-    with pytest.raises(gpupick.InputError, match="left as it is"):
+    with pytest.raises(gpupick.InputError, match="overwrite=True"):
         gpupick.save_picks(tmp_path / "a.star", PICKS[:1], IMAGE)
+    assert "40 " in (tmp_path / "a.star").read_text()
+    gpupick.save_picks(tmp_path / "a.star", PICKS[:1], IMAGE, overwrite=True)
+    assert "40 " not in (tmp_path / "a.star").read_text()
     with pytest.raises(gpupick.UsageError, match=r"\.star, \.box"):
         gpupick.save_picks(tmp_path / "a.xls", PICKS, IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("slip", "remedy"),
+    [
+        (lambda: list(PICKS), r"\.xy"),
+        (lambda: gpupick.save_picks(PICKS, "a.star", IMAGE), r"save_picks\(path, picks"),
+        (lambda: gpupick.draw_picks(IMAGE, PICKS, 30), r"draw_picks\(picks, micrograph"),
+    ],
+)
+def test_usual_slips_name_the_right_call(slip, remedy):
+    with pytest.raises(gpupick.UsageError, match=remedy):
+        slip()
 
 
 def test_drawn_circle_lies_about_its_pick():

@@ -54,7 +54,7 @@ class Labels:
             log.warning("%s", note)
         if self.unmatched:
             names = "; ".join(self.unmatched[:5]) + ("; ..." if len(self.unmatched) > 5 else "")
-            log.warning("%d sets of labels match no micrograph: %s", len(self.unmatched), names)
+            log.warning("labels that match no micrograph (%d): %s", len(self.unmatched), names)
 
 
 def read_labels(

@@ -28,7 +28,7 @@ function card({ picture, count, share, trust }, i) {
   const element = fromTemplate("class");
   Object.assign($("img", element), { src: picture, alt: `The average of class ${i + 1}` });
   $(".score", element).textContent = i + 1;
-  Object.assign($(".share", element), { textContent: `${Math.round(100 * share)}%`, title: counted(count, "pick") });
+  Object.assign($(".share", element), { textContent: `${Math.round(100 * share)}% of picks`, title: counted(count, "pick") });
   $("meter", element).value = trust;
   for (const kind of KINDS) {
     const button = $(`button.${kind}`, element);
@@ -47,6 +47,7 @@ watch(
     if (!answer || answer.id !== store.state.classes.id) return;
     shownId = answer.id;
     cards.replaceChildren(...answer.classes.map(card));
+    dialog.classList.toggle("unjudged", !answer.classes.some(({ trust }) => trust));
   },
 );
 

@@ -10,13 +10,14 @@ import { centreOn } from "./viewer.js";
 const CARD_PX = 96; // with the gap to the next
 const CARD_DIAMETERS = OF_FILAMENTS ? 8 : 2.6;
 const CLOSE_UP_PX = 240; // what a card shows, on the screen
-const SURE = 0.99;
+const SURE = 0.95;
 const REST_MS = 60;
 const cards = $("#cards");
 let doubts = new Map(); // the card of each peak
 let holdsFirst = false;
 let timer;
 
+const isSure = (score, least) => score > SURE && least <= SURE;
 const middleOf = ({ points }) => points[points.length >> 1];
 const isUnmarked = (peak) => !Object.values(marks()).some((own) => nearest(own, middleOf(peak), 0.5));
 
@@ -26,7 +27,7 @@ function leastSure(kept, count) {
   const margin = ({ score }) => Math.abs(score - least);
   for (const peak of candidates().toSorted((a, b) => margin(a) - margin(b))) {
     if (chosen.length >= count) break;
-    if (peak.score > SURE && least <= SURE) continue;
+    if (isSure(peak.score, least) || isSure(1 - peak.score, 1 - least)) continue;
     const others = [...chosen, ...picks().filter(({ score }) => score > peak.score)];
     if (isUnmarked(peak) && !nearest(others.map(({ points }) => points), middleOf(peak), 0.6)) chosen.push(peak);
   }

@@ -1,14 +1,24 @@
 // The mouse in the micrograph, and the choice of tool.
 
-import { $ } from "./dom.js";
+import { $, OF_FILAMENTS } from "./dom.js";
 import { distance, endStroke, extendStroke, markAt, paints } from "./editing.js";
 import { store, update, watch } from "./store.js";
 import { panBy, toStored, zoomBy } from "./viewer.js";
 
 const CLICK_PX = 5; // a press that moves further is a drag
+const DOUBLE_CLICK_MS = 350;
 const [LEFT, RIGHT] = [0, 2];
 const viewer = $("#viewer");
 let press = null;
+let lastClick = null;
+
+/** The second half of a double click would take the mark back. A filament is ended by one. */
+function repeatsClick({ button, timeStamp }, place) {
+  const last = lastClick;
+  lastClick = { button, timeStamp, place };
+  const isSoon = last?.button === button && timeStamp - last.timeStamp < DOUBLE_CLICK_MS;
+  return !OF_FILAMENTS && isSoon && distance(last.place, place) <= CLICK_PX;
+}
 
 function placeOf(event) {
   const { left, top } = viewer.getBoundingClientRect();
@@ -37,6 +47,7 @@ viewer.onpointermove = (event) => {
 
 viewer.onpointerup = (event) => {
   if (press && !press.pans && !paints() && store.picture && [LEFT, RIGHT].includes(event.button)) {
+    if (repeatsClick(event, press.last)) return;
     const isMistake = event.button === RIGHT || event.shiftKey || event.ctrlKey;
     markAt(isMistake ? "mistakes" : store.tool, toStored(press.last));
   }

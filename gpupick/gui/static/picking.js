@@ -7,11 +7,12 @@ import { store, watch } from "./store.js";
 const dialog = $("#picking");
 let hasStopped = false;
 
-function outcome({ picking: { result }, generation, threshold }) {
+function outcome({ picking: { result }, areFilesCurrent }) {
   if (!result) return hasStopped ? "Stopped. Starting again goes on from there." : "";
-  const failed = result.failed ? ` ${result.failed} could not be picked; the list shows them as bad.` : "";
-  const isOutdated = result.generation !== generation || result.threshold !== threshold;
-  const advice = isOutdated ? " You have made changes since, so start again to apply them." : "";
+  const failed = result.failed ? ` The list shows ${counted(result.failed, "bad micrograph")} that could not be picked.` : "";
+  const advice = areFilesCurrent
+    ? " The folder's autopick.star lists the files, and gpupick report shows how they look."
+    : " You have made changes since, so start again to apply them.";
   return `Done: ${counted(result.picks, OF_FILAMENTS ? "segment" : "pick")} in ${counted(result.micrographs, "micrograph")}.${failed}${advice}`;
 }
 
@@ -22,6 +23,7 @@ watch(
     const { busy, shareDone } = state.picking;
     showTask(dialog, state.picking, outcome(state));
     $("#start-picking").hidden = busy;
+    $("#rows").classList.toggle("outdated", !state.areFilesCurrent);
     $("#stop-picking").hidden = !busy;
     $("#open-picking span").textContent = busy ? `Picking: ${Math.floor(100 * shareDone)}%` : "Pick all";
     if ($("#command").textContent !== state.command) $("#command").textContent = state.command;

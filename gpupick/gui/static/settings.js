@@ -90,6 +90,7 @@ watch(
   (header, px, isChosen) => {
     $("#diameter").disabled = $("#diameter-value").disabled = !header;
     $("#reset-diameter").hidden = !isChosen || OF_FILAMENTS;
+    $("#size").textContent = "";
     if (!header) return;
     if (!store.diameter) $("#diameter").value = Math.log2(px / shorterSidePx());
     const isGuess = !(isChosen || store.diameter || store.modelDiameter);

@@ -12,7 +12,8 @@ function status() {
   if (state.training.error) return ["failed", "Saved, but not learned"];
   const hasPicks = peaks?.key === state.peaksKey && saved?.changes === state.marks.changes;
   const isShown = store.fault || store.peaksFault || (store.picture && hasPicks);
-  return isShown ? ["settled", "Saved and up to date"] : ["busy", "Picking"];
+  if (!isShown) return ["busy", store.picture ? "Picking" : "Loading"];
+  return ["settled", state.areFilesCurrent ? "Saved; the files hold these picks" : "Marks saved; pick all to write the picks"];
 }
 
 watch(status, (kind, text) => {
@@ -36,6 +37,14 @@ watch(
     $("#notice span").textContent = sentence(text);
     $("#bad").hidden = !fault;
     $("#bad p").textContent = fault;
+  },
+);
+
+watch(
+  () => [!store.picture && !store.fault, store.state?.generation === 0 && store.state.training.busy && !store.peaks],
+  (isLoading, awaitsModel) => {
+    $("#loading").hidden = !isLoading;
+    $("#first-model").hidden = !awaitsModel;
   },
 );
 

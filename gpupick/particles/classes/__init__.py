@@ -22,7 +22,7 @@ USUAL_CLASSES = 16
 PICKS_PER_CLASS = 4  # the least, on average
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Classes:
     """Classes by falling size. Class number k, from 1, is entry k - 1 of each array.
 
@@ -43,11 +43,28 @@ class Classes:
 
     def captions(self) -> list[str]:
         """Return a line of text for each class."""
+        no_trust = "; may be noise" if self.trust.any() else ""
         return [
-            f"{count:,} pick{'s' * int(count > 1)}, {share:.0%}; "
-            + (f"trust {trust:.2f}" if trust else "may be noise")
+            f"{count:,} pick{'s' * int(count > 1)}, {share:.0%}"
+            + (f"; trust {trust:.2f}" if trust else no_trust)
             for count, share, trust in zip(self.counts, self.shares, self.trust, strict=True)
         ]
+
+    @property
+    def remark(self) -> str:
+        """What to make of classes without trust, if there are any."""
+        if not self.trust.any():
+            return (
+                "No class shows the fine detail by which trust is judged: the particles are smooth "
+                "or faint, or the picks are noise. Judge the pictures by eye."
+            )
+        if not self.trust.all():
+            return "Faint particles get no trust either, so reject a class only for what it shows."
+        return ""
+
+    def __repr__(self) -> str:
+        lines = [f"Class {number:2}: {text}" for number, text in enumerate(self.captions(), 1)]
+        return "\n".join([*lines, self.remark]).rstrip()
 
 
 def classify(
