@@ -87,3 +87,11 @@ def test_a_kernel_that_hangs_is_ended_at_the_time_limit(tmp_path):
     with checking(tmp_path, *options) as process:
         assert process.wait() == 1
     assert statuses(tmp_path) == {"shrink": "timed out", "peaks": "not run"}
+
+
+def test_tests_that_all_skip_do_not_pass(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with checking(tmp_path, "--steps", "tests") as process:
+        assert process.wait() == 1
+    step = steps_in(tmp_path)["tests"]
+    assert step["status"] == "failed" and list(step["tests"]) == ["skipped"]

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -71,6 +72,17 @@ def median_seconds(job: Callable[[], object], rounds: int) -> float:
         job()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+class _Outcomes:
+    """A pytest plugin that counts the tests by their outcome."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def pytest_runtest_logreport(self, report) -> None:
+        if report.when == "call" or not report.passed:
+            self.counts[report.outcome] += 1
 
 
 @dataclass
@@ -208,7 +220,11 @@ class Tasks:
 
         paths = ["tests/backends", "tests/engine", "tests/particles/test_parity.py"]
         options = ["-v", "--tb=short", "-p", "no:cacheprovider", "-m", "hardware"]
-        assert pytest.main([*options, *paths]) == pytest.ExitCode.OK
+        outcomes = _Outcomes()
+        exit_code = pytest.main([*options, *paths], plugins=[outcomes])
+        report(tests=outcomes.counts)
+        assert exit_code == pytest.ExitCode.OK
+        assert outcomes.counts["passed"], "no test ran, so the card was not tested"
 
     def _met(self, is_met: bool) -> bool | None:
         return None if self.emulate else is_met  # the emulator's times mean nothing
