@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Device:
-    number: int
+    number: int  # of its process, from 1; its backend's description names the card
     process: BaseProcess
     owed: deque[int] = field(default_factory=deque)  # places in the list, in the order of replies
 
@@ -38,9 +38,9 @@ class DeviceScanner:
         self._threads = max(1, (machines.threads or usable_cores()) // len(numbers))
         self._devices: dict[Connection, _Device] = {}
         context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
-        for number in numbers:
+        for number, card in enumerate(numbers, 1):
             ours, theirs = context.Pipe()
-            its_own = replace(machines, threads=self._threads, devices=(number,))
+            its_own = replace(machines, threads=self._threads, devices=(card,))
             process = context.Process(
                 target=_serve, args=(theirs, model, settings, its_own), daemon=True
             )
@@ -49,7 +49,7 @@ class DeviceScanner:
             self._devices[ours] = _Device(number, process)
         try:
             for pipe, device in self._devices.items():
-                _log.info("Device %d: %s", device.number, _greeting(pipe, device))
+                _log.info("Process %d: %s", device.number, _greeting(pipe, device))
         except BaseException:
             self.close()
             raise
@@ -58,7 +58,7 @@ class DeviceScanner:
         waiting = deque(range(len(micrographs)))
         while waiting or any(device.owed for device in self._devices.values()):
             if not self._devices:
-                raise BackendError("the process of every device has died; rerun to go on")
+                raise BackendError("every scanning process has died; rerun to go on")
             for pipe, device in self._devices.items():
                 if waiting and not device.owed:
                     share = max(len(waiting) // (2 * len(self._devices)), self._threads)
@@ -79,7 +79,7 @@ class DeviceScanner:
     def _give_up(self, pipe: Connection) -> deque[int]:
         device = self._devices[pipe]
         self._end(pipe)
-        _log.warning("the process of device %d has died; its files go to the others", device.number)
+        _log.warning("process %d has died; its files go to the others", device.number)
         return device.owed
 
     def _end(self, pipe: Connection) -> None:
@@ -97,7 +97,7 @@ def _greeting(pipe: Connection, device: _Device) -> str:
     try:
         greeting = pipe.recv()
     except (EOFError, OSError):
-        raise BackendError(f"the process of device {device.number} died as it started") from None
+        raise BackendError(f"process {device.number} died as it started") from None
     if isinstance(greeting, GpupickError):
         raise greeting
     return greeting

@@ -55,8 +55,8 @@ def test_each_gpu_gets_a_process_and_the_picks_are_the_cpus(launch):
     call = ("pick", "mics", "--model", "model.npz", "--out", "out", "--devices", "all")
     status, output = helpers.finish(launch(*call, env=helpers.environment("stand_in")))
     assert status == 0, output
-    assert "Device 0: Emulated GPU, device 0" in output
-    assert "Device 1: Emulated GPU, device 1" in output
+    assert "Process 1: Emulated GPU, device 0" in output
+    assert "Process 2: Emulated GPU, device 1" in output
     assert coordinate_files("out") == undisturbed()
 
 
@@ -69,7 +69,8 @@ def few_threads_and_files_fill_a_process(monkeypatch):
 @pytest.mark.usefixtures("few_threads_and_files_fill_a_process")
 def test_a_long_list_on_many_cores_is_shared_among_processes():
     result = pick("--threads", 2)
-    assert result.exit_code == 0 and result.stdout.count("Device 0: ") == 2
+    assert result.exit_code == 0 and "Process 2: " in result.stdout
+    assert "device" not in result.stdout.lower()
     assert coordinate_files("out") == undisturbed("--threads", 1)
 
 
@@ -103,7 +104,7 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, small_model, capl
     job = Job(Path("out"), small_model, machines=Machines("cpu", devices=(0, 1)))
     listed = find_micrographs("mics").micrographs
     if n_killed == 2:
-        with pytest.raises(BackendError, match="every device"):
+        with pytest.raises(BackendError, match="every scanning process"):
             pick_all(job, listed, progress=kill)
         assert 0 < len(coordinate_files("out")) < 300
     else:
