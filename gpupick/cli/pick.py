@@ -14,6 +14,7 @@ from gpupick.cli.console import progress_bar
 from gpupick.errors import UsageError
 from gpupick.facility.marked import read_marks
 from gpupick.facility.outputs import Need
+from gpupick.facility.own_model import MODEL, is_taught, require_own_model
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import (
     Distance,
@@ -25,8 +26,10 @@ from gpupick.facility.settings import (
 )
 from gpupick.facility.stopping import Stopped, stopping_on_signals
 from gpupick.facility.summary import TABLE
+from gpupick.formats.coordinates.labels import MARK_FOLDERS
 from gpupick.formats.coordinates.writing import SUFFIXES, check_kind
 from gpupick.formats.folders import absolute
+from gpupick.formats.output import OutputFolder
 from gpupick.imaging.mask_files import as_text, each_of
 from gpupick.particles.model import Model
 
@@ -57,7 +60,7 @@ def job_options(train_after: int) -> options.Decorator:
     distance = options.LengthType(allow_zero=True)
     return options.together(
         click.option(
-            "--model", type=options.PATH, help="A model to pick with. [default: train one]"
+            "--model", type=options.PATH, help="A model to pick with. [default: the folder's own]"
         ),
         options.diameter(required=False),
         options.filament_width,
@@ -142,7 +145,8 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
     if not given["scheduler"]:
         options.refuse("worker_wait", because="there is no --scheduler")
     model = given["model"] and _model(given["model"], given["contrast"])
-    _check_kind(given, model)
+    source = model or _training(given, labels, training)
+    _check_kind(given, source)
     size = given["filament_width"] or given["diameter"] or options.Length(None, None)
     scan = ScanSettings(
         diameter_angstrom=size.angstrom,
@@ -157,7 +161,7 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
     distances = (given[name] and Distance(*given[name]) for name in lengths)
     return Job(
         given["out"],
-        model or _training(given, labels, training),
+        source,
         scan,
         SelectionSettings(given["threshold"], *distances),
         given["file_format"],
@@ -172,14 +176,28 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
     )
 
 
-def _check_kind(given: dict[str, Any], model: Model | None) -> None:
+def _model_to_go_by(out: Path, training: Training) -> Model | None:
+    """Return the folder's model if the call will use it, or train another of its kind."""
+    folder = OutputFolder(out)
+    if training.has_examples or not (out / MODEL).exists():
+        return None
+    require_own_model(folder)
+    model = Model.load(out / MODEL)
+    if is_taught(folder, model):
+        options.refuse("seed", because=f"{out / MODEL} is kept until a call gives new labels")
+        return model
+    return None if any(map(options.was_typed, ("diameter", "filament_width"))) else model
+
+
+def _check_kind(given: dict[str, Any], source: Model | Training) -> None:
     """Refuse the options of particles for filaments, and the other way round."""
+    model = source if isinstance(source, Model) else _model_to_go_by(given["out"], source)
     if given["filament_width"]:
         options.refuse("diameter", because="--filament-width gives the size")
         if model and not model.tracer:
             raise UsageError(
-                f"{given['model']}: is a model of particles; leave out --filament-width, or train "
-                "with it"
+                f"{given['model'] or given['out'] / MODEL}: is a model of particles; leave out "
+                "--filament-width, or train a new one with it"
             )
     traces_filaments = bool(model.tracer if model else given["filament_width"])
     if traces_filaments:
@@ -201,7 +219,7 @@ def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, A
         "diameter_px": size.px,
         "pixel_size_angstrom": given["pixel_size"],
         "contrast": given["contrast"],
-        "seed": given["seed"],
+        "seed": given["seed"] if options.was_typed("seed") else None,
     }
     # Left out unless given, so that a folder's earlier request still matches.
     chosen |= {"mask": given["mask"]} if given["mask"] else {}
@@ -226,6 +244,13 @@ def show_totals(run: Run, seconds: float) -> None:
         click.echo(
             f"Warning: {len(remarked) - _REMARKS_SHOWN} more are empty or unlike the training "
             f"images; see {run.folder.path / TABLE}",
+            err=True,
+        )
+    if copies := run.copies():
+        copy, original = copies[0]
+        more = f" (and {len(copies) - 1} more like it)" if len(copies) > 1 else ""
+        click.echo(
+            f"Warning: {copy} is a copy of {original}, so its particles are listed twice{more}",
             err=True,
         )
     if run.failed:
@@ -272,7 +297,7 @@ def command(
     """Pick micrographs and write their coordinate files.
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
-    Without --model, a model is trained first. A rerun skips what is done.
+    Without --model, a model is trained first. A rerun uses it again, and skips what is done.
     """
     if not labels:
         options.refuse("flip_y", "binning", because="there are no --labels")
@@ -280,6 +305,11 @@ def command(
     job, start = job_from(given, labels, **frame), time.perf_counter()
     listed = options.found_micrographs(micrographs, include)
     marked = read_marks(marks, listed) if marks else None
+    if not marks and any((job.out / name).is_dir() for name in MARK_FOLDERS.values()):
+        click.echo(
+            f"Warning: the marks made in {job.out} overrule the model only with --marks {job.out}",
+            err=True,
+        )
     try:
         with stopping_on_signals(), progress_bar() as progress:
             run = pick_all(job, listed, shard, progress, marked)

@@ -58,7 +58,10 @@ class Register:
             other = other or holder
         if other and not holder:
             _log.warning(
-                "%s: %s has its name, so it goes by %s", location, other.location, row.name
+                "%s: the picks named %s belong to another micrograph, %s. Those are kept, and "
+                "this one's are saved as %s",
+                *(micrograph.listed_name, other.name, other.location),
+                f"{self._folder.path}/{row.name}*",
             )
         rows[row.name] = row
         return replace(micrograph, name=row.name) if other else micrograph

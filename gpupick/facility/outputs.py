@@ -20,6 +20,7 @@ from gpupick.formats.output import ForeignFileError, OutputFolder, digest, own_d
 from gpupick.particles.model import Model
 
 OVERLAY = "_overlay.jpg"
+FORMATS_WITH_PATH, FORMATS_WITH_NAME = ("cs",), ("cs", "topaz", "helicon")  # of the micrograph
 N_LOCKS = 16  # names share these, so that shards seldom wait for each other
 
 
@@ -47,7 +48,10 @@ class Outputs:
         self.suffix = SUFFIXES[job.file_format]
         self._job, self._model, self._prefix = job, model, f"{folder.path}/"
         self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
-        self._scan_key = fingerprint(__version__, model, job.scan)
+        scan = job.scan
+        if scan.diameter_angstrom == model.diameter_angstrom:  # so a rerun may leave it out
+            scan = replace(scan, diameter_angstrom=None)
+        self._scan_key = fingerprint(__version__, model, scan)
         self._picks_key = fingerprint(job.selection)
         self._mask_files = job.scan.mask_files()
 
@@ -68,7 +72,7 @@ class Outputs:
         scan_key, picks_key = self._keys(micrograph)
         if record is None or (record.stamp, record.scan_key) != (stamp, scan_key):
             return Need.SCANNING
-        if record.picks_key != picks_key:
+        if record.picks_key != picks_key or _misnaming(record, micrograph):
             return Need.SELECTING
         for suffix in (*self._wanted, *record.replaced):
             if not self._is_settled(self._path(micrograph, suffix), suffix, record):
@@ -114,6 +118,7 @@ class Outputs:
             {suffix: digest(content) for suffix, content in data.items()},
             {},
             astuple(selection.segmenting) if self._model.tracer else None,
+            micrograph.listed_name,
         )
         return Encoded(micrograph, record, peaks, data)
 
@@ -137,6 +142,8 @@ class Outputs:
         )
         still_right = before.files if before and _same_picks(before, record) else {}
         kept = {s: found for s, found in others.items() if still_right.get(s) == found}
+        for suffix in _misnaming(before, micrograph) if before else ():
+            kept.pop(suffix, None)
         replaced = {s: found for s, found in present.items() if found != record.files[s]}
         stale = {suffix: found for suffix, found in others.items() if suffix not in kept}
         if kept or replaced or stale:
@@ -155,6 +162,15 @@ class Outputs:
         is_in_place = record and record.location == absolute(micrograph.path)
         if record and is_in_place and stamp and record.stamp[:2] != stamp[:2]:
             record.delete_own_files(self._prefix + micrograph.name)
+
+
+def _misnaming(record: Record, micrograph: Micrograph) -> list[str]:
+    """Return the suffixes of the files that hold a name which the micrograph no longer has."""
+    if record.listed_name == micrograph.listed_name:
+        return []
+    is_only_moved = os.path.basename(record.listed_name) == micrograph.path.name  # noqa: PTH119
+    formats = FORMATS_WITH_PATH if is_only_moved else FORMATS_WITH_NAME
+    return [SUFFIXES[name] for name in formats if SUFFIXES[name] in record.files]
 
 
 def _same_picks(a: Record, b: Record) -> bool:

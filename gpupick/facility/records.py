@@ -114,6 +114,7 @@ class Record:
     files: dict[str, str]
     replaced: dict[str, str]
     segmenting: tuple[float, float] | None = None  # set for filaments, as `Segmenting` has it
+    listed_name: str = ""  # of the micrograph, when the files were written
 
     @property
     def selection(self) -> Selection:

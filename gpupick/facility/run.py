@@ -146,6 +146,16 @@ class Run:
         """Return the doubtful rows. Some are so only beside the rest of the folder."""
         return [row for row in read_rows(self.folder) if row.remark and row.name in self.rows]
 
+    def copies(self) -> list[tuple[str, str]]:
+        """Return each listed micrograph that holds the same as an earlier one, with that one."""
+        first: dict[str, str] = {}
+        return [
+            (row.listed_name, first[row.content])
+            for row in read_rows(self.folder)
+            if row.suffix and row.content and row.is_shown
+            if first.setdefault(row.content, row.listed_name) != row.listed_name
+        ]
+
     def _pick(self, micrographs: Sequence[Micrograph]) -> None:
         tasks: dict[Need, list[_Task]] = {Need.SELECTING: [], Need.SCANNING: []}
         for i, micrograph in enumerate(self._register.claim(micrographs)):

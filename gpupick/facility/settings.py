@@ -83,12 +83,19 @@ class SelectionSettings:
 
 @dataclass(frozen=True)
 class Training:
-    """How to get a model if none is given: `options` are keyword arguments of `train`."""
+    """How to get a model if none is given.
+
+    `options` are keyword arguments of `train`, with None for one that the call leaves open.
+    """
 
     options: dict[str, Any]
     labels: tuple[Path, ...] = ()
     after_micrographs: int = 1
     is_live: bool = False  # more micrographs will come, and this model will pick them all
+
+    @property
+    def has_examples(self) -> bool:
+        return bool(self.labels or self.options.get("map"))
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,8 @@ def find_micrographs(
                 f"{item}: passes the limit of {MAX_MICROGRAPHS:,} micrographs; split the run"
             )
     kept, skipped = _without_companions(files, include)
+    if links := _links_to_others(kept, listed, include):
+        kept, skipped["link to another"] = [f for f in kept if f not in links], len(links)
     micrographs = _with_unique_names([*listed, *_named_below(roots, kept)])
     if not micrographs and not allow_empty:
         remedy = (
@@ -133,6 +135,28 @@ def _without_companions(
         else:
             kept.append(file)
     return kept, skipped
+
+
+def _links_to_others(
+    files: list[_File], listed: list[Micrograph], include: Sequence[str]
+) -> set[_File]:
+    """Return the files that reach another given micrograph through a link, or a folder's link."""
+    real_folder = functools.cache(os.path.realpath)
+    places = {os.path.realpath(m.path): absolute(m.path) for m in listed} if files else {}
+    targets = {}
+    for file in files:
+        if os.path.islink(file.absolute):  # noqa: PTH114
+            targets[file] = os.path.realpath(file.absolute)
+        else:
+            folder, name = os.path.split(file.absolute)
+            targets[file] = os.path.join(real_folder(folder), name)  # noqa: PTH118
+            places.setdefault(targets[file], file.absolute)
+    return {
+        file
+        for file, target in targets.items()
+        if places.get(target, file.absolute) != file.absolute
+        and not any(_matches(file, pattern) for pattern in include)
+    }
 
 
 class _Companions:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpupick.engine.model_file import require_replaceable
 from gpupick.errors import InputError
-from gpupick.facility.own_model import MODEL
+from gpupick.facility.own_model import MODEL, keep_earlier_model
 from gpupick.formats.output import OutputFolder, digest, read_if_there, write_bytes
 from gpupick.particles.model import Model
 
@@ -69,5 +69,5 @@ class WorkFolder:
         data = read_if_there(self.model_path)
         if not data or digest(data) in self.notes.get("model_digests", ()):
             return None
-        write_bytes(self.path / f"earlier_model_{digest(data)[:8]}.npz", data)
+        keep_earlier_model(self.output, data)
         return data

@@ -46,7 +46,9 @@ def test_name_of_an_archived_micrograph_is_not_given_to_another():
     pick("grid1")
     first = coordinate_files("out")
     shutil.move("grid1", "archive")
-    assert "has its name" in pick("grid2").stderr
+    warning = pick("grid2").stderr
+    assert f"the picks named m belong to another micrograph, {Path.cwd()}/grid1/m.mrc" in warning
+    assert f"saved as out{Path.cwd()}/grid2/m.mrc*" in warning
     assert first.items() < coordinate_files("out").items()
     assert sorted(table()) == ["grid1/m.mrc", "grid2/m.mrc"]
 
@@ -244,3 +246,14 @@ def test_random_calls_and_changes_lose_no_pick_and_list_none_twice(seed, small_m
         else:
             world.add(None)
     assert world.owed
+
+
+def test_link_to_a_given_micrograph_is_skipped_and_a_copy_is_named():
+    Path("mics/best.mrc").symlink_to("m1.mrc")
+    Path("alias").symlink_to("mics")
+    result = pick("mics", "alias")
+    assert "5 link to another" in result.stdout and "twice" not in result.stderr
+    assert sorted(table()) == [f"mics/m{i}.mrc" for i in range(3)]
+    shutil.copy("mics/m0.mrc", "mics/z.mrc")
+    assert "is a copy of" in pick("mics", "alias").stderr
+    assert len(find_micrographs("mics", ["best.mrc"]).micrographs) == 5

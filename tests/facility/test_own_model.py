@@ -1,6 +1,7 @@
 """Picking without --model."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,11 @@ import pytest
 from gpupick.facility.run import Shard, pick_all
 from gpupick.facility.settings import Job, Machines, Training
 from gpupick.formats import find_micrographs, read_labels
+from gpupick.gui.folder import WorkFolder
+from gpupick.particles.model import Model
 from tests import support
 from tests.facility import helpers
+from tests.filaments import specimens
 
 CALL = ("pick", "mics", "--backend", "cpu", "--out", "out", "--diameter")
 
@@ -74,3 +78,72 @@ def test_model_of_the_first_micrographs_is_replaced_once_there_are_enough(projec
         helpers.add_micrographs(arrivals)
         assert support.run(*call.split()).exit_code == 0
     assert list(map(len, trainings)) == [3, 8]
+
+
+def pick_into_out(*more):
+    return support.run("pick", "mics", "--backend", "cpu", "--out", "out", *more)
+
+
+def picked():
+    return helpers.coordinate_files("out")
+
+
+def labelled(n):
+    support.save_labels(Path(f"clicks{n}/m0.star"), support.micrograph(0).particles.xy[:n])
+    return "--labels", f"clicks{n}", "--diameter", "150A"
+
+
+def test_model_that_labels_taught_is_reused_and_kept_when_others_replace_it(trainings):
+    assert pick_into_out(*labelled(12)).exit_code == 0
+    taught = Path("out/model.npz").read_bytes()
+    assert "(0 scanned, 3 from stored peaks" in pick_into_out("--threshold", 0.7).stdout
+    assert picked() == helpers.undisturbed("--model", "out/model.npz", "--threshold", 0.7)
+    assert pick_into_out("--diameter", "160A", "--contrast", "bright").exit_code == 0
+    assert picked() == helpers.undisturbed(
+        "--model", "out/model.npz", "--diameter", "160A", "--contrast", "bright"
+    )
+    assert "until a call gives new labels" in pick_into_out("--seed", 3).stderr
+    assert "is a model of particles" in pick_into_out("--filament-width", "80A").stderr
+    assert len(trainings) == 1 and Path("out/model.npz").read_bytes() == taught
+    result = pick_into_out(*labelled(14))
+    (earlier,) = Path("out").glob("earlier_model_*.npz")
+    assert earlier.read_bytes() == taught != Path("out/model.npz").read_bytes()
+    assert str(earlier) in result.stdout
+
+
+def test_options_of_the_first_training_need_not_be_repeated(trainings):
+    pick_into_out("--diameter", "140A", "--seed", 2, "--pixel-size", 5)
+    result = pick_into_out("--seed", 2)
+    assert len(trainings) == 1 and "was trained with --pixel-size 5" in result.stderr
+    assert pick_into_out("--no-auto-mask").exit_code == 0
+    model = Model.load("out/model.npz")
+    assert (len(trainings), model.diameter_angstrom) == (2, 140)
+    assert model.training["options"]["seed"] == 2
+    assert not list(Path("out").glob("earlier_model_*"))
+
+
+def test_model_of_the_page_is_reused_and_kept(small_model, trainings):
+    work = WorkFolder(Path("out"))
+    work.save_model(replace(small_model, training=small_model.training | {"labels": 0}), "")
+    work.close()
+    from_page = Path("out/model.npz").read_bytes()
+    Path("out/marked_mistakes").mkdir()
+    result = pick_into_out("--diameter", "160A")
+    assert result.exit_code == 0 and not trainings and "only with --marks out" in result.stderr
+    assert pick_into_out(*labelled(12)).exit_code == 0 and len(trainings) == 1
+    assert [path.read_bytes() for path in Path("out").glob("earlier_model_*")] == [from_page]
+
+
+def test_leaving_out_the_model_that_picked_the_folder_gives_a_warning(trainings):
+    helpers.pick()
+    assert "were made with a --model" in pick_into_out("--diameter", "150A").stderr
+
+
+def test_rerun_of_filaments_takes_their_options_without_the_width():
+    for seed in (10, 11):
+        specimens.save(Path("fibres"), f"m{seed}", specimens.micrograph(seed))
+    call = "pick", "fibres/mics", "--backend", "cpu", "--out", "out"
+    assert support.run(*call, "--filament-width", "80A").exit_code == 0
+    result = support.run(*call, "--spacing", "60A", "--format", "start-end")
+    assert result.exit_code == 0 and "(0 scanned, 2 from stored peaks" in result.stdout
+    assert "filaments are traced" in support.run(*call, "--min-distance", "9A").stderr

@@ -13,6 +13,7 @@ import numpy as np
 from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import box, cryosparc, matching, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
+from gpupick.formats.coordinates.other_formats import in_other_formats
 from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.filaments import TUBE_ID, are_filaments
 from gpupick.formats.folders import absolute, files_under
@@ -175,9 +176,16 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
     refusals: dict[Path, InputError] = {}
     lists, n_labels = [], 0
     marks = [absolute(folder / name) for name in MARK_FOLDERS.values()]
-    for file in map(Path, files_under(str(folder), marks)):
-        is_wanted = file.suffix.lower() in READERS and file.name.endswith(ending)
-        if not is_wanted or BOOKKEEPING.fullmatch(file.name):
+    files = [
+        file
+        for file in map(Path, files_under(str(folder), marks))
+        if file.suffix.lower() in READERS and file.name.endswith(ending)
+        if not BOOKKEEPING.fullmatch(file.name)
+    ]
+    repeats = in_other_formats(folder, files)
+    for file in files:
+        if file in repeats:
+            refusals[file] = InputError(f"{file}: {repeats[file].name} is read in its place")
             continue
         try:
             for labels in _read_file(file):
@@ -203,15 +211,24 @@ def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Mi
     listed_for = {absolute(file): name for name, file in entries}
     project = project_root(job_list, list(listed_for.values()))
     by_name: dict[str, tuple[Micrograph, LabelSet]] = {}
+    unnamed = {  # a_autopick.star and rows that name mics/a.mrc may well mean one micrograph
+        matching.RELION_SUFFIX.sub("", matching.label_name(labels, root)): labels
+        for labels in label_sets
+        if labels.micrograph_name is None
+    }
     for labels in label_sets:
         name = matching.label_name(labels, root)
         if labels.micrograph_name is None:
             name = matching.RELION_SUFFIX.sub("", name)
         listed_name = listed_for.get(absolute(labels.source)) or labels.micrograph_name or name
         listed_name += "" if image_extension(listed_name) else ".mrc"
-        if name in by_name:
+        base_name = name.rpartition("/")[2]
+        rival = by_name[name][1] if name in by_name else None
+        if labels.micrograph_name and absolute(labels.source) not in listed_for:
+            rival = rival or unnamed.get(base_name)
+        if rival:
             raise InputError(
-                f"{by_name[name][1]} and {labels} both go by the name {name}; "
+                f"{rival} and {labels} both go by the name {base_name}; "
                 "give the micrographs too, or only one of them"
             )
         micrograph = Micrograph(project / listed_name, listed_name, name, uid=labels.micrograph_uid)
