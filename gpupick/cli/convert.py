@@ -22,6 +22,7 @@ from gpupick.formats.filaments import checked_spacing
     epilog=options.examples(
         "gpupick convert picks/ --format box --box-size 200 --out boxes/",
         "gpupick convert topaz.txt --micrographs mics/ --binning 8 --out stars/",
+        "gpupick convert pairs/ --micrographs mics/ --spacing 28A --out segments/",
     ),
 )
 @click.argument("labels", type=options.PATH)
@@ -42,7 +43,7 @@ from gpupick.formats.filaments import checked_spacing
 @click.option(
     "--box-size",
     type=click.IntRange(1),
-    help="In pixels, for box, cbox and the formats of filaments.",
+    help="In pixels, for box and cbox. For filaments, give their width.",
 )
 @click.option(
     "--spacing",

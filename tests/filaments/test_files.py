@@ -166,6 +166,19 @@ def test_convert_cuts_start_end_pairs_into_segments(tmp_path):
     ]
 
 
+def test_a_gap_between_segments_gives_no_angle_and_is_not_filled():
+    steps = 10.0 * np.arange(6)
+    bent = from_lines([np.r_[np.c_[steps, 0 * steps], np.c_[0 * steps + 100, steps + 50]]])
+    assert as_segments(bent, 1, None).angle_deg.tolist() == [0] * 6 + [90] * 6
+    x, y = as_segments(bent, 1, 5).xy.T
+    assert ((y == 0) | (x == 100)).all() and len(x) == 21
+
+
+def test_tubes_that_share_an_end_have_one_segment_there():
+    tubes = from_lines([[(0, 0), (40, 0)], [(40, 0), (40, 40)]])
+    assert len(as_segments(tubes, 1, 10)) == 9
+
+
 def test_a_model_is_trained_from_start_end_pairs_and_scored(folder):
     ok("convert", "true", "--format", "start-end", "--box-size", 16, "--out", "pairs")
     ok("train", "mics", "--labels", "pairs", "--filament-width", "80A", "--out", "own.npz")
@@ -267,10 +280,17 @@ def test_pick_warns_that_track_lengths_are_in_pixels(folder):
         ("evaluate true --labels true --micrographs mics --diameter 80A", "--filament-width"),
         ("train mics --labels m10.star --filament-width 80A --out m.npz", "even count"),
         ("convert m11.box --out b.star", "--spacing"),
+        ("convert m11.box --box-size 16 --out b.cbox", "--spacing"),
+        ("convert m11.box --format start-end --out b", "filaments' width"),
+        ("convert m10.star --format helicon --box-size 16 --out b", "--spacing"),
+        ("convert drawn.csv --out b.star", "--spacing"),
+        ("extract mics/m10.mrc --picks m10_startend.star --box 48 --out x", "--spacing"),
     ],
 )
 def test_a_call_that_mixes_particles_and_filaments_says_what_to_give(folder, command, message):
     Path("m10.star").write_text(STAR + "1 1\n200 200\n300 300\n")
+    Path("m10_startend.star").write_text(STAR + "50 50\n200 200\n")
+    Path("drawn.csv").write_text("x,y,filamentid\n0,0,0\n90,9,0\n300,40,0\n")
     Path("m11.box").write_text("10 10 40 40 -1\n200 100 40 40 -2\n")
     result = run(*command.split())
     assert result.exit_code and message in result.output

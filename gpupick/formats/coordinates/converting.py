@@ -30,12 +30,25 @@ def convert(
     if extension in (".csv", ".tsv"):
         raise UsageError(f"{out}: tables are written as Topaz's; name it .txt")
     format = format or named_format or "star"
+    of_filaments = any(map(are_filaments, picks.values()))
+    if format in writing.FILAMENT_SUFFIXES and not of_filaments:
+        raise UsageError(
+            f"{format} files are for filaments; if these points are start-end pairs, give `spacing`"
+        )
+    if format in BOXED_FORMATS and box_px is None and of_filaments:
+        raise UsageError(
+            f"a {format} file needs the filaments' width; give it as `box_size_px`, in pixels"
+        )
     if format in BOXED_FORMATS and box_px is None:
         raise UsageError(f"a {format} file needs the boxes' size; give `box_size_px` in pixels")
     if format not in BOXED_FORMATS and box_px is not None:
         raise UsageError(
             f"`box_size_px` has no effect, as {format} files hold no boxes; leave it out"
         )
+    if format == "cbox":
+        for micrograph, own in picks.items():
+            if are_filaments(own):
+                filaments.require_segments(own, micrograph.listed_name)
     if format == "star":
         picks = {micrograph: _as_segments(own, micrograph) for micrograph, own in picks.items()}
     if not named_format:

@@ -22,6 +22,7 @@ from gpupick.formats.filaments import (
     direction_deg,
     each_filament,
     from_lines,
+    lines_of,
     points_at,
     track_px,
 )
@@ -32,6 +33,8 @@ START, MIDDLE, END = -1, 0, -2  # EMAN's tags, in place of a box's score
 HELICON_MARK = re.compile(r"#\s*(helix|segment length)\s*:", re.IGNORECASE)
 _STRAIGHT_WIDTHS = 0.15  # a straight tube leaves the axis by no more
 _GAP_SPACINGS = 1.75
+_ROUNDING_PX = 1.5  # of a step between whole pixels
+START_END_SUFFIX = "_startend.star"
 
 
 def from_start_end(picks: Picks, source: str) -> Picks:
@@ -85,33 +88,72 @@ def read_helicon(path: Path) -> Picks:
 
 
 def require_segments(picks: Picks, name: str) -> None:
-    """Refuse the bare ends of tubes, which would pass for two segments each."""
-    counts = np.unique(picks.column(TUBE_ID), return_counts=True)[1]
-    if TRACK_LENGTH not in picks.columns and set(counts) == {2}:
+    """Refuse the ends of tubes and the vertices of drawn lines, which would pass for segments."""
+    steps = [np.diff(track_px(line)) for line in lines_of(picks)]
+    if TRACK_LENGTH in picks.columns or not any(map(len, steps)):
+        return
+    if max(map(len, steps)) == 1 or not _spacing_px(np.concatenate(steps)):
         raise InputError(
-            f"{name}: its filaments are given by their ends; cut them into segments with "
-            "gpupick convert and `spacing`"
+            f"{name}: its filaments are given by their ends or corners; cut them into segments "
+            "with gpupick convert and `spacing`"
         )
+
+
+def _spacing_px(steps: NDArray[np.float64]) -> float | None:
+    """Return the length that most steps share. Those of a drawn line share none."""
+    usual = float(np.median(steps)) if len(steps) > 1 else np.nan
+    return usual if 2 * (np.abs(steps - usual) <= _ROUNDING_PX).sum() > len(steps) else None
+
+
+def _gaps(line: Line) -> NDArray[np.bool_]:
+    """Return (n,) which vertices are followed by a place where segments were left out."""
+    steps = np.diff(track_px(line))
+    usual = _spacing_px(steps) or np.inf
+    return np.r_[steps > max(_GAP_SPACINGS * usual, usual + _ROUNDING_PX), False]
+
+
+def _runs(line: Line) -> list[Line]:
+    return np.split(line, np.flatnonzero(_gaps(line)) + 1)
+
+
+def _direction_deg(line: Line) -> NDArray[np.float64]:
+    """A chord across a gap is no tangent, so only a lone segment goes by it."""
+    angle_deg = np.concatenate([direction_deg(run) for run in _runs(line)])
+    return np.where(np.isnan(angle_deg), np.nan_to_num(direction_deg(line)), angle_deg)
+
+
+def _cut(axis: Picks, spacing_px: float, size_angstrom: float) -> Picks:
+    """Return new segments, but none where the old ones had a gap."""
+    track = track_px(axis.xy)
+    along = np.arange(0, track[-1] + 1e-6, spacing_px)
+    before = np.searchsorted(track, along, side="right") - 1
+    is_kept = ~_gaps(axis.xy)[before] | (along == track[before])
+    along, before = along[is_kept], before[is_kept]
+    ahead, behind = (points_at(axis.xy, along + half * spacing_px) for half in (0.5, -0.5))
+    angle_deg = np.degrees(np.arctan2(*(ahead - behind).T[::-1])) % 360
+    if np.isfinite(axis.angle_deg).all():  # surer than a step between whole pixels
+        angle_deg = axis.angle_deg[before]
+    segments = replace(axis[before], xy=points_at(axis.xy, along), angle_deg=angle_deg)
+    return segments.with_columns({TRACK_LENGTH: along * size_angstrom})
 
 
 def as_segments(picks: Picks, pixel_size_angstrom: float | None, spacing_px: float | None) -> Picks:
     """Give filaments the angles and track lengths that they lack; with a spacing, cut them anew."""
     if not spacing_px and TRACK_LENGTH in picks.columns and np.isfinite(picks.angle_deg).all():
         return picks
-    parts = []
+    parts: list[Picks] = []
+    size_angstrom = pixel_size_angstrom or 1.0
     for own in each_filament(picks):
-        track, angle_deg = track_px(own.xy), own.angle_deg
-        if spacing_px and track[-1] > 0:
-            along = np.arange(0, track[-1] + 1e-6, spacing_px)
-            ahead, behind = (points_at(own.xy, along + half * spacing_px) for half in (0.5, -0.5))
-            angle_deg = np.degrees(np.arctan2(*(ahead - behind).T[::-1])) % 360
-            before = own[np.searchsorted(track, along, side="right") - 1]
-            own, track = replace(before, xy=points_at(own.xy, along)), along
-        elif np.isnan(angle_deg).any():
-            angle_deg = np.nan_to_num(direction_deg(own.xy))
-        if spacing_px or TRACK_LENGTH not in own.columns:
-            own = own.with_columns({TRACK_LENGTH: track * (pixel_size_angstrom or 1.0)})
-        parts.append(replace(own, angle_deg=angle_deg))
+        if spacing_px:
+            own = _cut(own, spacing_px, size_angstrom)
+            # Straight tubes that stand for one curve share their ends.
+            if parts and np.hypot(*(own.xy[0] - parts[-1].xy[-1])) < spacing_px / 2:
+                own = own[1:]
+        elif np.isnan(own.angle_deg).any():
+            own = replace(own, angle_deg=_direction_deg(own.xy))
+        if TRACK_LENGTH not in own.columns:
+            own = own.with_columns({TRACK_LENGTH: track_px(own.xy) * size_angstrom})
+        parts += [own] if len(own) else []
     return Picks.joined([picks[:0].with_columns({TRACK_LENGTH: 0.0}), *parts])
 
 
@@ -125,17 +167,14 @@ def with_priors(segments: Picks) -> Picks:
 
 def straight_tubes(picks: Picks, width_px: float) -> list[Line]:
     """Cut filaments at their gaps, and then wherever they bend (Douglas and Peucker)."""
-    pending, tubes = [], []
-    for own in each_filament(picks):
-        steps = np.diff(own.column(TRACK_LENGTH))  # only segments have one, and an even spacing
-        usual = np.median(steps) if len(steps) else 0
-        pending += np.split(own.xy, np.flatnonzero(steps > _GAP_SPACINGS * usual) + 1)
-    pending.reverse()
+    pending, tubes = [run for line in lines_of(picks) for run in _runs(line)][::-1], []
     while pending:
         line = pending.pop()
         (dx, dy), offset = line[-1] - line[0], line - line[0]
         off_chord = np.abs(offset[:, 0] * dy - offset[:, 1] * dx)
-        if off_chord.max() > max(_STRAIGHT_WIDTHS * width_px, 1.5) * np.sqrt(dx * dx + dy * dy):
+        if off_chord.max() > max(_STRAIGHT_WIDTHS * width_px, _ROUNDING_PX) * np.sqrt(
+            dx * dx + dy * dy
+        ):
             corner = int(off_chord.argmax())
             pending += [line[corner:], line[: corner + 1]]
         elif dx or dy:

@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.coordinates.filaments import FLIP_RATIO, PSI_PRIOR, TILT_PRIOR
+from gpupick.formats.coordinates.filaments import (
+    FLIP_RATIO,
+    PSI_PRIOR,
+    START_END_SUFFIX,
+    TILT_PRIOR,
+    from_start_end,
+)
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
 from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted
 from gpupick.formats.coordinates.star import loop_header, star_lines, star_rows
@@ -118,10 +124,11 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
         if TUBE_ID in columns:
             helical = zip(HELICAL_COLUMNS, values[:, -len(HELICAL_COLUMNS) :].T, strict=True)
             columns |= {name: column for name, column in helical if np.isfinite(column).all()}
+        picks = picks_from(values).with_columns(columns)
         yield LabelSet(
             path,
             name,
-            picks_from(values).with_columns(columns),
+            from_start_end(picks, str(path)) if path.name.endswith(START_END_SUFFIX) else picks,
             flipped_for=TIFF,
             shift_angstrom=shift.copy() if shift.any() else None,
             pixel_size_angstrom=float(values[0, 6]) if len(values) and values[0, 6] > 0 else None,

@@ -67,7 +67,8 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
     flipped_for = MRC if CRYOPPP_HEADINGS.issubset(layout.headings) else ()
     for name, values in by_micrograph(path, map(_centres, tables)):
         picks = picks_from(values)
-        if (values[:, 4:] > 0).any():
+        # crYOLO counts filaments from 0, which in RELION's column means none.
+        if (values[:, 4:] >= (0 if "filamentid" in layout.headings else 1)).any():
             picks = with_numbers(picks, values[:, 4])
         yield LabelSet(path, name, picks, flipped_for)
 

@@ -15,7 +15,7 @@ from gpupick.formats.output import write_bytes
 from gpupick.formats.picks import Picks, flipped
 
 SUFFIXES = {"star": "_autopick.star", "box": ".box", "cbox": ".cbox", "topaz": ".txt", "cs": ".cs"}
-FILAMENT_SUFFIXES = {"start-end": "_startend.star", "helicon": "_helicon.box"}
+FILAMENT_SUFFIXES = {"start-end": filaments.START_END_SUFFIX, "helicon": "_helicon.box"}
 PICK_FORMATS = tuple(SUFFIXES)  # those that can hold particles
 SUFFIXES |= FILAMENT_SUFFIXES
 COMBINED_FORMATS = ("topaz", "cs")  # their rows name their micrograph
