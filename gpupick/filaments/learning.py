@@ -133,9 +133,13 @@ def _unmistaken(lines: list[Line], image: MarkedImage) -> list[Line]:
 def _with_traced(image: MarkedImage, traces: list[Trace]) -> MarkedImage:
     """Return the image marked by its sure traces, and by the given lines that none replaces."""
     traced = _unmistaken(_lines_above(traces, EVEN_EVIDENCE), image)
-    untraced = _clear_of(traced, image)
-    kept = [line for line in image.lines if _at(untraced, resampled(line, STEP_PX)).mean() > 0.5]
-    return replace(image, lines=traced + kept)
+    return replace(image, lines=traced + missed_lines(image, traces))
+
+
+def missed_lines(image: MarkedImage, traces: list[Trace]) -> list[Line]:
+    """Return the marked lines that lie mostly beside no sure trace."""
+    untraced = _clear_of(_unmistaken(_lines_above(traces, EVEN_EVIDENCE), image), image)
+    return [line for line in image.lines if _at(untraced, resampled(line, STEP_PX)).mean() > 0.5]
 
 
 def _clear_of(lines: list[Line], image: MarkedImage) -> NDArray[np.bool_]:

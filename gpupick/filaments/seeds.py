@@ -11,6 +11,7 @@ from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.backends.turning import cut_windows
 from gpupick.backends.workers import Workers
+from gpupick.filaments.mass import is_even, mass_along
 from gpupick.filaments.symmetry import is_symmetric
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, trace_hits
 from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
@@ -19,6 +20,7 @@ _ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
 _PIECE_PX, _PIECES = round(WIDTH_PX), 9
 _EVEN_SD = 3.0  # the ridge's height, over that of noise, at which a filament is as likely as not
 _LEAST_EVIDENCE = 30.0  # summed log odds of a trace
+_CLEAR_EVIDENCE = 1.5 * _LEAST_EVIDENCE
 _SHARE_OF_BEST = 0.3  # weaker traces may be chance; training finds them again if they are not
 _WALLS_WIDTHS = (0.0, 0.3, 0.37, 0.45)  # a tube's walls lie this far from its axis; 0 is a rod
 
@@ -39,8 +41,21 @@ def find_seeds(
     return [[trace for trace in traces if trace.evidence >= least] for traces in seeds]
 
 
+def clear_evidence(
+    traces: list[Trace], channels: NDArray[np.uint8], mask: NDArray[np.bool_]
+) -> float:
+    """Sum the evidence of the traces that neither chance nor a chain of ice would give."""
+    clear = (t for t in traces if t.evidence >= _CLEAR_EVIDENCE and is_even(t.xy, channels, mask))
+    return sum(trace.evidence for trace in clear)
+
+
 def _is_filament(trace: Trace, channels: NDArray[np.uint8]) -> bool:
-    return trace.evidence >= _LEAST_EVIDENCE and is_symmetric(trace.xy, channels)
+    """The fringes of a bright filament pass for the walls of a dark tube, but have no mass."""
+    return (
+        trace.evidence >= _LEAST_EVIDENCE
+        and is_symmetric(trace.xy, channels)
+        and bool(np.median(mass_along(trace.xy, channels)) > 0)
+    )
 
 
 def _one_flank(wall_widths: float) -> NDArray[np.float32]:

@@ -20,6 +20,7 @@ from gpupick.formats.filaments import (
 SPACING_WIDTHS, MIN_LENGTH_WIDTHS = 0.5, 4.0
 _CLEAR_WIDTHS = 1.25  # another axis this near is a crossing or a bundle
 _SHARP_BEND_DEG = 8.0  # in one width of length
+_STUB_WIDTHS = 2.0
 _GAP_WIDTHS = 0.75  # axis points lie half a width apart, unless some were not selected
 
 
@@ -38,10 +39,11 @@ class Segmenting:
         """Return evenly spaced segments, but none in a gap, at a bend or beside a neighbour."""
         spacing_px = checked_spacing(self.spacing * width_px)
         least_px = self.min_length * width_px
-        filaments = [f for f in each_filament(axes) if track_px(f.xy)[-1] >= max(least_px, 1e-9)]
+        filaments = each_filament(axes)  # the short ones too, as they spoil what they cross
         cut = [
             _cut(filament, is_crowded, spacing_px, width_px)
             for filament, is_crowded in zip(filaments, _crowded(filaments, width_px), strict=True)
+            if track_px(filament.xy)[-1] >= max(least_px, 1e-9)
         ]
         segments = numbered(own for own in cut if len(own))
         return segments.with_columns({TRACK_LENGTH: segments.column(TRACK_LENGTH) * 1.0})
@@ -56,12 +58,26 @@ def _crowded(filaments: list[Picks], width_px: float) -> list[NDArray[np.bool_]]
     return np.split(is_crowded, np.cumsum(lengths))[:-1]
 
 
+def _without_stubs(
+    spans: NDArray[np.bool_], track_widths: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """Drop a short end beyond a long gap. It cannot show that it belongs to this filament."""
+    runs, kept = np.flatnonzero(np.diff(np.r_[False, spans, False])).reshape(-1, 2), spans.copy()
+    for end, inner in ((0, 1), (-1, -2)) if len(runs) > 1 else ():
+        own, other = track_widths[runs[end]], track_widths[runs[inner]]
+        length, gap = np.ptp(own), np.abs(own[:, None] - other).min()
+        if length < min(_STUB_WIDTHS, gap / 2):
+            kept[slice(*runs[end])] = False
+    return kept
+
+
 def _cut(axis: Picks, is_crowded: NDArray[np.bool_], spacing_px: float, width_px: float) -> Picks:
     track = track_px(axis.xy)
     angle_deg = np.unwrap(direction_deg(axis.xy), period=360)
     is_bent = np.abs(np.gradient(angle_deg, track)) * width_px > _SHARP_BEND_DEG
     is_clear = ~(is_crowded | is_bent | np.isnan(axis.angle_deg))
     spans_clear = is_clear[:-1] & is_clear[1:] & (np.diff(track) < _GAP_WIDTHS * width_px)
+    spans_clear = _without_stubs(spans_clear, track / width_px)
     along = np.arange(0, track[-1], spacing_px)
     along = along[spans_clear[np.searchsorted(track, along, side="right") - 1]]
     x, y, score, angle, length = (

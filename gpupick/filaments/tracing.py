@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
+from gpupick.compiling import compiled
 from gpupick.formats.filaments import Line
 
 WIDTH_PX = 8.0  # of a filament, once micrographs are resampled
@@ -82,7 +83,7 @@ def trace_hits(hits: NDArray[np.uint32], orientations: Orientations) -> list[Tra
     ]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _without_holes(hits: NDArray[np.uint32], directions: NDArray[np.float64]) -> NDArray[np.uint32]:
     """A turned grid of windows misses some pixels, so lend each hit to its neighbours in line."""
     field = hits.copy()
@@ -97,7 +98,7 @@ def _without_holes(hits: NDArray[np.uint32], directions: NDArray[np.float64]) ->
     return field
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _trace(
     field: NDArray[np.uint32], directions: NDArray[np.float64], seeds: NDArray[np.int64]
 ) -> list[NDArray[np.float64]]:
@@ -129,7 +130,7 @@ def _direction(directions: NDArray[np.float64], hit: np.uint32) -> tuple[float, 
     return directions[number, 0], directions[number, 1]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _log_odds(
     field: NDArray[np.uint32],
     directions: NDArray[np.float64],
@@ -157,7 +158,7 @@ def _turned(dx: float, dy: float, tangent: float) -> tuple[float, float]:
     return (dx - tangent * dy) * norm, (dy + tangent * dx) * norm
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _along_arc(
     field: NDArray[np.uint32],
     directions: NDArray[np.float64],
@@ -175,7 +176,7 @@ def _along_arc(
     return total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _first_heading(
     field: NDArray[np.uint32],
     directions: NDArray[np.float64],
@@ -195,7 +196,7 @@ def _first_heading(
     return heading
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _extend(
     field: NDArray[np.uint32],
     directions: NDArray[np.float64],
@@ -240,7 +241,7 @@ def _tangent(xy: NDArray[np.float64], i: int) -> tuple[float, float]:
     return dx / norm, dy / norm
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _refined(
     field: NDArray[np.uint32], directions: NDArray[np.float64], xy: NDArray[np.float64]
 ) -> NDArray[np.float64]:
@@ -259,7 +260,7 @@ def _refined(
     return smoothed(rows)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def smoothed(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     """Smooth (n, 3) x, y and log odds by local quadratic regression (LOESS), weighted by these."""
     out, n = rows.copy(), len(rows)
@@ -283,7 +284,7 @@ def smoothed(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     return out
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _claim(
     field: NDArray[np.uint32],
     directions: NDArray[np.float64],

@@ -13,9 +13,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from gpupick.compiling import compiled, helper
+from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
 from gpupick.imaging.median import middle, middle_size
 
 _DIRECTIONS_PER_QUARTER = 24
@@ -34,6 +36,7 @@ _LEAST_RADIUS_CELLS = 10  # a smaller circle may be the halo of a particle
 _PROFILE_REACH_CELLS = 6
 _FLANK_SHARE = 0.75
 _RIM_CELLS = 1.0
+_LEAST_STEP_SD = 2.0  # of cells; simulated filaments leave under 1, and carbon over 5
 _VOTE_UNITS = 1 << 14  # votes are integers, so that an edge's can be taken back exactly
 _SUPPORT_SHARE = 0.75  # film over more of the image than this is taken to carry the particles
 
@@ -57,6 +60,29 @@ def find_film(relief: NDArray[np.float32], background: NDArray[np.float32]) -> N
     if min(rows, columns) < 3 * binning:
         return np.zeros(relief.shape, bool)
     return _film(relief, background, binning, *_arcs_in((rows // binning, columns // binning)))
+
+
+def find_film_among_filaments(
+    relief: NDArray[np.float32], background: NDArray[np.float32]
+) -> NDArray[np.bool_]:
+    """A filament has a long edge too, so return film only if it is darker than the ice beside it.
+
+    The rim on the ice is left out, as it would take a width from each filament that ends there.
+    """
+    film = find_film(relief, background)
+    if not film.any():
+        return film
+    behind, before = _grown(~film, 5) & ~_grown(~film, 2), _grown(film, 4) & ~_grown(film, 1)
+    level, sd = relief + background, SD_PER_MEDIAN_DEVIATION * np.median(np.abs(relief))
+    step = (
+        np.median(level[before]) - np.median(level[behind]) if behind.any() and before.any() else 0
+    )
+    return ~_grown(~film, round(_RIM_CELLS)) & (step > _LEAST_STEP_SD * sd)
+
+
+def _grown(cells: NDArray[np.bool_], reach: int) -> NDArray[np.bool_]:
+    around = sliding_window_view(np.pad(cells, reach), (2 * reach + 1, 2 * reach + 1))
+    return np.asarray(around.any(axis=(2, 3)))
 
 
 @compiled

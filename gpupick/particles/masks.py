@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.compiling import compiled
-from gpupick.imaging.film import find_film
+from gpupick.imaging.film import find_film, find_film_among_filaments
 from gpupick.imaging.image import Image
 from gpupick.imaging.junk import find_contaminants
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.prepare import Prepared, prepare
 
 AUTO_MASKS = PADDING, THICK, FILM, CONTAMINANTS = ("padding", "thick areas", "film", "contaminants")
-# A filament is a large dark area, as a contaminant is, and has a long edge, as film has.
-FILAMENT_MASKS = PADDING, THICK
+FILAMENT_MASKS = PADDING, THICK, FILM  # a filament is a large dark area, as a contaminant is
 FILAMENT_SCALE = 2.5  # at its own scale, a dense filament would be a thick area
 
 _LEAST_LABELS = 3  # fewer may be slips
@@ -71,7 +70,8 @@ class Masking:
         junk = {PADDING: prepared.padding, THICK: prepared.junk & ~prepared.padding}
         cells = prepared.junk
         if FILM in self.kinds:
-            junk[FILM] = find_film(prepared.relief, prepared.background) & ~cells
+            find = find_film_among_filaments if self.scale == FILAMENT_SCALE else find_film
+            junk[FILM] = find(prepared.relief, prepared.background) & ~cells
             cells = cells | junk[FILM]
         if CONTAMINANTS in self.kinds:
             junk[CONTAMINANTS] = find_contaminants(prepared.relief, ~cells) & ~cells

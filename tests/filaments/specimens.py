@@ -21,10 +21,10 @@ def micrograph(seed, **changes):
     return simulate_filaments(replace(SPECIMEN, **changes), seed)
 
 
-def drawn(*lines, **changes):
+def drawn(*lines, seed=5, **changes):
     """Return a micrograph whose filaments follow these vertices."""
     axes = [resampled(np.array(line, float), 1) for line in lines]
-    return simulate_filaments(replace(SPECIMEN, **changes), 5, axes)
+    return simulate_filaments(replace(SPECIMEN, **changes), seed, axes)
 
 
 def train_on(simulated, labels=None, backend="cpu", width=80, **options):

@@ -61,9 +61,45 @@ def test_carbon_edges_chains_of_ice_and_crowds_of_particles_are_no_filaments(mod
     assert len(pick(model, micrograph(0, count=0, particles=150, snr=1))) == 0
 
 
-def test_micrographs_without_filaments_are_refused_for_training():
+@pytest.mark.parametrize("dirt", [{"particles": 20}, {"ice_chains": 3, "has_carbon_edge": True}])
+def test_micrographs_without_filaments_are_refused_for_training(dirt):
     with pytest.raises(InputError, match="no filament 16 px wide"):
-        train_on([micrograph(3, count=0, particles=20)])
+        train_on([micrograph(seed, count=0, **dirt) for seed in (3, 4, 5)])
+
+
+def inverted(simulated):
+    return replace(simulated, image=-simulated.image)
+
+
+@pytest.mark.parametrize("is_labelled", [False, True])
+def test_bright_filaments_are_found_without_being_told(is_labelled):
+    first = inverted(micrograph(1, snr=1))  # its dark fringes are as plain as a tube's walls
+    model = train_on([first], lines_of(first.axes) if is_labelled else None)
+    assert model.contrast == "bright"
+    assert_well_traced(scores(model, inverted(micrograph(20, snr=1))))
+
+
+def test_a_wrong_contrast_is_refused():
+    with pytest.raises(InputError, match="contrast"):
+        train_on([micrograph(1, snr=1)], contrast="bright")
+
+
+def test_segments_on_carbon_are_left_out(model):
+    filament = drawn([(10, 260), (600, 260)], snr=0.5)
+    carbon = micrograph(1, count=0, has_carbon_edge=True)
+    on_ice = drawn([(10, 260), (600, 260)], seed=1, has_carbon_edge=True).axes.xy[:, 0]
+    both = replace(filament, image=filament.image + carbon.image)
+    for auto_mask in (True, False):
+        x = pick(model, both, auto_mask=auto_mask).xy[:, 0]
+        assert np.ptp(x) > 0.8 * np.ptp(on_ice)
+        assert ((x > on_ice.min()) & (x < on_ice.max())).all() == auto_mask
+
+
+def test_filaments_are_not_taken_for_the_edge_of_film(model):
+    picker = gpupick.Picker(model, "cpu", pixel_size_angstrom=10)
+    small = {"shape_yx": (260, 300), "pixel_size_angstrom": 10, "shape": "ribbon"}
+    images = [micrograph(i, count=1 + i % 6, snr=(0.1, 0.5, 2)[i % 3], **small) for i in range(24)]
+    assert max(s.mask.mean() for _, s in picker.scan_many([i.image for i in images])) < 0.02
 
 
 def test_two_rough_straight_lines_are_enough_to_learn_from():
@@ -72,6 +108,13 @@ def test_two_rough_straight_lines_are_enough_to_learn_from():
     model = train_on([simulated], ends)
     assert (model.training["labels"], model.training["seeds"]) == (2, 0)
     assert_well_traced(scores(model, micrograph(20)))
+
+
+def test_a_model_that_misses_most_of_its_labels_says_so(caplog):
+    simulated = drawn([(30, 60), (590, 120)], snr=0.5)
+    on_ice = [np.array([(100.0, y), (160, y)]) for y in (300, 400)]
+    train_on([simulated], [lines_of(simulated.axes) + on_ice])
+    assert "misses 2 of the 3 filaments" in caplog.text
 
 
 def test_filaments_of_a_kind_that_was_deleted_are_left():
@@ -154,6 +197,20 @@ def test_bundles_sharp_bends_and_short_pieces_have_no_segments():
     assert set(first.xy[:, 1]) == {0} and not (np.abs(first.xy[:, 0] - 150) < 50).any()
     assert np.hypot(*(second.xy - (100, 100)).T).min() >= 5 and len(second) > 30
     assert len(Segmenting(min_length=3).apply(axes(short), 10)) == 7
+
+
+def test_a_filament_too_short_to_keep_still_spoils_the_one_that_it_crosses():
+    crossed = axes([(0, 0), (300, 0)], [(150, -40), (150, 40)])
+    (kept,) = lines_of(Segmenting(min_length=10).apply(crossed, 10))
+    assert np.abs(kept[:, 0] - 150).min() > 10
+
+
+@pytest.mark.parametrize(("beyond_px", "reach_px"), [(10, 200), (40, 305)])
+def test_a_stub_beyond_a_long_gap_is_dropped(beyond_px, reach_px):
+    axis = axes([(0, 0), (270 + beyond_px, 0)])
+    is_hidden = np.abs(axis.xy[:, 0] - 235) < 35
+    axis = replace(axis, angle_deg=np.where(is_hidden, np.nan, axis.angle_deg))
+    assert Segmenting().apply(axis, 10).xy[:, 0].max() == pytest.approx(reach_px, abs=5)
 
 
 def test_traces_that_swapped_at_a_shallow_crossing_are_joined_straight():

@@ -7,8 +7,9 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from gpupick.errors import InputError
-from gpupick.filaments.learning import Learned, MarkedImage, learn_filaments
-from gpupick.filaments.seeds import find_seeds
+from gpupick.filaments.learning import Learned, MarkedImage, learn_filaments, missed_lines
+from gpupick.filaments.mass import mass_along
+from gpupick.filaments.seeds import clear_evidence, find_seeds
 from gpupick.filaments.tracer import EVEN_EVIDENCE
 from gpupick.filaments.tracing import WIDTH_PX, pixels_at
 from gpupick.formats.filaments import TUBE_ID, Line, each_filament, lines_of, resampled
@@ -37,6 +38,7 @@ Lines = dict[int, list[Line]]  # stored pixels, by the micrograph's place in the
 _BUDGET_PX = 2_000_000  # working pixels, beyond those of the marked micrographs
 _MOST_MICROGRAPHS = 24
 _LEAST_LENGTH_WIDTHS = 8  # of all the lines together
+_LEAST_CLEAR_EVIDENCE = 100.0  # about 17 widths of a plain filament
 _THRESHOLD = 0.5
 
 _log = logging.getLogger(__name__)
@@ -57,30 +59,70 @@ def train_filaments(
     lines, mistakes = _marks(dataset, labels, negatives, keep_classes)
     if labels is not None and not lines and not with_seeds:
         raise InputError(f"{name_of(labels, 'the labels')}: none belong to these micrographs")
-    exposures = _sample(dataset, lines, mistakes)
-    _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
-    images = [_marked(exposure, lines, mistakes) for exposure in exposures]
-    n_seeds = 0
-    if with_seeds or not lines:
-        progress("Looking for filaments", 0.1)
-        seeds = find_seeds(dataset.backend.workers, [(i.channels, ~i.usable) for i in images])
-        images = [
-            replace(image, guesses=[trace.xy for trace in own])
-            for image, own in zip(images, seeds, strict=True)
-        ]
-        n_seeds = sum(map(len, seeds))
+    progress("Looking for filaments", 0.1)
+    look = _Look(dataset, lines, mistakes, with_seeds or not lines)
+    _log.info("%s", look.exposures[0].source.describe_scale(look.exposures[0].diameter_px))
+    if dataset.options.contrast is None and look.may_be_bright():
+        options = replace(dataset.options, contrast="bright")
+        dataset = Dataset(dataset.micrographs, options, dataset.backend)
+        look = _Look(dataset, lines, mistakes, with_seeds or not lines)
+    exposures, images = look.exposures, look.images
+    if not (lines or look.has_clear_seeds):
+        raise _too_few(None, exposures[0])
     if _usable_length_widths(images) < _LEAST_LENGTH_WIDTHS:
         raise _too_few(labels if lines else None, exposures[0])
     rng = random_stream(dataset.options.seed, "filaments")
     learned = learn_filaments(dataset.backend, images, rng, progress)
-    evidence = np.array([trace.evidence for own in learned.traces for trace in own])
-    n_traced = int((evidence >= EVEN_EVIDENCE).sum())
-    # Chance lines that taught a model are traced by it, but none of them clearly.
-    if evidence.max(initial=0) < (1 if lines else 2) * EVEN_EVIDENCE:
+    traced = list(zip(images, learned.traces, strict=True))
+    n_traced = sum(trace.evidence >= EVEN_EVIDENCE for own in learned.traces for trace in own)
+    # Chance lines that taught a model are traced by it, but few of them clearly.
+    clear = sum(clear_evidence(own, image.channels, ~image.usable) for image, own in traced)
+    if not (n_traced if lines else clear >= _LEAST_CLEAR_EVIDENCE):
         raise _too_few(labels if lines else None, exposures[0])
     n_lines = sum(len(image.lines) for image in images)
+    n_missed = sum(len(missed_lines(*pair)) for pair in traced)
+    if 2 * n_missed > n_lines:
+        _log.warning(
+            "The model misses %d of the %d filaments that taught it; mark more and clearer ones, "
+            "or lower `threshold`",
+            *(n_missed, n_lines),
+        )
+    n_seeds = sum(len(image.guesses) for image in images)
     progress("Trained", 1.0)
     return _model(dataset, exposures, learned, n_lines, n_seeds, n_traced)
+
+
+class _Look:
+    """A sample of the dataset in the contrast of its options, with its marks and its seeds."""
+
+    def __init__(self, dataset: Dataset, lines: Lines, mistakes: Lines, with_seeds: bool) -> None:
+        self._workers = dataset.backend.workers
+        self.exposures = _sample(dataset, lines, mistakes)
+        images = [_marked(exposure, lines, mistakes) for exposure in self.exposures]
+        self.images, self._evidence = self._seeded(images) if with_seeds else (images, [0.0])
+        self.has_clear_seeds = any(self._evidence)
+
+    def may_be_bright(self) -> bool:
+        """Compare the seeds with those of the inverted images; with none, go by the lines."""
+        if self.has_clear_seeds:
+            best = int(np.argmax(self._evidence))
+            is_enough = self._evidence[best] >= _LEAST_CLEAR_EVIDENCE
+            compared = slice(best, best + 1) if is_enough else slice(None)
+            _, bright = self._seeded(
+                [replace(i, channels=-i.channels) for i in self.images[compared]]
+            )
+            return sum(bright) > sum(self._evidence[compared])
+        masses = [mass_along(line, image.channels) for image in self.images for line in image.lines]
+        return not masses or bool(np.median(np.concatenate(masses)) < 0)
+
+    def _seeded(self, images: list[MarkedImage]) -> tuple[list[MarkedImage], list[float]]:
+        """Return the images with their guesses, and the clear evidence in each."""
+        seeds = find_seeds(self._workers, [(image.channels, ~image.usable) for image in images])
+        pairs = list(zip(images, seeds, strict=True))
+        return (
+            [replace(image, guesses=[trace.xy for trace in own]) for image, own in pairs],
+            [clear_evidence(own, image.channels, ~image.usable) for image, own in pairs],
+        )
 
 
 def _marks(
@@ -149,8 +191,8 @@ def _too_few(labels: LabelsLike, exposure: Exposure) -> InputError:
     width = f"{exposure.diameter_px:.3g} px wide"
     if labels is None:
         return InputError(
-            f"no filament {width} stands out in these micrographs; check `filament_width_px`, "
-            "give `contrast='bright'` for negative stain, or mark a few as `labels`"
+            f"no filament {width} stands out in these micrographs; check `filament_width_px` "
+            "and any `contrast`, or, if they are short or faint, mark a few as `labels`"
         )
     return InputError(
         f"{name_of(labels, 'the labels')}: do not lie on filaments {width}, or mark under "
