@@ -77,7 +77,8 @@ def job_options(train_after: int) -> options.Decorator:
             "--threshold",
             type=click.FloatRange(0, 1),
             metavar="P",
-            help="The least probability of a pick; 0 keeps every peak. [default: the model's]",
+            help="The least probability of a pick, or score of a filament; 0 keeps all. "
+            "[default: the model's]",
         ),
         click.option(
             "--border",
@@ -276,7 +277,7 @@ def show_totals(run: Run, seconds: float) -> None:
     "--labels",
     type=options.PATH,
     multiple=True,
-    help="Particle centres to train on; a few dozen will do. [default: find some]",
+    help="Particle centres or filaments to train on; a few dozen will do. [default: find some]",
 )
 @job_options(train_after=1)
 @options.masks
