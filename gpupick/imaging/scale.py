@@ -108,7 +108,7 @@ def _without_hot_pixels(
     def cleaned(rows: NDArray[Any]) -> NDArray[np.float32]:
         nonlocal n_replaced
         pixels = without_spikes(rows, limit)
-        n_replaced += np.count_nonzero(pixels != rows.astype(np.float32, copy=False))
+        n_replaced += int(np.count_nonzero(pixels != rows.astype(np.float32, copy=False)))
         return pixels
 
     pixels = shrink_blocks(map(cleaned, image.row_blocks()), *taps)

@@ -23,7 +23,10 @@ def test_every_dtype_shrinks_to_the_same_bits(backend, dtype, step_px):
         if dtype.kind == "f"
         else rng.integers(0, 1 << 16, (29, 43)).astype(dtype)
     )
-    given = backend._cupy.asarray(image) if isinstance(backend, CudaBackend) else image
+    given = image
+    if isinstance(backend, CudaBackend):
+        given = backend._cupy.asarray(image)
+        given.device.synchronize()  # as opening an array does
     expected = backend_named("reference").shrink(image, *taps_for(image, step_px))
     assert_array_equal(backend.shrink(given, *taps_for(image, step_px)), expected)
 
