@@ -25,14 +25,17 @@ sys.addaudithook(refuse_others)
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
-DIES_AT_POISON = """
-import os
+WORKER_FAULTS = """
+import os, time
 
-def die(event, arguments):
-    if event == "open" and "poison.mrc" in str(arguments[0]) and "--nthreads" in sys.argv:
-        os._exit(1)
+def die_or_wait(event, arguments):
+    if event == "open" and "--nthreads" in sys.argv:
+        if "poison.mrc" in str(arguments[0]):
+            os._exit(1)
+        while "m99.mrc" in str(arguments[0]) and os.path.exists("hold"):  # so a run is under way
+            time.sleep(0.01)
 
-sys.addaudithook(die)
+sys.addaudithook(die_or_wait)
 """
 
 
@@ -40,7 +43,7 @@ sys.addaudithook(die)
 def cluster(project, launch):
     """Start a scheduler. Return its address, a way to add workers, and their environment."""
     Path("elsewhere").mkdir()
-    Path("elsewhere/sitecustomize.py").write_text(LOOPBACK_ONLY + DIES_AT_POISON)
+    Path("elsewhere/sitecustomize.py").write_text(LOOPBACK_ONLY + WORKER_FAULTS)
     env = helpers.environment(project / "elsewhere")
     quiet = {"env": env, "cwd": "elsewhere", "stdout": subprocess.DEVNULL}
 
@@ -77,6 +80,7 @@ def test_file_that_kills_its_worker_fails_alone(cluster, launch):
 def test_wait_after_the_last_worker_is_announced_and_ends(cluster, launch):
     helpers.add_micrographs(range(3, 300))
     address, add_worker, env = cluster()
+    Path("elsewhere/hold").touch()
     worker = add_worker()
     run = launch(*PICK, "--out", "out", "--scheduler", address, "--worker-wait", 0.1, env=env)
     helpers.wait_for(n_written, run)
@@ -91,12 +95,14 @@ def test_cluster_with_a_worker_killed_ends_as_if_undisturbed(cluster, launch):
     expected = undisturbed()
     Path("mics/m150_bad.mrc").write_text("rubbish")
     address, add_worker, env = cluster()
+    Path("elsewhere/hold").touch()
     first = add_worker()
     run = launch(*PICK, "--out", "out", "--scheduler", address, env=env)
     helpers.wait_for(n_written, run)
     first.kill()
     first.wait()
     assert n_written() < 300 and run.poll() is None
+    Path("elsewhere/hold").unlink()
     add_worker(), add_worker()
     status, output = helpers.finish(run)
     assert status == 1 and "1 of 301 micrographs failed" in output, output

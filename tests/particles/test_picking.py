@@ -176,7 +176,7 @@ def test_suppression_equals_brute_force(seed):
         (np.where(np.eye(90), np.nan, 1), "NaN"),
         (np.where(np.eye(90), np.inf, 1), "infinite"),
         (np.zeros((12, 90)), "fit inside"),
-        (np.zeros((0, 0)), "fit inside"),
+        (np.zeros((0, 0)), r"has shape \(0, 0\)"),
     ],
 )
 def test_bad_array_is_refused_with_its_cause(small_model, image, cause):
