@@ -114,10 +114,10 @@ MASK = np.eye(263, 341, dtype=bool)
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({}, UsageError, "either --membranes or --synapses"),
+        ({}, UsageError, "either `membranes` or `synapses`"),
         ({"membranes": MASK, "synapses": MASK}, UsageError, "either"),
         ({"membranes": MASK, "negatives": MASK}, UsageError, "are for synapses"),
-        ({"membranes": MASK, "learner": "perceptrons"}, UsageError, "needs --preset discs"),
+        ({"membranes": MASK, "learner": "perceptrons"}, UsageError, "needs `preset='discs'`"),
         ({"membranes": MASK, "preset": "discs", "nodes": 0}, UsageError, "at least 1"),
         ({"membranes": MASK.T}, InputError, "is 263 x 341 pixels, but image_0 is 341 x 263"),
         ({"membranes": MASK & False}, InputError, "mark no membranes"),
