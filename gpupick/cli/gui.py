@@ -92,8 +92,9 @@ def command(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         bench = stack.enter_context(closing(Workbench(setup)))
         # Each click trains, so what a training says would fill the terminal.
-        for quiet in ("gpupick.particles", "gpupick.imaging", "waitress"):
-            logging.getLogger(quiet).setLevel(logging.ERROR)
+        for quiet in map(logging.getLogger, ("gpupick.particles", "gpupick.imaging", "waitress")):
+            stack.callback(quiet.setLevel, quiet.level)
+            quiet.setLevel(logging.ERROR)
         server = Server(bench, port or 0)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if was_picked:
