@@ -48,8 +48,11 @@ def found_sizes(s: LabelledSet, _seed: int) -> Figures:
     source = open_micrograph(dataset.micrographs[0])
     figures = {"longest extent, px": float(s.diameter_px)}
     for how, given in (("found without labels", None), ("found with labels", labels)):
-        found = settled(dataset, given)
-        figures[how] = found.diameter_px or source.diameter_px(found.diameter_angstrom)
+        try:
+            found = settled(dataset, given)
+            figures[how] = found.diameter_px or source.diameter_px(found.diameter_angstrom)
+        except gpupick.InputError:  # training asks for a diameter
+            figures[how] = np.nan
     return figures
 
 
