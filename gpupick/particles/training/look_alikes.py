@@ -18,7 +18,6 @@ _SAME_PLACE_DIAMETERS = 0.5
 _LOG_ODDS_OF_A_MARK = 5.0
 _WEIGHT_RANGE = (0.05, 0.95)
 _UNWANTED_BELOW = 0.25
-_DISTINCT = 0.1
 
 
 def corrected(
@@ -49,11 +48,6 @@ def corrected(
     weight = np.concatenate([image.label_weight for image in seeded])
     alike = same_kind(looks([i.label_xy for i in seeded]), weight, looks([s[0] for s in snapped]))
     odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * (alike * sign).sum(axis=1)).clip(-30, 30))
-    # A mistake that looks like any faint seed would only teach the trees to distrust good matches.
-    is_distinct = np.split(
-        alike.max(axis=0, initial=0) > _DISTINCT, np.cumsum(list(map(len, marks)))
-    )
-    pairs = [(xy, bad[own[len(xy) :]]) for (xy, bad), own in zip(pairs, is_distinct, strict=False)]
     ends = np.cumsum([len(image.label_xy) for image in seeded])[:-1]
     parts = zip(seeded, pairs, snapped, np.split(odds_factor, ends), strict=True)
     return [
