@@ -27,11 +27,13 @@ from gpupick.particles.two_groups import SURE_SD, TwoGroups
 _CENTRING_DIAMETERS = 0.2  # the error of a match, times its score
 _LEAST_SPREAD_SHARE = 0.8  # of the fullest images'
 _CLOSE_PAIR_DIAMETERS = (0.5, 0.75)
+_LOBE_PAIRS = 1.5  # times chance. Whole particles reach 1 if the diameter is too large
 _BLUR, _WIDE_BLUR = 0.3, 0.4  # in diameters; the wide one merges any close pair
 _REACH_BLURS = 1.75  # a peak further from the middle is no part of that area
 _EXTRA_LOG_ODDS = 0.25  # particles spread wider than noise, so the mixture finds too few
 _LEAST_WEIGHT = 0.05
 _RIVAL_SHARE = 0.75  # of the best filter's evidence
+_AMPLE_EVIDENCE = 15.0  # so clear a filter adds little noise, and may see another view
 _DISC_RADIUS_DIAMETERS, _DIRT_BEYOND_SD = 0.4, 3.3
 
 _log = logging.getLogger(__name__)
@@ -61,7 +63,8 @@ def find_seeds(
 
 def _with_rivals(best: Match, matches: list[Match], images: list[TrainingImage]) -> Filter:
     """Add up the solid filters that do about equally well, as the particle lies between them."""
-    rivals = [m for m in matches if _RIVAL_SHARE <= m.evidence / best.evidence <= 1]
+    least = min(_RIVAL_SHARE * best.evidence, _AMPLE_EVIDENCE)
+    rivals = [m for m in matches if least <= m.evidence <= best.evidence]
     rivals = [m for m in rivals if m.matched is not shell]
     if best.matched is shell or len(rivals) < 2:
         return best.matched
@@ -107,7 +110,7 @@ def seeded_by(
     even_sd = groups.even_sd
     diameter_px = max(diameter_px, size_px or 0)
     likely = [peaks.xy[peaks.score > even_sd] for peaks in found]
-    is_multiple = _pair_correlation(images, likely, diameter_px) > 1
+    is_multiple = _pair_correlation(images, likely, diameter_px) > _LOBE_PAIRS
     found = [
         _centred(one, match_sd, peaks, groups if is_multiple else None, diameter_px)
         for one, match_sd, peaks in zip(responses, maps, found, strict=True)

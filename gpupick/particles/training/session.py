@@ -94,14 +94,8 @@ class Session:
     ) -> Model:
         """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
         n_seeds = max(_count(images) - n_labels, 0)
-        oriented, geometry = self._oriented(images)
-        if n_seeds and not geometry.is_round:
-            # Seeds that align are clear, so trees can learn their shape and not just their noise.
-            likely = [
-                image.with_labels(image.label_xy[image.label_weight > 0.5]) for image in images
-            ]
-            oriented, geometry = self._oriented(likely)
-        images, outcome = oriented, self._learn(oriented, geometry, progress)
+        images, geometry = self._oriented(images)
+        outcome = self._learn(images, geometry, progress)
         if not n_seeds and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
