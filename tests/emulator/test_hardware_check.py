@@ -16,7 +16,7 @@ HANG = "float total = 0; for (volatile int forever = 1; forever;) {}"
 # Packages that the machine with the card may lack.
 BARE = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["mrcfile", "imagecodecs", "jinja2", "filelock", "starfile"]))
+sys.modules.update(dict.fromkeys(["mrcfile", "imagecodecs", "jinja2", "starfile"]))
 runpy.run_module("tools.hardware_check.tasks", run_name="__main__")
 """
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.cpu import features, peaks, scan, splits
+from gpupick.backends.cpu import features, peaks, scan, simd, splits
 from gpupick.backends.frames import Frames
 from gpupick.backends.protocol import Cascade, FeatureBins, Splits
 from gpupick.backends.shrinking import Taps, shrink_array
@@ -37,7 +37,7 @@ class CpuBackend:
         shape = (len(images), len(frames.placement), images.shape[1], *frames.table_shape)
         # The scan's last vector may read a few entries past the last table.
         size = math.prod(shape)
-        out = np.empty(size + 2 * scan.LANES, np.uint32)[:size].reshape(shape)
+        out = np.empty(size + 2 * simd.LANES, np.uint32)[:size].reshape(shape)
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index

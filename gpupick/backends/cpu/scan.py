@@ -1,22 +1,20 @@
 """The cascade, eight windows to a vector. References: `reference.scan` and `candidates`.
 
 A scan's vector holds neighbours in a row. Candidates lie apart, so their tables are first copied
-side by side. No loop here would be auto-vectorised, so the vectors are spelled out in portable
-LLVM. They stay in this file because Numba's cache misses changes in another.
+side by side.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic, models, register_model
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
+from gpupick.backends.cpu import simd
+from gpupick.backends.cpu.simd import LANES
 from gpupick.backends.frames import FRACTION_BITS, ONE_PIXEL, Frames
 from gpupick.backends.protocol import (
     CANDIDATE_COLUMNS,
@@ -34,7 +32,6 @@ from gpupick.backends.protocol import (
     packed_tests,
 )
 
-LANES = 8
 _REJECTED = -2 * SCORE_LIMIT
 _TEST_WORDS = 16
 _HALF = ONE_PIXEL // 2
@@ -70,175 +67,18 @@ def gathered_tests(cascade: Cascade, quarters: int) -> NDArray[np.int32]:
     return tests
 
 
-class _Vector(numba.types.Type):
-    """Eight int32 lanes, with wrapping arithmetic."""
-
-    def __init__(self) -> None:
-        super().__init__("Vector")
-
-
-_VECTOR, _INT32 = _Vector(), ir.IntType(32)
-_LLVM_VECTOR = ir.VectorType(_INT32, LANES)
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _LLVM_VECTOR)
-
-
-def _emits(build: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _context, builder, _signature, arguments: build(builder, *arguments)
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(data, [arguments[1]])
-
-
-@intrinsic
-def _word(_typing: Any, array: Any, index: Any) -> Any:
-    """The array's entry at a flat index."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = builder.load(_address(context, builder, signature, arguments))
-        return builder.sext(word, ir.IntType(64))
-
-    return numba.int64(array, numba.int64), build
-
-
-@intrinsic
-def _load(_typing: Any, array: Any, index: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(address, _LLVM_VECTOR.as_pointer()), align=4)
-
-    return _VECTOR(array, numba.int64), build
-
-
-@intrinsic
-def _store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
-        builder.store(arguments[2], builder.bitcast(address, _LLVM_VECTOR.as_pointer()), align=4)
-
-    return numba.void(array, numba.int64, _VECTOR), build
-
-
-@intrinsic
-def _splat(_typing: Any, value: Any) -> Any:
-    def build(builder: Any, value: Any) -> Any:
-        first = builder.insert_element(_LLVM_VECTOR(None), value, _INT32(0))
-        return builder.shuffle_vector(first, first, _LLVM_VECTOR(None))
-
-    return _VECTOR(numba.int32), _emits(build)
-
-
-@intrinsic
-def _add(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.add)
-
-
-@intrinsic
-def _sub(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.sub)
-
-
-@intrinsic
-def _mul(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.mul)
-
-
-@intrinsic
-def _append_bit(_typing: Any, bits: Any, value: Any, span: Any) -> Any:
-    """2 * bits + (0 <= value <= span)."""
-
-    def build(builder: Any, bits: Any, value: Any, span: Any) -> Any:
-        passes = builder.sext(builder.icmp_unsigned("<=", value, span), _LLVM_VECTOR)
-        return builder.sub(builder.add(bits, bits), passes)
-
-    return _VECTOR(bits, value, span), _emits(build)
-
-
-@intrinsic
-def _where_at_least(_typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    def build(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-        return builder.select(builder.icmp_signed(">=", a, b), yes, no)
-
-    return _VECTOR(a, b, yes, no), _emits(build)
-
-
-@intrinsic
-def _permute(_typing: Any, values: Any, index: Any) -> Any:
-    """values[index % 8]."""
-
-    def build(builder: Any, values: Any, index: Any) -> Any:
-        index, out = builder.and_(index, _LLVM_VECTOR([LANES - 1] * LANES)), _LLVM_VECTOR(None)
-        for lane in map(_INT32, range(LANES)):
-            value = builder.extract_element(values, builder.extract_element(index, lane))
-            out = builder.insert_element(out, value, lane)
-        return out
-
-    return _VECTOR(values, index), _emits(build)
-
-
-@intrinsic
-def _max(_typing: Any, a: Any, b: Any) -> Any:
-    def build(builder: Any, a: Any, b: Any) -> Any:
-        return builder.select(builder.icmp_signed(">", a, b), a, b)
-
-    return _VECTOR(a, b), _emits(build)
-
-
-@intrinsic
-def _lanes_above(_typing: Any, a: Any, b: Any) -> Any:
-    """A bit for each lane in which a > b."""
-
-    def build(builder: Any, a: Any, b: Any) -> Any:
-        above = builder.icmp_signed(">", a, b)
-        return builder.zext(builder.bitcast(above, ir.IntType(LANES)), ir.IntType(64))
-
-    return numba.int64(a, b), _emits(build)
-
-
-@intrinsic
-def _transpose(_typing: Any, source: Any, offset: Any, starts: Any, out: Any, index: Any) -> Any:
-    """out[index + 8 * i + lane] = source[offset + starts[lane] + i], for i and lane below 8."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def vector_at(array: int, index: Any) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, arguments[array])
-            return builder.bitcast(builder.gep(data.data, [index]), _LLVM_VECTOR.as_pointer())
-
-        firsts = [builder.extract_value(arguments[2], lane) for lane in range(LANES)]
-        rows = [builder.load(vector_at(0, builder.add(arguments[1], f)), align=4) for f in firsts]
-        # Each round swaps one bit of the row's number with the same bit of the lane's.
-        for bit in (4, 2, 1):
-            low = _LLVM_VECTOR([i + (LANES - bit) * bool(i & bit) for i in range(LANES)])
-            high = _LLVM_VECTOR([i + (LANES if i & bit else bit) for i in range(LANES)])
-            rows = [
-                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], high if i & bit else low)
-                for i in range(LANES)
-            ]
-        for i, row in enumerate(rows):
-            at = builder.add(arguments[4], ir.IntType(64)(i * LANES))
-            builder.store(row, vector_at(3, at), align=4)
-
-    return numba.void(source, numba.int64, starts, out, numba.int64), build
-
-
 @numba.njit(inline="always")
 def _living_lanes(scores: Any) -> int:
-    return _lanes_above(scores, _splat(_REJECTED))
+    return simd.lanes_above(scores, simd.splat(_REJECTED))
 
 
 @numba.njit(inline="always")
 def _weighted_box(tables: NDArray[np.uint32], at: int, tests: NDArray[np.int32], box: int) -> Any:
-    top = at + _word(tests, box)
-    width, bottom = _word(tests, box + 1), top + _word(tests, box + 2)
-    lower = _sub(_load(tables, bottom + width), _load(tables, bottom))
-    upper = _sub(_load(tables, top + width), _load(tables, top))
-    return _mul(_sub(lower, upper), _splat(_word(tests, box + 3)))
+    top = at + simd.word(tests, box)
+    width, bottom = simd.word(tests, box + 1), top + simd.word(tests, box + 2)
+    lower = simd.sub(simd.load(tables, bottom + width), simd.load(tables, bottom))
+    upper = simd.sub(simd.load(tables, top + width), simd.load(tables, top))
+    return simd.mul(simd.sub(lower, upper), simd.splat(simd.word(tests, box + 3)))
 
 
 @numba.njit(nogil=True, cache=True)
@@ -253,15 +93,15 @@ def _start_row(
 ) -> None:
     """Give a row's windows the template's scores, two vectors to each reading of a box."""
     for u in range(start, stop, 2 * LANES):
-        left = right = _splat(template[0, 0])
+        left = right = simd.splat(template[0, 0])
         for box in range(4, template.size, 4):
-            left = _add(left, _weighted_box(tables, row_start + u, template, box))
-            right = _add(right, _weighted_box(tables, row_start + u + LANES, template, box))
-        most = _splat(ceiling)
-        _store(scores, u, _where_at_least(left, most, most, left))
-        _store(scores, u + LANES, _where_at_least(right, most, most, right))
-    _store(scores, stop, _splat(_REJECTED))
-    _store(scores, stop + LANES, _splat(_REJECTED))
+            left = simd.add(left, _weighted_box(tables, row_start + u, template, box))
+            right = simd.add(right, _weighted_box(tables, row_start + u + LANES, template, box))
+        most = simd.splat(ceiling)
+        simd.store(scores, u, simd.where_at_least(left, most, most, left))
+        simd.store(scores, u + LANES, simd.where_at_least(right, most, most, right))
+    simd.store(scores, stop, simd.splat(_REJECTED))
+    simd.store(scores, stop + LANES, simd.splat(_REJECTED))
 
 
 @numba.njit(inline="always")
@@ -277,27 +117,27 @@ def _after_stage(
     """Return a vector of scores after one stage's trees and its floor."""
     begin, end = stages[stage - 1, 0] if stage else 0, stages[stage, 0]
     depth, n_leaves = tests.shape[1], leaves.shape[1]
-    total, test = _splat(0) if stages[stage, 2] else before, begin * depth * _TEST_WORDS
+    total, test = simd.splat(0) if stages[stage, 2] else before, begin * depth * _TEST_WORDS
     for tree in range(begin, end):
-        leaf = _splat(0)
+        leaf = simd.splat(0)
         for _ in range(depth):
             value = _weighted_box(tables, at, tests, test + 4)
-            if _word(tests, test + 11):
-                value = _add(value, _weighted_box(tables, at, tests, test + 8))
-            if _word(tests, test + 15):
-                value = _add(value, _weighted_box(tables, at, tests, test + 12))
-            value = _sub(value, _splat(_word(tests, test)))
-            leaf = _append_bit(leaf, value, _splat(_word(tests, test + 1)))
+            if simd.word(tests, test + 11):
+                value = simd.add(value, _weighted_box(tables, at, tests, test + 8))
+            if simd.word(tests, test + 15):
+                value = simd.add(value, _weighted_box(tables, at, tests, test + 12))
+            value = simd.sub(value, simd.splat(simd.word(tests, test)))
+            leaf = simd.append_bit(leaf, value, simd.splat(simd.word(tests, test + 1)))
             test += _TEST_WORDS
-        vote = _permute(_load(leaves, tree * n_leaves), leaf)
+        vote = simd.permute(simd.load(leaves, tree * n_leaves), leaf)
         for first in range(LANES, n_leaves, LANES):
             # A fresh index each time: LLVM takes a hoisted one apart into scalars.
-            leaf = _add(leaf, _splat(-min(n_leaves, LANES)))
-            higher = _permute(_load(leaves, tree * n_leaves + first), leaf)
-            vote = _where_at_least(leaf, _splat(0), higher, vote)
-        total = _add(total, vote)
-    total = _where_at_least(total, _splat(stages[stage, 1]), total, _splat(_REJECTED))
-    return _where_at_least(_splat(_REJECTED), before, before, total)
+            leaf = simd.add(leaf, simd.splat(-min(n_leaves, LANES)))
+            higher = simd.permute(simd.load(leaves, tree * n_leaves + first), leaf)
+            vote = simd.where_at_least(leaf, simd.splat(0), higher, vote)
+        total = simd.add(total, vote)
+    total = simd.where_at_least(total, simd.splat(stages[stage, 1]), total, simd.splat(_REJECTED))
+    return simd.where_at_least(simd.splat(_REJECTED), before, before, total)
 
 
 @numba.njit(nogil=True, cache=True)
@@ -319,12 +159,14 @@ def _run_stage(
     done, n_left = 0, 0
     for i in range(n_vectors):
         u = max(vectors[i], done)
-        alive = _living_lanes(_load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
+        alive = _living_lanes(simd.load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
         if not alive:
             continue
         u += trailing_zeros(alive)  # start the vector on a survivor, to fill more of its lanes
-        total = _after_stage(tables, row_start + u, tests, leaves, stages, stage, _load(scores, u))
-        _store(scores, u, total)
+        total = _after_stage(
+            tables, row_start + u, tests, leaves, stages, stage, simd.load(scores, u)
+        )
+        simd.store(scores, u, total)
         vectors[n_left], done = u, u + LANES
         n_left += _living_lanes(total) != 0
     return n_left
@@ -467,12 +309,16 @@ def _list_candidates(
         start, stop = _steps_within(y, sin, 0, image_shape[0], start, stop)
         is_lattice_row = v % stride == 0
         for first in range(start, stop if v >= top else start, LANES):
-            earlier = _max(_max_of_three(above, first), _load(own, first - 1))
-            later = _max(_max_of_three(below, first), _load(own, first + 1))
-            middle, zero = _load(own, first), _splat(0)
-            maxima = _lanes_above(middle, earlier) & ~_lanes_above(later, middle)
-            lanes = maxima | (_lanes_above(_load(on_lattice, first), zero) if is_lattice_row else 0)
-            lanes &= ~_lanes_above(_splat(least), middle) & ((1 << min(stop - first, LANES)) - 1)
+            earlier = simd.maximum(_max_of_three(above, first), simd.load(own, first - 1))
+            later = simd.maximum(_max_of_three(below, first), simd.load(own, first + 1))
+            middle, zero = simd.load(own, first), simd.splat(0)
+            maxima = simd.lanes_above(middle, earlier) & ~simd.lanes_above(later, middle)
+            lanes = maxima | (
+                simd.lanes_above(simd.load(on_lattice, first), zero) if is_lattice_row else 0
+            )
+            lanes &= ~simd.lanes_above(simd.splat(least), middle) & (
+                (1 << min(stop - first, LANES)) - 1
+            )
             while lanes:
                 u = first + trailing_zeros(lanes)
                 along, down = u << SUBPIXEL_BITS, 0
@@ -489,7 +335,9 @@ def _list_candidates(
 
 @numba.njit(inline="always")
 def _max_of_three(line: NDArray[np.int32], u: int) -> Any:
-    return _max(_max(_load(line, u - 1), _load(line, u)), _load(line, u + 1))
+    return simd.maximum(
+        simd.maximum(simd.load(line, u - 1), simd.load(line, u)), simd.load(line, u + 1)
+    )
 
 
 @numba.njit(inline="always")
@@ -526,13 +374,13 @@ def _score_gathered(
             for y in range(side):
                 offset, at = (channel * table_rows + y) * table_columns, (channel * side + y) * side
                 for x in range(0, side, LANES):  # the next row overwrites what runs over
-                    _transpose(table, offset + x, starts, block, (at + x) * LANES)
-        total = _load(scores, 0)
+                    simd.transpose(table, offset + x, starts, block, (at + x) * LANES)
+        total = simd.load(scores, 0)
         for stage in range(len(stages)):
             total = _after_stage(block, 0, tests, leaves, stages, stage, total)
             if not _living_lanes(total):
                 break
-        _store(scores, 0, total)
+        simd.store(scores, 0, total)
         for lane in range(len(group)):
             rows[group[lane], SCORE] = scores[lane]
 
