@@ -1,7 +1,8 @@
 """Models saved by earlier releases still open, and find what they found then.
 
 The particle models are of `support.SPECIMEN`, and the sections models of `tissue(0)`.
-`sections.json` holds what the release made of `tissue(1)` with them.
+`sections.json` holds what the release made of `tissue(1)` with them. Format 2 has that in
+`found.json`, with every 20th segment that its filament model gave on `specimens.micrograph(10)`.
 """
 
 import json
@@ -15,12 +16,14 @@ import gpupick
 from gpupick import sections
 from gpupick.engine.model_file import FORMAT_VERSION
 from gpupick.imaging.scale import border_distance_px
+from tests.filaments import specimens
 from tests.sections.tissue import detect, tissue
 from tests.support import SPECIMEN, assert_same_picks, f1, micrograph, pick
 
 RELEASED = Path(__file__).parent
-FORMAT_1 = RELEASED / "format_1"
+FORMAT_1, FORMAT_2 = RELEASED / "format_1", RELEASED / "format_2"
 FOUND_THEN = json.loads((FORMAT_1 / "sections.json").read_text())
+FOUND_THEN |= json.loads((FORMAT_2 / "found.json").read_text())
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -69,9 +72,30 @@ def test_membrane_model_finds_what_it_found(name):
     assert_allclose(found.probability.mean(), then["mean_level"], atol=0.01)
 
 
-@pytest.mark.parametrize("name", ["synapses_haar", "synapses_discs"])
+@pytest.mark.parametrize(
+    "name", ["format_1/synapses_haar", "format_1/synapses_discs", "format_2/synapses"]
+)
 def test_synapse_model_finds_what_it_found(name):
-    model, then = sections.Model.load(FORMAT_1 / f"{name}.npz"), FOUND_THEN[name]
+    model, then = sections.Model.load(RELEASED / f"{name}.npz"), FOUND_THEN[Path(name).name]
     found = detect(tissue(1).image, model)
     assert model.summary() == then["summary"]
     assert_allclose(np.c_[found.xy, found.score], then["xy_score"], atol=1e-3)
+
+
+def test_filament_model_traces_what_it_traced():
+    model, then = gpupick.Model.load(FORMAT_2 / "filaments.npz"), FOUND_THEN["filaments"]
+    segments = specimens.pick(model, specimens.micrograph(10))
+    assert model.summary() == then["summary"]
+    assert len(segments) == then["n_segments"]
+    assert_allclose(np.c_[segments.xy, segments.score][::20], then["xy_score"], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["particles.npz", "filaments.npz", "grid2/work/model.npz"])
+def test_model_of_format_2_loses_nothing_when_saved_again(tmp_path, name):
+    gpupick.Model.load(FORMAT_2 / name).save(tmp_path / "again.npz")
+    then, now = (dict(np.load(path)) for path in (FORMAT_2 / name, tmp_path / "again.npz"))
+    settings_then, settings_now = (
+        json.loads(str(a.pop("header")))["settings"] for a in (then, now)
+    )
+    assert {key: settings_now[key] for key in settings_then} == settings_then
+    np.testing.assert_equal(now, then)

@@ -1,0 +1,12 @@
+
+# version 30001
+
+data_
+
+loop_
+_rlnCoordinateX #1
+_rlnCoordinateY #2
+_rlnAutopickFigureOfMerit #3
+_rlnClassNumber #4
+_rlnAnglePsi #5
+103 60 1.000000000 0 -999.00
