@@ -14,9 +14,11 @@ import numpy as np
 import gpupick
 from benchmarks.accuracy.sets import DIAMETERS_PX, LabelledSet, images_in, labelled_sets
 from gpupick.backends import open_backend
-from gpupick.particles.training.corrections import Corrector
+from gpupick.formats import Picks
 from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.labels import Marks
 from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.trainer import Trainer
 from gpupick.scoring import match
 
 
@@ -39,7 +41,7 @@ def errors(s: LabelledSet, model: gpupick.Model) -> Iterator[tuple[float, bool, 
 def models(s: LabelledSet, n_corrections: int, seed: int) -> Iterator[gpupick.Model]:
     """Yield the first model, and the one after each correction."""
     options = TrainingOptions(diameter_px=s.diameter_px, seed=seed)
-    corrector = Corrector(Dataset(s.micrographs("train"), options, s.backend))
+    trainer = Trainer(Dataset(s.micrographs("train"), options, s.backend))
     particles, mistakes = {}, {}
 
     def is_new(i: int, xy: tuple) -> bool:
@@ -47,7 +49,8 @@ def models(s: LabelledSet, n_corrections: int, seed: int) -> Iterator[gpupick.Mo
         return np.hypot(*(marked - xy).T).min(initial=np.inf) > s.diameter_px / 3
 
     for _ in range(n_corrections + 1):
-        yield (model := corrector.model(particles, mistakes))
+        kinds = ({i: Picks.at(xy) for i, xy in kind.items()} for kind in (particles, mistakes))
+        yield (model := trainer.correct(Marks(*kinds)))
         worst_first = sorted(errors(s, model), reverse=True)
         for _, is_particle, i, xy in worst_first:
             if is_new(i, xy):

@@ -14,17 +14,17 @@ from gpupick.formats.folders import files_under
 from gpupick.formats.output import remove
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
-Marks = tuple[Mark, ...]
+MarkList = tuple[Mark, ...]
 
 _SUFFIX = ".star"
 
 
-def marks_at(xy: ArrayLike) -> Marks:
+def marks_at(xy: ArrayLike) -> MarkList:
     """Return a mark at each of (n, 2) points."""
     return tuple(((x, y),) for x, y in np.rint(xy).astype(int).reshape(-1, 2).tolist())
 
 
-def marks_of(picks: Picks) -> Marks:
+def marks_of(picks: Picks) -> MarkList:
     """Return a mark for each particle, or a line for each filament."""
     if not are_filaments(picks):
         return marks_at(picks.xy)
@@ -32,15 +32,15 @@ def marks_of(picks: Picks) -> Marks:
     return tuple(tuple(point for (point,) in marks_at(line)) for line in lines)
 
 
-def are_lines(marks: Marks) -> bool:
+def are_lines(marks: MarkList) -> bool:
     return any(len(mark) > 1 for mark in marks)
 
 
-def picks_of(marks: Marks) -> Picks:
+def picks_of(marks: MarkList) -> Picks:
     return from_lines(marks) if are_lines(marks) else Picks.at(points_of(marks))
 
 
-def points_of(marks: Marks) -> NDArray[np.float64]:
+def points_of(marks: MarkList) -> NDArray[np.float64]:
     return np.array([point for mark in marks for point in mark], np.float64).reshape(-1, 2)
 
 
@@ -51,10 +51,10 @@ class MarkFiles:
         self.folder, self._micrographs = folder, micrographs
         self._paths = self._found() if folder.is_dir() else {}
 
-    def read_all(self) -> dict[int, Marks]:
+    def read_all(self) -> dict[int, MarkList]:
         return {number: self._read(number) for number in self._paths}
 
-    def write(self, number: int, marks: Marks) -> None:
+    def write(self, number: int, marks: MarkList) -> None:
         micrograph = self._micrographs[number]
         path = self._paths.setdefault(number, self.folder / (micrograph.name + _SUFFIX))
         if marks:
@@ -62,7 +62,7 @@ class MarkFiles:
         else:
             remove(path)
 
-    def _read(self, number: int) -> Marks:
+    def _read(self, number: int) -> MarkList:
         read = read_labels(self._paths[number], [self._micrographs[number]], negatives=True)
         return marks_of(Picks.joined(list(read.picks.values())))
 

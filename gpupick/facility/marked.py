@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
-from gpupick.facility.mark_files import MarkFiles, Marks, are_lines, points_of
+from gpupick.facility.mark_files import MarkFiles, MarkList, are_lines, points_of
 from gpupick.facility.records import Scan
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
@@ -32,8 +32,8 @@ _AXIS_STEP_WIDTHS = 0.5  # as in a traced axis
 class Marked:
     """The marks of one micrograph."""
 
-    particles: Marks = ()
-    mistakes: Marks = ()
+    particles: MarkList = ()
+    mistakes: MarkList = ()
 
     @property
     def are_lines(self) -> bool:
@@ -78,7 +78,7 @@ def read_marks(folder: Path, micrographs: Sequence[Micrograph]) -> dict[str, Mar
 
 
 def by_name(
-    micrographs: Sequence[Micrograph], particles: dict[int, Marks], mistakes: dict[int, Marks]
+    micrographs: Sequence[Micrograph], particles: dict[int, MarkList], mistakes: dict[int, MarkList]
 ) -> dict[str, Marked]:
     return {
         micrographs[number].name: Marked(particles.get(number, ()), mistakes.get(number, ()))

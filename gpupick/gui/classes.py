@@ -12,7 +12,7 @@ from gpupick.drawing.tiles import tile_png
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import GpupickError
 from gpupick.facility.findings import evenly
-from gpupick.facility.mark_files import Marks, marks_at, points_of
+from gpupick.facility.mark_files import MarkList, marks_at, points_of
 from gpupick.facility.marked import SAME_PLACE_DIAMETERS
 from gpupick.facility.records import Scan
 from gpupick.facility.scanning import Scanner
@@ -43,7 +43,7 @@ class ClassSample:
             for average, count, share, trust in zip(*columns, strict=True)
         ]
 
-    def new_marks(self, class_numbers: Collection[int], marking: Marking) -> dict[int, Marks]:
+    def new_marks(self, class_numbers: Collection[int], marking: Marking) -> dict[int, MarkList]:
         """Return the members of these classes, but for those that have a mark already."""
         new = {}
         for number, diameter_px, picks in zip(

@@ -1,4 +1,4 @@
-"""Keeps the model in step with the marks."""
+"""Keeps the folder's model in step with the marks: when to train, and from which first model."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,18 +7,17 @@ from typing import NamedTuple
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
-from gpupick.facility.mark_files import Marks, are_lines, picks_of, points_of
+from gpupick.facility.mark_files import MarkList, are_lines, picks_of
 from gpupick.facility.records import Stamp
 from gpupick.facility.settings import Machines, fingerprint
 from gpupick.formats import Micrograph
 from gpupick.gui.folder import WorkFolder
 from gpupick.particles.model import Model
 from gpupick.particles.training import train
-from gpupick.particles.training.corrections import Corrector
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.filaments import train_filaments
-from gpupick.particles.training.labels import MIN_LABELS
+from gpupick.particles.training.labels import MIN_LABELS, Marks
 from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.trainer import Trainer
 from gpupick.progress import Progress
 
 
@@ -27,8 +26,8 @@ class Lesson:
     """All that a model is learned from. `n_strokes` counts the changes to each painted mask."""
 
     options: TrainingOptions
-    particles: dict[int, Marks]
-    mistakes: dict[int, Marks]
+    particles: dict[int, MarkList]
+    mistakes: dict[int, MarkList]
     n_strokes: dict[int, int]
     mask_stamps: list[Stamp | None]
 
@@ -43,7 +42,7 @@ class Learned(NamedTuple):
     key: str
 
 
-class Learner:
+class ModelKeeper:
     """One thread calls `learn`, and any may read `latest`.
 
     `labels` were given at the start, and teach the first model if there is none.
@@ -54,12 +53,12 @@ class Learner:
         folder: WorkFolder,
         micrographs: Sequence[Micrograph],
         machines: Machines,
-        labels: dict[int, Marks],
+        labels: dict[int, MarkList],
     ) -> None:
         self._folder, self._micrographs, self._machines = folder, micrographs, machines
         self._first, self._labels = folder.first_model(), labels
         self._backend: Backend | None = None
-        self._corrector: Corrector | None = None
+        self._trainer: Trainer | None = None
         self._last: Lesson | None = None
         self.latest: Learned | None = None
 
@@ -94,21 +93,14 @@ class Learner:
         return self._corrected(lesson, progress)
 
     def _corrected(self, lesson: Lesson, progress: Progress) -> Model:
-        corrector, kinds = self._corrector_for(lesson), (lesson.particles, lesson.mistakes)
-        if not lesson.options.traces_filaments:
-            particles, mistakes = ({n: points_of(own) for n, own in kind.items()} for kind in kinds)
-            return corrector.model(particles, mistakes, progress)
-        if self._first and not any(kinds):
-            return self._first
-        lines, wrong = (
-            {self._micrographs[n]: picks_of(own) for n, own in kind.items()} for kind in kinds
+        particles, mistakes = (
+            {number: picks_of(own) for number, own in kind.items()}
+            for kind in (lesson.particles, lesson.mistakes)
         )
-        return train_filaments(
-            corrector.dataset, lines or None, wrong or None, progress, with_seeds=True
-        )
+        return self._trainer_for(lesson).correct(Marks(particles, mistakes), progress)
 
     def _start_from(
-        self, labels: dict[int, Marks], options: TrainingOptions, progress: Progress
+        self, labels: dict[int, MarkList], options: TrainingOptions, progress: Progress
     ) -> None:
         assert self._backend is not None
         labelled, picks = (
@@ -119,25 +111,20 @@ class Learner:
             labelled, picks, backend=self._backend, progress=progress, **asdict(options)
         )
         self._folder.start_from(self._first)
-        self._corrector = None
+        self._trainer = None
 
-    def _corrector_for(self, lesson: Lesson) -> Corrector:
+    def _trainer_for(self, lesson: Lesson) -> Trainer:
         assert self._backend is not None
         last, self._last = self._last or lesson, lesson
         repainted = [n for n, count in lesson.n_strokes.items() if last.n_strokes.get(n) != count]
         has_other_seeds = repainted and not self._first
-        if not self._corrector or lesson.options != last.options or has_other_seeds:
-            options = (
-                replace(lesson.options, contrast=self._first.contrast)
-                if self._first
-                else lesson.options
-            )
-            self._corrector = None  # so that a failure here does not leave the old options in use
-            dataset = Dataset(self._micrographs, options, self._backend)
-            self._corrector = Corrector(dataset, self._first)
+        if not self._trainer or lesson.options != last.options or has_other_seeds:
+            self._trainer = None  # so that a failure here does not leave the old options in use
+            dataset = Dataset(self._micrographs, lesson.options, self._backend)
+            self._trainer = Trainer(dataset, self._first)
         for number in repainted:
-            self._corrector.forget(number)
-        return self._corrector
+            self._trainer.dataset.forget(number)
+        return self._trainer
 
     def _key(self, lesson: Lesson) -> str:
         named = [
@@ -149,5 +136,5 @@ class Learner:
         )
 
 
-def _are_enough(labels: dict[int, Marks]) -> bool:
+def _are_enough(labels: dict[int, MarkList]) -> bool:
     return sum(map(len, labels.values())) >= MIN_LABELS or any(map(are_lines, labels.values()))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpupick.errors import GpupickError
-from gpupick.facility.mark_files import MarkFiles, Marks
+from gpupick.facility.mark_files import MarkFiles, MarkList
 from gpupick.facility.marked import Marked
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
@@ -24,8 +24,8 @@ class Layer(NamedTuple):
     number: int
 
 
-ByKind = Mapping[str, Marks]
-Change = Mapping[Layer, Any]  # the layers' new `Marks`, or masks
+ByKind = Mapping[str, MarkList]
+Change = Mapping[Layer, Any]  # the layers' new `MarkList`, or masks
 
 
 class Marking:
@@ -39,10 +39,10 @@ class Marking:
         self._redoing: deque[Change] = deque()
         self.n_changes = 0
 
-    def all_of(self, kind: str) -> dict[int, Marks]:
+    def all_of(self, kind: str) -> dict[int, MarkList]:
         return {number: marks for number, marks in self._marks[kind].items() if marks}
 
-    def of(self, kind: str, number: int) -> Marks:
+    def of(self, kind: str, number: int) -> MarkList:
         return self._marks[kind].get(number, ())
 
     def on(self, number: int) -> Marked:
@@ -52,9 +52,9 @@ class Marking:
         """Add and remove marks. This, like each call that follows, returns the altered layers."""
         return self._change(self._edited(number, added, removed))
 
-    def add_all(self, added: Mapping[str, Mapping[int, Marks]]) -> list[Layer]:
+    def add_all(self, added: Mapping[str, Mapping[int, MarkList]]) -> list[Layer]:
         """Add marks of any kinds to many micrographs, as one step of the history."""
-        change: dict[Layer, Marks] = {}
+        change: dict[Layer, MarkList] = {}
         for number in {number for marks in added.values() for number in marks}:
             change |= self._edited(number, {k: m.get(number, ()) for k, m in added.items()}, {})
         return self._change(change)
@@ -80,7 +80,7 @@ class Marking:
             **{kind: {n: len(m) for n, m in self.all_of(kind).items()} for kind in KINDS},
         }
 
-    def _edited(self, number: int, added: ByKind, removed: ByKind) -> dict[Layer, Marks]:
+    def _edited(self, number: int, added: ByKind, removed: ByKind) -> dict[Layer, MarkList]:
         """No mark is there twice, or of two kinds."""
         change = {}
         for kind in KINDS:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import evenly
 from gpupick.facility.last_call import Call, last_call
-from gpupick.facility.mark_files import Marks, are_lines, marks_of
+from gpupick.facility.mark_files import MarkList, are_lines, marks_of
 from gpupick.facility.records import Records, Scan
 from gpupick.facility.settings import Distance, Machines, ScanSettings, fingerprint
 from gpupick.formats import Micrograph
@@ -24,7 +24,7 @@ from gpupick.particles.training.options import TrainingOptions
 
 _TAKEN_LABELS = "gui_labels"
 
-_Stored = dict[int, tuple[Scan, Marks]]
+_Stored = dict[int, tuple[Scan, MarkList]]
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +76,9 @@ def completed(setup: Setup, earlier: ScanSettings) -> Setup:
     return replace(setup, micrographs=listed, options=options)
 
 
-def take_up(setup: Setup, folder: WorkFolder, marking: Marking, earlier: Call) -> dict[int, Marks]:
+def take_up(
+    setup: Setup, folder: WorkFolder, marking: Marking, earlier: Call
+) -> dict[int, MarkList]:
     """Apply the arguments that are new. One that is repeated must not undo changes in the page.
 
     Return labels for a first model, if there is none: those given, or the folder's picks.
@@ -114,7 +116,7 @@ def take_up(setup: Setup, folder: WorkFolder, marking: Marking, earlier: Call) -
 
 
 def _add_new(
-    labels: dict[str, dict[int, Marks]],
+    labels: dict[str, dict[int, MarkList]],
     micrographs: Sequence[Micrograph],
     folder: WorkFolder,
     marking: Marking,
@@ -151,7 +153,7 @@ def _traces_filaments(
     return says.pop() if says else folder.notes.get("traces_filaments", False)
 
 
-def _read(setup: Setup, kind: str, of_filaments: bool) -> dict[int, Marks]:
+def _read(setup: Setup, kind: str, of_filaments: bool) -> dict[int, MarkList]:
     if (path := setup.labels if kind == PARTICLES else setup.negatives) is None:
         return {}
     options = setup.options

@@ -25,7 +25,7 @@ from gpupick.formats.folders import absolute
 from gpupick.gui.background import Revision, Task
 from gpupick.gui.classes import ClassSample, sample_classes
 from gpupick.gui.folder import WorkFolder
-from gpupick.gui.learning import Learned, Learner, Lesson
+from gpupick.gui.learning import Learned, Lesson, ModelKeeper
 from gpupick.gui.marking import KINDS, MISTAKES, PAINT, PARTICLES, ByKind, Layer, Marking
 from gpupick.gui.painting import Stroke
 from gpupick.gui.pictures import Picture, mask_url, picture_of
@@ -53,7 +53,7 @@ class Workbench:
             self.setup = setup = completed(setup, earlier.scan)
             self._marking = Marking(setup.out, setup.micrographs)
             labels = take_up(setup, folder, self._marking, earlier)
-            self._learner = Learner(folder, setup.micrographs, setup.machines, labels)
+            self._keeper = ModelKeeper(folder, setup.micrographs, setup.machines, labels)
         except BaseException:
             folder.close()
             raise
@@ -89,7 +89,7 @@ class Workbench:
             # In this order, no task is seen to have ended before its result is there.
             revision, training = self.revision.number, self._training.state()
             classifying, sample = self._classifying.state(), self._classifying.result
-            notes, learned = self._folder.notes, self._learner.latest
+            notes, learned = self._folder.notes, self._keeper.latest
             generation, threshold = learned.generation if learned else 0, notes.get("threshold")
             is_current = not training["busy"] and self._classified == (generation, threshold)
             return {
@@ -151,7 +151,7 @@ class Workbench:
     def peaks(self, number: int) -> Json | None:
         """Return what some threshold would pick, or None while there is no model."""
         with self._turn:
-            key, learned = {"key": self._peaks_key}, self._learner.latest
+            key, learned = {"key": self._peaks_key}, self._keeper.latest
             marked, chosen = self._marking.on(number), self._folder.notes.get("threshold")
         least = LEAST_THRESHOLD if chosen is None else min(chosen, LEAST_THRESHOLD)
         micrograph = self._micrograph(number)
@@ -169,7 +169,7 @@ class Workbench:
     @property
     def _peaks_key(self) -> str:
         """It changes whenever the picks that are shown may."""
-        learned, shows_stored = self._learner.latest, self._folder.notes.get("shows_stored_picks")
+        learned, shows_stored = self._keeper.latest, self._folder.notes.get("shows_stored_picks")
         return f"{learned and learned.generation} {self._marking.n_changes} {shows_stored}"
 
     def _scanned(self, learned: Learned, number: int, version: object) -> tuple[Scan, Picks]:
@@ -282,7 +282,7 @@ class Workbench:
 
     def _are_files_current(self, is_model_behind: bool) -> bool:
         """Return whether the coordinate files hold the picks that the page shows."""
-        notes, learned = self._folder.notes, self._learner.latest
+        notes, learned = self._folder.notes, self._keeper.latest
         if notes.get("shows_stored_picks", True):
             is_unmoved = notes.get("threshold") == self._earlier.selection.threshold
             return is_unmoved and is_output_folder(self.setup.out)
@@ -294,9 +294,9 @@ class Workbench:
         """Wait until the model has learned every mark."""
         while not self._training.wait(0.1):
             progress("Waiting for the model", 0.0)
-        if (error := self._training.state()["error"]) or not self._learner.latest:
+        if (error := self._training.state()["error"]) or not self._keeper.latest:
             raise InputError(f"there is no model of the present marks; {error}")
-        return self._learner.latest
+        return self._keeper.latest
 
     def command(self) -> str:
         """Return the call of `pick` that does what `pick_all` would."""
@@ -353,7 +353,7 @@ class Workbench:
             # A first training holds the interpreter while it loads, which would delay the page.
             self._has_shown.wait(self.setup.head_start_s)
             self._has_shown.set()
-            self._learner.learn(lesson, progress)
+            self._keeper.learn(lesson, progress)
 
         self._training.start(learn)
 

@@ -12,7 +12,14 @@ from gpupick.imaging.image import Image
 from gpupick.scoring import Curve, OperatingPoint, precision_recall
 from gpupick.scoring.regions import REACH_PX, match_regions, pixel_agreement
 from gpupick.sections.drawn_area import drawn_cells
-from gpupick.sections.labels import LabelSource, Marks, Mask, read_marks, read_masks, white_on_black
+from gpupick.sections.labels import (
+    Annotation,
+    LabelSource,
+    Mask,
+    read_marks,
+    read_masks,
+    white_on_black,
+)
 from gpupick.sections.measuring import drawn_width_px, require_synapse_shapes
 from gpupick.sections.opening import ImageLike, open_sections
 
@@ -91,7 +98,7 @@ def _inside(picks: Picks, region: Mask) -> Picks:
     return picks[region[y, x]]
 
 
-def _marks_inside(marks: Marks, region: Mask) -> Marks:
+def _marks_inside(marks: Annotation, region: Mask) -> Annotation:
     return _inside(marks, region) if isinstance(marks, Picks) else marks & region
 
 

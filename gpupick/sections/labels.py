@@ -22,7 +22,7 @@ from gpupick.imaging.image import Image
 from gpupick.sections.opening import ROLES, page_suffix
 
 Mask = NDArray[np.bool_]
-Marks = Mask | Picks
+Annotation = Mask | Picks
 # A file or folder, or an array for each section: a mask, (n, 2) x and y, or None.
 LabelSource = str | Path | NDArray[Any] | Sequence[Any]
 
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 def read_marks(
     source: LabelSource, sections: Sequence[Image], role: str, flip_y: bool = False
-) -> dict[Image, Marks]:
+) -> dict[Image, Annotation]:
     """Return the marks of each section that has some. `role` says what they mark."""
     if isinstance(source, str | Path):
         found = _from_files(Path(source), sections, role)
@@ -65,9 +65,9 @@ def read_masks(
     return masks
 
 
-def white_on_black(marks: Mapping[Image, Marks]) -> dict[Image, Marks]:
+def white_on_black(marks: Mapping[Image, Annotation]) -> dict[Image, Annotation]:
     """Invert masks that are mostly set, as some published ones draw membranes in black."""
-    inverted: dict[Image, Marks] = {
+    inverted: dict[Image, Annotation] = {
         section: ~mask
         for section, mask in marks.items()
         if not isinstance(mask, Picks) and mask.mean() > _MAX_MARKED_SHARE
@@ -77,7 +77,7 @@ def white_on_black(marks: Mapping[Image, Marks]) -> dict[Image, Marks]:
     return {**marks, **inverted}
 
 
-def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Image, Marks]:
+def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Image, Annotation]:
     is_one = isinstance(source, Picks) or (
         len(sections) == 1 and (not len(source) or np.ndim(source[0]) == 1)
     )
@@ -86,7 +86,7 @@ def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Imag
         raise InputError(
             f"{role}: {len(items)} arrays were given for {len(sections)} sections; give one each"
         )
-    found: dict[Image, Marks] = {}
+    found: dict[Image, Annotation] = {}
     for section, item in zip(sections, items, strict=True):
         if isinstance(item, Picks):
             found[section] = item
@@ -102,11 +102,11 @@ def _from_arrays(source: Any, sections: Sequence[Image], role: str) -> dict[Imag
     return found
 
 
-def _from_files(path: Path, sections: Sequence[Image], role: str) -> dict[Image, Marks]:
+def _from_files(path: Path, sections: Sequence[Image], role: str) -> dict[Image, Annotation]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; check the path")
     files = [Path(file) for file in files_under(str(path))] if path.is_dir() else [path]
-    found: dict[Image, Marks] = {}
+    found: dict[Image, Annotation] = {}
     for section, page in _mask_pages(path, files, sections, role).items():
         _require_size(str(page.path), page.shape_yx, section)
         is_lossy = image_extension(page.path.name) in (".jpg", ".jpeg")

@@ -14,7 +14,7 @@ from gpupick.formats import Picks
 from gpupick.imaging.grey_levels import GREY_PER_SD, working_grey
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import to_working, working_share
-from gpupick.sections.labels import Marks, Mask
+from gpupick.sections.labels import Annotation, Mask
 from gpupick.sections.tiles import Tile
 
 _BLOB_REACH_PX, _MAX_BLOBS = 128, 200
@@ -34,7 +34,7 @@ def drawn_width_px(masks: Iterable[Mask]) -> float:
     return 2 * area / max(steps * math.pi / 4, 1)  # steps overstate a slanting outline
 
 
-def synapse_size_px(marks: Mapping[Image, Marks]) -> float:
+def synapse_size_px(marks: Mapping[Image, Annotation]) -> float:
     """Return the root of a typical synapse's area."""
     from scipy.ndimage import label
 
@@ -47,7 +47,7 @@ def synapse_size_px(marks: Mapping[Image, Marks]) -> float:
     return _blob_size_px({s: points for s, points in marks.items() if isinstance(points, Picks)})
 
 
-def dots_as_points(marks: Marks) -> Marks:
+def dots_as_points(marks: Annotation) -> Annotation:
     """Return a mask that holds only single pixels as points."""
     if isinstance(marks, Picks) or (marks[1:] & marks[:-1]).any():
         return marks
@@ -70,7 +70,7 @@ def _blob_size_px(points: Mapping[Image, Picks]) -> float:
     return _SIZE_PER_SIGMA * float(sigmas[np.argmax(response)])
 
 
-def require_synapse_shapes(marks: Mapping[Image, Marks]) -> None:
+def require_synapse_shapes(marks: Mapping[Image, Annotation]) -> None:
     """Refuse masks that are networks of thin lines, as those of membranes are."""
     for section, own in marks.items():
         if isinstance(own, Picks) or not own.any():
@@ -84,7 +84,7 @@ def require_synapse_shapes(marks: Mapping[Image, Marks]) -> None:
             )
 
 
-def contrast_under(marks: Mapping[Image, Marks], size_px: float) -> str:
+def contrast_under(marks: Mapping[Image, Annotation], size_px: float) -> str:
     """Return whether the marked objects are dark or bright. Refuse marks that fit upside down."""
     step_px = max(size_px / 3, 1)
     sums, count, n_independent = np.zeros(2), 0, 0.0

@@ -15,7 +15,7 @@ from gpupick.imaging.scale import to_working, working_share
 from gpupick.sections import measuring
 from gpupick.sections.drawn_area import drawn_area
 from gpupick.sections.labelled_tiles import LabelledSection
-from gpupick.sections.labels import Marks, Mask
+from gpupick.sections.labels import Annotation, Mask
 from gpupick.sections.presets import Preset
 from gpupick.sections.tiles import tiles_of, trimmed
 
@@ -30,8 +30,8 @@ class Labelling:
     """The marks of one kind, look-alikes, and the regions in which the marks are complete."""
 
     kind: str
-    marks: Mapping[Image, Marks]
-    look_alikes: Mapping[Image, Marks]
+    marks: Mapping[Image, Annotation]
+    look_alikes: Mapping[Image, Annotation]
     regions: Mapping[Image, Mask]
 
     @property
@@ -81,7 +81,7 @@ def labelled_section(
 
     size_px = appearance.size_px / appearance.step_px
 
-    def positives(own: Marks) -> Mask:
+    def positives(own: Annotation) -> Mask:
         reach_px = preset.point_reach_px if isinstance(own, Picks) else preset.mask_reach_px
         return _near_marks(own, reach_px * size_px / preset.size_px, appearance.step_px, grey.shape)
 
@@ -100,7 +100,7 @@ def labelled_section(
 
 
 def _near_marks(
-    marks: Marks, reach_px: float, step_px: float, shape_yx: tuple[int, ...]
+    marks: Annotation, reach_px: float, step_px: float, shape_yx: tuple[int, ...]
 ) -> NDArray[np.bool_]:
     """Return which working pixels lie within `reach_px` working pixels of a mark."""
     from scipy.ndimage import distance_transform_edt

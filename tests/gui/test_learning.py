@@ -13,8 +13,9 @@ from gpupick.facility.mark_files import marks_at
 from gpupick.facility.settings import Distance
 from gpupick.gui import learning
 from gpupick.gui.background import Revision, Task
-from gpupick.particles.training import corrections
-from gpupick.particles.training.corrections import Corrector
+from gpupick.particles.training import trainer
+from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.trainer import Trainer
 from tests.gui.working import LEFT_THIRD, A, B, C, finished, labels_in, picks
 from tests.support import (
     SPECIMEN,
@@ -28,13 +29,13 @@ from tests.support import (
 def test_marks_do_not_wait_for_a_training_and_the_next_learns_them_all(open_bench, monkeypatch):
     started, go_on, lessons = threading.Event(), threading.Event(), []
 
-    def held(corrector, particles, mistakes, progress):
-        lessons.append(sum(map(len, particles.values())))
+    def held(_, marks, progress):
+        lessons.append(sum(map(len, marks.labels.values())))
         started.set()
         assert go_on.wait(60)
         return gpupick.Model.load("given.npz")
 
-    monkeypatch.setattr(Corrector, "model", held)
+    monkeypatch.setattr(Trainer, "correct", held)
     bench = open_bench()
     assert started.wait(60)
     for mark in (A, B, C):
@@ -101,9 +102,11 @@ def test_model_that_was_in_the_folder_is_the_start_and_is_kept(open_bench):
 
 def test_where_nothing_stands_out_the_page_says_so_and_marks_alone_teach(open_bench, monkeypatch):
     def nothing_found(dataset, labels):
+        if labels:
+            return settled(dataset, labels)
         raise InputError("nothing stands out; give `diameter_px`")
 
-    monkeypatch.setattr(corrections, "settled", nothing_found)
+    monkeypatch.setattr(trainer, "settled", nothing_found)
     bench = open_bench(model=None)
     bench.pick_all()
     while (state := bench.state())["picking"]["busy"]:

@@ -14,7 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.facility.mark_files import marks_at
 from gpupick.facility.settings import Distance
 from gpupick.gui.painting import Stroke
-from gpupick.particles.training.corrections import Corrector
+from gpupick.particles.training.trainer import Trainer
 from tests.filaments import specimens
 from tests.gui.working import LEFT_THIRD, A, finished, labels_in, picks
 from tests.support import (
@@ -69,7 +69,7 @@ def distance_px(xy, mark):
 
 
 def test_marks_hold_on_the_page_in_the_files_and_for_the_command(open_bench, monkeypatch):
-    monkeypatch.setattr(Corrector, "model", lambda *_: gpupick.Model.load("given.npz"))
+    monkeypatch.setattr(Trainer, "correct", lambda *_: gpupick.Model.load("given.npz"))
     bench = open_bench()
     before = picks(bench, 0)
     crossed, moved = marks_at(np.add(before[:2], (3, 0)))

@@ -9,11 +9,9 @@ from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.filaments import train_filaments
-from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.labels import LabelsLike, read_marks
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.training.session import Session
+from gpupick.particles.training.trainer import Trainer
 from gpupick.progress import Progress, silent
 
 _log = logging.getLogger(__name__)
@@ -44,12 +42,8 @@ def train(
         raise UsageError("`keep_classes` chooses among classified picks; give those as `labels`")
     dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
     progress("Reading micrographs", 0.0)
-    if given.traces_filaments:
-        model = train_filaments(dataset, labels, negatives, progress, keep_classes=keep_classes)
-    else:
-        marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
-        dataset.options = settled(dataset, marks.labels)
-        model = Session(dataset).learn(marks, progress)
+    marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
+    model = Trainer(dataset).train(marks, progress)
     for line in model.summary():
         _log.info("%s", line)
     return model

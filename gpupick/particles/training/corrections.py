@@ -1,4 +1,4 @@
-"""Learns from a user's corrections, however few. A first model's picks stand in for the rest."""
+"""Applies a user's marks to the picks of a first model, and fine-tunes it if they change few."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,21 +17,13 @@ from gpupick.particles.training.dataset import (
     LEAST_LABEL_WEIGHT,
     Dataset,
     Exposure,
-    count_labels,
-    diameter_angstrom_of,
+    TrainingImage,
     random_stream,
-    require_unmasked,
 )
 from gpupick.particles.training.fine_tuning import Change, are_slight, fine_tuned
-from gpupick.particles.training.first_look import settled
-from gpupick.particles.training.labels import Points, require_enough
+from gpupick.particles.training.labels import Marks
 from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.sampling import Geometry
-from gpupick.particles.training.seeds import find_seeds
-from gpupick.particles.training.session import Session
-from gpupick.progress import Progress, silent
-
-_UNMARKED_MICROGRAPHS, _MARKED_MICROGRAPHS = 5, 32
 
 
 class _Found(NamedTuple):
@@ -41,34 +33,19 @@ class _Found(NamedTuple):
     candidates: NDArray[np.int32] | None
 
 
-class Corrector:
-    """Gives a model for any marks, and the same one for the same marks.
+class FirstModel:
+    """The model that corrections start from. It picks each micrograph once."""
 
-    The first model is `start`, or else one that seeds teach. Marks that change few of its picks
-    only fine-tune it. Others are learned anew, together with its picks.
-    """
-
-    def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
-        self.dataset, self._start = dataset, start
-        self._session: Session | None = None
+    def __init__(self, dataset: Dataset, model: Model) -> None:
+        self.dataset, self.model = dataset, model
         self._tuner: TreeLearner | None = None
         self._found: dict[tuple[int, tuple[str, ...]], _Found] = {}
 
-    def model(self, particles: Points, mistakes: Points, progress: Progress = silent) -> Model:
-        """Learn from all the marks so far."""
-        session = self._session = self._session or self._opened()
-        usual = self.dataset.order[:_UNMARKED_MICROGRAPHS]
-        start = self._start = self._start or self._from_seeds(session, usual, progress)
-        n_marks = {
-            number: len(particles.get(number, ())) + len(mistakes.get(number, ()))
-            for number in particles | mistakes
-        }
-        marked = sorted((n for n in n_marks if n_marks[n]), key=lambda n: (-n_marks[n], n))
-        if not marked:
-            return start
-        numbers = sorted({*marked[:_MARKED_MICROGRAPHS], *usual})
-        exposures = self.dataset.exposures(numbers, particles)
-        require_unmasked(exposures)
+    def corrected(
+        self, exposures: list[Exposure], marks: Marks
+    ) -> tuple[list[TrainingImage], Model | None]:
+        """Return the images, labelled by the corrected picks, and a tuned model if one will do."""
+        start = self.model
         options, diameter_px = self.dataset.options, self.dataset.options.working_diameter_px
         found = [self._found_by(start, exposure) for exposure in exposures]
         before = [
@@ -76,8 +53,8 @@ class Corrector:
             for exposure, own in zip(exposures, found, strict=True)
         ]
         particle_xy, mistake_xy = (
-            [_marks_on(exposure, marks) for exposure in exposures]
-            for marks in (particles, mistakes)
+            [exposure.own(points) for exposure in exposures]
+            for points in (marks.label_xy, marks.mistake_xy)
         )
         rng = random_stream(options.seed, "look-alikes")
         after = corrected(before, particle_xy, mistake_xy, diameter_px, rng)
@@ -89,40 +66,9 @@ class Corrector:
         if changes and start.calibration and are_slight(changes):
             tuner = self._tuner = self._tuner or self._tuner_of(start.detector)
             detector = fine_tuned(tuner, start.detector, start.calibration, changes)
-            return self._with_detector(start, detector, exposures, sum(n_marks.values()))
-        require_enough("the marks", count_labels(after), "are left")
-        return session.teach(exposures, after, progress, sum(map(len, particle_xy)))
-
-    def forget(self, number: int) -> None:
-        """Read a micrograph again when it is next needed, as its mask has changed."""
-        self.dataset.forget(number)
-
-    def _opened(self) -> Session:
-        options, start = self.dataset.options, self._start
-        if start is None:
-            self.dataset.options = settled(self.dataset, None)
-        elif options.diameter_px or options.diameter_angstrom:
-            self.dataset.options = replace(options, contrast=start.contrast)
-        else:
-            self.dataset.options = replace(
-                options,
-                contrast=start.contrast,
-                diameter_angstrom=start.diameter_angstrom,
-                diameter_px=None if start.diameter_angstrom else start.diameter_px,
-            )
-        return Session(self.dataset)
-
-    def _from_seeds(self, session: Session, numbers: list[int], progress: Progress) -> Model:
-        exposures, options = self.dataset.exposures(sorted(numbers), {}), self.dataset.options
-        require_unmasked(exposures)
-        images = find_seeds(
-            self.dataset.backend.workers,
-            [exposure.image for exposure in exposures],
-            options.working_diameter_px,
-            options.seed,
-        )
-        require_enough("the seeds", count_labels(images), "lie on usable ice")
-        return session.teach(exposures, images, progress, n_labels=0)
+            n_marks = sum(map(len, particle_xy + mistake_xy))
+            return after, self._with_detector(start, detector, exposures, n_marks)
+        return after, None
 
     def _found_by(self, start: Model, exposure: Exposure) -> _Found:
         """The user's masks play no part here, so this holds however they are painted."""
@@ -160,13 +106,9 @@ class Corrector:
         return replace(
             start,
             detector=detector,
-            diameter_angstrom=dataset.options.diameter_angstrom or diameter_angstrom_of(exposures),
+            diameter_angstrom=dataset.diameter_angstrom(exposures),
             diameter_px=exposures[0].diameter_px,
             training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             training=start.training | training,
             auto_masks=tuple(kind for kind in start.auto_masks if kind in dataset.masking.kinds),
         )
-
-
-def _marks_on(exposure: Exposure, marks: Points) -> NDArray[np.float64]:
-    return to_working(marks.get(exposure.image.number, np.empty((0, 2))), exposure.step_px)

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,21 +13,21 @@ from gpupick.backends.frames import placements
 from gpupick.backends.protocol import Backend
 from gpupick.backends.turning import cut_windows
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import Micrograph, find_micrographs
+from gpupick.formats import Micrograph, Picks, find_micrographs
+from gpupick.formats.filaments import are_filaments, lines_of, resampled
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
 from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, kinds_with_labels
 from gpupick.particles.selection import BORDER_DIAMETERS
-from gpupick.particles.training.labels import Points, is_path
+from gpupick.particles.training.labels import Marks, Points, is_path
 from gpupick.particles.training.options import TrainingOptions
 
-ENOUGH_MICROGRAPHS = 24
-MAX_MICROGRAPHS = 128
-ENOUGH_LABELS = 2000
+ENOUGH_MICROGRAPHS = 24  # to show the variety of a set that has no labels
 LEAST_LABEL_WEIGHT = 0.05  # a less likely peak is not worth taking as a label
-SCAN_BUDGET_PX = 4_000_000  # working pixels that training scans, unless labels are too few
+SCAN_BUDGET_PX = 4_000_000  # working pixels that training scans, unless the marks span more
 _MIN_BAND_DIAMETERS = 8
+_MARK_MARGIN_DIAMETERS = 2  # holds the window around a mark, at any angle
 
 _log = logging.getLogger(__name__)
 
@@ -97,6 +98,10 @@ class Exposure:
     image: TrainingImage
     masked: Masked
 
+    def own(self, points: Points) -> NDArray[np.float64]:
+        """Return this micrograph's (n, 2) points, in working pixels."""
+        return to_working(points.get(self.image.number, np.empty((0, 2))), self.step_px)
+
 
 class Dataset:
     """`micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays.
@@ -113,26 +118,10 @@ class Dataset:
         self.order = _spread_order(len(self.micrographs), options.seed)
         self._exposures: dict[tuple[int, Masking], Exposure] = {}
 
-    def sample(self, labels: Points | None, mistakes: Points) -> list[Exposure]:
-        """Return a seeded sample: enough micrographs for variety, and more while labels are few."""
-        order = self.order
-        candidates = order if labels is None else [i for i in order if i in labels]
-        count = ENOUGH_MICROGRAPHS
-        if labels is not None:
-            running = np.cumsum([len(labels[i]) for i in candidates[:MAX_MICROGRAPHS]])
-            count = max(count, min(int((running < ENOUGH_LABELS).sum()) + 1, MAX_MICROGRAPHS))
-        with_mistakes = [i for i in order if i in mistakes][:ENOUGH_MICROGRAPHS]
-        exposures = self.exposures(sorted({*candidates[:count], *with_mistakes}), labels or {})
-        if count < len(candidates):
-            _log.info(
-                "Training on %d of %d micrographs, drawn across all",
-                len(exposures),
-                len(candidates),
-            )
-        return exposures
-
-    def exposures(self, numbers: list[int], labels: Points) -> list[Exposure]:
-        """Return these micrographs, less the unlabelled ones that cannot be read."""
+    def sample(self, marks: Marks, others: Iterable[int]) -> list[Exposure]:
+        """Return every marked micrograph and the `others`, less unlabelled ones that are broken."""
+        numbers = sorted({*marks.micrographs, *others})
+        labels = {number: _places(own) for number, own in marks.labels.items()}
 
         def load(number: int) -> Exposure | None:
             try:
@@ -151,43 +140,58 @@ class Dataset:
             if not self._unmask_labelled(exposures, labels):
                 return exposures
 
+    def diameter_angstrom(self, exposures: list[Exposure]) -> float | None:
+        """Return the diameter in Å if it was given, or else if the pixel sizes give just one."""
+        if self.options.diameter_angstrom:
+            return self.options.diameter_angstrom
+        sizes = [e.diameter_px * size for e in exposures if (size := e.source.pixel_size_angstrom)]
+        if sizes and max(sizes) > 1.05 * min(sizes):
+            raise UsageError(
+                "the micrographs' pixel sizes differ, so give the diameter in Å, not pixels"
+            )
+        return sizes[0] if sizes else None
+
     def forget(self, number: int) -> None:
+        """Read a micrograph again when it is next needed, as its mask has changed."""
         self._exposures = {key: e for key, e in self._exposures.items() if key[0] != number}
 
     def labelled_images(
         self, exposures: list[Exposure], labels: Points, mistakes: Points
     ) -> list[TrainingImage]:
-        """Put the labels on the exposures. A large set is cut down to a random band of each."""
+        """Put the marks on the exposures. In a large set, each is cut down to a band of rows."""
         require_unmasked(exposures)
-        area_px = sum(exposure.image.usable.size for exposure in exposures)
-        n_labels = sum(len(labels.get(exposure.image.number, ())) for exposure in exposures)
-        share = max(SCAN_BUDGET_PX / area_px, ENOUGH_LABELS / n_labels if n_labels else 0)
-        least_rows, images = _MIN_BAND_DIAMETERS * self.options.working_diameter_px, []
+        share = SCAN_BUDGET_PX / sum(exposure.image.usable.size for exposure in exposures)
+        images = []
         for exposure in exposures:
-            whole, height = exposure.image, exposure.image.shape_yx[0]
-            n_rows = min(height, round(max(share * height, least_rows)))
-            n_rows = height if whole.number in mistakes else n_rows  # every marked mistake counts
-            place = random_stream(self.options.seed, "band", whole.number).random()
-            top = round(place * (height - n_rows))
-            label_xy, mistake_xy = (
-                to_working(points.get(whole.number, np.empty((0, 2))), exposure.step_px) - (0, top)
-                for points in (labels, mistakes)
+            whole, label_xy, mistake_xy = exposure.image, *map(exposure.own, (labels, mistakes))
+            rows = self._band(whole, share, np.r_[label_xy[:, 1], mistake_xy[:, 1]])
+            usable, origin_xy = whole.usable[rows], (0, rows.start)
+            band = TrainingImage(
+                whole.number,
+                whole.channels[:, rows],
+                usable,
+                share_of_micrograph=len(usable) / len(whole.usable),
+                mistake_xy=mistake_xy - origin_xy,
             )
-            channels, usable = (
-                whole.channels[:, top : top + n_rows],
-                whole.usable[top : top + n_rows],
-            )
-            band = TrainingImage(whole.number, channels, usable, n_rows / height)
-            images.append(replace(band, mistake_xy=mistake_xy).with_labels(label_xy))
+            images.append(band.with_labels(label_xy - origin_xy))
         return images
+
+    def _band(self, image: TrainingImage, share: float, mark_y: NDArray[np.float64]) -> slice:
+        """Return a random run of rows that holds every mark, and at least a share of the image."""
+        height, diameter_px = image.shape_yx[0], self.options.working_diameter_px
+        margin_px = _MARK_MARGIN_DIAMETERS * diameter_px
+        first = max(int(np.floor(mark_y - margin_px).min(initial=height)), 0)
+        end = min(int(np.ceil(mark_y + margin_px).max(initial=0)), height)
+        n_rows = round(max(share * height, _MIN_BAND_DIAMETERS * diameter_px, end - first))
+        n_rows = min(n_rows, height)
+        least_top, most_top = max(end - n_rows, 0), min(first, height - n_rows)
+        place = random_stream(self.options.seed, "band", image.number).random()
+        top = least_top + round(place * (most_top - least_top))
+        return slice(top, top + n_rows)
 
     def _unmask_labelled(self, exposures: list[Exposure], labels: Points) -> bool:
         """Stop masking the kinds of junk that hold labels. Return whether there were any."""
-        labelled = [
-            (e.masked, to_working(labels[e.image.number], e.step_px))
-            for e in exposures
-            if e.image.number in labels
-        ]
+        labelled = [(e.masked, e.own(labels)) for e in exposures if e.image.number in labels]
         wanted = kinds_with_labels(labelled, self.masking.kinds) if labelled else []
         for kind in wanted:
             _log.info("Not masking %s, as the labels lie there about as densely as elsewhere", kind)
@@ -224,14 +228,11 @@ def require_unmasked(exposures: list[Exposure]) -> None:
         )
 
 
-def diameter_angstrom_of(exposures: list[Exposure]) -> float | None:
-    """Return the diameter in Å if the pixel sizes give one. They must not give several."""
-    sizes = [e.diameter_px * size for e in exposures if (size := e.source.pixel_size_angstrom)]
-    if sizes and max(sizes) > 1.05 * min(sizes):
-        raise UsageError(
-            "the micrographs' pixel sizes differ, so give the diameter in Å, not pixels"
-        )
-    return sizes[0] if sizes else None
+def _places(labels: Picks) -> NDArray[np.float64]:
+    """Return the (n, 2) centres of particles, or points all along filaments."""
+    if not are_filaments(labels):
+        return labels.xy
+    return np.concatenate([resampled(line, np.ptp(line) / 16 + 1) for line in lines_of(labels)])
 
 
 def _listed(micrographs: Any, masks: MaskFiles | None) -> list[MicrographLike]:

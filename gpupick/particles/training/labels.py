@@ -3,10 +3,10 @@
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Labels, Micrograph, Picks, read_labels
 from gpupick.formats.coordinates.filaments import from_start_end
-from gpupick.formats.filaments import are_filaments, from_lines
+from gpupick.formats.filaments import TUBE_ID, are_filaments, from_lines, lines_of
 from gpupick.formats.picks import CLASS_NUMBER
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.training.options import TrainingOptions
@@ -38,12 +38,29 @@ class Pooled:
     paths: tuple[Path, ...]
 
 
-class Marks(NamedTuple):
-    """What the user marked. `labels` is None if training is to find its own."""
+@dataclass(frozen=True)
+class Marks:
+    """What a user marked, in stored pixels, by the micrograph's place in the list.
 
-    labels_name: str
-    labels: Points | None
-    mistakes: Points
+    A micrograph has an entry only if it has such marks: centres, or the vertices of filaments.
+    `name` is what messages call the labels.
+    """
+
+    labels: Mapping[int, Picks] = field(default_factory=dict)
+    mistakes: Mapping[int, Picks] = field(default_factory=dict)
+    name: str = "the labels"
+
+    @property
+    def micrographs(self) -> set[int]:
+        return {*self.labels, *self.mistakes}
+
+    @property
+    def label_xy(self) -> Points:
+        return {number: own.xy for number, own in self.labels.items()}
+
+    @property
+    def mistake_xy(self) -> Points:
+        return {number: own.xy for number, own in self.mistakes.items()}
 
 
 def read_marks(
@@ -59,19 +76,27 @@ def read_marks(
     rejected: dict[int, Picks] = {}
     if keep_classes is not None and kept:
         kept, rejected = by_class(name, kept, list(keep_classes))
-    if labels is not None:
+    if labels is not None and not options.traces_filaments:
         that = "belong to these micrographs" + " and to the kept classes" * bool(rejected)
         require_enough(name, sum(map(len, kept.values())), that)
     marked = picks_for(negatives, micrographs, options, negatives=True)
-    if negatives is not None and not marked:
+    may_be_empty = options.traces_filaments and not _is_file(negatives)
+    if negatives is not None and not marked and not may_be_empty:
         raise InputError(f"{name_of(negatives, 'the negatives')}: none belong to these micrographs")
-    return Marks(name, None if labels is None else _points(kept), _points(marked, rejected))
+    joined = _joined_lines if options.traces_filaments else _joined_centres
+    marks = Marks(joined(kept), joined(marked, rejected), name)
+    if labels is not None and not marks.labels:
+        raise InputError(f"{name}: none belong to these micrographs")
+    return marks
 
 
 def by_class(
     name: str, labels: dict[int, Picks], keep: list[int]
 ) -> tuple[dict[int, Picks], dict[int, Picks]]:
-    """Return the picks of the kept classes, with any labels that have no class, and the others."""
+    """Return the picks of the kept classes, with any labels that have no class, and the others.
+
+    A filament goes whole with most of its segments.
+    """
     numbers = np.concatenate([own.column(CLASS_NUMBER) for own in labels.values()])
     present = np.unique(numbers[numbers > 0]).tolist()
     if not present:
@@ -87,21 +112,44 @@ def by_class(
     unwanted = [number for number in present if number not in keep]
     n_rejected = np.isin(numbers, unwanted).sum()
     _log.info("Keeping %d picks; the other classes hold %d", len(numbers) - n_rejected, n_rejected)
-    is_rejected = {i: np.isin(own.column(CLASS_NUMBER), unwanted) for i, own in labels.items()}
+    is_rejected = {i: _is_in_classes(own, unwanted) for i, own in labels.items()}
     return (
         {i: own[~is_rejected[i]] for i, own in labels.items()},
         {i: own[is_rejected[i]] for i, own in labels.items()},
     )
 
 
-def _points(*sets: dict[int, Picks]) -> Points:
-    """Return the centres of all the sets, for each micrograph that has any.
+def _is_in_classes(picks: Picks, classes: list[int]) -> NDArray[np.bool_]:
+    is_in = np.isin(picks.column(CLASS_NUMBER), classes)
+    if not are_filaments(picks):
+        return is_in
+    filament = np.unique(picks.column(TUBE_ID), return_inverse=True)[1]
+    return (2 * np.bincount(filament, is_in) > np.bincount(filament))[filament]
 
-    A centre counts once. A symmetry expansion lists each particle many times.
-    """
+
+def _by_micrograph(sets: Sequence[dict[int, Picks]]) -> dict[int, list[Picks]]:
     places = sorted({i for picks in sets for i, own in picks.items() if len(own)})
-    joined = {i: np.concatenate([picks[i].xy for picks in sets if i in picks]) for i in places}
-    return {i: xy[np.sort(np.unique(xy, axis=0, return_index=True)[1])] for i, xy in joined.items()}
+    return {i: [picks[i] for picks in sets if i in picks] for i in places}
+
+
+def _joined_centres(*sets: dict[int, Picks]) -> dict[int, Picks]:
+    """A centre counts once. A symmetry expansion lists each particle many times."""
+    joined = {i: Picks.joined(parts).xy for i, parts in _by_micrograph(sets).items()}
+    return {
+        i: Picks.at(xy[np.sort(np.unique(xy, axis=0, return_index=True)[1])])
+        for i, xy in joined.items()
+    }
+
+
+def _joined_lines(*sets: dict[int, Picks]) -> dict[int, Picks]:
+    return {
+        i: from_lines(line for part in parts for line in lines_of(part))
+        for i, parts in _by_micrograph(sets).items()
+    }
+
+
+def _is_file(labels: LabelsLike) -> bool:
+    return is_path(labels) or isinstance(labels, Pooled)
 
 
 def require_enough(labels_name: str, count: int, that: str) -> None:
@@ -127,7 +175,7 @@ def picks_for(
     """Return the labels that belong to each micrograph that has any."""
     if labels is None:
         return {}
-    is_file = is_path(labels) or isinstance(labels, Pooled)
+    is_file = _is_file(labels)
     goes_by_name = is_file or isinstance(labels, Mapping)
     if goes_by_name and not all(isinstance(micrograph, Micrograph) for micrograph in micrographs):
         raise UsageError("arrays have no names to find among labels; give (n, 2) x, y for each")

@@ -18,6 +18,8 @@ _SAME_PLACE_DIAMETERS = 0.5
 _LOG_ODDS_OF_A_MARK = 5.0
 _WEIGHT_RANGE = (0.05, 0.95)
 _UNWANTED_BELOW = 0.25
+_VOTERS = 1000  # of the marked particles, and of the mistakes
+_VOTERS_AT_ONCE = 250
 
 
 def corrected(
@@ -46,14 +48,36 @@ def corrected(
         return np.concatenate([values[:, 0].real, *np.abs(values[:, 1:4]).swapaxes(0, 1)], axis=1)
 
     weight = np.concatenate([image.label_weight for image in seeded])
-    alike = same_kind(looks([i.label_xy for i in seeded]), weight, looks([s[0] for s in snapped]))
-    odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * (alike * sign).sum(axis=1)).clip(-30, 30))
+    seed_looks, mark_looks = looks([i.label_xy for i in seeded]), looks([s[0] for s in snapped])
+    votes = _votes(seed_looks, weight, mark_looks, sign)
+    odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * votes).clip(-30, 30))
     ends = np.cumsum([len(image.label_xy) for image in seeded])[:-1]
     parts = zip(seeded, pairs, snapped, np.split(odds_factor, ends), strict=True)
     return [
         _reweighted(image, *own, is_free, factor, reach_px)
         for image, own, (_, is_free), factor in parts
     ]
+
+
+def _votes(
+    seeds: NDArray[np.float64],
+    weight: NDArray[np.float64],
+    marks: NDArray[np.float64],
+    sign: NDArray[np.int64],
+) -> NDArray[np.float64]:
+    """Return (seeds,) how many marked particles look like each, less how many mistakes do.
+
+    Among many marks an even sample votes for all, as the pairs would grow with their square.
+    """
+    vote, total = np.zeros(len(marks)), np.zeros(len(seeds))
+    for own in np.unique(sign):
+        rows = np.flatnonzero(sign == own)
+        some = rows[:: len(rows) // _VOTERS + 1]
+        vote[some] = own * len(rows) / len(some)
+    voters = np.flatnonzero(vote)
+    for some in np.array_split(voters, len(voters) // _VOTERS_AT_ONCE + 1):
+        total += (same_kind(seeds, weight, marks[some]) * vote[some]).sum(axis=1)
+    return total
 
 
 def same_kind(

@@ -18,7 +18,7 @@ from gpupick.engine.template import fit_template, logistic, template_scores, wit
 from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
-from gpupick.particles.training.dataset import TrainingImage, random_stream
+from gpupick.particles.training.dataset import SCAN_BUDGET_PX, TrainingImage, random_stream
 from gpupick.particles.training.dirt import with_dirt
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
@@ -84,6 +84,7 @@ def draw_examples(
     workers, template = backend.workers, _matched_filter(backend.workers, images, geometry, seed)
     cascade = template_alone(template, geometry.window_px)
     finder = Detector(cascade, geometry.orientations, geometry.diameter_px)
+    kept_share = SCAN_BUDGET_PX / sum(image.usable.size for image in images)
 
     def find(image: TrainingImage) -> tuple[Picks, NDArray[np.float64]]:
         (table,) = finder.candidates(backend, image.channels[None])
@@ -93,7 +94,8 @@ def draw_examples(
             table[:, ORIENTATION] * np.float64(finder.step_deg),
         )
         found = Picks(xy, table[:, SCORE] / SCORE_ONE, angle_deg)
-        return found, _roles(image, found, geometry)
+        rng = random_stream(seed, "thinning", image.number)
+        return _thinned(found, _roles(image, found, geometry), kept_share, rng)
 
     found, roles = zip(*workers.map(find, images), strict=True)
     positive, negative, mistaken = np.concatenate(roles, axis=1)
@@ -139,7 +141,7 @@ def _matched_filter(
 
     def cut(image: TrainingImage) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         rng, side_px = random_stream(seed, "filter", image.number), geometry.window_px
-        places = image.random_places(round(min(per_px, 1) * image.usable.size), rng)
+        places = image.random_places(max(round(min(per_px, 1) * image.usable.size), 1), rng)
         if geometry.is_round:  # turning would change nothing, and whole pixels are quickly cut
             at_labels = image.windows(np.rint(image.label_xy), 0, side_px)
             return at_labels, image.windows(np.rint(places), 0, side_px)
@@ -187,6 +189,20 @@ def _roles(image: TrainingImage, candidates: Picks, geometry: Geometry) -> NDArr
     np.add.at(roles[2], near[~is_label], share[~is_label])
     roles[1] = 1 - roles[1]
     return roles
+
+
+def _thinned(
+    candidates: Picks, roles: NDArray[np.float64], share: float, rng: np.random.Generator
+) -> tuple[Picks, NDArray[np.float64]]:
+    """Keep the candidates near marks, and a share of the others, which then weigh more.
+
+    The unmarked ones of a large set would fill the memory, and few of them are ever drawn.
+    """
+    if share >= 1:
+        return candidates, roles
+    is_marked = (roles[1] < 1) | (roles[2] > 0)
+    kept = is_marked | (rng.random(len(candidates)) < share)
+    return candidates[kept], (roles / np.where(is_marked, 1, share))[:, kept]
 
 
 def systematic_sample(copies: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:

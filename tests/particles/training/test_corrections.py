@@ -5,11 +5,12 @@ import pytest
 from scipy.spatial import cKDTree
 
 import gpupick
-from gpupick.formats import read_labels
-from gpupick.particles.training.corrections import Corrector
+from gpupick.formats import Picks, read_labels
 from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.labels import Marks
 from gpupick.particles.training.look_alikes import same_kind
 from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.trainer import Trainer
 from tests.support import (
     QUICK,
     assert_same_picks,
@@ -36,9 +37,11 @@ def discs_and_ringed_discs(seed, ringed=EVERY_OTHER):
 
 
 def corrector(images, start=None, **options):
-    return Corrector(
-        Dataset(images, TrainingOptions(**QUICK | options), backend_named("cpu")), start
-    )
+    return Trainer(Dataset(images, TrainingOptions(**QUICK | options), backend_named("cpu")), start)
+
+
+def marked(*kinds):
+    return Marks(*({i: Picks.at(xy) for i, xy in kind.items() if len(xy)} for kind in kinds))
 
 
 def share_picked(model, image, xy):
@@ -52,12 +55,12 @@ def test_a_dozen_mistakes_remove_their_kind_and_undoing_them_brings_it_back():
         discs_and_ringed_discs(9),
     )
     teacher = corrector([image for image, _, _ in made], diameter_px=30)
-    first = teacher.model({}, {})
+    first = teacher.correct(marked({}, {}))
     assert share_picked(first, unseen, unwanted) > 0.9
-    model = teacher.model({}, {0: made[0][2][4:16] + 2})
+    model = teacher.correct(marked({}, {0: made[0][2][4:16] + 2}))
     assert share_picked(model, unseen, unwanted) < 0.2
     assert share_picked(model, unseen, wanted) > 0.9
-    assert teacher.model({}, {0: np.empty((0, 2))}).to_bytes() == first.to_bytes()
+    assert teacher.correct(marked({}, {0: np.empty((0, 2))})).to_bytes() == first.to_bytes()
 
 
 @pytest.mark.parametrize("has_start", [False, True])
@@ -67,11 +70,11 @@ def test_one_wrong_click_does_no_harm_and_the_order_of_clicks_does_not_matter(ha
     scale = {"diameter_angstrom": 150, "pixel_size_angstrom": 5}
     marks = {1: training[1].particles.xy[:1]}, {0: training[0].particles.xy[4:5]}
     stepwise = corrector(images, start, **scale)
-    before = f1(pick(stepwise.model({}, {}), unseen.image), unseen)
-    stepwise.model({}, marks[1])
-    model = stepwise.model(*marks)
+    before = f1(pick(stepwise.correct(marked({}, {})), unseen.image), unseen)
+    stepwise.correct(marked({}, marks[1]))
+    model = stepwise.correct(marked(*marks))
     assert f1(pick(model, unseen.image), unseen) > before - 0.04
-    assert model.to_bytes() == corrector(images, start, **scale).model(*marks).to_bytes()
+    assert model.to_bytes() == corrector(images, start, **scale).correct(marked(*marks)).to_bytes()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +85,7 @@ def test_a_few_clicks_keep_a_good_model_of_faint_particles(tmp_path, specimen, n
     *training, unseen = (micrograph(seed, count=100, **specimen) for seed in range(5))
     start, scale = train_on(training), {"diameter_angstrom": 150, "pixel_size_angstrom": 5}
     teacher = corrector([one.image for one in training], start, **scale)
-    teacher.model({0: training[0].particles.xy[:2]}, {}).save(tmp_path / "model.npz")
+    teacher.correct(marked({0: training[0].particles.xy[:2]}, {})).save(tmp_path / "model.npz")
     model = gpupick.Model.load(tmp_path / "model.npz")
     assert model.detector.orientations.count == n_orientations
     old, new = (pick(one, unseen.image) for one in (start, model))
@@ -98,7 +101,7 @@ def test_fine_tuning_raises_a_rare_view_and_is_recorded():
     start = train_on(made, [one.particles.xy[~one.is_top_view] for one in made])
     top_xy = [one.particles.xy[one.is_top_view] for one in made]
     teacher = corrector([one.image for one in made], start, diameter_px=30, pixel_size_angstrom=4)
-    model = teacher.model({0: top_xy[0], 1: top_xy[1]}, {})
+    model = teacher.correct(marked({0: top_xy[0], 1: top_xy[1]}, {}))
 
     def mean_score(model):
         picker = gpupick.Picker(model, "cpu", threshold=0, diameter_px=30)
@@ -115,8 +118,8 @@ def test_fine_tuning_removes_a_rare_kind():
     made = [discs_and_ringed_discs(seed, ringed=[24]) for seed in range(5)]
     unseen, wanted, unwanted = discs_and_ringed_discs(9)
     teacher = corrector([image for image, _, _ in made], diameter_px=30)
-    first = teacher.model({}, {})
-    model = teacher.model({}, {number: one[2] for number, one in enumerate(made)})
+    first = teacher.correct(marked({}, {}))
+    model = teacher.correct(marked({}, {number: one[2] for number, one in enumerate(made)}))
     assert model.calibration == first.calibration
     assert share_picked(model, unseen, unwanted) < 0.2 < 0.8 < share_picked(first, unseen, unwanted)
     assert share_picked(model, unseen, wanted) > 0.9
@@ -128,8 +131,8 @@ def test_marked_particles_that_the_model_cannot_see_are_learned_anew():
     places = np.mgrid[30:390:10, 30:390:10].reshape(2, -1).T.astype(float)
     teacher = corrector([one.image for one in training], start, diameter_px=30)
     empty = places[np.argsort(-cKDTree(xy).query(places)[0])[:12]]
-    assert teacher.model({0: empty[:2]}, {}).calibration == start.calibration
-    assert teacher.model({0: empty}, {}).calibration != start.calibration
+    assert teacher.correct(marked({0: empty[:2]}, {})).calibration == start.calibration
+    assert teacher.correct(marked({0: empty}, {})).calibration != start.calibration
 
 
 def test_marks_reach_their_own_cluster_and_nothing_in_mere_noise():
@@ -147,7 +150,7 @@ def test_micrographs_that_are_all_masked_are_refused_as_such(tmp_path, small_mod
     mask = save_micrograph(tmp_path / "mask.mrc", np.ones_like(one.image))
     teacher = corrector([one.image], start, diameter_px=30, mask=mask)
     with pytest.raises(gpupick.InputError, match="blank or masked"):
-        teacher.model({0: one.particles.xy}, {})
+        teacher.correct(marked({0: one.particles.xy}, {}))
 
 
 def test_particles_under_a_mask_teach_again_once_it_is_erased(tmp_path):
@@ -156,11 +159,11 @@ def test_particles_under_a_mask_teach_again_once_it_is_erased(tmp_path):
     mask = save_micrograph(tmp_path / "mask.mrc", left.astype(np.float32))
     teacher = corrector([one.image for one in training], diameter_px=30, mask=mask)
     marks = {}, {0: training[0].particles.xy[:12]}
-    n_masked = teacher.model(*marks).training["seeds"]
+    n_masked = teacher.correct(marked(*marks)).training["seeds"]
     save_micrograph(mask, np.zeros_like(training[0].image))
     for number in range(2):
-        teacher.forget(number)
-    assert teacher.model(*marks).training["seeds"] > 1.5 * n_masked
+        teacher.dataset.forget(number)
+    assert teacher.correct(marked(*marks)).training["seeds"] > 1.5 * n_masked
 
 
 @pytest.mark.shared_data
@@ -172,7 +175,7 @@ def test_ten_marked_top_views_of_klh_remove_most_others(shared_data):
         [read_labels(folder / name, micrographs).picks[one].xy for one in micrographs]
         for name in ("train_top_views", "train_labels")
     )
-    model = teacher.model({}, {1: top[1][:5], 2: top[2][:5]})
+    model = teacher.correct(marked({}, {1: top[1][:5], 2: top[2][:5]}))
     picker = gpupick.Picker(model, "cpu", diameter_px=90)
     picked = [cKDTree(picker.pick(one).xy) for one in micrographs]
     top_found, side_found = (

@@ -34,15 +34,15 @@ def write_relion_particles():
 def test_relions_classes_become_labels_and_mistakes_at_their_refined_centres(project):
     found, is_kept = marks(write_relion_particles(), [1, 5]), np.isin(NUMBERS, [1, 5])
     assert list(found.labels) == list(found.mistakes) == [1]
-    np.testing.assert_allclose(found.labels[1], XY[is_kept] + (-2, 3))
-    np.testing.assert_allclose(found.mistakes[1], XY[~is_kept] + (-2, 3))
+    np.testing.assert_allclose(found.label_xy[1], XY[is_kept] + (-2, 3))
+    np.testing.assert_allclose(found.mistake_xy[1], XY[~is_kept] + (-2, 3))
 
 
 def test_plain_labels_and_negatives_count_beside_the_classes(project):
     clicks = support.save_labels(Path("clicks/m1.star"), [(300, 300)])
     found = marks(Pooled((clicks, write_relion_particles())), {1, 2, 7}, [None, [[9, 8]], None])
-    assert [len(found.labels[1]), len(found.mistakes[1])] == [16, 6]
-    assert [300, 300] in found.labels[1].tolist() and [9, 8] in found.mistakes[1].tolist()
+    assert [len(found.label_xy[1]), len(found.mistake_xy[1])] == [16, 6]
+    assert [300, 300] in found.label_xy[1].tolist() and [9, 8] in found.mistake_xy[1].tolist()
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_files_train_the_model_that_their_arrays_do(tmp_path, small_model):
     assert model.to_bytes() == small_model.to_bytes()
 
 
-def test_large_input_is_sampled_across_all_of_it(tmp_path, monkeypatch):
+def test_large_input_without_labels_is_sampled_across_all_of_it(tmp_path, monkeypatch):
     path, opened, plain = (
         save_micrograph(tmp_path / "a.mrc", TRAINING[0].image),
         [],
@@ -121,8 +121,7 @@ def test_large_input_is_sampled_across_all_of_it(tmp_path, monkeypatch):
     monkeypatch.setattr(
         dataset, "open_micrograph", lambda m, size: opened.append(int(m.name[4:])) or plain(m, size)
     )
-    monkeypatch.setattr(dataset, "ENOUGH_LABELS", 100)
-    gpupick.train(links, [XY[0]] * 300, diameter_px=30, trees=2, features=20, backend="cpu")
+    gpupick.train(links, diameter_px=30, trees=2, features=20, backend="cpu")
     assert len(opened) == dataset.ENOUGH_MICROGRAPHS
     assert np.diff([0, *sorted(opened), 300]).max() < 40
 

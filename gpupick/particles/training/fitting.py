@@ -1,4 +1,4 @@
-"""Takes labels and returns a model, again and again, at less cost each time."""
+"""Fits a model of particles to labelled images: aligns, learns, calibrates and describes it."""
 
 import logging
 from dataclasses import asdict, replace
@@ -20,22 +20,13 @@ from gpupick.particles.training.dataset import (
     Exposure,
     TrainingImage,
     count_labels,
-    diameter_angstrom_of,
     random_stream,
 )
-from gpupick.particles.training.label_check import LabelCheck
-from gpupick.particles.training.labels import (
-    LabelsLike,
-    Marks,
-    read_marks,
-    require_enough,
-)
-from gpupick.particles.training.look_alikes import corrected
+from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
-from gpupick.particles.training.seeds import find_seeds
-from gpupick.progress import Progress, silent
+from gpupick.progress import Progress
 
 # A window's side in working pixels, and the orientations at which it is scanned.
 _ROUND = 35, Orientations()
@@ -48,48 +39,18 @@ _INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
 _log = logging.getLogger(__name__)
 
 
-class Session:
+class ParticleFitter:
+    """Keeps the learner's features from one fit to the next."""
+
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self._options, self._backend = dataset, dataset.options, dataset.backend
+        self.dataset, self._backend = dataset, dataset.backend
         self._learner: TreeLearner | None = None
 
-    def train(
-        self, labels: LabelsLike = None, negatives: LabelsLike = None, progress: Progress = silent
-    ) -> Model:
-        """Learn what `labels` mark or, with none, what stands out in the micrographs."""
-        marks = read_marks(labels, negatives, self.dataset.micrographs, self._options)
-        return self.learn(marks, progress)
+    @property
+    def _options(self) -> TrainingOptions:
+        return self.dataset.options
 
-    def learn(self, marks: Marks, progress: Progress = silent) -> Model:
-        options, (labels_name, points, mistakes) = self._options, marks
-        exposures = self.dataset.sample(points, mistakes)
-        _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
-        self._diameter_angstrom(exposures)  # refuses mixed pixel sizes before the work starts
-        images = self.dataset.labelled_images(exposures, points or {}, mistakes)
-        if options.map:
-            return self._from_map(exposures, images, options.map, progress)
-        only_dirt_stands_out = False
-        if points is None:
-            diameter_px = options.working_diameter_px
-            marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
-            unmarked = [replace(image, mistake_xy=np.empty((0, 2))) for image in images]
-            images = find_seeds(self._backend.workers, unmarked, diameter_px, options.seed)
-            only_dirt_stands_out = any(len(image.mistake_xy) for image in images)
-            rng = random_stream(options.seed, "look-alikes")
-            images = corrected(images, *marked, diameter_px, rng)
-        else:
-            check = LabelCheck(labels_name, exposures, points, options)
-            check.require_inside(mistakes)
-            check.require_signal()
-        require_enough(labels_name, count_labels(images), "lie on usable ice")
-        model = self.teach(
-            exposures, images, progress, 0 if points is None else count_labels(images)
-        )
-        if only_dirt_stands_out:
-            model.training["weak_evidence"] = True
-        return model
-
-    def teach(
+    def fit(
         self,
         exposures: list[Exposure],
         images: list[TrainingImage],
@@ -109,7 +70,7 @@ class Session:
         progress("Trained", 1.0)
         return model
 
-    def _from_map(
+    def fit_map(
         self, exposures: list[Exposure], images: list[TrainingImage], path: str, progress: Progress
     ) -> Model:
         """Learn from projections, and calibrate on the particles that they find.
@@ -118,7 +79,7 @@ class Session:
         """
         options, backend = self._options, self._backend
         density_map = read_map(path, options.map_voxel_size_angstrom)
-        if not (diameter_angstrom := self._diameter_angstrom(exposures)):
+        if not (diameter_angstrom := self.dataset.diameter_angstrom(exposures)):
             raise UsageError("a map needs the micrographs' pixel size; give `pixel_size_angstrom`")
         progress("Learning from projections", 0.05)
         imaging = Imaging(options.working_diameter_px, diameter_angstrom, options.defocus_um)
@@ -131,9 +92,6 @@ class Session:
         fit = fit_calibration(found, peaks, geometry.diameter_px)
         taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": count_labels(planted)}
         return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
-
-    def _diameter_angstrom(self, exposures: list[Exposure]) -> float | None:
-        return self._options.diameter_angstrom or diameter_angstrom_of(exposures)
 
     def _oriented(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], Geometry]:
         """Align the labels, and scan orientations if the particle has a direction."""
@@ -172,7 +130,7 @@ class Session:
             fit.calibration,
             fit.threshold,
             UsualSkew.of(skews, fit.n_picks),
-            self._diameter_angstrom(exposures),
+            self.dataset.diameter_angstrom(exposures),
             exposures[0].diameter_px,
             tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             self._options.contrast or "dark",

@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 import gpupick
 from gpupick.particles.training import dataset
+from gpupick.particles.training.labels import read_marks
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.training.session import Session
+from gpupick.particles.training.trainer import Trainer
 from tests.support import QUICK, backend_named, micrograph, pick, run, save_labels, save_micrograph
 
 TRAINING = [micrograph(seed, snr=0.1) for seed in range(3)]
@@ -16,28 +17,31 @@ XY = [one.particles.xy for one in TRAINING]
 
 
 @pytest.fixture
-def session():
+def train():
+    """Trains with one trainer, on the labels of each call."""
     options = TrainingOptions(diameter_angstrom=150, pixel_size_angstrom=5, **QUICK)
-    return Session(dataset.Dataset([one.image for one in TRAINING], options, backend_named("cpu")))
+    images = [one.image for one in TRAINING]
+    trainer = Trainer(dataset.Dataset(images, options, backend_named("cpu")))
+    return lambda labels=None: trainer.train(read_marks(labels, None, images, options))
 
 
-def test_each_micrograph_is_read_once_and_only_when_needed(session, monkeypatch):
+def test_each_micrograph_is_read_once_and_only_when_needed(train, monkeypatch):
     opened, plain = [], dataset.open_micrograph
     monkeypatch.setattr(
         dataset,
         "open_micrograph",
         lambda image, *more: opened.append(id(image)) or plain(image, *more),
     )
-    assert session.train([XY[0][:20], [], []]).training["labels"] == 20
+    assert train([XY[0][:20], [], []]).training["labels"] == 20
     assert len(opened) == 1
-    assert session.train([xy[:20] for xy in XY]).training["labels"] == 60
-    session.train()
+    assert train([xy[:20] for xy in XY]).training["labels"] == 60
+    train()
     assert Counter(opened) == {id(one.image): 1 for one in TRAINING}
 
 
-def test_one_more_label_changes_few_picks(session):
+def test_one_more_label_changes_few_picks(train):
     before, after = (
-        pick(session.train([XY[0][:count], XY[1][:17], XY[2][:17]]), micrograph(7, snr=0.1).image)
+        pick(train([XY[0][:count], XY[1][:17], XY[2][:17]]), micrograph(7, snr=0.1).image)
         for count in (16, 17)
     )
     n_shared = (cdist(before.xy, after.xy).min(axis=1) < 5).sum()

@@ -1,0 +1,131 @@
+"""The one way from micrographs and marks to a model, for the API, the commands and the GUI."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from gpupick.particles.model import Model
+from gpupick.particles.training.corrections import FirstModel
+from gpupick.particles.training.dataset import (
+    ENOUGH_MICROGRAPHS,
+    Dataset,
+    Exposure,
+    TrainingImage,
+    count_labels,
+    random_stream,
+    require_unmasked,
+)
+from gpupick.particles.training.filaments import fit_filaments
+from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.fitting import ParticleFitter
+from gpupick.particles.training.label_check import LabelCheck
+from gpupick.particles.training.labels import Marks, require_enough
+from gpupick.particles.training.look_alikes import corrected
+from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.seeds import find_seeds
+from gpupick.progress import Progress, silent
+
+_INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
+
+_log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Learns every mark that it is given. The same marks always give the same model.
+
+    It keeps the micrographs that it has read, so later calls cost less. `start` is the model that
+    `correct` begins from; without one, seeds teach it.
+    """
+
+    def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
+        self.dataset, self._start = dataset, start
+        self._fitter = ParticleFitter(dataset)
+        self._first: FirstModel | None = None
+        self._has_size_and_contrast = start is not None
+        if start:
+            dataset.options = _continuing(dataset.options, start)
+
+    def train(self, marks: Marks, progress: Progress = silent) -> Model:
+        """Learn from the labels or, if there are none, from a map or from seeds."""
+        if self.dataset.options.traces_filaments:
+            return fit_filaments(self.dataset, marks, progress, with_seeds=not marks.labels)
+        return self._train_particles(marks, 0 if marks.labels else ENOUGH_MICROGRAPHS, progress)
+
+    def correct(self, marks: Marks, progress: Progress = silent) -> Model:
+        """Learn from marks, however few. The first model's picks stand in for the other labels.
+
+        Marks that change few of those picks only fine-tune it. Others are learned anew.
+        """
+        dataset = self.dataset
+        if self._start and not marks.micrographs:
+            return self._start
+        if dataset.options.traces_filaments:
+            return fit_filaments(dataset, marks, progress, with_seeds=True)
+        first = self._first = self._first or FirstModel(
+            dataset,
+            self._start or self._train_particles(Marks(), _INTERACTIVE_MICROGRAPHS, progress),
+        )
+        if not marks.micrographs:
+            return first.model
+        exposures = dataset.sample(marks, dataset.order[:_INTERACTIVE_MICROGRAPHS])
+        require_unmasked(exposures)
+        images, tuned = first.corrected(exposures, marks)
+        if tuned:
+            return tuned
+        require_enough("the marks", count_labels(images), "are left")
+        return self._fitter.fit(exposures, images, progress, sum(map(len, marks.labels.values())))
+
+    def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> Model:
+        """Train on the marked micrographs, and on `n_spread` from all over the list."""
+        dataset, labels, mistakes = self.dataset, marks.label_xy, marks.mistake_xy
+        if not self._has_size_and_contrast:
+            dataset.options = settled(dataset, labels or None)
+            self._has_size_and_contrast = True
+        exposures = dataset.sample(marks, dataset.order[:n_spread])
+        self._describe(exposures, is_labelled=bool(labels))
+        dataset.diameter_angstrom(exposures)  # refuses mixed pixel sizes before the work starts
+        images = dataset.labelled_images(exposures, labels, mistakes)
+        if dataset.options.map:
+            return self._fitter.fit_map(exposures, images, dataset.options.map, progress)
+        if labels:
+            check = LabelCheck(marks.name, exposures, labels, dataset.options)
+            check.require_inside(mistakes)
+            check.require_signal()
+        images, is_weak = (images, False) if labels else self._seeded(images)
+        require_enough(marks.name, count_labels(images), "lie on usable ice")
+        model = self._fitter.fit(exposures, images, progress, count_labels(images) if labels else 0)
+        if is_weak:
+            model.training["weak_evidence"] = True
+        return model
+
+    def _seeded(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], bool]:
+        """Label the images by seeds, and say whether only contaminants were detected."""
+        options, workers = self.dataset.options, self.dataset.backend.workers
+        diameter_px = options.working_diameter_px
+        marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
+        unmarked = [replace(image, mistake_xy=np.empty((0, 2))) for image in images]
+        seeded = find_seeds(workers, unmarked, diameter_px, options.seed)
+        is_weak = any(len(image.mistake_xy) for image in seeded)
+        rng = random_stream(options.seed, "look-alikes")
+        return corrected(seeded, *marked, diameter_px, rng), is_weak
+
+    def _describe(self, exposures: list[Exposure], is_labelled: bool) -> None:
+        n_listed = len(self.dataset.micrographs)
+        if not is_labelled and n_listed > max(len(exposures), ENOUGH_MICROGRAPHS):
+            _log.info(
+                "Training on %d of %d micrographs, drawn across all", len(exposures), n_listed
+            )
+        _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
+
+
+def _continuing(options: TrainingOptions, start: Model) -> TrainingOptions:
+    """Return the options with a model's contrast, and its diameter unless they have one."""
+    if options.diameter_px or options.diameter_angstrom:
+        return replace(options, contrast=start.contrast)
+    return replace(
+        options,
+        contrast=start.contrast,
+        diameter_angstrom=start.diameter_angstrom,
+        diameter_px=None if start.diameter_angstrom else start.diameter_px,
+    )
