@@ -195,12 +195,12 @@ def _check_kind(given: dict[str, Any], source: Model | Training) -> None:
     model = source if isinstance(source, Model) else _model_to_go_by(given["out"], source)
     if given["filament_width"]:
         options.refuse("diameter", because="--filament-width gives the size")
-        if model and not model.tracer:
+        if model and not model.traces_filaments:
             raise UsageError(
                 f"{given['model'] or given['out'] / MODEL}: is a model of particles; leave out "
                 "--filament-width, or train a new one with it"
             )
-    traces_filaments = bool(model.tracer if model else given["filament_width"])
+    traces_filaments = model.traces_filaments if model else bool(given["filament_width"])
     if traces_filaments:
         options.refuse("min_distance", "stride", because="filaments are traced")
     else:
@@ -232,7 +232,7 @@ def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, A
 def show_totals(run: Run, seconds: float) -> None:
     n_picks = sum(row.n_picks or 0 for row in run.rows.values())
     n_micrographs = len(run.rows) - len(run.failed)
-    kind = "segments" if run.model and run.model.tracer else "picks"
+    kind = run.model.picks_name if run.model else "picks"
     click.echo(
         f"{n_picks} {kind} in {n_micrographs} micrographs, {seconds:.1f} s "
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "

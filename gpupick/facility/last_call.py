@@ -29,7 +29,7 @@ class Call:
 
     @classmethod
     def of(cls, job: Job, model: Model) -> Self:
-        return cls(bool(model.tracer), job.scan, job.selection, job.file_format, job.overlay)
+        return cls(model.traces_filaments, job.scan, job.selection, job.file_format, job.overlay)
 
     def job(self, out: Path, model: Model) -> Job:
         return Job(out, model, self.scan, self.selection, self.file_format, self.overlay)

@@ -117,7 +117,7 @@ class Outputs:
             _score_range(picks),
             {suffix: digest(content) for suffix, content in data.items()},
             {},
-            astuple(selection.segmenting) if self._model.tracer else None,
+            astuple(selection.segmenting) if self._model.traces_filaments else None,
             micrograph.listed_name,
         )
         return Encoded(micrograph, record, peaks, data)

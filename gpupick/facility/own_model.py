@@ -24,6 +24,7 @@ from gpupick.formats.output import (
 )
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
+from gpupick.particles.particle_model import ParticleModel
 from gpupick.progress import Progress
 
 MODEL = "model.npz"
@@ -189,7 +190,8 @@ def _trained_alike(
     model, options = Model.load(folder.path / MODEL), training.options
     # Requests of format 1 held the defaults of these two.
     as_format_1 = options | {"contrast": "dark", "seed": 0} | _given(training)
-    fitting = (options, as_format_1) if model.calibration is None else (options,)
+    is_format_1 = isinstance(model, ParticleModel) and model.calibration is None
+    fitting = (options, as_format_1) if is_format_1 else (options,)
     return model if request in (fingerprint(asked, taught_by) for asked in fitting) else None
 
 

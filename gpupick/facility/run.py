@@ -26,7 +26,6 @@ from gpupick.facility.stopping import held
 from gpupick.facility.summary import Row, read_rows, require_own_summary, write_joined_cs
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
-from gpupick.formats.filaments import TRACKS_IN_PIXELS
 from gpupick.formats.folders import absolute
 from gpupick.formats.output import OutputFolder
 from gpupick.particles.model import Model
@@ -99,7 +98,7 @@ class Run:
             model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
         elif self._mask_files:
             self._mask_files.warn_if_none_fits(micrographs)
-        if any(marked.are_lines != bool(model.tracer) for marked in self._marks.values()):
+        if any(marked.are_lines != model.traces_filaments for marked in self._marks.values()):
             raise UsageError("the marks and the model mix particles and filaments; leave one out")
         self.folder.write_json("contrast", model.contrast)
         self.model, self._outputs = model, Outputs(self.folder, self.job, model, self._marks)
@@ -231,8 +230,8 @@ class Run:
         if scale not in self._scales and len(self._scales) < MAX_SCALES_SHOWN:
             self._scales.add(scale)
             _log.info("%s", scale)
-            if self.model and self.model.tracer and not record.scan.pixel_size_angstrom:
-                _log.warning("%s: %s", micrograph.listed_name, TRACKS_IN_PIXELS)
+            if warning := self.model and self.model.units_warning(record.scan.pixel_size_angstrom):
+                _log.warning("%s: %s", micrograph.listed_name, warning)
         self._check_border(micrograph, record)
         if self.model and not self.done.total():
             Call.of(self.job, self.model).note_in(self.folder)

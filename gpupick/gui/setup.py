@@ -143,7 +143,7 @@ def _traces_filaments(
     """The call, the model and the folder's work must agree on it, where they say."""
     held = [marks for kind in KINDS for marks in marking.all_of(kind).values()]
     says = {are_lines(marks) for marks in (*held, *(marks for _, marks in stored.values()))}
-    says |= {bool(start.tracer)} if start else set()
+    says |= {start.traces_filaments} if start else set()
     says |= {True} if setup.options.traces_filaments else set()
     if len(says) > 1:
         raise UsageError(

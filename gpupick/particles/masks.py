@@ -19,7 +19,7 @@ from gpupick.imaging.prepare import Prepared, prepare
 
 AUTO_MASKS = PADDING, THICK, FILM, CONTAMINANTS = ("padding", "thick areas", "film", "contaminants")
 FILAMENT_MASKS = PADDING, THICK, FILM  # a filament is a large dark area, as a contaminant is
-FILAMENT_SCALE = 2.5  # at its own scale, a dense filament would be a thick area
+_FILAMENT_SCALE = 2.5  # at its own scale, a dense filament would be a thick area
 
 _LEAST_LABELS = 3  # fewer may be slips
 _DENSITY_SHARE = 0.5  # of the labels' density elsewhere
@@ -44,12 +44,12 @@ class Masked:
 class Masking:
     """Which of the `AUTO_MASKS` are made, and the user's own.
 
-    Junk and background are judged as for particles of `scale` diameters.
+    `among_filaments`, junk and background are judged as for particles of a few widths.
     """
 
     kinds: tuple[str, ...] = AUTO_MASKS
     files: MaskFiles | None = None
-    scale: float = 1.0
+    among_filaments: bool = False
 
     def apply(
         self,
@@ -62,7 +62,7 @@ class Masking:
         """Prepare and mask working `pixels`, each of which is `step_px` of the source's."""
         prepared = prepare(
             pixels,
-            diameter_px * self.scale,
+            diameter_px * (_FILAMENT_SCALE if self.among_filaments else 1),
             bright,
             blank_padding=PADDING in self.kinds,
             blank_thick=THICK in self.kinds,
@@ -70,7 +70,7 @@ class Masking:
         junk = {PADDING: prepared.padding, THICK: prepared.junk & ~prepared.padding}
         cells = prepared.junk
         if FILM in self.kinds:
-            find = find_film_among_filaments if self.scale == FILAMENT_SCALE else find_film
+            find = find_film_among_filaments if self.among_filaments else find_film
             junk[FILM] = find(prepared.relief, prepared.background) & ~cells
             cells = cells | junk[FILM]
         if CONTAMINANTS in self.kinds:

@@ -1,61 +1,84 @@
-"""A trained particle picker, and its file."""
+"""What models of particles and of filaments share: their scale, their summary and their file."""
 
-import math
-from dataclasses import asdict, dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import Orientations
-from gpupick.backends.protocol import ORIENTATION_BITS
+from gpupick.backends.protocol import Backend
 from gpupick.engine import model_file
-from gpupick.engine.cascade import MAX_WINDOW_PX, unit_score
 from gpupick.errors import UsageError
-from gpupick.filaments.tracer import Tracer
-from gpupick.filaments.tracing import WIDTH_PX
+from gpupick.filaments.segments import Segmenting
+from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
-from gpupick.particles.masks import AUTO_MASKS, FILAMENT_MASKS
-from gpupick.particles.occupancy import UsualSkew
-from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
+from gpupick.particles.masks import Masked
 
-KIND = "particles"
+KIND = "particles"  # in the file, for filaments too
 CONTRASTS = ("dark", "bright")
 _BOX_DIAMETERS = 1.6
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """What `train` makes and `Picker` uses.
+class WorkingImage:
+    """A micrograph, prepared and masked at a model's scale. `diameter_px` is in stored pixels."""
 
-    `threshold` is the score from which a peak is a pick. A model of format 1 has no `calibration`,
-    so its scores only rank its picks. `diameter_px` and `training_shapes` are in the training
-    micrographs' pixels. `average` is the mean training window. `training` records the settings and
-    what training found. `auto_masks` names the kinds of junk that picking masks. A model with
-    a `filament_clutter` traces filaments, and its diameter is their width.
+    source: Image
+    diameter_px: float
+    masked: Masked
+
+
+class Found(NamedTuple):
+    """Unmasked peaks in stored pixels, by falling score, and any reason to doubt them."""
+
+    peaks: Picks
+    remark: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(ABC):
+    """What `train` makes and `Picker` uses: a `ParticleModel` or a `FilamentModel`.
+
+    `threshold` is the score from which a peak is a pick. `diameter_px` and `training_shapes` are in
+    the training micrographs' pixels. `average` is the mean training window. `training` records the
+    settings and what training found. `auto_masks` names the kinds of junk that picking masks.
     """
 
     detector: Detector
-    calibration: Calibration | None
     threshold: float
-    usual_skew: UsualSkew | None
     diameter_angstrom: float | None
     diameter_px: float
     training_shapes: tuple[tuple[int, int], ...]
     contrast: str
     average: NDArray[np.float32]
-    training: dict[str, Any] = field(default_factory=dict)
-    auto_masks: tuple[str, ...] = AUTO_MASKS
-    filament_clutter: float | None = None
+    training: dict[str, Any]
+    auto_masks: tuple[str, ...]
 
-    @property
-    def tracer(self) -> Tracer | None:
-        """None for a model of particles."""
-        if self.filament_clutter is None:
-            return None
-        return Tracer(self.detector.cascade, self.detector.orientations, self.filament_clutter)
+    traces_filaments: ClassVar[bool]  # options, marks and file formats must agree with it
+    specimen: ClassVar[str]  # what messages call the things that it finds
+    picks_name: ClassVar[str]  # and the rows of its coordinate files
+    usual_masks: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def check_picking(self, stride: int, segmenting: Segmenting) -> None:
+        """Refuse the options that this model cannot follow."""
+
+    @abstractmethod
+    def find_peaks(
+        self, backend: Backend, images: Sequence[WorkingImage], stride: int, batch_size: int
+    ) -> list[Found]:
+        """Return the peaks in images of one shape: centres, or points along filaments' axes.
+
+        At most `batch_size` images are on the device at once.
+        """
+
+    def units_warning(self, pixel_size_angstrom: float | None) -> str:
+        """Say if picks lack their usual units at this pixel size; else return ""."""
+        return ""
 
     @property
     def box_px(self) -> int:
@@ -100,26 +123,33 @@ class Model:
         n_marks = found.get("tuning_marks")
         tuned = f", and fine-tuned by {n_marks} mark{'s' * (n_marks != 1)}" if n_marks else ""
         recall, n_images = found["held_out_recall"], found["micrographs"]
-        usual = FILAMENT_MASKS if self.tracer else AUTO_MASKS
-        unmasked = [kind for kind in usual if kind not in self.auto_masks]
-        box = "" if self.tracer else f". Extract with a box of about {self.box_px} px"
+        unmasked = [kind for kind in self.usual_masks if kind not in self.auto_masks]
         return [
             f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{tuned}",
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
-            f"Threshold {self.threshold:.3f}{box}"
+            self._describe_threshold()
             + (f". Not masked: {', '.join(unmasked)}" if unmasked else ""),
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
-            + f"Expect about {found['picks_per_micrograph']:.0f} "
-            f"{'filaments' if self.tracer else 'picks'} per micrograph",
+            + f"Expect about {self._describe_yield()} per micrograph",
         ]
+
+    def _describe_threshold(self) -> str:
+        return f"Threshold {self.threshold:.3f}"
+
+    @abstractmethod
+    def _describe_yield(self) -> str:
+        """Return how many of what a micrograph usually gives."""
 
     def __repr__(self) -> str:
         size = f"{self.diameter_px:.4g} px"
         size = f"{self.diameter_angstrom:.4g} Å ({size})" if self.diameter_angstrom else size
-        kind = "filaments" if self.tracer else "particles"
-        return "\n  ".join([f"Model of {self.contrast} {kind} of {size}", *self.summary()])
+        return "\n  ".join([f"Model of {self.contrast} {self.specimen} of {size}", *self.summary()])
+
+    @abstractmethod
+    def _own_settings(self) -> dict[str, Any]:
+        """Return the entries of the file's header that only this type of model fills."""
 
     def to_bytes(self) -> bytes:
         detector = self.detector
@@ -127,9 +157,9 @@ class Model:
             "orientations": asdict(detector.orientations),
             "working_diameter_px": detector.diameter_px,
             "suppression_working_px": detector.suppression_px,
-            "calibration": self.calibration and asdict(self.calibration),
+            "calibration": None,
             "threshold": self.threshold,
-            "usual_skew": self.usual_skew and asdict(self.usual_skew),
+            "usual_skew": None,
             "by_components": detector.by_components,
             "on_candidates": detector.on_candidates,
             "diameter_angstrom": self.diameter_angstrom,
@@ -139,104 +169,16 @@ class Model:
             "training": self.training,
             "auto_masks": self.auto_masks,
         }
-        settings |= {"filament_clutter": self.filament_clutter} if self.tracer else {}
+        settings |= self._own_settings()
         arrays = model_file.cascade_arrays(detector.cascade) | {"average": self.average}
         return model_file.model_bytes(KIND, settings, arrays)
 
     def save(self, path: str | Path) -> None:
         model_file.save_model(path, self.to_bytes())
 
-    @classmethod
-    def load(cls, path: str | Path) -> Self:
-        with model_file.open_model(path, KIND) as (_, settings, arrays):
-            if "threshold_fixed_point" in settings:
-                settings = _from_format_1(settings)
-            detector = Detector(
-                model_file.cascade_from(arrays, n_channels=1),
-                _orientations(**settings["orientations"]),
-                _number(settings, "working_diameter_px", 1, MAX_WINDOW_PX),
-                _number(settings, "suppression_working_px", 0, MAX_WINDOW_PX),
-                by_components=bool(settings["by_components"]),
-                on_candidates=bool(settings.get("on_candidates")),  # absent in format 1
-            )
-            if settings["contrast"] not in CONTRASTS:
-                raise ValueError("its contrast is impossible")
-            auto_masks = tuple(settings["auto_masks"])
-            if not set(auto_masks) <= set(AUTO_MASKS):
-                raise ValueError("its kinds of mask are impossible")
-            if not np.min(settings["training_shapes"]) >= 1:
-                raise ValueError("its training shapes are impossible")
-            known = settings["diameter_angstrom"] is not None
-            return cls(
-                detector,
-                None if settings["calibration"] is None else _calibration(settings["calibration"]),
-                _number(settings, "threshold", 0, 1),
-                None if settings["usual_skew"] is None else _usual_skew(settings["usual_skew"]),
-                _number(settings, "diameter_angstrom", 1e-9) if known else None,
-                _number(settings, "diameter_px", 1e-9, 1e5),
-                tuple((int(rows), int(columns)) for rows, columns in settings["training_shapes"]),
-                settings["contrast"],
-                arrays["average"],
-                _training(settings["training"]),
-                auto_masks,
-                _filament_clutter(settings, detector),
-            )
+    @staticmethod
+    def load(path: str | Path) -> "Model":
+        """Return a model of the type that the file holds."""
+        from gpupick.particles.loading import load_model  # which imports both types
 
-
-def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    diameter_px, training = _number(settings, "diameter_px", 1e-9), settings["training"]
-    area = max(math.prod(settings["training_shapes"][0]), 1) / diameter_px**2
-    size = settings["diameter_angstrom"]
-    training["picks_per_square_diameter"] = training["picks_per_micrograph"] / area
-    training["pixel_sizes_angstrom"] = [size / diameter_px] if size else []
-    threshold = float(unit_score(_number(settings, "threshold_fixed_point", -1e9, 1e9)))
-    added = {"calibration": None, "usual_skew": None, "auto_masks": AUTO_MASKS}
-    return settings | added | {"threshold": threshold}
-
-
-def _filament_clutter(settings: dict[str, Any], detector: Detector) -> float | None:
-    if "filament_clutter" not in settings:
-        return None
-    if detector.diameter_px != WIDTH_PX:
-        raise ValueError("its working width is impossible")
-    return _number(settings, "filament_clutter", 1e-9)
-
-
-def _calibration(fields: dict[str, Any]) -> Calibration:
-    return Calibration(
-        _number(fields, "slope", 1e-9),
-        _number(fields, "intercept", -1e9),
-        _number(fields, "spacing_diameters", SAME_PARTICLE_DIAMETERS + 1e-9, 10),
-    )
-
-
-def _usual_skew(fields: dict[str, Any]) -> UsualSkew:
-    return UsualSkew(_number(fields, "median", 0), _number(fields, "spread", 1e-12))
-
-
-def _training(found: dict[str, Any]) -> dict[str, Any]:
-    """Check what summaries and `inspect` will read."""
-    for name in ("micrographs", "labels", "seeds", "projections", "picks_per_micrograph"):
-        _number(found, name, 0)
-    _number(found, "picks_per_square_diameter", 0)
-    if min(found["pixel_sizes_angstrom"], default=1) <= 0:
-        raise ValueError("its pixel sizes are impossible")
-    if found["held_out_recall"] is not None:
-        _number(found, "held_out_recall", 0)
-    if "learner" not in found["options"] or min(found["windows_left"]) < 0:
-        raise ValueError("its record of training is impossible")
-    return found
-
-
-def _number(settings: dict[str, Any], name: str, least: float, most: float = math.inf) -> float:
-    if not (least <= settings[name] <= most and math.isfinite(settings[name])):
-        raise ValueError(f"its {name} is impossible")
-    return float(settings[name])
-
-
-def _orientations(per_quarter: int, quarters: int) -> Orientations:
-    if quarters not in (1, 2, 4) or per_quarter * quarters not in range(
-        1, 1 + (1 << ORIENTATION_BITS)
-    ):
-        raise ValueError("its number of orientations is impossible")
-    return Orientations(int(per_quarter), int(quarters))
+        return load_model(path)

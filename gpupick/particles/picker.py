@@ -9,7 +9,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -17,22 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import open_backend
-from gpupick.backends.protocol import SCORE_ONE, Backend
-from gpupick.engine.cascade import unit_score
+from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
-from gpupick.filaments.tracer import Tracer, as_axes
 from gpupick.formats import Picks
-from gpupick.formats.filaments import TRACKS_IN_PIXELS
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles, MaskPaths
-from gpupick.imaging.prepare import Prepared
-from gpupick.imaging.scale import shrunk, to_stored_within
-from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, is_masked
-from gpupick.particles.model import Model
-from gpupick.particles.occupancy import skew_of
-from gpupick.particles.remarks import remark_on, remark_on_filaments
+from gpupick.imaging.scale import shrunk
+from gpupick.particles.masks import Masking
+from gpupick.particles.model import Found, Model, WorkingImage
 from gpupick.particles.selection import Selection
 
 _EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
@@ -69,10 +63,7 @@ class _Read(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Loaded:
-    source: Image
-    diameter_px: float
-    masked: Masked
+class _Loaded(WorkingImage):
     seconds: float
     for_exclusion: "_Loaded | None" = None
 
@@ -107,28 +98,23 @@ class Picker:
         min_length_widths: float = MIN_LENGTH_WIDTHS,
     ) -> None:
         segmenting = Segmenting(spacing_widths, min_length_widths)
-        if model.tracer and stride != 1:
-            raise UsageError("filaments are traced through every window; leave out `stride`")
-        if not model.tracer and segmenting != Segmenting():
-            raise UsageError("a spacing and a least length are for models of filaments")
-        if stride not in range(1, 1 + (most := int(model.detector.diameter_px // 2))):
-            raise UsageError(f"the stride is {stride}; for this model give 1 to {most}")
+        model.check_picking(stride, segmenting)
         if diameter_angstrom is not None and diameter_px is not None:
             raise UsageError("give diameter_angstrom or diameter_px, not both")
         self.model = model
         self.selection = Selection(
             model.threshold if threshold is None else threshold, segmenting=segmenting
         )
-        self._has_warned_of_tracks = False
+        self._has_warned_of_units = False
         self._diameter_angstrom = positive("the diameter", diameter_angstrom)
         self._diameter_px = positive("the diameter", diameter_px)
         self._pixel_size_angstrom = positive("the pixel size", pixel_size_angstrom)
         files = None if mask is None else MaskFiles(mask)
-        scale = FILAMENT_SCALE if model.tracer else 1
-        self._masking = Masking(model.auto_masks if auto_mask else (), files, scale)
+        kinds = model.auto_masks if auto_mask else ()
+        self._masking = Masking(kinds, files, model.traces_filaments)
         self.backend = open_backend(backend, threads=threads, device=device)
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
-        self._detector = replace(model.detector, stride=int(stride))
+        self._stride = int(stride)
         self._excluder = exclude and Picker(exclude, self.backend, auto_mask=auto_mask)
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
@@ -177,11 +163,10 @@ class Picker:
     def select(self, scanned: Scanned) -> Picks:
         if scanned.remark:
             _log.warning("%s: %s", scanned.source.title, scanned.remark)
-        if self.model.tracer and not (
-            scanned.source.pixel_size_angstrom or self._has_warned_of_tracks
-        ):
-            self._has_warned_of_tracks = True
-            _log.warning("%s: %s", scanned.source.title, TRACKS_IN_PIXELS)
+        warning = self.model.units_warning(scanned.source.pixel_size_angstrom)
+        if warning and not self._has_warned_of_units:
+            self._has_warned_of_units = True
+            _log.warning("%s: %s", scanned.source.title, warning)
         return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
 
     def diameter_px_in(self, source: Image) -> float:
@@ -225,75 +210,38 @@ class Picker:
         return _Loaded(read.source, read.diameter_px, masked, seconds, other)
 
     def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
-        if tracer := self.model.tracer:
-            return [self._trace(tracer, item) for item in batch]
         by_shape, scanned = defaultdict(list), {}
         for item in batch:
             by_shape[item.masked.mask.shape].append(item)
         for group in by_shape.values():
             start = time.perf_counter()
-            found = self._detect([item.masked.prepared for item in group])
+            found = self._find_peaks(group)
             seconds = (time.perf_counter() - start) / len(group)
-            occupancies = [self._occupancy(item.masked) for item in group]
-            found = list(map(self._probabilities, group, found, occupancies))
-            for item, peaks, occupancy in zip(group, found, occupancies, strict=True):
-                source, diameter_px, mask = item.source, item.diameter_px, item.masked.mask
-                remark = remark_on(self.model, source, diameter_px, peaks, occupancy, mask)
+            for item, (peaks, remark) in zip(group, found, strict=True):
                 if self._excluder and item.for_exclusion:
                     peaks = self._excluder._remove_own(peaks, item.for_exclusion)
+                source, diameter_px, mask = item.source, item.diameter_px, item.masked.mask
                 scanned[item] = Scanned(
                     source, diameter_px, peaks, remark, item.seconds + seconds, mask
                 )
         return [scanned[item] for item in batch]
 
-    def _trace(self, tracer: Tracer, item: _Loaded) -> Scanned:
-        start, source, mask = time.perf_counter(), item.source, item.masked.mask
-        channels = item.masked.prepared.channels
-        traces = tracer.traces(tracer.scan(self.backend, channels, mask), channels)
-        step_px = item.diameter_px / self.model.detector.diameter_px
-        axes = as_axes(traces, mask, step_px, source.pixel_size_angstrom)
-        if self._excluder and item.for_exclusion:
-            axes = self._excluder._remove_own(axes, item.for_exclusion)
-        remark = remark_on_filaments(self.model, source, axes, mask)
-        seconds = item.seconds + time.perf_counter() - start
-        return Scanned(source, item.diameter_px, axes, remark, seconds, mask)
-
-    def _occupancy(self, masked: Masked) -> float:
-        model = self.model
-        if not (model.calibration and model.usual_skew):
-            return 1.0
-        return model.usual_skew.occupancy(skew_of(masked.blanked(), model.detector.cascade))
-
-    def _probabilities(self, item: _Loaded, peaks: Picks, occupancy: float) -> Picks:
-        """Return the unmasked peaks in stored pixels, with probabilities for scores."""
-        calibration, working_px = self.model.calibration, self.model.detector.diameter_px
-        if np.count_nonzero(on_junk := is_masked(item.masked.mask, peaks.xy)):
-            peaks = peaks[~on_junk]
-        if calibration is None:
-            peaks = replace(peaks, score=unit_score(peaks.score * SCORE_ONE))
-        else:
-            peaks = calibration.apply(peaks, working_px, occupancy)
-        xy = to_stored_within(peaks.xy, item.diameter_px / working_px, *item.source.shape_yx)
-        return Picks(xy, peaks.score, peaks.angle_deg, peaks.columns)
+    def _find_peaks(self, images: list[_Loaded]) -> list[Found]:
+        """Halve the batches until they fit the device's memory."""
+        while True:
+            size = min(self.batch_size, len(images))
+            try:
+                return self.model.find_peaks(self.backend, images, self._stride, size)
+            except DeviceMemoryError:
+                if size == 1:
+                    raise
+                self.batch_size = min(self.batch_size, size // 2)
 
     def _remove_own(self, peaks: Picks, item: _Loaded) -> Picks:
         """Drop another model's peaks that lie on what this one picks."""
         own = self._scan([item])[0].peaks
         accepted = own[own.score >= self.selection.threshold]
         return clear_of(peaks, accepted, _EXCLUDED_DIAMETERS * item.diameter_px)
-
-    def _detect(self, images: list[Prepared]) -> list[Picks]:
-        found: list[Picks] = []
-        while batch := images[len(found) : len(found) + self.batch_size]:
-            channels = [one.channels[None] for one in batch]
-            try:
-                stacked = np.concatenate(channels) if channels[1:] else channels[0]
-                found += self._detector.detect(self.backend, stacked)
-            except DeviceMemoryError:
-                if len(batch) == 1:
-                    raise
-                self.batch_size = min(self.batch_size, len(batch) // 2)
-        return found
 
 
 def _unless_failed(step: Callable[..., Any], item: Any, *arguments: Any) -> Any:

@@ -10,7 +10,7 @@ from gpupick.formats import Picks
 from gpupick.imaging.scale import to_working
 from gpupick.particles.detector import Detector
 from gpupick.particles.inspection import windows_left
-from gpupick.particles.model import Model
+from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.picker import Picker
 from gpupick.particles.training.boosting import TreeLearner
 from gpupick.particles.training.dataset import (
@@ -36,14 +36,14 @@ class _Found(NamedTuple):
 class FirstModel:
     """The model that corrections start from. It picks each micrograph once."""
 
-    def __init__(self, dataset: Dataset, model: Model) -> None:
+    def __init__(self, dataset: Dataset, model: ParticleModel) -> None:
         self.dataset, self.model = dataset, model
         self._tuner: TreeLearner | None = None
         self._found: dict[tuple[int, tuple[str, ...]], _Found] = {}
 
     def corrected(
         self, exposures: list[Exposure], marks: Marks
-    ) -> tuple[list[TrainingImage], Model | None]:
+    ) -> tuple[list[TrainingImage], ParticleModel | None]:
         """Return the images, labelled by the corrected picks, and a tuned model if one will do."""
         start = self.model
         options, diameter_px = self.dataset.options, self.dataset.options.working_diameter_px
@@ -70,7 +70,7 @@ class FirstModel:
             return after, self._with_detector(start, detector, exposures, n_marks)
         return after, None
 
-    def _found_by(self, start: Model, exposure: Exposure) -> _Found:
+    def _found_by(self, start: ParticleModel, exposure: Exposure) -> _Found:
         """The user's masks play no part here, so this holds however they are painted."""
         image, backend = exposure.image, self.dataset.backend
         if (key := (image.number, self.dataset.masking.kinds)) not in self._found:
@@ -92,8 +92,8 @@ class FirstModel:
         return TreeLearner(self.dataset.backend, geometry, self.dataset.options)
 
     def _with_detector(
-        self, start: Model, detector: Detector, exposures: list[Exposure], n_marks: int
-    ) -> Model:
+        self, start: ParticleModel, detector: Detector, exposures: list[Exposure], n_marks: int
+    ) -> ParticleModel:
         """Return the first model with another detector, at the size and masks of this work."""
         dataset, sample = self.dataset, [exposures[0].image.channels]
         sizes = filter(None, (exposure.source.pixel_size_angstrom for exposure in exposures))

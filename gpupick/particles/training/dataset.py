@@ -18,7 +18,7 @@ from gpupick.formats.filaments import are_filaments, lines_of, resampled
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
-from gpupick.particles.masks import FILAMENT_SCALE, Masked, Masking, kinds_with_labels
+from gpupick.particles.masks import Masked, Masking, kinds_with_labels
 from gpupick.particles.selection import BORDER_DIAMETERS
 from gpupick.particles.training.labels import Marks, Points, is_path
 from gpupick.particles.training.options import TrainingOptions
@@ -112,8 +112,8 @@ class Dataset:
     def __init__(self, micrographs: Any, options: TrainingOptions, backend: Backend) -> None:
         files = MaskFiles(options.mask) if options.mask else None
         self.micrographs = _listed(micrographs, files)
-        scale = FILAMENT_SCALE if options.traces_filaments else 1
-        self.masking = self._full_masking = Masking(options.auto_masks, files, scale)
+        self._full_masking = Masking(options.auto_masks, files, options.traces_filaments)
+        self.masking = self._full_masking
         self.options, self.backend = options, backend
         self.order = _spread_order(len(self.micrographs), options.seed)
         self._exposures: dict[tuple[int, Masking], Exposure] = {}

@@ -14,8 +14,8 @@ from gpupick.filaments.tracing import WIDTH_PX, pixels_at
 from gpupick.formats.filaments import lines_of, resampled
 from gpupick.imaging.scale import border_distance_px, to_working
 from gpupick.particles.detector import Detector
+from gpupick.particles.filament_model import FilamentModel
 from gpupick.particles.inspection import windows_left
-from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS, Dataset, Exposure, random_stream
 from gpupick.particles.training.labels import Marks
 from gpupick.progress import Progress
@@ -28,7 +28,9 @@ _THRESHOLD = 0.5
 _log = logging.getLogger(__name__)
 
 
-def fit_filaments(dataset: Dataset, marks: Marks, progress: Progress, with_seeds: bool) -> Model:
+def fit_filaments(
+    dataset: Dataset, marks: Marks, progress: Progress, with_seeds: bool
+) -> FilamentModel:
     """Learn the filaments that are marked and, `with_seeds`, those that stand out."""
     progress("Looking for filaments", 0.1)
     look = _Look(dataset, marks, with_seeds)
@@ -154,15 +156,13 @@ def _model(
     n_lines: int,
     n_seeds: int,
     n_traced: int,
-) -> Model:
+) -> FilamentModel:
     options, tracer = dataset.options, learned.tracer
     area = sum(exposure.masked.mask.size for exposure in exposures) / WIDTH_PX**2
     pixel_sizes = {exposure.source.pixel_size_angstrom for exposure in exposures}
-    return Model(
-        Detector(tracer.cascade, tracer.orientations, WIDTH_PX),
-        calibration=None,
+    return FilamentModel(
+        detector=Detector(tracer.cascade, tracer.orientations, WIDTH_PX),
         threshold=_THRESHOLD,
-        usual_skew=None,
         diameter_angstrom=dataset.diameter_angstrom(exposures),
         diameter_px=exposures[0].diameter_px,
         training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
@@ -183,5 +183,5 @@ def _model(
             ),
         },
         auto_masks=dataset.masking.kinds,
-        filament_clutter=tracer.clutter,
+        clutter=tracer.clutter,
     )

@@ -10,8 +10,8 @@ from gpupick.backends.frames import Orientations
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
-from gpupick.particles.model import Model
 from gpupick.particles.occupancy import UsualSkew, skew_of
+from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.alignment import align
 from gpupick.particles.training.boosting import TreeLearner
 from gpupick.particles.training.calibration import Outcome, fit_calibration
@@ -56,7 +56,7 @@ class ParticleFitter:
         images: list[TrainingImage],
         progress: Progress,
         n_labels: int,
-    ) -> Model:
+    ) -> ParticleModel:
         """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
         n_seeds = max(count_labels(images) - n_labels, 0)
         images, geometry = self._oriented(images)
@@ -72,7 +72,7 @@ class ParticleFitter:
 
     def fit_map(
         self, exposures: list[Exposure], images: list[TrainingImage], path: str, progress: Progress
-    ) -> Model:
+    ) -> ParticleModel:
         """Learn from projections, and calibrate on the particles that they find.
 
         Training again on those would teach their noise, and the dirt among them.
@@ -117,7 +117,7 @@ class ParticleFitter:
         images: list[TrainingImage],
         geometry: Geometry,
         taught_by: dict[str, int],
-    ) -> Model:
+    ) -> ParticleModel:
         fit, cascade = outcome.fit, outcome.detector.cascade
         skews = self._backend.workers.map(lambda e: skew_of(e.masked.blanked(), cascade), exposures)
         n_micrographs = sum(image.share_of_micrograph for image in images)
@@ -125,17 +125,17 @@ class ParticleFitter:
         area = sum(image.usable.sum() for image in images) / geometry.diameter_px**2
         pixel_sizes = {exposure.source.pixel_size_angstrom for exposure in exposures}
         has_recall = outcome.is_held_out and not taught_by["seeds"]
-        return Model(
-            outcome.detector,
-            fit.calibration,
-            fit.threshold,
-            UsualSkew.of(skews, fit.n_picks),
-            self.dataset.diameter_angstrom(exposures),
-            exposures[0].diameter_px,
-            tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
-            self._options.contrast or "dark",
-            _average(self._backend.workers, images, geometry),
-            {
+        return ParticleModel(
+            detector=outcome.detector,
+            calibration=fit.calibration,
+            threshold=fit.threshold,
+            usual_skew=UsualSkew.of(skews, fit.n_picks),
+            diameter_angstrom=self.dataset.diameter_angstrom(exposures),
+            diameter_px=exposures[0].diameter_px,
+            training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
+            contrast=self._options.contrast or "dark",
+            average=_average(self._backend.workers, images, geometry),
+            training={
                 "options": asdict(self._options),
                 "micrographs": len(exposures),
                 **taught_by,
@@ -148,7 +148,7 @@ class ParticleFitter:
                     self._backend, cascade, sample, outcome.detector.on_candidates
                 ),
             },
-            self.dataset.masking.kinds,
+            auto_masks=self.dataset.masking.kinds,
         )
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpupick.errors import UsageError
 from gpupick.particles.model import Model
+from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.corrections import FirstModel
 from gpupick.particles.training.dataset import (
     ENOUGH_MICROGRAPHS,
@@ -41,9 +43,11 @@ class Trainer:
     def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
         self.dataset, self._start = dataset, start
         self._fitter = ParticleFitter(dataset)
-        self._first: FirstModel | None = None
+        self._first = FirstModel(dataset, start) if isinstance(start, ParticleModel) else None
         self._has_size_and_contrast = start is not None
         if start:
+            if start.traces_filaments != dataset.options.traces_filaments:
+                raise UsageError(f"the first model is of {start.specimen}, and the options are not")
             dataset.options = _continuing(dataset.options, start)
 
     def train(self, marks: Marks, progress: Progress = silent) -> Model:
@@ -64,7 +68,7 @@ class Trainer:
             return fit_filaments(dataset, marks, progress, with_seeds=True)
         first = self._first = self._first or FirstModel(
             dataset,
-            self._start or self._train_particles(Marks(), _INTERACTIVE_MICROGRAPHS, progress),
+            self._train_particles(Marks(), _INTERACTIVE_MICROGRAPHS, progress),
         )
         if not marks.micrographs:
             return first.model
@@ -76,7 +80,7 @@ class Trainer:
         require_enough("the marks", count_labels(images), "are left")
         return self._fitter.fit(exposures, images, progress, sum(map(len, marks.labels.values())))
 
-    def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> Model:
+    def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> ParticleModel:
         """Train on the marked micrographs, and on `n_spread` from all over the list."""
         dataset, labels, mistakes = self.dataset, marks.label_xy, marks.mistake_xy
         if not self._has_size_and_contrast:
