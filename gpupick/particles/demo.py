@@ -23,6 +23,7 @@ from gpupick.simulation import FilamentSpecimen, Specimen, simulate, simulate_fi
 SPECIMEN = Specimen(shape_yx=(900, 1100), count=130, snr=0.08, contaminants=5, large_contaminants=1)
 FILAMENTS = FilamentSpecimen(shape_yx=(900, 1100), particles=8, contaminants=3, ice_chains=1)
 _TRAIN_DEFOCI_UM, _TEST_DEFOCI_UM = (1.0, 1.6, 2.4), (1.3, 1.1, 2.0, 2.6)
+_PICKS = "demo_picks"  # the manual's commands write to picks/, and would not replace these
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _run(
     picked = dict(picker.pick_many(list(unseen)))
     seconds = train_seconds, len(picked) / (time.perf_counter() - start)
     for micrograph, picks in picked.items():
-        write_picks(picks_path(out / "picks", micrograph), picks, micrograph)
+        write_picks(picks_path(out / _PICKS, micrograph), picks, micrograph)
 
     overlay = out / "overlay.png"
     truth = Truth(unseen, {}, TrainingOptions(width or SPECIMEN.diameter_angstrom))
