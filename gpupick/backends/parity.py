@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends import protocol
 from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.network import ACTIVATION_LIMIT, Layer, Network
 from gpupick.backends.protocol import Backend, Cascade, Stages, Template, Trees
 from gpupick.backends.reference import ReferenceBackend
 
@@ -52,6 +53,25 @@ def random_cascade(
     return Cascade(window_px, boxes, trees, stages, template)
 
 
+def random_network(rng: np.random.Generator, n_inputs: int) -> Network:
+    """Return a U-Net with every kind of layer, some of whose activations reach both limits."""
+    channels, layers = [n_inputs], []
+
+    def add(side: int, n_outputs: int, source: int, **fields: Any) -> None:
+        weights = rng.integers(-400, 400, (side, side, channels[source], n_outputs), np.int16)
+        bias = rng.integers(-100_000, 100_000, n_outputs, np.int32)
+        layers.append(Layer(weights, bias, 9 + side // 2, source, **fields))
+        channels.append(n_outputs)
+
+    add(6, 16, source=0, stride=2)
+    add(4, 32, source=1, stride=2)
+    add(1, 32, source=1, pools=True)
+    add(3, 32, source=2, added=3)
+    add(2, 16, source=4, stride=2)
+    add(3, 16, source=1, added=5, added_scale=2, floor=-ACTIVATION_LIMIT)
+    return Network(tuple(layers), outputs=(3, 4, 6))
+
+
 def first_disagreement(backend: Backend) -> str | None:
     """Return the first operation whose result differs from the reference's, or None."""
     for (operation, found), (_, expected) in zip(
@@ -84,3 +104,5 @@ def _results(backend: Backend) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     yield "best_splits", [splits.feature, splits.bin_bounds, splits.leaf]
     splits = backend.best_interval(matrix, pairs)
     yield "best_interval", [splits.feature, splits.bin_bounds, splits.leaf]
+    activations = rng.integers(-ACTIVATION_LIMIT, ACTIVATION_LIMIT, (23, 37, 1), np.int16)
+    yield "infer", backend.infer(random_network(rng, n_inputs=1), activations)

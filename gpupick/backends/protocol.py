@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import Frames
+from gpupick.backends.network import Network
 from gpupick.backends.shrinking import Taps
 from gpupick.backends.workers import Workers
 
@@ -192,6 +193,9 @@ class Backend(Protocol):
         `weights` is (n_samples, 2): each sample's weight as a positive, and as a negative.
         The discriminant gives one answer within the returned bounds and the other outside.
         """
+
+    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
+        """Run a network on (rows, columns, channels) activations, and return its outputs."""
 
     def to_host(self, array: BackendArray) -> NDArray[Any]:
         """Return one of this backend's arrays as a NumPy array."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpupick.backends import protocol
 from gpupick.backends.frames import FRACTION_BITS, NEUTRAL_GREY, ONE_PIXEL, Frames
 from gpupick.backends.integral_image import feature_values, integrate
+from gpupick.backends.network import ACTIVATION_LIMIT, NOTHING, POOLED_GAIN, Network
 from gpupick.backends.protocol import Cascade, FeatureBins, Splits, hit_score, quarter_turned
 from gpupick.backends.shrinking import Taps
 from gpupick.backends.workers import Workers
@@ -139,6 +140,29 @@ class ReferenceBackend:
         leaf = (matrix.bins[best] >= low) & (matrix.bins[best] <= high)
         bounds = np.array([[low, high]], np.int32)
         return Splits(np.array([best], np.int32), bounds, leaf.astype(np.uint8))
+
+    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
+        tensors = [inputs.astype(np.int64)]
+        for layer, (rows, columns, _) in zip(
+            network.layers, network.shapes(inputs.shape)[1:], strict=True
+        ):
+            source, side, step = tensors[layer.source], len(layer.weights), layer.stride
+            if layer.pools:
+                mean = POOLED_GAIN * source.sum((0, 1), keepdims=True) // source[..., 0].size
+                source = np.minimum(mean, ACTIVATION_LIMIT)
+            # Sums of 32 bits are exact in float64, whose products are far quicker.
+            padded = np.pad(source.astype(np.float64), [(layer.padding, side)] * 2 + [(0, 0)])
+            sums = layer.bias + sum(
+                padded[y::step, x::step][:rows, :columns] @ layer.weights[y, x]
+                for y, x in np.ndindex(side, side)
+            )
+            out = sums.astype(np.int64) >> layer.shift
+            if layer.added != NOTHING:
+                added = tensors[layer.added]
+                y, x = np.indices((rows, columns)) >> layer.added_scale
+                out += added[y.clip(max=added.shape[0] - 1), x.clip(max=added.shape[1] - 1)]
+            tensors.append(out.clip(layer.floor, ACTIVATION_LIMIT))
+        return [tensors[number].astype(np.int16) for number in network.outputs]
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

@@ -97,7 +97,7 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield every array and number in a value, by a dotted name."""
     if dataclasses.is_dataclass(value):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, tuple):
+    elif isinstance(value, tuple | list):
         parts = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     else:
         if value is not None:

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.cpu import features, peaks, scan, simd, splits
+from gpupick.backends.cpu import convolution, features, peaks, scan, simd, splits
 from gpupick.backends.frames import Frames
+from gpupick.backends.network import Network
 from gpupick.backends.protocol import Cascade, FeatureBins, Splits
 from gpupick.backends.shrinking import Taps, shrink_array
 from gpupick.backends.turning import turn_and_integrate
@@ -135,6 +136,9 @@ class CpuBackend:
         leaf = (matrix.bins[feature] >= low) & (matrix.bins[feature] <= high)
         bounds = np.array([[low, high]], np.int32)
         return Splits(np.array([feature], np.int32), bounds, leaf.view(np.uint8))
+
+    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
+        return convolution.infer(network, inputs)
 
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

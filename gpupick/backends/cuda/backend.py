@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpupick.backends import protocol
 from gpupick.backends.cuda.launch import Kernels
 from gpupick.backends.frames import Frames
+from gpupick.backends.network import CHANNEL_GROUP, NOTHING, Network
 from gpupick.backends.protocol import BackendArray, Cascade, FeatureBins, Splits
 from gpupick.backends.shrinking import PIXEL_DTYPES, Taps, shrink_array
 from gpupick.backends.workers import Workers
@@ -26,6 +27,7 @@ PEAK_THREADS = 256
 WINDOW_THREADS, FEATURE_THREADS = 128, 512
 CUT_THREADS, INTERVAL_THREADS, TAKE_THREADS, TAKE_ROWS_PER_BLOCK = 1024, 256, 256, 4096
 SHRINK_THREADS = 128
+CONVOLVE_THREADS, POOL_THREADS = 128, 256
 
 OUT_OF_MEMORY_STATUS = 2  # in the runtime and in the driver alike
 PIXELS_PER_EXPECTED_PEAK, PIXELS_PER_EXPECTED_CANDIDATE = 128, 12
@@ -197,9 +199,34 @@ class CudaBackend:
             search.take_best(0)
             return search.splits()
 
+    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
+        with self._on_stream():
+            tensors, shapes = [self._upload(inputs)], network.shapes(inputs.shape)[1:]
+            uploaded = self._thread.weights(network)
+            for layer, arrays, shape in zip(network.layers, uploaded, shapes, strict=True):
+                source, added = tensors[layer.source], tensors[layer.added]
+                source = self._pooled(source) if layer.pools else source
+                added_shape = (0, 0) if layer.added == NOTHING else added.shape[:2]
+                tensors.append(self._cupy.empty(shape, np.int16))
+                grid = _blocks(shape[0] * shape[1], CONVOLVE_THREADS), shape[2] // CHANNEL_GROUP
+                self._kernels.launch(
+                    "convolve", grid, CONVOLVE_THREADS, source, *source.shape, *arrays,
+                    len(layer.weights), layer.stride, layer.padding, layer.shift, layer.floor,
+                    added, *added_shape, layer.added_scale, *shape, tensors[-1],
+                )  # fmt: skip
+            return [tensors[number].get() for number in network.outputs]
+
     def to_host(self, array: BackendArray) -> NDArray[Any]:
         with self._on_stream():
             return array.get()
+
+    def _pooled(self, tensor: BackendArray) -> BackendArray:
+        rows, columns, n_channels = tensor.shape
+        out = self._cupy.empty((1, 1, n_channels), np.int16)
+        self._kernels.launch(
+            "pool", n_channels, POOL_THREADS, tensor, rows * columns, n_channels, out
+        )
+        return out
 
     def _launch_scan(
         self, tables: BackendArray, frames: Frames, cascade: Cascade, capacity: int, out: Any
@@ -249,6 +276,7 @@ class CudaBackend:
             if not hasattr(thread, "stream"):
                 thread.stream = cuda.Stream(non_blocking=True)
                 thread.program = functools.lru_cache(4)(self._upload_program)
+                thread.weights = functools.lru_cache(4)(self._upload_weights)
                 thread.placements = functools.lru_cache(16)(lambda f: self._upload(f.placement))
             with thread.stream:
                 yield
@@ -262,6 +290,12 @@ class CudaBackend:
             raise DeviceMemoryError(
                 f"GPU {self._device} is out of memory ({error}); free some, or use the CPU"
             ) from None
+
+    def _upload_weights(self, network: Network) -> list[tuple[BackendArray, BackendArray]]:
+        return [
+            (self._upload(layer.weights.astype(np.int32)), self._upload(layer.bias))
+            for layer in network.layers
+        ]
 
     def _upload_program(self, cascade: Cascade, frames: Frames, n_channels: int) -> tuple[Any, ...]:
         """Return the bytes of a shared tile, or 0 if it does not fit, and the cascade's arrays."""

@@ -1,0 +1,56 @@
+"""A convolutional network in fixed point, as every backend reads it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+ACTIVATION_ONE = 128
+ACTIVATION_LIMIT = 4095  # no activation is further from 0
+POOLED_GAIN = 8  # means are small, and would otherwise lose their digits
+CHANNEL_GROUP = 16  # every layer has a multiple of this many outputs
+NOTHING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Convolves tensor `source`, adds tensor `added`, and clips to `floor` and the limit.
+
+    Tensors are (rows, columns, channels). Number 0 is the input, and layer i makes number i + 1.
+    `weights` is (side, side, inputs, outputs), with an even `side * inputs`. The source is padded
+    with zeros, and a sum is shifted right by `shift` once it has its `bias`. No sum may leave 32
+    bits. A layer that `pools` is 1 x 1, and first takes the mean of its source, which must not be
+    negative, times the gain and rounded down.
+    `added` is repeated 2**`added_scale` times along each axis, and its last row and column beyond.
+    """
+
+    weights: NDArray[np.int16]
+    bias: NDArray[np.int32]
+    shift: int
+    source: int
+    stride: int = 1
+    pools: bool = False
+    added: int = NOTHING
+    added_scale: int = 0
+    floor: int = 0
+
+    @property
+    def padding(self) -> int:
+        """The rows above the source and the columns to its left, which keep outputs centred."""
+        return (len(self.weights) - self.stride) // 2
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`outputs` are the numbers of the tensors that are its results."""
+
+    layers: tuple[Layer, ...]
+    outputs: tuple[int, ...]
+
+    def shapes(self, input_shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """Return the shape of every tensor."""
+        shapes = [input_shape]
+        for layer in self.layers:
+            rows, columns, _ = (1, 1, 0) if layer.pools else shapes[layer.source]
+            shapes.append((-(-rows // layer.stride), -(-columns // layer.stride), len(layer.bias)))
+        return shapes
