@@ -7,7 +7,7 @@ constexpr int CHANNEL_GROUP = 16, ACTIVATION_LIMIT = 4095, POOLED_GAIN = 8;
 
 // One thread per output pixel and group of channels. A block shares its group, so that all its
 // threads read the same weights. With no `added_rows`, nothing is added.
-extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 8) convolve(
+extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 6) convolve(
     const short* __restrict__ source, int source_rows, int source_columns, int n_inputs,
     const int* __restrict__ weights, const int* __restrict__ bias, int side, int stride,
     int padding, int shift, int floor, const short* __restrict__ added, int added_rows,

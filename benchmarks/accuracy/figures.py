@@ -13,8 +13,8 @@ from benchmarks.accuracy.sets import LABELS, Figures, LabelledSet, count, images
 from gpupick.formats import Picks
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.sizing import estimate_diameter_and_contrast
 from gpupick.scoring import match
 
 PEERS = {
@@ -49,7 +49,7 @@ def found_sizes(s: LabelledSet, _seed: int) -> Figures:
     figures = {"longest extent, px": float(s.diameter_px)}
     for how, given in (("found without labels", None), ("found with labels", labels)):
         try:
-            found = settled(dataset, given)
+            found = estimate_diameter_and_contrast(dataset, given).options
             figures[how] = found.diameter_px or source.diameter_px(found.diameter_angstrom)
         except gpupick.InputError:  # training asks for a diameter
             figures[how] = np.nan

@@ -20,7 +20,7 @@ from gpupick.backends.protocol import Backend
 from gpupick.formats import Micrograph, find_micrographs, read_labels
 from gpupick.imaging.image import open_micrograph
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
-from gpupick.particles.masks import PADDING, THICK, Masking, is_masked
+from gpupick.particles.masks import PADDING, Masking, is_masked
 
 WORKING_PX, PIECE_DIAMETERS = 20, 7
 CARBON = 128  # in junk_masks/
@@ -47,7 +47,7 @@ def costs(backend: Backend, folder: Path, part: str, diameter_px: float) -> list
         pixels = shrunk(backend, source, diameter_px, WORKING_PX)
 
         def mask_of(image, kinds=Masking.kinds, source=source):
-            return Masking(kinds).apply(source, image, step_px, WORKING_PX, bright).mask
+            return Masking(kinds).apply(backend, source, image, step_px, WORKING_PX, bright).mask
 
         def under_mask(image, xy):
             inside = border_distance_px(xy, image.shape) >= WORKING_PX / 2
@@ -60,7 +60,7 @@ def costs(backend: Backend, folder: Path, part: str, diameter_px: float) -> list
         start = time.process_time()
         mask_of(pixels)
         between = time.process_time()
-        mask_of(pixels, (PADDING, THICK))
+        mask_of(pixels, (PADDING,))
         seconds.append(between - start - (time.process_time() - between))
     return [
         *(100 * np.mean(share) for share in (area, lost, lost_in_pieces)),

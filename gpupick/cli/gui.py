@@ -69,7 +69,7 @@ def command(
     from gpupick.gui.server import LOOPBACK, Server, has_screen
     from gpupick.gui.setup import Setup
     from gpupick.gui.workbench import Workbench
-    from gpupick.particles.training import first_look
+    from gpupick.particles.training import sizing
 
     if not labels and not negatives:
         options.refuse("flip_y", "binning", because="there are no labels")
@@ -96,9 +96,9 @@ def command(
         for quiet in map(logging.getLogger, ("gpupick.particles", "gpupick.imaging", "waitress")):
             stack.callback(quiet.setLevel, quiet.level)
             quiet.setLevel(logging.ERROR)
-        sizing = logging.getLogger(first_look.__name__)  # no click seeks the size again
-        stack.callback(sizing.setLevel, sizing.level)
-        sizing.setLevel(logging.INFO)
+        sizing_log = logging.getLogger(sizing.__name__)  # no click seeks the size again
+        stack.callback(sizing_log.setLevel, sizing_log.level)
+        sizing_log.setLevel(logging.INFO)
         server = Server(bench, port or 0)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if was_picked:

@@ -11,7 +11,7 @@ import click
 
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
-from gpupick.errors import UsageError
+from gpupick.errors import UsageError, as_options
 from gpupick.facility.marked import read_marks
 from gpupick.facility.outputs import Need
 from gpupick.facility.own_model import MODEL, is_taught, require_own_model
@@ -254,6 +254,8 @@ def show_totals(run: Run, seconds: float) -> None:
             f"Warning: {copy} is a copy of {original}, so its particles are listed twice{more}",
             err=True,
         )
+    for doubt in run.model.doubts if run.model else ():
+        click.echo(f"Warning: {as_options(doubt)}", err=True)
     if run.failed:
         click.echo(
             f"Warning: {len(run.failed)} of {len(run.rows)} micrographs failed; "

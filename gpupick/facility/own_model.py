@@ -25,6 +25,7 @@ from gpupick.formats.output import (
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
+from gpupick.particles.training_picture import picture_beside
 from gpupick.progress import Progress
 
 MODEL = "model.npz"
@@ -48,12 +49,12 @@ class TooFewMicrographsError(InputError):
 
 
 class WeakEvidenceError(InputError):
-    """Only dirt stands out so far, so training should be tried again on `n_needed` micrographs."""
+    """The particles are doubtful so far, so training is to be tried on `n_needed` micrographs."""
 
     def __init__(self, n_tried: int, n_needed: int) -> None:
         super().__init__(
-            f"only dirt stands out in the first {n_tried} micrographs, so their model is not used; "
-            f"training is tried again on {n_needed}"
+            f"it is not certain that the first {n_tried} micrographs hold particles, so their "
+            f"model is not used; training is tried again on {n_needed}"
         )
         self.n_needed = n_needed
 
@@ -135,6 +136,9 @@ def own_model(
         folder.write_json("training_options", _given(training))
         folder.write_json("retrain_at", retrain_at)
         folder.write(MODEL, data)
+        if model.picture:
+            write_bytes(picture_beside(path), model.picture.jpeg())
+            _log.info("%s shows what it learned from", picture_beside(path))
         _log.info("Wrote %s. Reruns use it; delete it to train again", path)
         return Model.load(path)
 

@@ -14,7 +14,7 @@ from gpupick.backends.workers import Workers
 from gpupick.filaments.mass import is_even, mass_along
 from gpupick.filaments.symmetry import is_symmetric
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, trace_hits
-from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
+from gpupick.imaging.median import SD_PER_MEDIAN_DEVIATION
 
 _ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
 _PIECE_PX, _PIECES = round(WIDTH_PX), 9

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from gpupick.compiling import helper
 
+SD_PER_MEDIAN_DEVIATION = 1.4826  # of a Gaussian
+
 
 @helper
 def middle(values: NDArray[Any]) -> float:

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.compiling import compiled, helper
-from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION, find_thick
-from gpupick.imaging.median import local_median, middle, middle_size
+from gpupick.imaging.median import SD_PER_MEDIAN_DEVIATION, local_median, middle, middle_size
 
 GREY_LEVELS_PER_SD = 20.0
 _CELLS_PER_DIAMETER = 2
@@ -26,17 +25,15 @@ _SCALE_SAMPLES = 30_000
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """`channels` is (1, h, w), with dark particles and neutral junk.
+    """`channels` is (1, h, w), with dark particles.
 
-    The other arrays are of cells. `junk` is what had to be left out of the background, `padding`
-    included. `relief` is each cell's mean above the `background`, and 0 on padding.
+    The other arrays are of cells. `blank` is what was left out of the background and made neutral,
+    `padding` included.
     """
 
     channels: NDArray[np.uint8]
-    junk: NDArray[np.bool_]
+    blank: NDArray[np.bool_]
     padding: NDArray[np.bool_]
-    relief: NDArray[np.float32]
-    background: NDArray[np.float32]
     cell_px: int
 
     @property
@@ -48,23 +45,27 @@ class Prepared:
         return _as_pixels(cells, self.cell_px, *self.shape_yx)
 
 
+def cell_px_for(diameter_px: float, shape_yx: tuple[int, ...]) -> int:
+    return max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *shape_yx))
+
+
 def prepare(
     image: NDArray[np.float32],
     diameter_px: float,
     bright: bool = False,
     *,
     blank_padding: bool = True,
-    blank_thick: bool = True,
+    thick: NDArray[np.bool_] | None = None,
 ) -> Prepared:
-    """Flatten, scale and quantise a finite (h, w) image whose particles have this diameter."""
-    image = -image if bright else image
-    cell_px = max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *image.shape))
+    """Flatten, scale and quantise a finite (h, w) image whose particles have this diameter.
+
+    The `thick` cells are blanked, since they would upset the background and the scale.
+    """
+    image, cell_px = -image if bright else image, cell_px_for(diameter_px, image.shape)
     mean, level, padding, usual_spread = _survey(image, cell_px, blank_padding)
-    junk = find_thick(level, padding, usual_spread) if blank_thick else padding
-    channels, relief, background = _flatten(
-        image, cell_px, mean, level, usual_spread, padding, junk
-    )
-    return Prepared(channels, junk, padding, relief, background, cell_px)
+    blank = padding if thick is None else padding | thick
+    channels = _flatten(image, cell_px, mean, level, usual_spread, blank)
+    return Prepared(channels, blank, padding, cell_px)
 
 
 @compiled
@@ -93,17 +94,14 @@ def _flatten(
     mean: NDArray[np.float32],
     level: NDArray[np.float32],
     usual_spread: float,
-    padding: NDArray[np.bool_],
     junk: NDArray[np.bool_],
-) -> tuple[NDArray[np.uint8], NDArray[np.float32], NDArray[np.float32]]:
-    """Return the channels, the relief and the background of `Prepared`."""
+) -> NDArray[np.uint8]:
+    """Return the channels of `Prepared`."""
     tamed, reach = np.empty_like(mean), np.float32(usual_spread)
     for i in range(mean.size):
         # Small dense objects would drag the background with them.
         tamed.flat[i] = min(max(mean.flat[i], level.flat[i] - reach), level.flat[i] + reach)
-    background, relief = _background(tamed, junk), np.empty_like(mean)
-    for i in range(mean.size):
-        relief.flat[i] = 0 if padding.flat[i] else mean.flat[i] - background.flat[i]
+    background = _background(tamed, junk)
     lines, keep = _spread_along_rows(background, junk, cell_px, image.shape[1])
     flat, stride = (
         np.empty(image.shape[1], np.float32),
@@ -123,7 +121,7 @@ def _flatten(
         for x in range(len(flat)):
             grey = flat[x] * gain + np.float32(NEUTRAL_GREY + 0.5)
             out[x] = np.int32(min(max(grey, np.float32(1)), np.float32(255)))
-    return channels, relief, background
+    return channels
 
 
 @helper

@@ -98,6 +98,8 @@ def _training(found: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("its pixel sizes are impossible")
     if found["held_out_recall"] is not None:
         _number(found, "held_out_recall", 0)
+    if not all(isinstance(doubt, str) for doubt in found.get("doubts", [])):
+        raise ValueError("its doubts are no text")
     if "learner" not in found["options"] or min(found["windows_left"]) < 0:
         raise ValueError("its record of training is impossible")
     return found

@@ -1,25 +1,36 @@
 """The mask step: where in a prepared micrograph nothing is picked, and nothing is learned.
 
-It leaves the image alone, so it removes picks and changes no other pick's classifier score.
+Padding, thick areas and film are blanked too. Other masks only remove picks.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.backends.network import ACTIVATION_ONE
+from gpupick.backends.protocol import Backend
 from gpupick.compiling import compiled
-from gpupick.imaging.film import find_film, find_film_among_filaments
+from gpupick.general.junk import Junk, junk_log_odds
 from gpupick.imaging.image import Image
-from gpupick.imaging.junk import find_contaminants
 from gpupick.imaging.mask_files import MaskFiles
-from gpupick.imaging.prepare import Prepared, prepare
+from gpupick.imaging.prepare import Prepared, cell_px_for, prepare
 
 AUTO_MASKS = PADDING, THICK, FILM, CONTAMINANTS = ("padding", "thick areas", "film", "contaminants")
-FILAMENT_MASKS = PADDING, THICK, FILM  # a filament is a large dark area, as a contaminant is
-_FILAMENT_SCALE = 2.5  # at its own scale, a dense filament would be a thick area
+FILAMENT_MASKS = PADDING, THICK, FILM  # filaments that cross or bundle look like contaminants
+_JUNK = {
+    THICK: [Junk.THICK],
+    FILM: [Junk.FILM],
+    CONTAMINANTS: [Junk.CONTAMINANT, Junk.CRYSTALLINE, Junk.AGGREGATE, Junk.FILAMENT],
+}
+# A bad row of the detector would be traced as a filament, but hides no particle.
+_JUNK_AMONG_FILAMENTS = {PADDING: [Junk.DEFECT]} | _JUNK
+_LEAST_LOG_ODDS = ACTIVATION_ONE // 2  # junk that is missed is still left to the classifier
+_FILAMENT_SCALE = 2.5  # filaments are judged as particles of so many widths
 
 _LEAST_LABELS = 3  # fewer may be slips
 _DENSITY_SHARE = 0.5  # of the labels' density elsewhere
@@ -42,10 +53,7 @@ class Masked:
 
 @dataclass(frozen=True)
 class Masking:
-    """Which of the `AUTO_MASKS` are made, and the user's own.
-
-    `among_filaments`, junk and background are judged as for particles of a few widths.
-    """
+    """Which of the `AUTO_MASKS` are made, and the user's own."""
 
     kinds: tuple[str, ...] = AUTO_MASKS
     files: MaskFiles | None = None
@@ -53,6 +61,7 @@ class Masking:
 
     def apply(
         self,
+        backend: Backend,
         source: Image,
         pixels: NDArray[np.float32],
         step_px: float,
@@ -60,26 +69,34 @@ class Masking:
         bright: bool,
     ) -> Masked:
         """Prepare and mask working `pixels`, each of which is `step_px` of the source's."""
-        prepared = prepare(
-            pixels,
-            diameter_px * (_FILAMENT_SCALE if self.among_filaments else 1),
-            bright,
-            blank_padding=PADDING in self.kinds,
-            blank_thick=THICK in self.kinds,
-        )
-        junk = {PADDING: prepared.padding, THICK: prepared.junk & ~prepared.padding}
-        cells = prepared.junk
-        if FILM in self.kinds:
-            find = find_film_among_filaments if self.among_filaments else find_film
-            junk[FILM] = find(prepared.relief, prepared.background) & ~cells
-            cells = cells | junk[FILM]
-        if CONTAMINANTS in self.kinds:
-            junk[CONTAMINANTS] = find_contaminants(prepared.relief, ~cells) & ~cells
-            cells = cells | junk[CONTAMINANTS]
-        mask = prepared.as_pixels(cells)
+        masked = self.automatic(backend, pixels, diameter_px, bright)
         if self.files:
-            mask |= self.files.covered(source, step_px, prepared.shape_yx)
-        return Masked(prepared, junk, mask)
+            masked.mask[self.files.covered(source, step_px, masked.prepared.shape_yx)] = True
+        return masked
+
+    def automatic(
+        self, backend: Backend, pixels: NDArray[np.float32], diameter_px: float, bright: bool
+    ) -> Masked:
+        """As `apply`, without the user's masks."""
+        diameter_px *= _FILAMENT_SCALE if self.among_filaments else 1
+        outputs = _JUNK_AMONG_FILAMENTS if self.among_filaments else _JUNK
+        junk: dict[str, Any] = {}
+        if learned := [kind for kind in outputs if kind in self.kinds]:
+            cell_px = cell_px_for(diameter_px, pixels.shape)
+            log_odds = junk_log_odds(backend, pixels, cell_px, bright)
+            is_junk = np.ascontiguousarray(log_odds.transpose(2, 0, 1)) > _LEAST_LOG_ODDS
+            junk = {kind: is_junk[outputs[kind]].any(axis=0) for kind in learned}
+        # Of dark foil, some cells may count only as film. Left in, they would bend the background.
+        blanked = [junk[kind] for kind in (THICK, FILM) if kind in junk]
+        thick = functools.reduce(np.logical_or, blanked) if blanked else None
+        prepared = prepare(
+            pixels, diameter_px, bright, blank_padding=PADDING in self.kinds, thick=thick
+        )
+        cells = prepared.padding | junk.pop(PADDING, False)
+        by_kind = {PADDING: cells}
+        for kind, own in junk.items():  # a cell counts as the first of its kinds
+            by_kind[kind], cells = own & ~cells, cells | own
+        return Masked(prepared, by_kind, prepared.as_pixels(cells))
 
 
 def is_masked(mask: NDArray[np.bool_], xy: NDArray[np.float64]) -> NDArray[np.bool_]:

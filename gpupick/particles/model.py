@@ -17,6 +17,7 @@ from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
 from gpupick.particles.masks import Masked
+from gpupick.particles.training_picture import TrainingPicture
 
 KIND = "particles"  # in the file, for filaments too
 CONTRASTS = ("dark", "bright")
@@ -57,6 +58,7 @@ class Model(ABC):
     average: NDArray[np.float32]
     training: dict[str, Any]
     auto_masks: tuple[str, ...]
+    picture: TrainingPicture | None = None  # is not kept in the file
 
     traces_filaments: ClassVar[bool]  # options, marks and file formats must agree with it
     specimen: ClassVar[str]  # what messages call the things that it finds
@@ -134,6 +136,11 @@ class Model(ABC):
             ("" if recall is None else f"Held-out recall {recall:.2f}. ")
             + f"Expect about {self._describe_yield()} per micrograph",
         ]
+
+    @property
+    def doubts(self) -> list[str]:
+        """What training was unsure of, or saw besides these particles."""
+        return self.training.get("doubts", [])
 
     def _describe_threshold(self) -> str:
         return f"Threshold {self.threshold:.3f}"

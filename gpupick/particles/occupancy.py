@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import HEIGHT, LEFT, TOP, WEIGHT, WIDTH, Cascade
 from gpupick.compiling import compiled, helper
-from gpupick.imaging.junk import SD_PER_MEDIAN_DEVIATION
-from gpupick.imaging.median import middle_size
+from gpupick.imaging.median import SD_PER_MEDIAN_DEVIATION, middle_size
 from gpupick.particles.probability import portable_exp
 
 _STRIDE_PX = 3  # the response changes little over so few pixels

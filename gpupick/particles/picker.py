@@ -205,7 +205,9 @@ class Picker:
         if self._excluder and read.for_exclusion:
             other = self._excluder._mask(read.for_exclusion)
         step_px, bright = read.diameter_px / working_px, self.model.contrast == "bright"
-        masked = self._masking.apply(read.source, read.pixels, step_px, working_px, bright)
+        masked = self._masking.apply(
+            self.backend, read.source, read.pixels, step_px, working_px, bright
+        )
         seconds = read.seconds + time.perf_counter() - start
         return _Loaded(read.source, read.diameter_px, masked, seconds, other)
 

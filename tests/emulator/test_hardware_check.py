@@ -47,7 +47,11 @@ def statuses(out):
 
 def test_every_operation_has_a_step_before_any_timing():
     names = list(STEPS)
-    assert {"shrink", "scan", "best_splits"} < set(OPERATIONS) < set(names[: names.index("whole")])
+    assert (
+        {"shrink", "scan", "best_splits", "infer"}
+        < set(OPERATIONS)
+        < set(names[: names.index("whole")])
+    )
 
 
 def test_sanitizers_reach_every_kernel_on_a_bare_machine(tmp_path):

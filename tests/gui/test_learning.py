@@ -14,7 +14,7 @@ from gpupick.facility.settings import Distance
 from gpupick.gui import learning
 from gpupick.gui.background import Revision, Task
 from gpupick.particles.training import trainer
-from gpupick.particles.training.first_look import settled
+from gpupick.particles.training.sizing import estimate_diameter_and_contrast
 from gpupick.particles.training.trainer import Trainer
 from tests.gui.working import LEFT_THIRD, A, B, C, finished, labels_in, picks
 from tests.support import (
@@ -103,10 +103,10 @@ def test_model_that_was_in_the_folder_is_the_start_and_is_kept(open_bench):
 def test_where_nothing_stands_out_the_page_says_so_and_marks_alone_teach(open_bench, monkeypatch):
     def nothing_found(dataset, labels):
         if labels:
-            return settled(dataset, labels)
+            return estimate_diameter_and_contrast(dataset, labels)
         raise InputError("nothing stands out; give `diameter_px`")
 
-    monkeypatch.setattr(trainer, "settled", nothing_found)
+    monkeypatch.setattr(trainer, "estimate_diameter_and_contrast", nothing_found)
     bench = open_bench(model=None)
     bench.pick_all()
     while (state := bench.state())["picking"]["busy"]:

@@ -33,6 +33,13 @@ def test_model_and_picks_are_identical_on_every_backend(
     )
 
 
+def test_with_nothing_given_every_backend_gives_the_same_model_and_picks(quick_backend):
+    images = [tiny(seed).image for seed in range(2)]
+    model, expected = (gpupick.train(images, backend=b, **TINY) for b in (quick_backend, "cpu"))
+    assert model.to_bytes() == expected.to_bytes()
+    assert_same_picks(*(gpupick.Picker(model, b).pick(images[0]) for b in (quick_backend, "cpu")))
+
+
 def test_thread_count_does_not_change_the_model_but_the_seed_does(small_model):
     training = [micrograph(0), micrograph(1)]
     assert train_on(training, threads=5).to_bytes() == small_model.to_bytes()
@@ -60,7 +67,9 @@ def test_batches_of_mixed_shapes_give_each_image_its_own_picks(
 
 def test_a_batch_is_one_launch_of_the_scan(small_model):
     cupy = emulated_cupy(checked=False)
-    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4)
+    picker = gpupick.Picker(
+        small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4, auto_mask=False
+    )
     assert len(list(picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5))) == 4
     assert cupy.counts.launches == {
         "turn_and_sum_rows": 1,
@@ -105,3 +114,18 @@ def test_real_micrograph_trains_and_picks_alike_on_every_backend(quick_backend, 
     assert_same_picks(picks, expected_picks)
     unseen = labels.xy[labels.xy[:, 1] > 320] - (0, 300)
     assert (np.linalg.norm(unseen[:, None] - picks.xy, axis=2).min(axis=1) < 13).mean() > 0.8
+
+
+@pytest.mark.shared_data
+@pytest.mark.parametrize(
+    "name", ["emulated-unchecked", pytest.param("cuda", marks=pytest.mark.hardware)]
+)
+def test_cuda_trains_on_real_micrographs_with_nothing_given_as_the_cpu_does(name, shared_data):
+    paths = sorted((shared_data / "particles" / "apoferritin" / "test").iterdir())[:2]
+    backends = backend_named(name), "cpu"
+    model, expected = (gpupick.train(paths, backend=backend) for backend in backends)
+    assert model.to_bytes() == expected.to_bytes()
+    for path in paths:
+        picks, expected_picks = (gpupick.Picker(model, backend).pick(path) for backend in backends)
+        assert len(picks) > 100
+        assert_same_picks(picks, expected_picks)

@@ -40,6 +40,7 @@ from gpupick.facility.devices import DeviceScanner
 from gpupick.facility.settings import Machines, ScanSettings
 from gpupick.formats import find_micrographs
 from gpupick.imaging.prepare import prepare
+from gpupick.simulation import Specimen, simulate
 from tools.hardware_check.__main__ import FIGURES_MARK
 from tools.hardware_check.shadow import OPERATIONS, Shadow
 
@@ -181,6 +182,8 @@ class Tasks:
         for (_, ours), (_, theirs) in zip(found, expected, strict=True):
             np.testing.assert_equal(ours.table(), theirs.table())
         assert self._train(workload, self.card).to_bytes() == self._train(workload, cpu).to_bytes()
+        unattended = (self._train_unattended(backend) for backend in (self.card, cpu))
+        assert len({model.to_bytes() for model in unattended}) == 1
         report(picks=len(expected[0][1]), f1=round(workload.f1(expected[0][1]), 3))
 
     def picking(self) -> None:
@@ -275,7 +278,18 @@ class Tasks:
         return model, sorted(workload.files(2 if self.emulate else 60 * usable_cores()).iterdir())
 
     def _train(self, workload: Workload, backend: Backend | str) -> gpupick.Model:
-        return workload.train(backend, **({"trees": 3, "features": 24} if self.emulate else {}))
+        return workload.train(backend, **self._few_trees)
+
+    def _train_unattended(self, backend: Backend) -> gpupick.Model:
+        """With nothing given, on clear particles, so that the general model does its whole job."""
+        side_px = 200 if self.emulate else 1024
+        specimen = Specimen((side_px, side_px), 5, 150, count=side_px**2 // 4000, snr=0.5)
+        images = [simulate(specimen, seed).image for seed in range(2)]
+        return gpupick.train(images, backend=backend, **self._few_trees)
+
+    @property
+    def _few_trees(self) -> dict[str, int]:
+        return {"trees": 3, "features": 24} if self.emulate else {}
 
     @contextlib.contextmanager
     def _shadowing(self, trusted: str, tried=OPERATIONS) -> Iterator[Shadow]:

@@ -65,7 +65,8 @@ def _program(network: Network, input_shape: tuple[int, ...]) -> _Program:
 def _packed(network: Network) -> tuple[NDArray[np.int64], NDArray[np.int16], NDArray[np.int32]]:
     """Order the weights by group of outputs, pair of inputs, output, and member of the pair."""
     layers = [
-        (len(a.weights), a.padding, a.stride, a.shift, a.floor, a.source, a.pools, a.added, a.added_scale)
+        (len(a.weights), a.padding, a.stride, a.shift, a.floor,
+         a.source, a.pools, a.added, a.added_scale)
         for a in network.layers
     ]  # fmt: skip
     weights = [

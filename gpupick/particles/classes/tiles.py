@@ -36,7 +36,7 @@ class Field:
     def read(cls, backend: Backend, micrograph: MicrographLike, diameter_px: float) -> Self:
         image = open_micrograph(micrograph)
         pixels = shrunk(backend, image, diameter_px, WORKING_DIAMETER_PX)
-        prepared = prepare(pixels, WORKING_DIAMETER_PX, blank_thick=False)
+        prepared = prepare(pixels, WORKING_DIAMETER_PX)
         return cls(prepared.channels, diameter_px / WORKING_DIAMETER_PX, image.shape_yx)
 
     def cut(self, xy: NDArray[np.float64], angle_deg: NDArray[np.float64]) -> NDArray[np.float32]:

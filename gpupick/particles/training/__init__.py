@@ -29,7 +29,7 @@ def train(
     progress: Progress = silent,
     **options: Any,
 ) -> Model:
-    """Learn to pick what `labels` mark or, with none, what stands out.
+    """Learn to pick what `labels` mark or, with none, the particles that the general model finds.
 
     `micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays. `labels` and
     `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. Of classified
@@ -46,4 +46,6 @@ def train(
     model = Trainer(dataset).train(marks, progress)
     for line in model.summary():
         _log.info("%s", line)
+    for doubt in model.doubts:
+        _log.warning("%s", doubt)
     return model

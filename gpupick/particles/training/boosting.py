@@ -12,7 +12,6 @@ from gpupick.engine import haar
 from gpupick.engine.cascade import with_stage
 from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
 from gpupick.engine.soft_cascade import Classifier, Samples, learn_classifier
-from gpupick.engine.template import logistic, template_scores
 from gpupick.particles.detector import Detector
 from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS
 from gpupick.particles.training.calibration import Outcome, fit_calibration
@@ -31,9 +30,9 @@ _TREES = TreeSettings(
     damping=5.0,
 )
 _MOST_SUMMED_RATE = 20  # more trees than the default take shorter steps
-# From seeds or few labels, more trees, features or windows would only learn their noise.
+# From unsure or few labels, more trees, features or windows would only learn their noise.
 _MANY_LABELS, _BRIEF_TREES = 200, 20
-_SURE_WEIGHT = 0.9  # of the average seed
+_SURE_WEIGHT = 0.9  # of the average label
 _PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
 # A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and
 # too far below a peak of even odds to add to it.
@@ -83,20 +82,8 @@ class TreeLearner:
 
     def _examples(self, images: list[TrainingImage]) -> Examples:
         weight = np.concatenate([image.label_weight for image in images])
-        mean_weight = float(np.average(weight, weights=weight))
-        is_unsure = mean_weight < _SURE_WEIGHT
-        is_brief = is_unsure or len(weight) < _MANY_LABELS
-        examples = draw_examples(self.backend, images, self.geometry, self.options.seed, is_brief)
-        if not is_unsure:
-            return examples
-        # Seeds know no more than a filter, and trees would learn their noise. But to tell them
-        # from mistakes, trees must learn both, so the targets then only lean to the filter's, as
-        # far as the seeds are a toss-up (soft bootstrapping, Reed et al. 2014).
-        as_filter = logistic(template_scores(examples.template, examples.samples.windows))
-        has_mistakes = any(len(image.mistake_xy) for image in images)
-        doubt = ~examples.is_sure * (min(2 * (1 - mean_weight), 1) if has_mistakes else 1)
-        target = (1 - doubt) * examples.samples.target + doubt * as_filter
-        return replace(examples, samples=replace(examples.samples, target=target))
+        is_brief = np.average(weight, weights=weight) < _SURE_WEIGHT or len(weight) < _MANY_LABELS
+        return draw_examples(self.backend, images, self.geometry, self.options.seed, bool(is_brief))
 
     def _start_folds(
         self, examples: Examples, images: list[TrainingImage]

@@ -9,7 +9,7 @@ saw. The number of particles and the threshold follow from them.
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,15 +40,21 @@ _CELL_SCORE, _CELL_DIAMETERS = 0.1, 0.025
 class Fit:
     """A calibration, and what it says of the training images.
 
-    `peaks` are each image's, with their probabilities as scores. `label_weight` is that of the
-    label which each peak found, or 0.
+    The arrays have an entry for each usable peak, and `n_peaks` of them lie in each image.
+    `label_weight` is that of the label which a peak found, or 0.
     """
 
     calibration: Calibration
     label_frequency: float
-    peaks: list[Picks]
-    label_weight: list[NDArray[np.float64]]
+    score: NDArray[np.float64]
+    distance_diameters: NDArray[np.float64]
+    label_weight: NDArray[np.float64]
+    n_peaks: list[int]
     total_label_weight: float
+
+    @functools.cached_property
+    def probability(self) -> NDArray[np.float64]:
+        return self.calibration.probability(self.score, self.distance_diameters)
 
     @property
     def n_particles(self) -> float:
@@ -57,7 +63,7 @@ class Fit:
 
     @functools.cached_property
     def expected_f1(self) -> float:
-        probability = np.sort(np.concatenate([peaks.score for peaks in self.peaks]))[::-1]
+        probability = np.sort(self.probability)[::-1]
         n_picks = np.arange(1, len(probability) + 1)
         return float(min((2 * probability.cumsum() / (n_picks + self.n_particles)).max(), 1))
 
@@ -68,13 +74,13 @@ class Fit:
 
     @property
     def n_picks(self) -> list[int]:
-        return [int((peaks.score >= self.threshold).sum()) for peaks in self.peaks]
+        by_image = np.split(self.probability >= self.threshold, np.cumsum(self.n_peaks)[:-1])
+        return [int(is_picked.sum()) for is_picked in by_image]
 
     @property
     def recall(self) -> float:
         """The share of the labels that the threshold finds."""
-        probability = np.concatenate([peaks.score for peaks in self.peaks])
-        found = np.concatenate(self.label_weight)[probability >= self.threshold]
+        found = self.label_weight[self.probability >= self.threshold]
         return float(found.sum() / self.total_label_weight)
 
 
@@ -100,17 +106,10 @@ def fit_calibration(images: list[TrainingImage], peaks: list[Picks], diameter_px
     label_weight = [_label_weights(*pair, diameter_px) for pair in zip(peaks, images, strict=True)]
     if not any(weight.any() for weight in label_weight):
         raise InputError("no label was found again, so the labels teach nothing")
-    calibration, frequency = maximum_a_posteriori(
-        np.concatenate([found.score for found in peaks]),
-        np.concatenate(distance),
-        np.concatenate(label_weight),
-    )
-    calibrated = [
-        replace(found, score=calibration.probability(found.score, apart))
-        for found, apart in zip(peaks, distance, strict=True)
-    ]
+    score, apart, weight = map(np.concatenate, ([p.score for p in peaks], distance, label_weight))
+    calibration, frequency = maximum_a_posteriori(score, apart, weight)
     total = float(sum(image.label_weight.sum() for image in images))
-    return Fit(calibration, frequency, calibrated, label_weight, total)
+    return Fit(calibration, frequency, score, apart, weight, list(map(len, peaks)), total)
 
 
 def maximum_a_posteriori(

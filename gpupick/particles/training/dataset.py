@@ -206,7 +206,9 @@ class Dataset:
             diameter_px = options.diameter_px or source.diameter_px(options.diameter_angstrom or 0)
             pixels = shrunk(self.backend, source, diameter_px, working_px)
             step_px = diameter_px / working_px
-            masked = self.masking.apply(source, pixels, step_px, working_px, options.bright)
+            masked = self.masking.apply(
+                self.backend, source, pixels, step_px, working_px, options.bright
+            )
             border_px = int(BORDER_DIAMETERS * working_px)
             inner = (slice(border_px, -border_px),) * 2
             usable = np.zeros_like(masked.mask)

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import Orientations
+from gpupick.backends.frames import NEUTRAL_GREY, Orientations
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
@@ -15,6 +15,7 @@ from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.alignment import align
 from gpupick.particles.training.boosting import TreeLearner
 from gpupick.particles.training.calibration import Outcome, fit_calibration
+from gpupick.particles.training.counting import recounted
 from gpupick.particles.training.dataset import (
     Dataset,
     Exposure,
@@ -26,6 +27,7 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
+from gpupick.particles.training_picture import TrainingPicture
 from gpupick.progress import Progress
 
 # A window's side in working pixels, and the orientations at which it is scanned.
@@ -35,6 +37,7 @@ _PAPER = 50, Orientations(per_quarter=6, quarters=4)
 
 _FEW_LABELS = 30
 _INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
+_PICTURED_PX, _PICTURED_WEIGHT = 600, 0.3
 
 _log = logging.getLogger(__name__)
 
@@ -56,11 +59,16 @@ class ParticleFitter:
         images: list[TrainingImage],
         progress: Progress,
         n_labels: int,
+        recounts: bool = False,
     ) -> ParticleModel:
-        """Learn from labelled images. Their labels past the user's `n_labels` are seeds."""
+        """Learn from labelled images. Their labels past the user's `n_labels` are a model's.
+
+        If it `recounts`, faint particles are counted from the scores, and not from the labels.
+        """
         n_seeds = max(count_labels(images) - n_labels, 0)
         images, geometry = self._oriented(images)
         outcome = self._learn(images, geometry, progress)
+        outcome = replace(outcome, fit=recounted(outcome.fit)) if recounts else outcome
         if not n_seeds and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
@@ -89,7 +97,7 @@ class ParticleFitter:
         outcome = self._learn(planted, geometry, progress)
         peaks = [outcome.detector.detect(backend, image.channels[None])[0] for image in images]
         found = labelled_by(outcome.fit, images, peaks, geometry.diameter_px, n_matches)
-        fit = fit_calibration(found, peaks, geometry.diameter_px)
+        fit = recounted(fit_calibration(found, peaks, geometry.diameter_px))
         taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": count_labels(planted)}
         return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
 
@@ -149,7 +157,30 @@ class ParticleFitter:
                 ),
             },
             auto_masks=self.dataset.masking.kinds,
+            picture=_picture(images, geometry.diameter_px),
         )
+
+
+def _picture(images: list[TrainingImage], diameter_px: float) -> TrainingPicture:
+    """Lay the middles of a few images, from the most labelled to the least, two to a row."""
+    ranked = sorted(images, key=lambda image: -image.label_weight.sum())
+    shown = [ranked[i] for i in np.unique(np.linspace(0, len(ranked) - 1, 4).round().astype(int))]
+    height, width = np.max([image.shape_yx for image in shown], axis=0).clip(max=_PICTURED_PX)
+    grey = np.zeros((height * -(-len(shown) // 2), width * min(len(shown), 2)), np.uint8)
+    grey, mask = grey + np.uint8(NEUTRAL_GREY), np.zeros(grey.shape, bool)
+    points: tuple[list[NDArray[np.float64]], ...] = [], []
+    for i, image in enumerate(shown):
+        size_xy = np.minimum(image.shape_yx[::-1], (width, height))
+        start_xy, place_xy = (image.shape_yx[::-1] - size_xy) // 2, (i % 2 * width, i // 2 * height)
+        own, tile = (np.s_[y : y + size_xy[1], x : x + size_xy[0]] for x, y in (start_xy, place_xy))
+        grey[tile], mask[tile] = image.channels[0][own], ~image.usable[own]
+        likely_xy = image.label_xy[image.label_weight > _PICTURED_WEIGHT]
+        for kept, xy in zip(
+            points, (likely_xy - start_xy, image.mistake_xy - start_xy), strict=True
+        ):
+            kept.append(xy[((xy >= 0) & (xy < size_xy)).all(axis=1)] + place_xy)
+    particle_xy, mistake_xy = map(np.concatenate, points)
+    return TrainingPicture(grey, mask, particle_xy, mistake_xy, diameter_px)
 
 
 def _average(

@@ -15,11 +15,10 @@ from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Picks
 from gpupick.formats.reading import reading
-from gpupick.particles.blob_filters import Filter
 from gpupick.particles.training.calibration import Fit
 from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage
 from gpupick.particles.training.labels import MIN_LABELS
-from gpupick.particles.training.seeds import seeded_by
+from gpupick.particles.training.pseudo_labels import pseudo_labelled
 from gpupick.simulation import DensityMap, apply_ctf, project_map, view_rotations
 from gpupick.simulation.layout import draw_tilts_deg
 
@@ -29,7 +28,6 @@ _MAX_PROJECTIONS = 1500
 _PROJECTIONS_PER_SQUARE_DIAMETER = 0.25
 _BOX_DIAMETERS = 1.3
 _CONTRAST_RANGE = (0.4, 0.9)  # of that of the sure matches, which are the strongest
-_TEMPLATE_RADIUS_DIAMETERS = 0.75
 _BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
 _SURE_QUANTILE = 0.8  # in faint micrographs the other matches are largely noise
 _AVERAGED_VIEWS = 60
@@ -101,13 +99,12 @@ def with_projections(
     """Add projections to the images' negatives as labels. Also guess the number of real particles.
 
     A negative keeps a micrograph's noise, but holds no dark particle that would go unlabelled. The
-    best matches of the average projection show how strong a projection must be to pass for one.
+    general model's surest particles show how strong a projection must be to pass for one.
     """
     diameter_px = imaging.diameter_px
     coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
     views = imaging.views(coarse, np.zeros((_AVERAGED_VIEWS, 2)), rng)
-    matched, seed = _round_filter(views, diameter_px), int(rng.integers(1 << 30))
-    seeded = seeded_by(backend.workers, images, matched, diameter_px, seed)
+    seeded = pseudo_labelled(backend, images, diameter_px)
     area = sum(image.usable.sum() for image in images) / diameter_px**2
     per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
     gain, planted = _gain(seeded, views, diameter_px, rng), []
@@ -131,7 +128,7 @@ def labelled_by(
     Real particles are more or less dense than the projections, so the prior odds are estimated
     again (Saerens et al. 2002). That finds too few faint particles, so the matches set a floor.
     """
-    n_planted, prior_odds = sum(found.score.sum() for found in planted.peaks), 1.0
+    n_planted, prior_odds = planted.probability.sum(), 1.0
     for _ in range(_PRIOR_ROUNDS):
         likely = (planted.calibration.apply(found, diameter_px, prior_odds) for found in peaks)
         kept = [found[found.score > LEAST_LABEL_WEIGHT] for found in likely]
@@ -143,19 +140,6 @@ def labelled_by(
             "and the diameter, or label a few particles"
         )
     return images
-
-
-def _round_filter(views: NDArray[np.float32], diameter_px: float) -> Filter:
-    """Return the views' average over all directions as a filter, by its Hankel transform."""
-    from scipy.special import j0
-
-    side = views.shape[-1]
-    radius = np.hypot(*np.indices((side, side)) - side // 2) / diameter_px
-    inside = radius < _TEMPLATE_RADIUS_DIAMETERS
-    darkness = -views.mean(axis=0)[inside]
-    frequency = np.linspace(0, diameter_px, 512)
-    transform = j0(2 * np.pi * np.outer(frequency, radius[inside])) @ (darkness - darkness.mean())
-    return lambda x, y: [np.interp(np.hypot(x, y), frequency, transform).astype(np.float32)]
 
 
 def _gain(

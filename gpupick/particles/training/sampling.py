@@ -57,24 +57,22 @@ class Geometry:
 class Examples:
     """Samples, and the image's place in the list and the row that each came from; -1 if made up.
 
-    `is_sure` marks the made-up dirt, the marked mistakes and the labels of weight 1. `template`
-    is the matched filter that found the candidates, and gives their log odds. `is_brief` if half
-    the usual number were drawn.
+    `template` is the matched filter that found the candidates, and gives their log odds.
+    `is_brief` if half the usual number were drawn.
     """
 
     samples: Samples
     image: NDArray[np.int64]
     row: NDArray[np.float64]
-    is_sure: NDArray[np.bool_]
     template: Template
     is_brief: bool
 
     @classmethod
     def joined(cls, parts: list["Examples"]) -> "Examples":
-        columns = zip(*((part.image, part.row, part.is_sure) for part in parts), strict=True)
-        image, row, is_sure = map(np.concatenate, columns)
+        columns = zip(*((part.image, part.row) for part in parts), strict=True)
+        image, row = map(np.concatenate, columns)
         samples = Samples.joined([part.samples for part in parts])
-        return cls(samples, image, row, is_sure, parts[0].template, parts[0].is_brief)
+        return cls(samples, image, row, parts[0].template, parts[0].is_brief)
 
 
 def draw_examples(
@@ -122,15 +120,12 @@ def draw_examples(
         xy = at.xy + rng.uniform(-0.5, 0.5, at.xy.shape)  # a scan meets them on whole pixels
         windows = image.windows(xy, geometry.angles_near(at.angle_deg, rng), geometry.window_px)
         samples = Samples(windows, 1.0 - side, weight[pooled] / copies[pooled])
-        is_sure = np.where(side, mistaken[pooled[1]] > 0, negative[pooled[1]] == 0)
-        return Examples(samples, np.full(len(xy), i), xy[:, 1], is_sure, template, is_brief)
+        return Examples(samples, np.full(len(xy), i), xy[:, 1], template, is_brief)
 
     real = Examples.joined(workers.map(cut, range(len(images))))
     dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
     nowhere = np.full(_DIRT_WINDOWS, -1)
-    return Examples.joined(
-        [real, Examples(dirt, nowhere, nowhere * 1.0, nowhere < 0, template, is_brief)]
-    )
+    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, template, is_brief)])
 
 
 def _matched_filter(

@@ -3,8 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
-
 from gpupick.errors import UsageError
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
@@ -19,13 +17,13 @@ from gpupick.particles.training.dataset import (
     require_unmasked,
 )
 from gpupick.particles.training.filaments import fit_filaments
-from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.fitting import ParticleFitter
 from gpupick.particles.training.label_check import LabelCheck
 from gpupick.particles.training.labels import Marks, require_enough
 from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.training.seeds import find_seeds
+from gpupick.particles.training.pseudo_labels import pseudo_labelled
+from gpupick.particles.training.sizing import Sizing, estimate_diameter_and_contrast
 from gpupick.progress import Progress, silent
 
 _INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
@@ -44,11 +42,12 @@ class Trainer:
         self.dataset, self._start = dataset, start
         self._fitter = ParticleFitter(dataset)
         self._first = FirstModel(dataset, start) if isinstance(start, ParticleModel) else None
-        self._has_size_and_contrast = start is not None
+        self._sizing: Sizing | None = None
         if start:
             if start.traces_filaments != dataset.options.traces_filaments:
                 raise UsageError(f"the first model is of {start.specimen}, and the options are not")
             dataset.options = _continuing(dataset.options, start)
+            self._sizing = Sizing(dataset.options, [])
 
     def train(self, marks: Marks, progress: Progress = silent) -> Model:
         """Learn from the labels or, if there are none, from a map or from seeds."""
@@ -83,36 +82,39 @@ class Trainer:
     def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> ParticleModel:
         """Train on the marked micrographs, and on `n_spread` from all over the list."""
         dataset, labels, mistakes = self.dataset, marks.label_xy, marks.mistake_xy
-        if not self._has_size_and_contrast:
-            dataset.options = settled(dataset, labels or None)
-            self._has_size_and_contrast = True
+        if not self._sizing:
+            self._sizing = estimate_diameter_and_contrast(dataset, labels or None)
+            dataset.options = self._sizing.options
         exposures = dataset.sample(marks, dataset.order[:n_spread])
         self._describe(exposures, is_labelled=bool(labels))
         dataset.diameter_angstrom(exposures)  # refuses mixed pixel sizes before the work starts
         images = dataset.labelled_images(exposures, labels, mistakes)
         if dataset.options.map:
-            return self._fitter.fit_map(exposures, images, dataset.options.map, progress)
-        if labels:
-            check = LabelCheck(marks.name, exposures, labels, dataset.options)
-            check.require_inside(mistakes)
-            check.require_signal()
-        images, is_weak = (images, False) if labels else self._seeded(images)
-        require_enough(marks.name, count_labels(images), "lie on usable ice")
-        model = self._fitter.fit(exposures, images, progress, count_labels(images) if labels else 0)
-        if is_weak:
+            model = self._fitter.fit_map(exposures, images, dataset.options.map, progress)
+        else:
+            if labels:
+                check = LabelCheck(marks.name, exposures, labels, dataset.options)
+                check.require_inside(mistakes)
+                check.require_signal()
+            else:
+                images = self._pseudo_labelled(images, self._sizing.seen_share)
+            require_enough(marks.name, count_labels(images), "lie on usable ice")
+            n_labels = count_labels(images) if labels else 0
+            model = self._fitter.fit(exposures, images, progress, n_labels, recounts=not labels)
+        model.training["doubts"] = self._sizing.doubts
+        if not self._sizing.is_sure:
             model.training["weak_evidence"] = True
         return model
 
-    def _seeded(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], bool]:
-        """Label the images by seeds, and say whether only contaminants were detected."""
-        options, workers = self.dataset.options, self.dataset.backend.workers
-        diameter_px = options.working_diameter_px
+    def _pseudo_labelled(
+        self, images: list[TrainingImage], seen_share: float
+    ) -> list[TrainingImage]:
+        """Label the images by the general model, as the user's mistakes correct it."""
+        options, backend = self.dataset.options, self.dataset.backend
         marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
-        unmarked = [replace(image, mistake_xy=np.empty((0, 2))) for image in images]
-        seeded = find_seeds(workers, unmarked, diameter_px, options.seed)
-        is_weak = any(len(image.mistake_xy) for image in seeded)
+        labelled = pseudo_labelled(backend, images, seen_share * options.working_diameter_px)
         rng = random_stream(options.seed, "look-alikes")
-        return corrected(seeded, *marked, diameter_px, rng), is_weak
+        return corrected(labelled, *marked, options.working_diameter_px, rng)
 
     def _describe(self, exposures: list[Exposure], is_labelled: bool) -> None:
         n_listed = len(self.dataset.micrographs)

@@ -52,7 +52,7 @@ def test_label_frequency_and_count_are_found(separation, frequency):
 )
 def test_each_band_holds_the_share_of_particles_that_it_promises(separation, frequency):
     fit, _, is_particle = mixture(separation, frequency)
-    probability = fit.peaks[0].score
+    probability = fit.probability
     band = np.minimum(5 * probability, 4).astype(int)
     full = [band == i for i in range(5) if (band == i).sum() >= 30]
     assert len(full) >= 2

@@ -38,7 +38,7 @@ def test_bright_particles_need_their_contrast_named():
 
 
 def test_noise_yields_no_model():
-    with pytest.raises(gpupick.InputError, match="no particles stand out"):
+    with pytest.raises(gpupick.InputError, match="no particles of this diameter were found"):
         train_on([micrograph(seed, count=0) for seed in range(3)], None)
 
 

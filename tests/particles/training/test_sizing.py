@@ -9,21 +9,10 @@ import pytest
 from scipy.ndimage import uniform_filter, zoom
 
 import gpupick
-from gpupick.engine.suppression import suppress
-from gpupick.formats import Picks, read_labels
-from gpupick.particles.blob_filters import FILTERS, blob, shell
-from gpupick.particles.lobes import are_lobes, span_of_groups
-from gpupick.particles.size import (
-    Evidence,
-    Sample,
-    diameters_around,
-    diameters_between,
-    particles_among,
-)
+from gpupick.formats import read_labels
 from gpupick.particles.training.dataset import Dataset
-from gpupick.particles.training.first_look import settled
 from gpupick.particles.training.options import TrainingOptions
-from gpupick.particles.two_groups import TwoGroups
+from gpupick.particles.training.sizing import estimate_diameter_and_contrast
 from tests.support import QUICK, backend_named, f1, micrograph, pick, run, save_micrograph, train_on
 
 TRAINING, UNSEEN = [micrograph(seed) for seed in range(3)], micrograph(7)
@@ -59,9 +48,9 @@ def test_given_diameter_is_kept_but_only_a_hint_for_the_seeds(factor):
 
 def test_a_clearly_better_diameter_is_named_and_a_right_one_is_not(caplog):
     train_on(TRAINING, None)
-    assert "clearly better" not in caplog.text
+    assert "another size" not in caplog.text
     train_on(TRAINING, None, diameter_angstrom=70)
-    assert "clearly better" in caplog.text
+    assert "another size" in caplog.text
 
 
 def test_given_contrast_is_obeyed_with_a_warning(caplog):
@@ -74,10 +63,10 @@ def test_given_contrast_is_obeyed_with_a_warning(caplog):
 def test_second_size_is_named(caplog):
     caplog.set_level(logging.INFO, "gpupick")
     train([one.image for one in TRAINING])
-    assert "Another size" not in caplog.text
+    assert "another size" not in caplog.text
     kinds = {"diameter_angstrom": 70, "count": 150}, {"diameter_angstrom": 280, "count": 14}
     train([sum(micrograph(s + 9 * i, **k).image for i, k in enumerate(kinds)) for s in range(4)])
-    assert "Another size stands out too; to pick it, give `diameter_px=" in caplog.text
+    assert "another size; to pick those, give `diameter_px=" in caplog.text
 
 
 @pytest.mark.parametrize("side_px", [8, 40, 64])
@@ -133,13 +122,11 @@ def is_each_picked_once(model, image, centres, reach_px):
 
 
 @pytest.mark.parametrize("n_lobes", [2, 3])
-def test_with_nothing_given_a_lobed_particle_is_picked_whole(n_lobes, caplog):
+def test_with_nothing_given_a_lobed_particle_is_picked_whole(n_lobes):
     images, centres = lobed(n_lobes, np.random.default_rng(0))
-    with caplog.at_level(logging.INFO):
-        model = train(images)
+    model = train(images)
     assert model.diameter_px == pytest.approx(34, rel=0.2)
     assert is_each_picked_once(model, images[0], centres, 6)
-    assert "several lobes" in caplog.text
 
 
 def test_particles_that_stick_together_in_pairs_stay_two_at_their_given_diameter():
@@ -155,26 +142,6 @@ def test_labels_under_the_users_mask_have_no_say_in_the_contrast(tmp_path):
     mask = save_micrograph(tmp_path / "mask.mrc", top.astype(np.float32))
     images, labels = [-one.image for one in made], [one.particles.xy for one in made]
     assert train(images, labels, diameter_px=30, mask=mask).contrast == "bright"
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_random_and_crowded_points_come_in_no_groups(seed):
-    rng = np.random.default_rng(seed)
-    points = [rng.uniform(0, 100, (rng.integers(0, 300), 2)) for _ in range(3)]
-    assert span_of_groups(points) is None
-    assert span_of_groups([suppress(Picks.at(xy), 6).xy for xy in points]) is None
-    pairs = [np.r_[xy, xy + np.array([0.3, 0.4])] for xy in points]
-    assert span_of_groups(pairs) == pytest.approx(0.5)
-
-
-@pytest.mark.parametrize("count", [40, 400, 20_000])
-def test_lobes_are_told_from_whole_particles_however_crowded(count):
-    rng = np.random.default_rng(count)
-    xy = suppress(Picks.at(rng.uniform(0, 30, (count, 2))), 1).xy
-    assert not any(are_lobes([xy], diameter) for diameter in (0.7, 1, 1.3))
-    turn = rng.uniform(0, np.pi, len(xy))
-    arm = 0.26 * np.c_[np.cos(turn), np.sin(turn)]
-    assert are_lobes([np.r_[xy + arm, xy - arm]], 1)
 
 
 def test_side_lobes_of_a_few_clear_shells_are_no_seeds():
@@ -196,7 +163,9 @@ def test_labels_of_a_solid_particle_do_not_give_the_size_of_its_core(shared_data
 
 
 def test_noise_has_no_size():
-    with pytest.raises(gpupick.InputError, match=r"at any size; give `diameter_px`"):
+    with pytest.raises(
+        gpupick.InputError, match=r"no particles of any size were found.*`diameter_px`"
+    ):
         train([micrograph(seed, count=0).image for seed in range(3)])
 
 
@@ -212,26 +181,6 @@ def test_pick_needs_nothing_but_the_micrographs(tmp_path, monkeypatch):
     assert "Training again" in run(*call, "--contrast", "dark").output
 
 
-@pytest.mark.parametrize(("n_upper", "upper_sd"), [(3000, 3.0), (300, 4.0)])
-def test_two_group_fit_finds_the_score_of_even_odds(n_upper, upper_sd):
-    rng = np.random.default_rng(0)
-    score = np.r_[rng.normal(1, 0.6, 6000), rng.normal(upper_sd, 0.6, n_upper)]
-    even = (1 + upper_sd) / 2 + 0.36 * np.log(6000 / n_upper) / (upper_sd - 1)
-    assert TwoGroups.fit(score).even_sd == pytest.approx(even, abs=0.06)
-
-
-def test_a_long_tail_is_dirt_and_a_cluster_or_a_gaussian_tail_is_not():
-    rng = np.random.default_rng(0)
-    noise = rng.normal(1.5, 0.7, 5000)
-    uppers = {
-        "clear": rng.normal(7, 1.5, 200),
-        "faint": rng.normal(2.8, 1, 600),
-        "crystals": 3 + 2 * rng.pareto(2, 300),
-    }
-    scores = {name: np.r_[noise, upper] for name, upper in uppers.items()}
-    assert [n for n, s in scores.items() if TwoGroups.fit(s).has_long_tail([s])] == ["crystals"]
-
-
 def test_clear_particles_of_very_different_densities_are_not_taken_for_dirt():
     images = [micrograph(count, count=count, snr=3).image for count in (3, 8, 20, 50, 90, 110)]
     assert train(images).diameter_px == pytest.approx(30, rel=0.25)
@@ -245,17 +194,15 @@ def with_discs(image, radii_px, depths, rng):
     return image
 
 
-def test_ice_crystals_alone_bring_a_warning_and_are_not_picked(caplog):
+@pytest.mark.parametrize("given", [{}, {"diameter_px": 26}])
+def test_ice_crystals_alone_are_refused(given):
     rng = np.random.default_rng(0)
     images = []
     for noise in rng.normal(size=(4, 500, 540)):
         radii_px = np.minimum(3 + 3 * rng.pareto(2, 60), 16)
         images.append(with_discs(noise, radii_px, radii_px / 12, rng))
-    model = train(images, diameter_px=26)
-    assert "evidence for particles is weak" in caplog.text
-    x, y = np.rint(gpupick.Picker(model, "cpu").pick(images[0]).xy).astype(int).T
-    darkness = -uniform_filter(images[0], 11)
-    assert darkness.max() > 1 > 2 * darkness[y, x].max()
+    with pytest.raises(gpupick.InputError, match="no particles"):
+        train(images, **given)
 
 
 def test_size_of_large_rings_is_not_that_of_their_walls():
@@ -266,11 +213,6 @@ def test_size_of_large_rings_is_not_that_of_their_walls():
             for turn in rng.uniform(0, 1) + np.arange(7) * 2 * np.pi / 7:
                 image -= np.hypot(x - cx - 32 * np.cos(turn), y - cy - 32 * np.sin(turn)) < 7
     assert train(list(images)).diameter_px == pytest.approx(80, rel=0.25)
-    # A better shell that holds no parts does not hide the one that does.
-    diameters, table = diameters_between(20, 110), np.zeros((8, len(FILTERS)))
-    table[0, FILTERS.index(blob)], table[[2, 6], FILTERS.index(shell)] = 20, (15, 10)
-    samples = [Sample(image.astype(np.float32)) for image in images]
-    assert particles_among(samples, Evidence(diameters, table), "dark").diameter == diameters[6]
 
 
 @pytest.mark.shared_data
@@ -283,15 +225,7 @@ def test_a_wrong_diameter_does_not_flip_the_contrast(
 ):
     options = TrainingOptions(diameter_px=factor * diameter_px)
     dataset = Dataset(shared_data / "particles" / name / "train", options, backend_named("cpu"))
-    assert settled(dataset, None).contrast == contrast
-
-
-def test_a_size_between_steps_may_pass_half_the_images_side():
-    diameters = diameters_around(30)
-    table = np.zeros((len(diameters), len(FILTERS)))
-    table[1:3, FILTERS.index(shell)] = -8, 10
-    best = particles_among([Sample(UNSEEN.image[:61, :61])], Evidence(diameters, table), "dark")
-    assert 61 / 2 < best.diameter < 34
+    assert estimate_diameter_and_contrast(dataset, None).options.contrast == contrast
 
 
 def test_an_array_without_pixels_is_refused():
@@ -302,3 +236,47 @@ def test_an_array_without_pixels_is_refused():
 def test_marked_mistakes_are_no_sign_of_weak_evidence():
     model = train_on(TRAINING[:2], None, negatives=[TRAINING[0].particles.xy[:1], None])
     assert not model.training.get("weak_evidence")
+
+
+@pytest.mark.parametrize("hazard", ["gold", "lines"])
+def test_particles_are_learned_and_not_what_stands_out_more(hazard):
+    rng = np.random.default_rng(0)
+
+    def spoiled(image):
+        if hazard == "gold":
+            return with_discs(image, [7] * 25, [8 * image.std()] * 25, rng)
+        y, x = np.indices(image.shape)
+        return image - 4 * image.std() * ((y == 130) | (np.abs(x - 0.3 * y - 200) < 3))
+
+    model = train([spoiled(one.image) for one in TRAINING], pixel_size_angstrom=5)
+    assert model.diameter_angstrom == pytest.approx(150, rel=0.25)
+    assert f1(pick(model, spoiled(UNSEEN.image)), UNSEEN) > 0.85
+
+
+def test_a_doubt_is_the_last_line_of_pick_and_stays_with_the_model(project, monkeypatch):
+    monkeypatch.setattr("gpupick.particles.training.sizing._SURE", 1.0)
+    for _ in range(2):
+        result = run("pick", "mics", "--out", "picks", "--backend", "cpu")
+        assert result.stderr.splitlines()[-1].startswith("Warning: It is not certain")
+    assert gpupick.Model.load("picks/model.npz").doubts
+
+
+def test_training_saves_a_picture_that_is_not_taken_for_a_micrograph(project):
+    assert run("train", "mics", "--out", "mics/model.npz", "--backend", "cpu").exit_code == 0
+    red, green, _ = np.array(PIL.Image.open("mics/model_training_overlay.jpg"), int).T
+    assert (green - red > 100).mean() > 0.005
+    assert "in 3 micrographs" in run("pick", "mics", "--out", "picks", "--backend", "cpu").output
+    assert Path("picks/model_training_overlay.jpg").exists()
+
+
+def test_the_picture_marks_the_particles_where_they_lie():
+    picture = train_on([micrograph(0, shape_yx=(1000, 400), count=90), *TRAINING], None).picture
+    x, y = np.rint(picture.particle_xy).astype(int).T
+    assert len(x) > 150
+    assert np.quantile(uniform_filter(picture.grey.astype(float), 9)[y, x], 0.9) < 120
+
+
+@pytest.mark.shared_data
+def test_real_empty_micrographs_are_refused(shared_data):
+    with pytest.raises(gpupick.InputError, match="no particles of any size"):
+        train(shared_data / "particles" / "empty")

@@ -1,0 +1,95 @@
+"""The particle network: where particles are in a prepared image, how large, and if there are any.
+
+It sees the image at one scale, and knows particles from half to twice `DIAMETER_PX` there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.frames import NEUTRAL_GREY
+from gpupick.backends.network import ACTIVATION_ONE
+from gpupick.backends.protocol import Backend
+from gpupick.engine.suppression import suppress
+from gpupick.formats import Picks
+from gpupick.general import weights
+from gpupick.general.junk import Junk
+
+DIAMETER_PX = 20.0
+GREY_GAIN = 4  # from grey levels to activations
+CELL_PX = 4
+# A cell's outputs: the log odds of a centre in each quarter, log(size / DIAMETER_PX), and junk.
+CENTRES, SIZE, JUNK = slice(0, 4), 4, slice(5, 5 + len(Junk))
+
+_QUARTER_PX = CELL_PX // 2
+_BLUR_QUARTERS = 1.0  # a clear particle's peak is flat on top
+_APART_DIAMETERS = 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """`presence` is the probability that the image holds particles of about `DIAMETER_PX`.
+
+    `cells` is (rows, columns, outputs). Methods take and give (n, 2) x, y in the image's pixels.
+    """
+
+    presence: float
+    cells: NDArray[np.float32]
+
+    def centre_probability(self) -> NDArray[np.float32]:
+        """Return, for each quarter of a cell, the chance that a particle's centre lies near."""
+        rows, columns, _ = self.cells.shape
+        quarters = self.cells[..., CENTRES].reshape(rows, columns, 2, 2).transpose(0, 2, 1, 3)
+        return _logistic(quarters.reshape(2 * rows, 2 * columns))
+
+    def peaks(self, least_probability: float) -> Picks:
+        """Return the particles, with probabilities for scores."""
+        from scipy import ndimage
+
+        probability = self.centre_probability()
+        smooth = np.pad(ndimage.gaussian_filter(probability, _BLUR_QUARTERS), 1, mode="edge")
+        y, x = np.nonzero(probability > least_probability)
+        around = np.array([smooth[y + dy, x + dx] for dy, dx in np.ndindex(3, 3)])
+        is_peak = around[4] == around.max(axis=0)
+        y, x, around = y[is_peak], x[is_peak], around[:, is_peak]
+        before, after = around[[3, 1]], around[[5, 7]]  # a parabola through these gives the centre
+        offset_xy = (after - before) / np.maximum(2 * (2 * around[4] - before - after), 1e-9)
+        xy = (np.c_[x, y] + offset_xy.T + 0.5) * _QUARTER_PX - 0.5
+        found = Picks(xy, probability[y, x].astype(np.float64), np.full(len(xy), np.nan))
+        return suppress(found, _APART_DIAMETERS * DIAMETER_PX)
+
+    def probability_at(self, xy: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return the chance of a centre in each point's cell."""
+        return _logistic(self._at(xy)[:, CENTRES].max(axis=1))
+
+    def diameter_px_at(self, xy: NDArray[np.float64]) -> NDArray[np.floating]:
+        """Return the longest extent that a particle at each point would have."""
+        return DIAMETER_PX * np.exp(self._at(xy)[:, SIZE])
+
+    def junk_places(self) -> NDArray[np.float64]:
+        """Return the middles of the cells that are likelier junk than not."""
+        log_odds = np.delete(self.cells[..., JUNK], Junk.CRYSTALLINE, axis=2).max(axis=2)
+        return (np.argwhere(log_odds.T > 0) + 0.5) * CELL_PX - 0.5
+
+    def _at(self, xy: NDArray[np.float64]) -> NDArray[np.float32]:
+        last_xy = np.array(self.cells.shape[1::-1]) - 1
+        x, y = np.clip((xy + 0.5) // CELL_PX, 0, last_xy).astype(np.int64).T
+        return self.cells[y, x]
+
+
+def predict(backend: Backend, grey: NDArray[np.uint8], also_transposed: bool = False) -> Prediction:
+    """Run the network on an (h, w) image. A second look at its transpose evens out errors."""
+    inputs = (grey[..., None].astype(np.int16) - NEUTRAL_GREY) * GREY_GAIN
+    views = [backend.infer(weights.load("particles"), inputs)]
+    if also_transposed:
+        cells, presence = backend.infer(weights.load("particles"), inputs.swapaxes(0, 1))
+        cells[..., [1, 2]] = cells[..., [2, 1]]  # the quarters that lie off the diagonal
+        views.append([cells.swapaxes(0, 1), presence])
+    unit = np.float32(len(views) * ACTIVATION_ONE)
+    mean_cells, mean_presence = (np.add.reduce(one) / unit for one in zip(*views, strict=True))
+    return Prediction(float(_logistic(mean_presence[0, 0, 0])), mean_cells.astype(np.float32))
+
+
+def _logistic(log_odds: NDArray[np.float32]) -> NDArray[np.float32]:
+    return 1 / (1 + np.exp(-log_odds))

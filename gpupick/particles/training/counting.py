@@ -1,0 +1,74 @@
+"""Counts faint particles by a mixture of two Gaussians, fitted to the peaks' scores.
+
+The general model judges each image alone. Where particles hardly rise above the noise, it labels
+only the clearest, and the scores of all the images together count them better. Where they do rise
+above it, a mixture would take the debris for particles too, so the labels' count stands.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.engine.template import logistic
+from gpupick.particles.training.calibration import Fit
+
+# So many standard deviations of the other peaks, the particles lie above those.
+_FAINT_SD, _CLEAR_SD = 2.6, 3.2
+_FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail of the noise
+_ROUNDS = 100
+_MOST_SHARE = 0.95  # of the peaks are particles
+_CERTAIN_LOG_ODDS = 50.0
+
+
+def recounted(fit: Fit) -> Fit:
+    """Return the fit with its odds moved, so that it expects the mixture's number of particles."""
+    from scipy.optimize import brentq
+
+    def shifted(log_odds: float) -> Fit:
+        intercept = fit.calibration.intercept + log_odds
+        return replace(fit, calibration=replace(fit.calibration, intercept=intercept))
+
+    # A peak that overlaps a better one counts only in part.
+    weight = shifted(_CERTAIN_LOG_ODDS).probability
+    is_particle = fit.probability / weight.clip(1e-12)
+    if not 0 < is_particle @ weight < _MOST_SHARE * weight.sum():
+        return fit
+    _, (noise, particle), (noise_sd, _) = _groups(fit.score, weight, is_particle)
+    trust = np.interp((particle - noise) / noise_sd, (_FAINT_SD, _CLEAR_SD), (1, 0))
+    trust *= np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
+    if not trust:
+        return fit
+    n_labelled = float(fit.probability.sum())
+    n_mixture = min(mixture_count(fit.score, weight, is_particle), _MOST_SHARE * weight.sum())
+    count = n_labelled + trust * (max(n_mixture, 1) - n_labelled)
+    reach = -_CERTAIN_LOG_ODDS, _CERTAIN_LOG_ODDS
+    moved = shifted(brentq(lambda log_odds: shifted(log_odds).probability.sum() - count, *reach))
+    return replace(moved, label_frequency=fit.label_frequency * n_labelled / count)
+
+
+def mixture_count(
+    score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
+) -> float:
+    """Return the upper group's weight, by expectation-maximisation from these probabilities."""
+    for _ in range(_ROUNDS):
+        count, mean, sd = _groups(score, weight, is_particle)
+        # Beyond either mean the odds go on in a line, or the wider group would win both tails.
+        between = score.clip(*mean)
+        log_density = (
+            np.log(count / sd)[:, None] - ((between - mean[:, None]) / sd[:, None]) ** 2 / 2
+        )
+        beyond = (score - between) * (mean[1] - mean[0]) / sd[0] ** 2
+        is_particle = logistic(log_density[1] - log_density[0] + beyond)
+    return float(is_particle @ weight)
+
+
+def _groups(
+    score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return the counts, the means and the standard deviations of noise and of particles."""
+    shares = weight * np.array([1 - is_particle, is_particle]) + 1e-12
+    count = shares.sum(axis=1)
+    mean = (shares * score).sum(axis=1) / count
+    variance = (shares * (score - mean[:, None]) ** 2).sum(axis=1) / count
+    return np.array([count, mean, np.sqrt(variance + 1e-6)])

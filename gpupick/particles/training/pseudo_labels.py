@@ -1,0 +1,61 @@
+"""Labels and mistakes from the particle network, which stands in for a person who clicks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpupick.backends.protocol import Backend
+from gpupick.backends.shrinking import area_taps
+from gpupick.engine.suppression import clear_of, suppress
+from gpupick.formats import Picks
+from gpupick.general.particles import DIAMETER_PX, Prediction, predict
+from gpupick.imaging.prepare import prepare
+from gpupick.imaging.scale import to_stored
+from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage
+
+_MISTAKE_SPACING_PX = DIAMETER_PX / 2
+# The network's odds allow for every specimen that an image might show. One set shows just one,
+# so they are sharpened, as pseudo-labels usually are (Berthelot et al. 2019).
+_SHARPENING, _EVEN_ODDS = 2, 0.7
+_SAME_SIZE = 1.5  # a particle that is so many times larger or smaller is of another kind
+
+
+def pseudo_labelled(
+    backend: Backend, images: list[TrainingImage], diameter_px: float
+) -> list[TrainingImage]:
+    """Label the images with weights that are probabilities, and mark their junk as mistakes."""
+    step_px = diameter_px / DIAMETER_PX
+
+    def look(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks]:
+        prediction = _predicted(backend, image, step_px)
+        peaks = prediction.peaks(LEAST_LABEL_WEIGHT)
+        junk = suppress(Picks.at(prediction.junk_places()), _MISTAKE_SPACING_PX)
+        junk = clear_of(junk, peaks[peaks.score > 0.25], _MISTAKE_SPACING_PX)
+        return peaks, np.log(prediction.diameter_px_at(peaks.xy) / DIAMETER_PX), junk
+
+    peaks, log_sizes, junk = zip(*backend.workers.map(look, images), strict=True)
+    usual = _usual_log_size(np.concatenate(log_sizes), np.concatenate([p.score for p in peaks]))
+    labelled = []
+    for image, own, log_size, mistakes in zip(images, peaks, log_sizes, junk, strict=True):
+        odds = (own.score / (1 - own.score + 1e-9) / _EVEN_ODDS) ** _SHARPENING
+        weight = odds / (1 + odds) * np.exp(-(((log_size - usual) / np.log(_SAME_SIZE)) ** 6))
+        is_likely, mistake_xy = weight > LEAST_LABEL_WEIGHT, to_stored(mistakes.xy, step_px)
+        image = replace(image, mistake_xy=mistake_xy[image.is_usable(mistake_xy)])
+        labelled.append(image.with_labels(to_stored(own.xy[is_likely], step_px), weight[is_likely]))
+    return labelled
+
+
+def _predicted(backend: Backend, image: TrainingImage, step_px: float) -> Prediction:
+    grey = image.channels[0]
+    if step_px != 1:
+        pixels = backend.shrink(grey, *(area_taps(side, step_px) for side in grey.shape))
+        grey = prepare(pixels, DIAMETER_PX).channels[0]
+    return predict(backend, grey, also_transposed=True)
+
+
+def _usual_log_size(log_size: np.ndarray, probability: np.ndarray) -> float:
+    """Return the median size of the particles that are near the diameter which was asked for."""
+    weight = probability**2 * np.exp(-((log_size / np.log(_SAME_SIZE)) ** 2))
+    if not weight.any():
+        return 0
+    return float(np.quantile(log_size, 0.5, weights=weight, method="inverted_cdf"))

@@ -1,0 +1,31 @@
+"""A picture of what a training took for particles, and what for junk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.drawing.overlay import YELLOW, Circles, overlay_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingPicture:
+    """A few training images side by side, at the working scale. Points are (n, 2) x, y."""
+
+    grey: NDArray[np.uint8]
+    mask: NDArray[np.bool_]
+    particle_xy: NDArray[np.float64]
+    mistake_xy: NDArray[np.float64]
+    diameter_px: float
+
+    def jpeg(self) -> bytes:
+        groups = [Circles("particles", self.particle_xy), Circles("junk", self.mistake_xy, YELLOW)]
+        return overlay_bytes(
+            self.grey, groups, self.diameter_px, mask=self.mask, file_format="jpeg"
+        )
+
+
+def picture_beside(model_path: Path) -> Path:
+    """Return the picture's place. No search for micrographs takes a file that ends so."""
+    return model_path.with_name(f"{model_path.stem}_training_overlay.jpg")

@@ -1,0 +1,1 @@
+"""Simulates micrographs, and trains the general model on them."""

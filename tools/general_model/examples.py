@@ -1,0 +1,109 @@
+"""Turns random scenes into what each network sees, and what it should say."""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from gpupick.general.junk import Junk, block_features
+from gpupick.general.particles import CELL_PX, DIAMETER_PX
+from gpupick.imaging.prepare import prepare
+from tools.general_model.canvas import log_uniform
+from tools.general_model.imaging import pad
+from tools.general_model.scene import random_scene
+
+_PARTICLE_SIDE_PX, _JUNK_SIDE_PX, _JUNK_CELL_PX = 160, 480, 10
+_PIECE_SIDE_PX = 160
+_LEAST_MASKED_PX = 1.5 * DIAMETER_PX**2
+_HIT_DIAMETERS = 0.22  # so a peak's height is the chance that a particle's centre lies this near
+
+
+def _shares(planes: NDArray[np.generic], cell_px: int) -> NDArray[np.uint8]:
+    """Return the mean of (n, h, w) planes on each cell, in 0..255."""
+    rows = sum(planes[:, i::cell_px].astype(np.float32) for i in range(cell_px))
+    cells = sum(rows[:, :, i::cell_px] for i in range(cell_px))
+    return np.rint(cells * (255 / cell_px**2)).astype(np.uint8)
+
+
+def _is_known(diameter_px: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Fall from 1 to 0 where the size is a little over twice the network's own, or under half."""
+    return np.exp(-((np.log(diameter_px / DIAMETER_PX) / 0.8) ** 6))
+
+
+def for_particles(rng: Generator) -> tuple[NDArray[np.generic], ...]:
+    """Return the prepared image, its centres, sizes and junk, and how often to invert it.
+
+    Many scenes are at a wrong scale, as most are while the size is sought.
+    """
+    sizes_px = [(15, 26), (8, 55), (2.5, 9), (50, 100)][rng.choice(4, p=[0.55, 0.33, 0.1, 0.02])]
+    diameter_px = log_uniform(rng, *sizes_px)
+    scene = random_scene(rng, _PARTICLE_SIDE_PX, diameter_px, rng.choice([0.3, 1.2]))
+    if rng.random() < 0.06:
+        pad(scene.image, rng)
+    # The junk network blanks film and thick areas first, but misses some.
+    missed = rng.random((2, 1, 1)) < np.array([0.4, 0.1])[:, None, None]
+    blanked = (scene.junk[[Junk.FILM, Junk.THICK]] & ~missed).any(axis=0, keepdims=True)
+    thick = _shares(blanked, _JUNK_CELL_PX)[0] > rng.uniform(0, 128)
+    prepared = prepare(scene.image, DIAMETER_PX, thick=thick)
+    x, y = scene.particles[:, :2].T
+    row, column = (
+        np.clip(v, 0, _PARTICLE_SIDE_PX - 1).astype(int) // _JUNK_CELL_PX for v in (y, x)
+    )
+    shows = ~prepared.blank[row, column]
+    particles = scene.particles[shows & (_is_known(scene.particles[:, 2]) > 0.01)]
+    centres, log_size = _centres(particles)
+    # Inverted and at a wrong scale, pools of stain and the pores of rings pass for particles.
+    inverted_share = (0.07 if 11 < diameter_px < 30 else 0.3) * (2 if scene.is_stain else 1)
+    return (
+        prepared.channels,
+        centres,
+        log_size,
+        _shares(scene.junk, CELL_PX),
+        np.array(inverted_share),
+    )
+
+
+def _centres(particles: NDArray[np.float64]) -> tuple[NDArray[np.uint8], NDArray[np.float16]]:
+    """Return, on quarters of the network's cells, a soft disc at each centre, and its size."""
+    along = (np.arange(2 * _PARTICLE_SIDE_PX // CELL_PX) + 0.5) * CELL_PX / 2 - 0.5
+    centres, log_size = np.zeros((2, 1, len(along), len(along)), np.float32)
+    for (x, y, diameter_px), height in zip(particles, _is_known(particles[:, 2]), strict=True):
+        reach_px = 2 * _HIT_DIAMETERS * diameter_px
+        rows, columns = (slice(*along.searchsorted([v - reach_px, v + reach_px])) for v in (y, x))
+        distance = np.hypot(along[columns] - x, along[rows, None] - y) / diameter_px
+        disc = height / (1 + np.exp((distance - _HIT_DIAMETERS) / 0.03))
+        log_size[0, rows, columns][disc > centres[0, rows, columns]] = np.log(
+            diameter_px / DIAMETER_PX
+        )
+        centres[0, rows, columns] = np.maximum(centres[0, rows, columns], disc)
+    return np.rint(255 * centres).astype(np.uint8), log_size.astype(np.float16)
+
+
+def for_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
+    """Return the blocks' features, and on each cell the junk and whether it is padding.
+
+    The same follow for a small piece, whose features are relative to its own medians.
+    """
+    sizes_px = (15, 26) if rng.random() < 0.75 else (9, 40)
+    width_px = log_uniform(rng, 6, 11) if rng.random() < 0.13 else None
+    scene = random_scene(
+        rng, _JUNK_SIDE_PX, log_uniform(rng, *sizes_px), rng.choice([0.4, 1.8]), width_px
+    )
+    unpadded = scene.image.copy()
+    if rng.random() < 0.15:
+        pad(scene.image, rng)
+    # On these coarse cells, a contaminant of the particles' size looks like a clear particle.
+    regions, _ = ndimage.label(scene.junk[Junk.CONTAMINANT])
+    scene.junk[Junk.CONTAMINANT] &= (np.bincount(regions.ravel()) > _LEAST_MASKED_PX)[regions]
+    planes = scene.image, scene.junk, (scene.image != unpadded)[None]
+    piece = (one[..., :_PIECE_SIDE_PX, :_PIECE_SIDE_PX] for one in planes)
+    return *_on_cells(*planes), *_on_cells(*piece)
+
+
+def _on_cells(
+    image: NDArray[np.float32], junk: NDArray[np.bool_], is_padding: NDArray[np.bool_]
+) -> tuple[NDArray[np.generic], ...]:
+    features = block_features(np.ascontiguousarray(image), _JUNK_CELL_PX, 1.0).transpose(2, 0, 1)
+    spoiled = _shares(junk, _JUNK_CELL_PX).clip(max=85) * np.uint8(3)  # a third spoils a cell
+    spoiled[junk.mean(axis=(1, 2)) > 0.92] = 0  # what covers the whole image is its background
+    return features, spoiled, _shares(is_padding, _JUNK_CELL_PX)
