@@ -254,7 +254,7 @@ def show_totals(run: Run, seconds: float) -> None:
             f"Warning: {copy} is a copy of {original}, so its particles are listed twice{more}",
             err=True,
         )
-    for doubt in run.model.doubts if run.model else ():
+    for doubt in run.model.doubts if run.model else ():  # last, where they are read
         click.echo(f"Warning: {as_options(doubt)}", err=True)
     if run.failed:
         click.echo(

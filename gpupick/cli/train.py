@@ -9,11 +9,10 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.engine.model_file import require_replaceable
-from gpupick.formats.output import write_bytes
 from gpupick.particles.training import train
 from gpupick.particles.training.labels import Pooled
 from gpupick.particles.training.options import DEFAULT_FEATURES, LEARNERS, PRESETS, TrainingOptions
-from gpupick.particles.training_picture import picture_beside
+from gpupick.particles.training_picture import save_picture
 
 
 def _pooled_paths(name: str, help_text: str) -> options.Decorator:
@@ -112,7 +111,5 @@ def command(
             **settings,
         )
     model.save(out)
-    if model.picture:
-        write_bytes(picture_beside(out), model.picture.jpeg())
-        click.echo(f"{picture_beside(out)} shows what it learned from")
+    save_picture(model.picture, out)
     click.echo(f"Wrote {out} in {time.perf_counter() - start:.1f} s")

@@ -25,7 +25,7 @@ from gpupick.formats.output import (
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
-from gpupick.particles.training_picture import picture_beside
+from gpupick.particles.training_picture import save_picture
 from gpupick.progress import Progress
 
 MODEL = "model.npz"
@@ -136,9 +136,7 @@ def own_model(
         folder.write_json("training_options", _given(training))
         folder.write_json("retrain_at", retrain_at)
         folder.write(MODEL, data)
-        if model.picture:
-            write_bytes(picture_beside(path), model.picture.jpeg())
-            _log.info("%s shows what it learned from", picture_beside(path))
+        save_picture(model.picture, path)
         _log.info("Wrote %s. Reruns use it; delete it to train again", path)
         return Model.load(path)
 

@@ -14,6 +14,7 @@ from gpupick.general import weights
 from gpupick.imaging.median import middle, middle_size
 
 _SAMPLES = 2000  # of the blocks, for each median
+_LANES = 32  # partial sums of a row, so that it adds in vectors and yet in a fixed order
 _FULL_SCALE = 4 * ACTIVATION_ONE
 
 
@@ -26,7 +27,7 @@ class Junk(IntEnum):
     CRYSTALLINE = 3
     AGGREGATE = 4
     FILAMENT = 5
-    CREASE = 6
+    CREASE = 6  # is not masked, as the particles on it can still be picked
     DEFECT = 7  # a bad row or column of the detector
 
 
@@ -40,13 +41,15 @@ def junk_log_odds(
 
 @compiled
 def block_features(image: NDArray[np.float32], cell_px: int, sign: float) -> NDArray[np.int16]:
-    """Return the network's input: (rows, columns, 4), for blocks of half a cell.
+    """Return the network's input: (rows, columns, 6), for blocks of half a cell.
 
-    The channels are a block's level, its level above its neighbours', and its roughness across and
-    down. Each is relative to the image's median, so that gain and offset drop out.
+    The channels are a block's level, its level above its neighbours', its roughness across and
+    down, and how far a whole column and a whole row in it stand out. Each is relative to the
+    image's median, so that gain and offset drop out.
     """
     rows, columns = 2 * (image.shape[0] // cell_px), 2 * (image.shape[1] // cell_px)
-    level, across, down = _block_sums(image, rows, columns, max(cell_px // 2, 1))
+    block_px = max(cell_px // 2, 1)
+    level, across, down = _block_sums(image, rows, columns, block_px)
     relief = _above_neighbours(level)
     every = max(1, level.size // _SAMPLES) | 1
     levels, n_levels = np.zeros(level.size // every + 1, np.float32), 0
@@ -57,13 +60,50 @@ def block_features(image: NDArray[np.float32], cell_px: int, sign: float) -> NDA
     unit = np.float32(sign * max(middle_size(relief.ravel()[::every]), 1e-30))
     roughness = middle_size(across.ravel()[::every]) + middle_size(down.ravel()[::every])
     usual = np.float32(max(roughness / 2, 1e-30))
-    out = np.empty((rows, columns, 4), np.int16)
+    column_sums, row_sums = _line_sums(image)
+    odd_column, odd_row = (
+        _oddness(column_sums, columns, block_px),
+        _oddness(row_sums, rows, block_px),
+    )
+    out = np.empty((rows, columns, 6), np.int16)
     for y in range(rows):
         for x in range(columns):
             out[y, x, 0] = _soft_sign(level[y, x] - usual_level, np.float32(12) * unit)
             out[y, x, 1] = _soft_sign(relief[y, x], np.float32(6) * unit)
             out[y, x, 2] = _soft_sign(across[y, x] - usual, usual)
             out[y, x, 3] = _soft_sign(down[y, x] - usual, usual)
+            out[y, x, 4], out[y, x, 5] = odd_column[x], odd_row[y]
+    return out
+
+
+@helper
+def _line_sums(image: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the sum of each column and of each row, less one offset."""
+    (height, width), lanes = image.shape, np.empty(_LANES, np.float32)
+    column_sums, row_sums = np.zeros(width, np.float32), np.zeros(height, np.float32)
+    offset = image[height // 2, width // 2]
+    for y in range(height):
+        line, lanes[:] = image[y], 0
+        for x in range(width):
+            column_sums[x] += line[x] - offset
+        for run in range(width // _LANES):
+            for lane in range(_LANES):
+                lanes[lane] += line[numba.uint64(run * _LANES + lane)] - offset
+        for lane in range(_LANES):
+            row_sums[y] += lanes[lane]
+    return column_sums, row_sums
+
+
+@helper
+def _oddness(sums: NDArray[np.float32], n_blocks: int, block_px: int) -> NDArray[np.int16]:
+    """Return, for each block, the furthest that one of its lines lies from those two away."""
+    bend, last = np.empty_like(sums), len(sums) - 1
+    for i in range(len(sums)):
+        before, after = sums[i] - sums[max(i - 2, 0)], sums[i] - sums[min(i + 2, last)]
+        bend[i] = min(abs(before), abs(after)) if (before > 0) == (after > 0) else 0
+    unit, out = np.float32(max(20 * middle_size(bend), 1e-30)), np.zeros(n_blocks, np.int16)
+    for i in range(min(len(sums), n_blocks * block_px)):
+        out[i // block_px] = max(out[i // block_px], _soft_sign(bend[i], unit))
     return out
 
 

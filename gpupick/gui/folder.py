@@ -10,6 +10,7 @@ from gpupick.errors import InputError
 from gpupick.facility.own_model import MODEL, keep_earlier_model
 from gpupick.formats.output import OutputFolder, digest, read_if_there, write_bytes
 from gpupick.particles.model import Model
+from gpupick.particles.training_picture import picture_beside
 
 
 class WorkFolder:
@@ -62,6 +63,7 @@ class WorkFolder:
         data, old = model.to_bytes(), digest(read_if_there(self.model_path) or b"")
         self.note(model_digests=[digest(data), old], learned_from=None)
         write_bytes(self.model_path, data)
+        picture_beside(self.model_path).unlink(missing_ok=True)  # it shows an earlier training
         self.note(learned_from=lesson_key)
 
     def _kept_if_others(self) -> bytes | None:

@@ -88,7 +88,7 @@ class ModelKeeper:
         except InputError:
             if self._first or self.latest or not _are_enough(lesson.particles):
                 raise
-        # No seeds stand out, so the marks alone must teach the first model.
+        # No particles were found, so the marks alone must teach the first model.
         self._start_from(lesson.particles, lesson.options, progress)
         return self._corrected(lesson, progress)
 

@@ -46,7 +46,8 @@ class Prepared:
 
 
 def cell_px_for(diameter_px: float, shape_yx: tuple[int, ...]) -> int:
-    return max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *shape_yx))
+    """Return an even side, since the junk network halves the cells."""
+    return max(1, min(round(diameter_px / _CELLS_PER_DIAMETER), *shape_yx) // 2 * 2)
 
 
 def prepare(

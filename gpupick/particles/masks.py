@@ -87,7 +87,7 @@ class Masking:
             is_junk = np.ascontiguousarray(log_odds.transpose(2, 0, 1)) > _LEAST_LOG_ODDS
             junk = {kind: is_junk[outputs[kind]].any(axis=0) for kind in learned}
         # Of dark foil, some cells may count only as film. Left in, they would bend the background.
-        blanked = [junk[kind] for kind in (THICK, FILM) if kind in junk]
+        blanked = [junk[kind] for kind in (PADDING, THICK, FILM) if kind in junk]
         thick = functools.reduce(np.logical_or, blanked) if blanked else None
         prepared = prepare(
             pixels, diameter_px, bright, blank_padding=PADDING in self.kinds, thick=thick

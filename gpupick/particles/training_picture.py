@@ -1,5 +1,6 @@
 """A picture of what a training took for particles, and what for junk."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.drawing.overlay import YELLOW, Circles, overlay_bytes
+from gpupick.formats.output import write_bytes
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,15 @@ class TrainingPicture:
         return overlay_bytes(
             self.grey, groups, self.diameter_px, mask=self.mask, file_format="jpeg"
         )
+
+
+def save_picture(picture: TrainingPicture | None, model_path: Path) -> None:
+    """Write a model's picture beside it, or remove that of the model which it replaced."""
+    if picture:
+        write_bytes(picture_beside(model_path), picture.jpeg())
+        _log.info("%s shows what it learned from", picture_beside(model_path))
+    else:
+        picture_beside(model_path).unlink(missing_ok=True)
 
 
 def picture_beside(model_path: Path) -> Path:

@@ -39,5 +39,5 @@ def test_every_kind_of_junk_is_drawn_and_labelled(draw):
 
 def test_the_junk_networks_example_has_a_label_for_each_cell():
     features, labels, padding, *_ = examples.for_junk(np.random.default_rng(0))
-    assert (features.shape, labels.shape) == ((4, 96, 96), (len(Junk), 48, 48))
+    assert (features.shape, labels.shape) == ((6, 96, 96), (len(Junk), 48, 48))
     assert padding.shape == (1, 48, 48)

@@ -69,11 +69,11 @@ def test_film_gets_no_pick_unless_masks_are_off(small_model):
     assert is_masked(depth_px > DIAMETER_PX, unmasked.xy).sum() > 3
 
 
-def test_of_film_over_nearly_all_the_image_only_the_edge_is_masked(small_model):
+def test_beside_film_over_nearly_all_the_image_the_edge_is_masked_and_the_ice_is_not(small_model):
     depth_px = outside_hole_px(radius_px=1e5, edge_px=-170)
     mask = mask_of(small_model, with_film(UNSEEN.image, depth_px))
     assert mask[np.abs(depth_px) < 3].mean() > 0.8
-    assert not mask[depth_px > 2 * DIAMETER_PX].any()
+    assert not mask[depth_px < -1.5 * DIAMETER_PX].any()
 
 
 CLEAN = {

@@ -8,9 +8,10 @@ from scipy import ndimage
 from gpupick.general.junk import Junk, block_features
 from gpupick.general.particles import CELL_PX, DIAMETER_PX
 from gpupick.imaging.prepare import prepare
-from tools.general_model.canvas import log_uniform
+from tools.general_model.canvas import Canvas, blurred, log_uniform
 from tools.general_model.imaging import pad
-from tools.general_model.scene import random_scene
+from tools.general_model.junk import Scale, defects, film, opaque
+from tools.general_model.scene import Scene, label_thick, random_scene
 
 _PARTICLE_SIDE_PX, _JUNK_SIDE_PX, _JUNK_CELL_PX = 160, 480, 10
 _PIECE_SIDE_PX = 160
@@ -89,6 +90,11 @@ def for_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
     scene = random_scene(
         rng, _JUNK_SIDE_PX, log_uniform(rng, *sizes_px), rng.choice([0.4, 1.8]), width_px
     )
+    if rng.random() < 0.35:
+        _add_junk(scene, rng)
+    if rng.random() < 0.1:  # however steep, a ramp is no junk
+        ramp = np.add.outer(*np.linspace(0, rng.normal(0, 20, 2), _JUNK_SIDE_PX).T)
+        scene.image[:] += _spread(scene.image) * ramp
     unpadded = scene.image.copy()
     if rng.random() < 0.15:
         pad(scene.image, rng)
@@ -98,6 +104,20 @@ def for_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
     planes = scene.image, scene.junk, (scene.image != unpadded)[None]
     piece = (one[..., :_PIECE_SIDE_PX, :_PIECE_SIDE_PX] for one in planes)
     return *_on_cells(*planes), *_on_cells(*piece)
+
+
+def _add_junk(scene: Scene, rng: Generator) -> None:
+    """Lay more of what must always be masked over a finished scene, with its noise unchanged."""
+    canvas = Canvas(len(scene.image), rng)
+    scale = Scale(log_uniform(rng, 0.3, 15), DIAMETER_PX, protein=0, particle=1, dose=20)
+    (defects, defects, film, film, opaque)[rng.integers(5)](canvas, scale)
+    label_thick(canvas, scale)
+    scene.image[:] -= _spread(scene.image) * (canvas.absorbed + canvas.defects)
+    scene.junk[canvas.junk] = True
+
+
+def _spread(image: NDArray[np.float32]) -> float:
+    return 1.5 * float(np.median(np.abs(image - blurred(image, DIAMETER_PX))[::4, ::4]))
 
 
 def _on_cells(

@@ -75,7 +75,7 @@ def random_scene(
     for draw, chance in (junk.IN_STAIN if is_stain else junk.IN_ICE).items():
         if rng.random() < chance * dirtiness:
             draw(canvas, scale)
-    _label_thick(canvas, scale)
+    label_thick(canvas, scale)
     imaging.illuminate_unevenly(canvas, float(rng.choice([0.4, scale.visible])))
     image = imaging.process(imaging.expose(canvas, ctf, scale.dose), rng, diameter_px)
 
@@ -144,7 +144,7 @@ def _stained(canvas: Canvas, thickness: Plane, scale: Scale) -> Plane:
     return height * depth * excluded
 
 
-def _label_thick(canvas: Canvas, scale: Scale) -> None:
+def label_thick(canvas: Canvas, scale: Scale) -> None:
     """Mark junk that is so large and dark that it would upset the image's background and scale."""
     solid = canvas.junk[Junk.FILM] | canvas.junk[Junk.CONTAMINANT]
     if solid.any():

@@ -99,7 +99,7 @@ def junk_losses(net: UNet, batch: list[Tensor], rng: Generator) -> Tensor:
     )
     share = rng.choice(shares)
     (features, junk, padding), swaps = _mirrored(_cropped(batch, share, rng), rng)
-    (cells,) = _predicted(net, features[:, [0, 1, 3, 2]] if swaps else features)
+    (cells,) = _predicted(net, features[:, [0, 1, 3, 2, 5, 4]] if swaps else features)
     losses = _cross_entropy(cells[:, : len(Junk)], junk / 255) * (padding < 128)
     return losses.mean((0, 2, 3)) * _JUNK_WEIGHTS * junk.shape[-1] / 48
 
@@ -117,7 +117,7 @@ RECIPES = {
     "particles": Recipe(
         architecture.PARTICLES, examples.for_particles, particle_losses, 50_000, 34_000
     ),
-    "junk": Recipe(architecture.JUNK, examples.for_junk, junk_losses, 12_000, 30_000),
+    "junk": Recipe(architecture.JUNK, examples.for_junk, junk_losses, 13_000, 38_000),
 }
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpupick.engine.template import logistic
 from gpupick.particles.training.calibration import Fit
 
-# So many standard deviations of the other peaks, the particles lie above those.
+# From the noise's mean score to the particles', in standard deviations of the noise.
 _FAINT_SD, _CLEAR_SD = 2.6, 3.2
 _FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail of the noise
 _ROUNDS = 100

@@ -61,7 +61,7 @@ class ParticleFitter:
         n_labels: int,
         recounts: bool = False,
     ) -> ParticleModel:
-        """Learn from labelled images. Their labels past the user's `n_labels` are a model's.
+        """Learn from labelled images. `n_labels` are the user's, and a model made the rest.
 
         If it `recounts`, faint particles are counted from the scores, and not from the labels.
         """

@@ -15,7 +15,7 @@ from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage
 
 _MISTAKE_SPACING_PX = DIAMETER_PX / 2
 # The network's odds allow for every specimen that an image might show. One set shows just one,
-# so they are sharpened, as pseudo-labels usually are (Berthelot et al. 2019).
+# so they are sharpened by a temperature.
 _SHARPENING, _EVEN_ODDS = 2, 0.7
 _SAME_SIZE = 1.5  # a particle that is so many times larger or smaller is of another kind
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from gpupick.errors import UsageError
+from gpupick.errors import InputError, UsageError
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.corrections import FirstModel
@@ -19,7 +19,7 @@ from gpupick.particles.training.dataset import (
 from gpupick.particles.training.filaments import fit_filaments
 from gpupick.particles.training.fitting import ParticleFitter
 from gpupick.particles.training.label_check import LabelCheck
-from gpupick.particles.training.labels import Marks, require_enough
+from gpupick.particles.training.labels import MIN_LABELS, Marks, require_enough
 from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.pseudo_labels import pseudo_labelled
@@ -35,7 +35,7 @@ class Trainer:
     """Learns every mark that it is given. The same marks always give the same model.
 
     It keeps the micrographs that it has read, so later calls cost less. `start` is the model that
-    `correct` begins from; without one, seeds teach it.
+    `correct` begins from; without one, the general model teaches it.
     """
 
     def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
@@ -47,10 +47,10 @@ class Trainer:
             if start.traces_filaments != dataset.options.traces_filaments:
                 raise UsageError(f"the first model is of {start.specimen}, and the options are not")
             dataset.options = _continuing(dataset.options, start)
-            self._sizing = Sizing(dataset.options, [])
+            self._sizing = Sizing(dataset.options)
 
     def train(self, marks: Marks, progress: Progress = silent) -> Model:
-        """Learn from the labels or, if there are none, from a map or from seeds."""
+        """Learn from the labels or, if there are none, from a map or the general model."""
         if self.dataset.options.traces_filaments:
             return fit_filaments(self.dataset, marks, progress, with_seeds=not marks.labels)
         return self._train_particles(marks, 0 if marks.labels else ENOUGH_MICROGRAPHS, progress)
@@ -96,12 +96,12 @@ class Trainer:
                 check = LabelCheck(marks.name, exposures, labels, dataset.options)
                 check.require_inside(mistakes)
                 check.require_signal()
+                require_enough(marks.name, count_labels(images), "lie on usable ice")
             else:
                 images = self._pseudo_labelled(images, self._sizing.seen_share)
-            require_enough(marks.name, count_labels(images), "lie on usable ice")
             n_labels = count_labels(images) if labels else 0
             model = self._fitter.fit(exposures, images, progress, n_labels, recounts=not labels)
-        model.training["doubts"] = self._sizing.doubts
+        model.training["doubts"] = list(self._sizing.doubts)
         if not self._sizing.is_sure:
             model.training["weak_evidence"] = True
         return model
@@ -113,6 +113,11 @@ class Trainer:
         options, backend = self.dataset.options, self.dataset.backend
         marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
         labelled = pseudo_labelled(backend, images, seen_share * options.working_diameter_px)
+        if (count := count_labels(labelled)) < MIN_LABELS:
+            raise InputError(
+                f"too few particles were found: {count}, and training needs {MIN_LABELS}; give "
+                "more micrographs, or label some particles"
+            )
         rng = random_stream(options.seed, "look-alikes")
         return corrected(labelled, *marked, options.working_diameter_px, rng)
 

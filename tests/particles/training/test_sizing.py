@@ -280,3 +280,22 @@ def test_the_picture_marks_the_particles_where_they_lie():
 def test_real_empty_micrographs_are_refused(shared_data):
     with pytest.raises(gpupick.InputError, match="no particles of any size"):
         train(shared_data / "particles" / "empty")
+
+
+def test_blank_micrographs_do_not_use_up_the_sample():
+    images = [TRAINING[i % 3].image * (i % 2) for i in range(15)]
+    dataset = Dataset(images, TrainingOptions(), backend_named("cpu"))
+    found_px = estimate_diameter_and_contrast(dataset, None).options.diameter_px
+    assert found_px == pytest.approx(30, rel=0.25)
+
+
+def test_twice_the_diameter_is_obeyed_and_the_right_one_is_named():
+    model = train_on(TRAINING, None, diameter_angstrom=300)
+    assert (model.diameter_angstrom, model.contrast) == (300, "dark")
+    assert "`diameter_angstrom=1" in model.doubts[0]
+
+
+def test_a_size_from_labels_on_nothing_is_called_a_guess():
+    dataset = Dataset([micrograph(0, count=0).image], TrainingOptions(), backend_named("cpu"))
+    (doubt,) = estimate_diameter_and_contrast(dataset, {0: UNSEEN.particles.xy}).doubts
+    assert "is a guess" in doubt
