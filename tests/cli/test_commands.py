@@ -89,7 +89,7 @@ def test_bad_micrograph_is_named_with_its_cause(project, spoil, cause):
         ("pick test --model gone.npz --out picks", 1, "gone.npz: cannot be read"),
         ("pick test --model test/m7.mrc --out picks", 1, "m7.mrc: is damaged or no gpupick model"),
         ("train train --diameter 150 --out m.npz", 2, "with its unit"),
-        ("train train --diameter 9A --out m.npz", 1, "Check the diameter"),
+        ("train train --diameter 9A --out m.npz", 1, "give --diameter 1"),
         ("train train --diameter 30px --features some --out m.npz", 2, "'all'"),
         ("train train --diameter 30px --out test/m7.mrc", 1, "gpupick did not write this file"),
         ("train train --labels test_labels --diameter 30px --out m.npz", 1, "0 labels belong"),

@@ -166,6 +166,7 @@ def add_bare_ice(seeds):
 def watch_bare_ice(watch, monkeypatch):
     """Watch a session that opens on two such micrographs, and waits for four at most."""
     monkeypatch.setattr(own_model, "ENOUGH_FOR_WEAK_EVIDENCE", 4)
+    monkeypatch.setattr("gpupick.particles.training.sizing._FOUND_AT_GIVEN", 0)  # only unsure
     add_bare_ice(range(2))
     return lambda script: watch(script, "--diameter", "150A", "--train-after", 2, source="live")
 
@@ -173,7 +174,7 @@ def watch_bare_ice(watch, monkeypatch):
 def test_model_of_bare_ice_is_not_kept_for_the_particles_that_follow(watch_bare_ice, trainings):
     def script():
         yield 5
-        assert "only dirt stands out" in status()["last_warning"]
+        assert "not certain that the first 2" in status()["last_warning"]
         assert status()["picked"] == 0 and not Path("out/model.npz").exists()
         for seed in range(2):
             support.save_micrograph(f"live/m{seed}.mrc", support.micrograph(seed).image)
@@ -194,7 +195,7 @@ def test_wait_for_particles_ends_with_a_warning(watch_bare_ice, trainings, n_in_
         assert status()["picked"] == (4 if n_in_all == 4 else 0)
 
     result = watch_bare_ice(script())
-    assert result.exit_code == 0 and result.stderr.count("evidence for particles is weak") == 2
+    assert result.exit_code == 0 and result.stderr.count("It is not certain") == 2
     assert status()["picked"] == n_in_all and list(map(len, trainings)) == [2, n_in_all]
 
 

@@ -82,8 +82,10 @@ class TreeLearner:
 
     def _examples(self, images: list[TrainingImage]) -> Examples:
         weight = np.concatenate([image.label_weight for image in images])
-        is_brief = np.average(weight, weights=weight) < _SURE_WEIGHT or len(weight) < _MANY_LABELS
-        return draw_examples(self.backend, images, self.geometry, self.options.seed, bool(is_brief))
+        is_unsure = bool(np.average(weight, weights=weight) < _SURE_WEIGHT)
+        # A few unsure labels weigh so little that each tree takes a short step, and needs the rest.
+        is_brief = is_unsure != (len(weight) < _MANY_LABELS)
+        return draw_examples(self.backend, images, self.geometry, self.options.seed, is_brief)
 
     def _start_folds(
         self, examples: Examples, images: list[TrainingImage]

@@ -2,7 +2,7 @@
 
 The general model judges each image alone. Where particles hardly rise above the noise, it labels
 only the clearest, and the scores of all the images together count them better. Where they do rise
-above it, a mixture would take the debris for particles too, so the labels' count stands.
+above it, a mixture would take the debris for particles too, so it may only lower the count.
 """
 
 from dataclasses import replace
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from gpupick.engine.template import logistic
 from gpupick.particles.training.calibration import Fit
 
-# From the noise's mean score to the particles', in standard deviations of the noise.
-_FAINT_SD, _CLEAR_SD = 2.6, 3.2
+# Particles are clear if their mean score lies many standard deviations above the noise's, and their
+# labels are sure. These bound that distance, times the root of the labels' mean weight.
+_FAINT_AND_CLEAR = 1.7, 2.2
 _FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail of the noise
 _ROUNDS = 100
 _MOST_SHARE = 0.95  # of the peaks are particles
@@ -35,12 +36,15 @@ def recounted(fit: Fit) -> Fit:
     if not 0 < is_particle @ weight < _MOST_SHARE * weight.sum():
         return fit
     _, (noise, particle), (noise_sd, _) = _groups(fit.score, weight, is_particle)
-    trust = np.interp((particle - noise) / noise_sd, (_FAINT_SD, _CLEAR_SD), (1, 0))
-    trust *= np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
-    if not trust:
-        return fit
     n_labelled = float(fit.probability.sum())
     n_mixture = min(mixture_count(fit.score, weight, is_particle), _MOST_SHARE * weight.sum())
+    sureness = np.average(fit.label_weight, weights=fit.label_weight)
+    faintness = np.interp(
+        (particle - noise) / noise_sd * np.sqrt(sureness), _FAINT_AND_CLEAR, (1, 0)
+    )
+    trust = np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
+    if not (trust := trust * (faintness if n_mixture > n_labelled else 1)):
+        return fit
     count = n_labelled + trust * (max(n_mixture, 1) - n_labelled)
     reach = -_CERTAIN_LOG_ODDS, _CERTAIN_LOG_ODDS
     moved = shifted(brentq(lambda log_odds: shifted(log_odds).probability.sum() - count, *reach))

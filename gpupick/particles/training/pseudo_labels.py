@@ -11,13 +11,14 @@ from gpupick.formats import Picks
 from gpupick.general.particles import DIAMETER_PX, Prediction, predict
 from gpupick.imaging.prepare import prepare
 from gpupick.imaging.scale import to_stored
-from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage
+from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage, random_stream
 
 _MISTAKE_SPACING_PX = DIAMETER_PX / 2
 # The network's odds allow for every specimen that an image might show. One set shows just one,
 # so they are sharpened by a temperature.
-_SHARPENING, _EVEN_ODDS = 2, 0.7
-_SAME_SIZE = 1.5  # a particle that is so many times larger or smaller is of another kind
+_SHARPENING, _EVEN_ODDS = 2, 0.6
+_CENTRING_PX = 1.5  # the error of an unlikely peak
+_SAME_SIZE = 1.8  # a particle that is so many times larger or smaller is of another kind
 
 
 def pseudo_labelled(
@@ -41,7 +42,10 @@ def pseudo_labelled(
         weight = odds / (1 + odds) * np.exp(-(((log_size - usual) / np.log(_SAME_SIZE)) ** 6))
         is_likely, mistake_xy = weight > LEAST_LABEL_WEIGHT, to_stored(mistakes.xy, step_px)
         image = replace(image, mistake_xy=mistake_xy[image.is_usable(mistake_xy)])
-        labelled.append(image.with_labels(to_stored(own.xy[is_likely], step_px), weight[is_likely]))
+        # A peak is centred on its noise too. Left there, labels would teach too narrow a filter.
+        error_xy = random_stream(0, "centring", image.number).normal(size=own.xy.shape)
+        xy = to_stored(own.xy + error_xy * _CENTRING_PX * (1 - weight[:, None] / 2), step_px)
+        labelled.append(image.with_labels(xy[is_likely], weight[is_likely]))
     return labelled
 
 

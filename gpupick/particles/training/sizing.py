@@ -14,8 +14,10 @@ from gpupick.particles.training.scale_search import Population, ScaleSearch
 
 # Probabilities that there are particles. A user who gives a diameter expects some.
 _FOUND_AT_GIVEN, _FOUND, _SURE = 0.4, 0.6, 0.8
-_SEEN_AT_LABELS = 0.05  # the mean probability of a centre there
+_SEEN_AT_LABELS = 0.15  # the mean probability of a centre there
 _RANGE_AROUND_GIVEN = 0.45, 1.6  # times the diameter; a faint particle may show only its core
+# The pores of dark rings look like particles in stain, and most micrographs are not of stain.
+_BRIGHT_PRIOR = 0.95
 _ANOTHER_SIZE = 1.5  # times larger or smaller
 _UNSURE = "It is not certain that these are particles; look at the picks, or label a few"
 
@@ -60,6 +62,12 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
     ):
         hint = f"to pick those, give `{option}={other.diameter:.0f}`"
         doubts.append(f"There are particles of another size; {hint}")
+    rival = max((one for one in ladder if one.contrast != best.contrast), default=None)
+    if rival and rival.probability >= _SURE and not (is_taught or given or options.contrast):
+        hint = f"to pick those, give `contrast='{rival.contrast}'`"
+        doubts.append(
+            f"There may be {rival.contrast} particles of {rival.diameter:.0f} {unit}; {hint}"
+        )
     if not is_taught and best.probability < (_FOUND_AT_GIVEN if given else _FOUND):
         raise _not_found(options, option, doubts)
     if not (is_sure := is_taught or best.probability >= _SURE):
@@ -80,9 +88,13 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
 
 def _refined(search: ScaleSearch, ladder: list[Population], options: TrainingOptions) -> Population:
     """Take the likeliest population, and measure it again at the scale of its own size."""
-    best = max(one for one in ladder if options.contrast in (None, one.contrast))
+    best = max((one for one in ladder if options.contrast in (None, one.contrast)), key=_posterior)
     (again,) = search.at([best.diameter], (best.contrast,))
     return best._replace(diameter=again.diameter) if again.probability else best
+
+
+def _posterior(population: Population) -> float:
+    return population.probability * (_BRIGHT_PRIOR if population.contrast == "bright" else 1)
 
 
 def _at_given(
@@ -94,7 +106,7 @@ def _at_given(
     if best.probability >= _SURE:
         return best
     # At a wrong scale, the gaps between particles may pass for some of the other contrast.
-    contrast = options.contrast or max(ladder + exact).contrast
+    contrast = options.contrast or max(ladder + exact, key=_posterior).contrast
     low, high = (diameter * share for share in _RANGE_AROUND_GIVEN)
     return max(
         one for one in exact + ladder if one.contrast == contrast and low < one.diameter < high
