@@ -29,7 +29,10 @@ _JUNK = {
 }
 # A bad row of the detector would be traced as a filament, but hides no particle.
 _JUNK_AMONG_FILAMENTS = {PADDING: [Junk.DEFECT]} | _JUNK
-_LEAST_LOG_ODDS = ACTIVATION_ONE // 2  # junk that is missed is still left to the classifier
+# Most junk that is missed is still left to the classifier. Film is not, and one missed cell of a
+# thick area would bend the background far around it.
+_LEAST_LOG_ODDS = np.full((len(Junk), 1, 1), ACTIVATION_ONE // 2, np.int16)
+_LEAST_LOG_ODDS[Junk.FILM], _LEAST_LOG_ODDS[Junk.THICK] = 0, -ACTIVATION_ONE
 _FILAMENT_SCALE = 2.5  # filaments are judged as particles of so many widths
 
 _LEAST_LABELS = 3  # fewer may be slips

@@ -166,7 +166,7 @@ def add_bare_ice(seeds):
 def watch_bare_ice(watch, monkeypatch):
     """Watch a session that opens on two such micrographs, and waits for four at most."""
     monkeypatch.setattr(own_model, "ENOUGH_FOR_WEAK_EVIDENCE", 4)
-    monkeypatch.setattr("gpupick.particles.training.sizing._FOUND_AT_GIVEN", 0)  # only unsure
+    monkeypatch.setattr("gpupick.particles.training.sizing._FOUND", 0)  # only unsure
     add_bare_ice(range(2))
     return lambda script: watch(script, "--diameter", "150A", "--train-after", 2, source="live")
 
@@ -195,7 +195,8 @@ def test_wait_for_particles_ends_with_a_warning(watch_bare_ice, trainings, n_in_
         assert status()["picked"] == (4 if n_in_all == 4 else 0)
 
     result = watch_bare_ice(script())
-    assert result.exit_code == 0 and result.stderr.count("It is not certain") == 2
+    # Each training says so, and so do the last lines.
+    assert result.exit_code == 0 and result.stderr.count("It is not certain") == 3
     assert status()["picked"] == n_in_all and list(map(len, trainings)) == [2, n_in_all]
 
 

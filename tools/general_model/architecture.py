@@ -117,6 +117,12 @@ class UNet(nn.Module):
             tensors[name] = out if step.is_output else out.relu_()
         return [tensors[name].float() for name, step in self.steps.items() if step.is_output]
 
+    def load(self, network: Network) -> None:
+        for name, layer in zip(self.steps, network.layers, strict=True):
+            weights = torch.from_numpy(layer.weights / 2**layer.shift).permute(3, 0, 1, 2)
+            bias = torch.from_numpy(layer.bias / 2**layer.shift - 0.5) / ACTIVATION_ONE
+            self.weights[name].data[:], self.biases[name].data[:] = weights.flatten(1), bias
+
     def in_fixed_point(self) -> Network:
         number = {name: i for i, name in enumerate(["input", *self.steps])}
         scale, layers = {"input": 0}, []

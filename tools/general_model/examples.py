@@ -8,10 +8,11 @@ from scipy import ndimage
 from gpupick.general.junk import Junk, block_features
 from gpupick.general.particles import CELL_PX, DIAMETER_PX
 from gpupick.imaging.prepare import prepare
-from tools.general_model.canvas import Canvas, blurred, log_uniform
-from tools.general_model.imaging import pad
-from tools.general_model.junk import Scale, defects, film, opaque
+from tools.general_model.canvas import Canvas, blurred, filtered, log_uniform
+from tools.general_model.imaging import pad, random_ctf
+from tools.general_model.junk import Scale, defects, film, near, opaque
 from tools.general_model.scene import Scene, label_thick, random_scene
+from tools.general_model.specimen import filaments
 
 _PARTICLE_SIDE_PX, _JUNK_SIDE_PX, _JUNK_CELL_PX = 160, 480, 10
 _PIECE_SIDE_PX = 160
@@ -80,7 +81,12 @@ def _centres(particles: NDArray[np.float64]) -> tuple[NDArray[np.uint8], NDArray
     return np.rint(255 * centres).astype(np.uint8), log_size.astype(np.float16)
 
 
-def for_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
+def for_hard_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
+    """As `for_junk`, often with clear filaments that run along the rows, as bad rows do."""
+    return for_junk(rng, with_rows=rng.random() < 0.4)
+
+
+def for_junk(rng: Generator, with_rows: bool = False) -> tuple[NDArray[np.generic], ...]:
     """Return the blocks' features, and on each cell the junk and whether it is padding.
 
     The same follow for a small piece, whose features are relative to its own medians.
@@ -90,6 +96,8 @@ def for_junk(rng: Generator) -> tuple[NDArray[np.generic], ...]:
     scene = random_scene(
         rng, _JUNK_SIDE_PX, log_uniform(rng, *sizes_px), rng.choice([0.4, 1.8]), width_px
     )
+    if with_rows:
+        _add_filaments_along_rows(scene, rng)
     if rng.random() < 0.35:
         _add_junk(scene, rng)
     if rng.random() < 0.1:  # however steep, a ramp is no junk
@@ -114,6 +122,14 @@ def _add_junk(scene: Scene, rng: Generator) -> None:
     label_thick(canvas, scale)
     scene.image[:] -= _spread(scene.image) * (canvas.absorbed + canvas.defects)
     scene.junk[canvas.junk] = True
+
+
+def _add_filaments_along_rows(scene: Scene, rng: Generator) -> None:
+    canvas, width_px = Canvas(len(scene.image), rng), log_uniform(rng, 5.5, 11)
+    thickness, axes = filaments(canvas, width_px, rng.integers(2, 9), 150, along_rows=True)
+    seen = filtered(thickness, random_ctf(rng, canvas.side_px, log_uniform(rng, 6, 30), False))
+    scene.image[:] -= seen * (_spread(scene.image) * log_uniform(rng, 1.5, 15) / seen.max())
+    scene.junk[Junk.FILAMENT] |= near(canvas, axes[::2], width_px / 2 + 1)
 
 
 def _spread(image: NDArray[np.float32]) -> float:

@@ -146,7 +146,7 @@ def clump(canvas: Canvas, species: Species) -> tuple[Plane, NDArray[np.float64]]
 
 
 def filaments(
-    canvas: Canvas, width_px: float, count: int, least_length_px: float
+    canvas: Canvas, width_px: float, count: int, least_length_px: float, along_rows: bool = False
 ) -> tuple[Plane, NDArray[np.float64]]:
     """Draw solid, hollow or twisted filaments. Return the thickness and points on their axes."""
     rng, thickness, axes = canvas.rng, canvas.blank(), []
@@ -155,6 +155,8 @@ def filaments(
     pitch_px, rise_px = width_px * log_uniform(rng, 2, 20), width_px * rng.uniform(0.15, 0.7)
     bending, per_px = log_uniform(rng, 1e-4, 1e-2), int(np.clip(5 * width_px, 8, 100))
     usual_heading, disorder = rng.uniform(0, np.pi), rng.choice([0.3, 9, 9])
+    if along_rows:
+        usual_heading, disorder, bending = 0, log_uniform(rng, 0.01, 0.2), bending / 4
     for middle in canvas.places(count):
         n_steps = int(log_uniform(rng, least_length_px, max(2 * canvas.side_px, least_length_px)))
         turns = rng.normal(0, bending) + rng.normal(0, bending, n_steps)

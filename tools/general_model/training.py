@@ -20,7 +20,7 @@ from gpupick.general.particles import CENTRES, GREY_GAIN, JUNK, SIZE
 from tools.general_model import architecture, examples
 from tools.general_model.architecture import Step, UNet
 
-_BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 16, 4e-3, 0.05
+_BATCH, _WEIGHT_DECAY = 16, 0.05
 _NOMINAL_LOG_SIZE = 0.42  # a particle is of the network's own size within a factor of 1.5
 _CLEAR_CORRELATION = 0.4  # between the predicted and the true centres
 _REPORTS = 20
@@ -105,42 +105,56 @@ def junk_losses(net: UNet, batch: list[Tensor], rng: Generator) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Recipe:
-    steps: dict[str, Step]
+class Stage:
+    """One round of training, on scenes of its own."""
+
     example: Callable[[Generator], tuple[NDArray[np.generic], ...]]
-    losses: Callable[[UNet, list[Tensor], Generator], Tensor]
     n_scenes: int
     n_batches: int
+    learning_rate: float = 4e-3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: dict[str, Step]
+    losses: Callable[[UNet, list[Tensor], Generator], Tensor]
+    stages: tuple[Stage, ...]
 
 
 RECIPES = {
     "particles": Recipe(
-        architecture.PARTICLES, examples.for_particles, particle_losses, 50_000, 34_000
+        architecture.PARTICLES, particle_losses, (Stage(examples.for_particles, 50_000, 34_000),)
     ),
-    "junk": Recipe(architecture.JUNK, examples.for_junk, junk_losses, 13_000, 38_000),
+    "junk": Recipe(
+        architecture.JUNK,
+        junk_losses,
+        (
+            Stage(examples.for_junk, 13_000, 38_000),
+            Stage(examples.for_hard_junk, 3_000, 5_000, learning_rate=8e-4),
+        ),
+    ),
 }
 
 
-def simulate(recipe: Recipe, seed: int, numbers: range) -> list[NDArray[np.generic]]:
-    rows = [recipe.example(np.random.default_rng([seed, number])) for number in numbers]
-    return [np.array(column) for column in zip(*rows, strict=True)]
-
-
-def train(recipe: Recipe, columns: list[NDArray[np.generic]], seed: int) -> Network:
+def train(recipe: Recipe, stage: Stage, seed: int, start: Network | None) -> Network:
     torch.set_num_threads(1)
+    rows = (stage.example(np.random.default_rng([seed, i])) for i in range(stage.n_scenes))
+    columns = [np.array(column) for column in zip(*rows, strict=True)]
     torch.set_flush_denormal(True)
     torch.manual_seed(seed)
     rng, net = np.random.default_rng(seed), UNet(recipe.steps, columns[0].shape[1])
+    if start:
+        net.load(start)
     optimisers = [
         torch.optim.Muon(
-            net.weights.values(), _LEARNING_RATE, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
+            net.weights.values(), stage.learning_rate, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
         ),
-        torch.optim.Adam(net.biases.values(), _LEARNING_RATE, fused=True),
+        torch.optim.Adam(net.biases.values(), stage.learning_rate, fused=True),
     ]
-    start, recent = time.perf_counter(), []
-    for done in range(recipe.n_batches):
+    began, recent = time.perf_counter(), []
+    for done in range(stage.n_batches):
         for optimiser in optimisers:  # warm up, and then fall in a line
-            rate = _LEARNING_RATE * min((done + 1) / 200, 1 - done / recipe.n_batches)
+            rate = stage.learning_rate * min((done + 1) / 200, 1 - done / stage.n_batches)
             optimiser.param_groups[0]["lr"] = rate
         drawn = rng.integers(len(columns[0]), size=_BATCH)
         losses = recipe.losses(net, [torch.from_numpy(column[drawn]) for column in columns], rng)
@@ -150,8 +164,8 @@ def train(recipe: Recipe, columns: list[NDArray[np.generic]], seed: int) -> Netw
         for optimiser in optimisers:
             optimiser.step()
         recent.append(losses.detach().numpy())
-        if len(recent) == max(recipe.n_batches // _REPORTS, 1):
-            minutes = (time.perf_counter() - start) / 60
+        if len(recent) == max(stage.n_batches // _REPORTS, 1):
+            minutes = (time.perf_counter() - began) / 60
             print(
                 f"{done + 1} batches, {minutes:.1f} min: {np.mean(recent, 0).round(4)}", flush=True
             )
@@ -160,8 +174,10 @@ def train(recipe: Recipe, columns: list[NDArray[np.generic]], seed: int) -> Netw
 
 
 def make(name: str, seed: int, effort: float, out: Path) -> None:
-    start, recipe = time.perf_counter(), RECIPES[name]
-    recipe = replace(recipe, n_batches=max(round(effort * recipe.n_batches), 1))
-    columns = simulate(recipe, seed, range(max(round(effort * recipe.n_scenes), 1)))
-    weights.save(train(recipe, columns, seed), name, out)
+    start, recipe, network = time.perf_counter(), RECIPES[name], None
+    for number, stage in enumerate(recipe.stages):
+        n_scenes, n_batches = (max(round(effort * n), 1) for n in (stage.n_scenes, stage.n_batches))
+        stage = replace(stage, n_scenes=n_scenes, n_batches=n_batches)
+        network = train(recipe, stage, len(recipe.stages) * seed + number, network)
+    weights.save(network, name, out)
     print(f"Wrote {out / name}.npz in {(time.perf_counter() - start) / 60:.0f} min", flush=True)

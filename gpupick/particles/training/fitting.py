@@ -97,7 +97,7 @@ class ParticleFitter:
         outcome = self._learn(planted, geometry, progress)
         peaks = [outcome.detector.detect(backend, image.channels[None])[0] for image in images]
         found = labelled_by(outcome.fit, images, peaks, geometry.diameter_px, n_matches)
-        fit = recounted(fit_calibration(found, peaks, geometry.diameter_px))
+        fit = fit_calibration(found, peaks, geometry.diameter_px)
         taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": count_labels(planted)}
         return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
 

@@ -113,7 +113,8 @@ def with_projections(
         xy = suppress(Picks.at(image.random_places(4 * count, rng)), diameter_px).xy[:count]
         contrast = gain * rng.uniform(*_CONTRAST_RANGE, (len(xy), 1, 1))
         planted.append(_planted(image, xy, contrast * imaging.views(coarse, xy - np.rint(xy), rng)))
-    return planted, sum(image.label_weight.sum() for image in seeded)
+    # The root undoes the labels' sharpening, which leaves out most faint particles.
+    return planted, sum(np.sqrt(image.label_weight).sum() for image in seeded)
 
 
 def labelled_by(

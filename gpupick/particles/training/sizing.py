@@ -12,10 +12,9 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.projections import read_map
 from gpupick.particles.training.scale_search import Population, ScaleSearch
 
-# Probabilities that there are particles. A user who gives a diameter expects some.
-_FOUND_AT_GIVEN, _FOUND, _SURE = 0.4, 0.6, 0.8
+_FOUND, _WORTH_NAMING, _SURE = 0.6, 0.7, 0.8  # probabilities that there are particles
 _SEEN_AT_LABELS = 0.15  # the mean probability of a centre there
-_RANGE_AROUND_GIVEN = 0.45, 1.6  # times the diameter; a faint particle may show only its core
+_RANGE_AROUND_GIVEN = 0.45, 1.8  # times the diameter; a faint particle may show only its core
 # The pores of dark rings look like particles in stain, and most micrographs are not of stain.
 _BRIGHT_PRIOR = 0.95
 _ANOTHER_SIZE = 1.5  # times larger or smaller
@@ -63,12 +62,16 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
         hint = f"to pick those, give `{option}={other.diameter:.0f}`"
         doubts.append(f"There are particles of another size; {hint}")
     rival = max((one for one in ladder if one.contrast != best.contrast), default=None)
-    if rival and rival.probability >= _SURE and not (is_taught or given or options.contrast):
+    if (
+        rival
+        and rival.probability >= _WORTH_NAMING
+        and not (is_taught or given or options.contrast)
+    ):
         hint = f"to pick those, give `contrast='{rival.contrast}'`"
         doubts.append(
             f"There may be {rival.contrast} particles of {rival.diameter:.0f} {unit}; {hint}"
         )
-    if not is_taught and best.probability < (_FOUND_AT_GIVEN if given else _FOUND):
+    if not is_taught and best.probability < _FOUND:
         raise _not_found(options, option, doubts)
     if not (is_sure := is_taught or best.probability >= _SURE):
         doubts.append(_UNSURE)
@@ -122,7 +125,7 @@ def _second_population(
         one
         for i, one in enumerate(rungs)
         if one == max(rungs[max(i - 1, 0) : i + 2])
-        and one.probability >= _SURE
+        and one.probability >= _WORTH_NAMING
         and abs(math.log(one.diameter / diameter)) > math.log(_ANOTHER_SIZE)
     )
     return max(others, default=None)
