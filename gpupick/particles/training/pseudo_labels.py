@@ -12,12 +12,14 @@ from gpupick.general.particles import DIAMETER_PX, Prediction, predict
 from gpupick.imaging.prepare import prepare
 from gpupick.imaging.scale import to_stored
 from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage, random_stream
+from gpupick.particles.training.labels import MIN_LABELS
 
 _MISTAKE_SPACING_PX = DIAMETER_PX / 2
 # The network's odds allow for every specimen that an image might show. One set shows just one,
 # so they are sharpened by a temperature.
 _SHARPENING, _EVEN_ODDS = 2, 0.6
 _CENTRING_PX = 1.5  # the error of an unlikely peak
+_DISC_RADIUS_DIAMETERS, _OUTLIER_SD = 0.4, 4.0
 _SAME_SIZE = 1.8  # a particle that is so many times larger or smaller is of another kind
 
 
@@ -46,7 +48,29 @@ def pseudo_labelled(
         error_xy = random_stream(0, "centring", image.number).normal(size=own.xy.shape)
         xy = to_stored(own.xy + error_xy * _CENTRING_PX * (1 - weight[:, None] / 2), step_px)
         labelled.append(image.with_labels(xy[is_likely], weight[is_likely]))
-    return labelled
+    return _without_dense_outliers(labelled, diameter_px)
+
+
+def _without_dense_outliers(images: list[TrainingImage], diameter_px: float) -> list[TrainingImage]:
+    """Turn labels that are far darker than the usual one into mistakes.
+
+    The network judges each by itself, and takes some ice of the particles' size for a particle.
+    """
+    reach_px = round(_DISC_RADIUS_DIAMETERS * diameter_px)
+    disc = np.hypot(*np.mgrid[-reach_px : reach_px + 1, -reach_px : reach_px + 1]) <= reach_px
+    greys = [i.windows(i.label_xy, 0, len(disc))[:, 0, disc].mean(axis=1) for i in images]
+    likely = np.concatenate(
+        [grey[i.label_weight > 0.5] for i, grey in zip(images, greys, strict=True)]
+    )
+    if len(likely) < MIN_LABELS:
+        return images
+    median, lighter = np.quantile(likely, (0.5, 0.84))  # the ice swells the darker side
+    darkest, kept = median - _OUTLIER_SD * (lighter - median), []
+    for image, grey in zip(images, greys, strict=True):
+        xy, is_dense = image.label_xy, grey < darkest
+        image = replace(image, mistake_xy=np.r_[image.mistake_xy, xy[is_dense]])
+        kept.append(image.with_labels(xy[~is_dense], image.label_weight[~is_dense]))
+    return kept
 
 
 def _predicted(backend: Backend, image: TrainingImage, step_px: float) -> Prediction:

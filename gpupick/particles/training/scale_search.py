@@ -26,6 +26,7 @@ _DIAMETERS_ACROSS = (3, 128)  # a micrograph is so many particles wide
 _RUNG = 2**0.5  # the ratio of neighbouring diameters
 _PIXELS_PER_RUNG = 400_000  # that the network sees, in each contrast
 _STRAY_BLOBS = 2  # may pass for particles at any coarse scale
+_DOUBT_OF_ONE_IMAGE = 0.3  # one micrograph is enough only if its particles are all but certain
 _BLANKING = Masking((PADDING, THICK, FILM))
 
 
@@ -181,9 +182,10 @@ def _pooled(
 ) -> Population:
     """Join the micrographs. Only the better half counts, as many a collection has bad holes."""
     better_half = np.sort(probability)[len(probability) // 2 :]
+    likelihood = max(better_half.mean(), probability.max() - _DOUBT_OF_ONE_IMAGE)
     not_stray = count.sum() / (count.sum() + _STRAY_BLOBS)
     size = diameter * math.exp(np.average(log_size, weights=count * probability + 1e-12))
-    return Population(float(better_half.mean() * not_stray), size, contrast)
+    return Population(float(likelihood * not_stray), size, contrast)
 
 
 def _cropped(

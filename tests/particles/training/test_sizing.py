@@ -49,8 +49,8 @@ def test_given_diameter_is_kept_but_only_a_hint_for_the_seeds(factor):
 def test_a_clearly_better_diameter_is_named_and_a_right_one_is_not(caplog):
     train_on(TRAINING, None)
     assert "another size" not in caplog.text
-    train_on(TRAINING, None, diameter_angstrom=70)
-    assert "another size" in caplog.text
+    with pytest.raises(gpupick.InputError, match=r"another size.*`diameter_angstrom=1\d\d`"):
+        train_on(TRAINING, None, diameter_angstrom=70)
 
 
 def test_given_contrast_is_obeyed_with_a_warning(caplog):
@@ -311,3 +311,11 @@ def test_a_size_from_labels_on_nothing_is_called_a_guess():
     dataset = Dataset([micrograph(0, count=0).image], TrainingOptions(), backend_named("cpu"))
     (doubt,) = estimate_diameter_and_contrast(dataset, {0: UNSEEN.particles.xy}).doubts
     assert "is a guess" in doubt
+
+
+def test_dense_ice_of_the_particles_size_is_not_learned():
+    *training, unseen = (micrograph(seed, contaminants=8) for seed in range(4))
+    picks = pick(train_on(training, None), unseen.image)
+    distance_px = np.linalg.norm(unseen.contaminant_xy[:, None] - picks.xy, axis=2).min(axis=1)
+    assert (distance_px < 15).sum() <= 1
+    assert f1(picks, unseen) > 0.9
