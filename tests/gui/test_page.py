@@ -194,6 +194,14 @@ def test_long_list_with_a_bad_file_whose_name_is_markup(open_tab):
         assert 0 < len(list(Path("<b>work").glob("*_autopick.star"))) < 2003
 
 
+def test_list_that_cannot_be_fetched_is_asked_for_again(open_tab):
+    with served(*CALL) as server:
+        tab = open_tab(server.url)
+        tab.page.route("**/micrographs", lambda route: route.abort(), times=1)
+        tab.page.reload()
+        expect(tab[".row"]).to_have_count(3)
+
+
 def test_filaments_are_shown_drawn_deleted_and_picked(open_tab, project):
     line = [(60, 90), (300, 170), (560, 220)]
     specimens.save(project / "f", "m", specimens.drawn(line, [(80, 440), (550, 350)]))

@@ -1,7 +1,7 @@
 // The dialog in which whole classes of picks are kept or rejected.
 
 import { $, counted, fromTemplate, showTask } from "./dom.js";
-import { command, get } from "./server.js";
+import { command, getIfOnline } from "./server.js";
 import { store, watch } from "./store.js";
 
 const KINDS = ["particles", "mistakes"];
@@ -39,11 +39,13 @@ function card({ picture, count, share, trust }, i) {
 }
 
 watch(
-  () => [store.state?.classes.id],
-  async (id) => {
+  () => [store.state?.classes.id, store.offline],
+  async (id, isOffline) => {
+    if (isOffline || (id && id === shownId)) return;
+    shownId = null;
     cards.replaceChildren();
     showChoice();
-    const answer = id && (await get("classes"));
+    const answer = id && (await getIfOnline("classes"));
     if (!answer || answer.id !== store.state.classes.id) return;
     shownId = answer.id;
     cards.replaceChildren(...answer.classes.map(card));

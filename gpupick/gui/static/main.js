@@ -11,7 +11,7 @@ import "./classes.js";
 import "./picking.js";
 
 import { show } from "./micrograph.js";
-import { followState, get } from "./server.js";
+import { followState, getIfOnline } from "./server.js";
 import { store, update, watch } from "./store.js";
 
 const numberInAddress = () => (Number.parseInt(location.hash.slice(1)) || 1) - 1;
@@ -21,7 +21,9 @@ watch(
   () => [Boolean(store.state?.picking.busy), store.offline],
   async (isPicking, isOffline) => {
     if (isOffline || (isPicking && store.number !== null)) return;
-    update({ listing: await get("micrographs") });
+    const listing = await getIfOnline("micrographs");
+    if (!listing) return;
+    update({ listing });
     show(store.number ?? numberInAddress());
   },
 );

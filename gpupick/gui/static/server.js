@@ -18,6 +18,17 @@ export async function request(path, options) {
 
 export const get = async (path, options) => (await request(path, options)).json();
 
+let polling = new AbortController();
+
+/** Return null if the server is gone. `followState` tells the user so, and views then ask again. */
+export const getIfOnline = (path) =>
+  get(path).catch((error) => {
+    if (error instanceof Refusal) throw error;
+    update({ offline: true });
+    polling.abort(); // so that it asks at once whether the server is back
+    return null;
+  });
+
 /** The training that a change starts takes every core, which the browser may need to draw it. */
 const drawn = () =>
   new Promise((resolve) => {
@@ -60,14 +71,14 @@ function takeState(state) {
 export async function followState() {
   for (;;) {
     await new Promise(requestAnimationFrame);
-    const hiding = new AbortController();
-    document.onvisibilitychange = () => hiding.abort();
+    polling = new AbortController();
+    document.onvisibilitychange = () => polling.abort();
     try {
       const after = store.offline ? -1 : (store.state?.revision ?? -1);
-      takeState(await get(`state?after=${after}`, { signal: hiding.signal }));
+      takeState(await get(`state?after=${after}`, { signal: polling.signal }));
       update({ offline: false });
     } catch {
-      if (hiding.signal.aborted) continue;
+      if (polling.signal.aborted) continue;
       update({ offline: true });
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
