@@ -1,6 +1,6 @@
 """Time and memory of `gpupick pick` over many small files, and the cost of its bookkeeping.
 
-python -m benchmarks.facility [--counts 1,1000,5000,20000]
+python -m benchmarks.facility [--counts 1000,5000,50000]
 """
 
 import argparse
@@ -16,12 +16,12 @@ from unittest import mock
 import numpy as np
 
 import gpupick
-from gpupick.facility.records import Scan
+from gpupick.facility.job import Job, Machines
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
-from gpupick.facility.settings import Job, Machines
 from gpupick.formats import Picks, find_micrographs
 from gpupick.formats.images.mrc import write_mrc
+from gpupick.formats.store.entries import Scan
 from gpupick.simulation import Specimen, simulate
 
 SPECIMEN = Specimen((421, 517), pixel_size_angstrom=5, count=45, snr=0.3)
@@ -62,17 +62,33 @@ def bookkeeping_ms(folder: Path, model: gpupick.Model, count: int = 2000) -> tup
     peaks = Picks(rng.uniform(300, 3700, (N_PEAKS, 2)), score, rng.uniform(0, 360, N_PEAKS))
     outcome = Scan((4096, 4096), 150.0, 1.0, "", 0.0), peaks
     listed = find_micrographs(linked_files(folder, count)).micrographs
-    job = Job(folder / "bookkeeping", model, machines=Machines("cpu"))
-    with mock.patch.object(LocalScanner, "scan", lambda _, m: enumerate([outcome] * len(m))):
+    job = Job(
+        folder / "bookkeeping", {"model": str(folder / "model.npz")}, machines=Machines("cpu")
+    )
+    with mock.patch.object(
+        LocalScanner, "scan", lambda _, m: (pair for pair in enumerate([outcome] * len(m)))
+    ):
         before = os.times()
         pick_all(job, listed)
         after = os.times()
     return 1e3 * (after.user - before.user) / count, 1e3 * (after.system - before.system) / count
 
 
+def one_more_file(
+    folder: Path, call: tuple[object, ...], full: Path, n_runs: int = 9
+) -> list[float]:
+    """Return the median wall seconds of picking a new file into an empty folder and a full."""
+    seconds = []
+    for i in range(n_runs):
+        new = Path(tempfile.mkdtemp(dir=folder), f"new_{full.name}_{i}.mrc")
+        write_mrc(new, simulate(SMALL, N_DIFFERENT + i).image, SMALL.pixel_size_angstrom)
+        seconds.append([measured(*call, out, new)[0] for out in (new.parent / "out", full)])
+    return np.median(seconds, axis=0).tolist()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--counts", default="1,1000,5000,20000")
+    parser.add_argument("--counts", default="1000,5000,50000")
     counts = map(int, parser.parse_args().counts.split(","))
     with tempfile.TemporaryDirectory() as temporary:
         folder, taught = Path(temporary), [simulate(SPECIMEN, seed) for seed in (0, 1)]
@@ -86,14 +102,16 @@ def main() -> None:
         call = ("pick", "--model", folder / "model.npz", "--backend", "cpu", "--out")
         measured(*call, folder / "warm", folder / "0.mrc")
         print("Wall (CPU) seconds, with start-up\n")
-        print(
-            "| Files | First run | Peak MB | Nothing to do | New threshold |\n" + "|---" * 5 + "|"
-        )
+        columns = "Files", "First run", "Peak MB", "Nothing to do", "New threshold"
+        print("| " + " | ".join(columns) + " | One more file | Into an empty folder |")
+        print("|---" * 7 + "|")
         for count in counts:
             arguments = (*call, folder / f"out_{count}", linked_files(folder, count))
             runs = [measured(*arguments, *more) for more in ((), (), ("--threshold", 0.93))]
             first, again, other = (f"{wall_s:.1f} ({cpu_s:.1f})" for wall_s, cpu_s, _ in runs)
-            print(f"| {count:,} | {first} | {runs[0][2]:.0f} | {again} | {other} |", flush=True)
+            empty_s, full_s = one_more_file(folder, call, folder / f"out_{count}")
+            cells = f"{count:,}", first, f"{runs[0][2]:.0f}", again, other
+            print(f"| {' | '.join(cells)} | {full_s:.2f} | {empty_s:.2f} |", flush=True)
         user_ms, system_ms = bookkeeping_ms(folder, model)
         print(
             f"\nBookkeeping for a file of {N_PEAKS} peaks and {N_PICKS} picks: "

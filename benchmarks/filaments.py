@@ -22,8 +22,8 @@ import numpy as np
 
 import gpupick
 from gpupick.backends.workers import usable_cores
+from gpupick.facility.job import Job
 from gpupick.facility.run import pick_all
-from gpupick.facility.settings import Job
 from gpupick.formats import find_micrographs, open_image, write_star
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.simulation import FilamentSpecimen, simulate_filaments
@@ -48,7 +48,8 @@ def sets(shared: Path, phantoms: Path) -> dict[str, tuple[Path, Path, Path, floa
 
 def accuracy(shared: Path, name: str, model: gpupick.Model, given: tuple, work: Path) -> None:
     _, test, traces, width_px = given
-    pick_all(Job(work, model), find_micrographs([test]).micrographs)
+    model.save(path := f"{work}.npz")
+    pick_all(Job(work, {"model": path}), find_micrographs([test]).micrographs)
     scorer = [sys.executable, shared / "tools/score_filaments.py", work, traces, test]
     printed = subprocess.check_output([*scorer, "--width-px", str(width_px)])
     print(f"{name}: {json.loads(printed)}", flush=True)
@@ -99,8 +100,9 @@ def speed(work: Path, n_files: int = 24) -> None:
     listed = find_micrographs(files).micrographs
     with ThreadPoolExecutor(usable_cores()) as pool:
         read_s = min(seconds_of(lambda: list(pool.map(bare_read, files))) for _ in range(5))
-    start = time.process_time()
-    pick_s = min(seconds_of(pick_all, Job(work / f"out{i}", model), listed) for i in range(3))
+    model.save(work / "timed.npz")
+    changes, start = {"model": str(work / "timed.npz")}, time.process_time()
+    pick_s = min(seconds_of(pick_all, Job(work / f"out{i}", changes), listed) for i in range(3))
     cpu_s, each_s = (time.process_time() - start) / 3 / len(listed), pick_s / len(listed)
     print(
         f"A file: {1e3 * each_s:.0f} ms ({1e3 * cpu_s:.0f} ms of CPU), "

@@ -2,15 +2,21 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 
 def ensure_writable_caches() -> None:
-    """Numba refuses to start without a cache, and CuPy to import. The user's own choice stands."""
+    """The user's own choice stands. With no folder at all, each run compiles again."""
+    with suppress(OSError):
+        _choose_folders()
+
+
+def _choose_folders() -> None:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (there may be no home)
     if "CUPY_CACHE_DIR" not in os.environ and not _is_writable(home / ".cupy"):
         os.environ["CUPY_CACHE_DIR"] = str(_private_folder() / "cupy")
-    if _is_writable(home / ".cache"):
+    if _is_writable(Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")):
         return
     folder = _private_folder()
     os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))

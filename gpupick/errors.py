@@ -6,6 +6,8 @@ command line shows it through `as_options`, as "give --binning 2".
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The option is the name without its unit, with hyphens.
 ARGUMENTS = frozenset((
@@ -39,6 +41,17 @@ class BackendError(GpupickError):
 
 class DeviceMemoryError(BackendError):
     """The GPU ran out of memory. A smaller batch may fit."""
+
+
+@contextmanager
+def enough_memory(name: object) -> Iterator[None]:
+    """Report a lack of memory as an InputError about this input."""
+    try:
+        yield
+    except MemoryError as error:
+        raise InputError(
+            f"{name}: needs more memory than this job has; allow it more, or bin or crop the image"
+        ) from error
 
 
 def as_options(message: str) -> str:

@@ -75,7 +75,7 @@ def command(
         options.refuse("pixel_size", because="the folder knows the particles' size")
         images = classifying.picked_by_gpupick(picks, sample)
     else:
-        size = diameter or options.Length(None, None)
+        size = diameter or options.Length()
         images = classifying.picked_elsewhere(
             picks, micrographs, sample, *size, pixel_size, as_filaments=bool(filament_width)
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import click
 
-from gpupick.errors import GpupickError, UsageError, as_options
+from gpupick.errors import GpupickError, UsageError, as_options, enough_memory
 from gpupick.progress import Progress
 
 _LOG_INTERVAL_S = 10.0
@@ -44,7 +44,8 @@ def show_log() -> None:
 def exiting_on_errors() -> Iterator[None]:
     """End with a message and a status, not a traceback."""
     try:
-        yield
+        with enough_memory("the input"):
+            yield
     except GpupickError as error:
         click.echo(f"Error: {as_options(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

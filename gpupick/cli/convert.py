@@ -8,7 +8,6 @@ import click
 
 from gpupick.cli import options
 from gpupick.errors import InputError, UsageError
-from gpupick.facility.settings import Distance
 from gpupick.formats import Micrograph, Picks, read_labels
 from gpupick.formats.coordinates.converting import convert, pixel_size_of, warn_of_picks_outside
 from gpupick.formats.coordinates.filaments import as_segments, from_start_end
@@ -88,17 +87,17 @@ def command(
         warn_of_picks_outside(read.picks)
     picks = {
         replace(m, pixel_size_angstrom=pixel_size or m.pixel_size_angstrom): own
-        for m, own in read.picks.items()
+        for m, own in read.at_picked_scale().items()
     }
     if spacing:
-        picks = {m: _cut(own, m, Distance(*spacing)) for m, own in picks.items()}
+        picks = {m: _cut(own, m, spacing) for m, own in picks.items()}
     n_files = convert(picks, out, file_format, box_size)
     n_picks = sum(map(len, picks.values()))
     click.echo(f"{n_picks} picks of {len(read.picks)} micrographs in {n_files} files: {out}")
     sys.exit(int(bool(read.unmatched)))
 
 
-def _cut(picks: Picks, micrograph: Micrograph, spacing: Distance) -> Picks:
+def _cut(picks: Picks, micrograph: Micrograph, spacing: options.Length) -> Picks:
     name, size_angstrom = micrograph.listed_name, pixel_size_of(micrograph)
     spacing_px = checked_spacing(spacing.in_px(name, size_angstrom))
     return as_segments(from_start_end(picks, f"the labels of {name}"), size_angstrom, spacing_px)

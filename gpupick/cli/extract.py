@@ -8,8 +8,8 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import InputError
-from gpupick.facility.own_model import contrast_of_picks
 from gpupick.formats import read_labels
+from gpupick.formats.store.entries import Scan
 from gpupick.particles.acquisition import read_acquisitions
 from gpupick.particles.export.boxing import BACKGROUND_SHARE, Boxing
 from gpupick.particles.export.extraction import PARTICLES, Extraction, extract
@@ -53,25 +53,29 @@ def command(
     MICROGRAPHS are files, folders, globs or a RELION micrographs STAR, whose optics and CTF
     columns are kept.
     """
-    contrast = contrast or contrast_of_picks(picks)
-    size = diameter or options.Length(None, None)
+    size = diameter or options.Length()
     output_px, background_px = box if rescale is None else rescale, BACKGROUND_SHARE * box
-    boxing = Boxing(box, output_px, size.px or background_px, invert=contrast != "bright")
+    boxing = Boxing(box, output_px, size.px or background_px)
     listed = options.found_micrographs(micrographs, include)
     acquisitions = read_acquisitions(micrographs)
     found = read_labels(
         picks, listed, flip_y=flip_y, binning=binning, pixel_size_angstrom=pixel_size
     )
     found.report()
-    picked = {micrograph: centres for micrograph, centres in found.picks.items() if len(centres)}
+    picked = {
+        micrograph: centres
+        for micrograph, centres in found.at_picked_scale().items()
+        if len(centres)
+    }
     if not picked:
         raise InputError(f"{picks}: holds no picks for these micrographs")
     if n_left := len(listed) - len(found.picks):
         click.echo(
             f"Warning: {n_left} micrographs have no coordinate file, and are left out", err=True
         )
+    contrasts = {m.name: contrast or found.scans.get(m, Scan()).contrast for m in found.picks}
     with progress_bar() as progress:
-        settings = Extraction(boxing, size.angstrom, pixel_size)
+        settings = Extraction(boxing, size.angstrom, pixel_size, contrasts)
         stacks = extract(out, picked, acquisitions, settings, threads, progress)
     if stacks:
         count = sum(len(stack.picks) for stack in stacks)

@@ -11,9 +11,10 @@ from typing import Any
 import click
 
 from gpupick.cli import options
-from gpupick.facility.settings import Machines
+from gpupick.cli.pick import typed_settings
+from gpupick.facility.job import Machines
 from gpupick.formats.output import STATE
-from gpupick.particles.training.options import TrainingOptions
+from gpupick.formats.store import Store
 
 
 @click.command(
@@ -46,17 +47,13 @@ def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
     out: Path,
-    model: Path | None,
     labels: Path | None,
     negatives: Path | None,
-    diameter: options.Length | None,
-    filament_width: options.Length | None,
-    pixel_size: float | None,
     backend: str,
     threads: int | None,
     port: int | None,
     no_browser: bool,
-    **training: Any,
+    **given: Any,
 ) -> None:
     """See and correct the picks in a browser.
 
@@ -64,32 +61,27 @@ def command(
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
     """
-    from gpupick.facility.classifying import is_output_folder
-    from gpupick.gui import painting
+    from gpupick.gui.opening import Setup
     from gpupick.gui.server import LOOPBACK, Server, has_screen
-    from gpupick.gui.setup import Setup
     from gpupick.gui.workbench import Workbench
+    from gpupick.imaging.mask_files import PAINTED
     from gpupick.particles.training import sizing
 
     if not labels and not negatives:
         options.refuse("flip_y", "binning", because="there are no labels")
-    if model:
+    if given["model"]:
         options.refuse("contrast", because="the model has its own")
-    training |= options.width_arguments(filament_width)
-    angstrom, px = diameter or (None, None)
     setup = Setup(
         [*micrographs, *(word for glob in include for word in ("--include", glob))],
-        options.found_micrographs(micrographs, include, [out / painting.FOLDER]),
+        options.found_micrographs(micrographs, include, [out / PAINTED]),
         out,
-        TrainingOptions(
-            diameter_angstrom=angstrom, diameter_px=px, pixel_size_angstrom=pixel_size, **training
-        ),
-        model,
+        typed_settings(given),
+        {name: given[name] for name in ("flip_y", "binning")},
         labels,
         negatives,
         Machines(backend, threads),
     )
-    was_picked = is_output_folder(out)
+    was_picked = Store(out).read_state().traces_filaments is not None
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         bench = stack.enter_context(closing(Workbench(setup)))
         # Each click trains, so what a training says would fill the terminal.
@@ -102,7 +94,7 @@ def command(
         server = Server(bench, port or 0)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if was_picked:
-            click.echo(f"The folder's last options are kept, so Pick all is now: {bench.command()}")
+            click.echo(f"The folder keeps its settings, so Pick all is now: {bench.command()}")
         click.echo(f"Open {server.url}")
         if has_screen() and not no_browser:
             stack.enter_context(server.opened_in_browser(out / STATE))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -17,16 +17,10 @@ from gpupick.cli.help import examples as examples
 from gpupick.errors import UsageError
 from gpupick.formats import Micrograph, find_micrographs
 from gpupick.imaging.mask_files import as_text
+from gpupick.length import Length
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path, readable=False)
-
-
-class Length(NamedTuple):
-    """A length as typed; exactly one of the two is set."""
-
-    angstrom: float | None
-    px: float | None
 
 
 class LengthType(click.ParamType):

@@ -54,6 +54,8 @@ def command(
     pairs = pair_up(fars, nears, read_acquisitions(far), defocus, voltage)
     found = read_labels(picks, fars, pixel_size_angstrom=pixel_size, cbox_threshold=0)
     found.report()
+    if len(sizes := {m.pixel_size_angstrom for m in found.at_picked_scale().keys() - fars}) == 1:
+        pixel_size = pixel_size or sizes.pop()  # as it was given for picking
     n_carried = carry_picks(out, pairs, found.picks, pixel_size)
     click.echo(f"Carried the picks of {n_carried} of {len(pairs)} pairs")
     sys.exit(int(n_carried < len(pairs)))

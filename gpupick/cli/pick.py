@@ -3,7 +3,6 @@
 import re
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +11,16 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import UsageError, as_options
-from gpupick.facility.marked import read_marks
+from gpupick.facility.job import Job, Machines, Training
 from gpupick.facility.outputs import Need
-from gpupick.facility.own_model import MODEL, is_taught, require_own_model
 from gpupick.facility.run import Run, Shard, pick_all
-from gpupick.facility.settings import (
-    Distance,
-    Job,
-    Machines,
-    ScanSettings,
-    SelectionSettings,
-    Training,
-)
+from gpupick.facility.settings import NAMES, Settings, option_of
 from gpupick.facility.stopping import Stopped, stopping_on_signals
-from gpupick.facility.summary import TABLE
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
-from gpupick.formats.coordinates.writing import SUFFIXES, check_kind
+from gpupick.formats.coordinates.writing import SUFFIXES
 from gpupick.formats.folders import absolute
-from gpupick.formats.output import OutputFolder
-from gpupick.imaging.mask_files import as_text, each_of
-from gpupick.particles.model import Model
+from gpupick.formats.store.lists import TABLE
+from gpupick.imaging.mask_files import each_of
 
 _REMARKS_SHOWN = 20
 
@@ -53,6 +42,19 @@ def _shard(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Sh
     if not found or int(found[1]) > int(found[2]):
         raise click.BadParameter(f"{text!r} must be I/N, with I from 1 to N, such as 3/8")
     return Shard(int(found[1]), int(found[2]))
+
+
+def _setting_names(
+    _ctx: click.Context, _param: click.Parameter, texts: tuple[str, ...]
+) -> set[str]:
+    typed = {
+        word.strip(" -").lower().replace("-", "_") for text in texts for word in text.split(",")
+    }
+    names = {name.removeprefix("no_") for name in typed}
+    if unknown := names - {*NAMES, "all"}:
+        choices = ", ".join(option_of(name).removeprefix("--") for name in NAMES)
+        raise click.BadParameter(f"{min(unknown)!r} is no setting; give all, or one of {choices}")
+    return names
 
 
 def job_options(train_after: int) -> options.Decorator:
@@ -111,6 +113,13 @@ def job_options(train_after: int) -> options.Decorator:
         ),
         options.contrast(),
         options.seed,
+        click.option(
+            "--reset",
+            multiple=True,
+            callback=_setting_names,
+            metavar="NAME",
+            help="Return a setting that the folder keeps, such as mask, to its default.",
+        ),
         options.backend,
         click.option("--devices", callback=_devices, metavar="0,1|all", help="A process per GPU."),
         click.option("--scheduler", metavar="ADDRESS", help="Scan on this Dask cluster."),
@@ -125,11 +134,13 @@ def job_options(train_after: int) -> options.Decorator:
     )
 
 
+marks_option = click.option(
+    "--marks", type=options.PATH, help="A folder of gpupick gui, whose marks overrule the model."
+)
 output_options = options.together(
     click.option("--out", type=options.PATH, required=True, help="The folder for the picks."),
     click.option(
         "--format",
-        "file_format",
         type=click.Choice(list(SUFFIXES)),
         default="star",
         show_default=True,
@@ -139,127 +150,73 @@ output_options = options.together(
 )
 
 
+def typed_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that the call names."""
+    if given["filament_width"]:
+        options.refuse("diameter", because="--filament-width gives the size")
+    typed = {name: given[name] for name in NAMES if options.was_typed(name)}
+    paths = {name: absolute(value) for name, value in typed.items() if isinstance(value, Path)}
+    masks = {"mask": tuple(map(absolute, each_of(typed["mask"])))} if "mask" in typed else {}
+    return typed | paths | masks
+
+
 def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: Any) -> Job:
     """`training` holds further arguments of `train`."""
     if given["model"]:
         options.refuse("labels", "seed", "train_after", because="--model needs no training")
     if not given["scheduler"]:
         options.refuse("worker_wait", because="there is no --scheduler")
-    model = given["model"] and _model(given["model"], given["contrast"])
-    source = model or _training(given, labels, training)
-    _check_kind(given, source)
-    size = given["filament_width"] or given["diameter"] or options.Length(None, None)
-    scan = ScanSettings(
-        diameter_angstrom=size.angstrom,
-        diameter_px=size.px,
-        pixel_size_angstrom=given["pixel_size"],
-        stride=given["stride"],
-        exclude=given["exclude"] and _model(given["exclude"], given["contrast"]),
-        mask=as_text([absolute(path) for path in each_of(given["mask"])]),
-        auto_mask=given["auto_mask"],
+    changes = typed_settings(given)
+    for name in changes.keys() & given["reset"]:
+        raise UsageError(f"{option_of(name)} is both given and reset; leave one out")
+    reset = NAMES if "all" in given["reset"] else given["reset"]
+    machines = (
+        given[name] for name in ("backend", "threads", "devices", "scheduler", "worker_wait")
     )
-    lengths = ("border", "min_distance", "spacing", "min_length")
-    distances = (given[name] and Distance(*given[name]) for name in lengths)
     return Job(
         given["out"],
-        source,
-        scan,
-        SelectionSettings(given["threshold"], *distances),
-        given["file_format"],
-        given["overlay"],
-        Machines(
-            given["backend"],
-            given["threads"],
-            given["devices"],
-            given["scheduler"],
-            given["worker_wait"],
-        ),
+        {name: getattr(Settings, name) for name in reset} | changes,
+        Training(labels, training, given["train_after"]),
+        Machines(*machines),
     )
-
-
-def _model_to_go_by(out: Path, training: Training) -> Model | None:
-    """Return the folder's model if the call will use it, or train another of its kind."""
-    folder = OutputFolder(out)
-    if training.has_examples or not (out / MODEL).exists():
-        return None
-    require_own_model(folder)
-    model = Model.load(out / MODEL)
-    if is_taught(folder, model):
-        options.refuse("seed", because=f"{out / MODEL} is kept until a call gives new labels")
-        return model
-    return None if any(map(options.was_typed, ("diameter", "filament_width"))) else model
-
-
-def _check_kind(given: dict[str, Any], source: Model | Training) -> None:
-    """Refuse the options of particles for filaments, and the other way round."""
-    model = source if isinstance(source, Model) else _model_to_go_by(given["out"], source)
-    if given["filament_width"]:
-        options.refuse("diameter", because="--filament-width gives the size")
-        if model and not model.traces_filaments:
-            raise UsageError(
-                f"{given['model'] or given['out'] / MODEL}: is a model of particles; leave out "
-                "--filament-width, or train a new one with it"
-            )
-    traces_filaments = model.traces_filaments if model else bool(given["filament_width"])
-    if traces_filaments:
-        options.refuse("min_distance", "stride", because="filaments are traced")
-    else:
-        options.refuse("spacing", "min_length", because="there is no --filament-width")
-    check_kind(given["file_format"], traces_filaments)
-
-
-def _model(path: Path, contrast: str | None) -> Model:
-    model = Model.load(path)
-    return replace(model, contrast=contrast) if contrast else model
-
-
-def _training(given: dict[str, Any], labels: tuple[Path, ...], more: dict[str, Any]) -> Training:
-    size = given["diameter"] or options.Length(None, None)
-    chosen = {
-        "diameter_angstrom": size.angstrom,
-        "diameter_px": size.px,
-        "pixel_size_angstrom": given["pixel_size"],
-        "contrast": given["contrast"],
-        "seed": given["seed"] if options.was_typed("seed") else None,
-    }
-    # Left out unless given, so that a folder's earlier request still matches.
-    chosen |= {"mask": given["mask"]} if given["mask"] else {}
-    chosen |= options.width_arguments(given["filament_width"])
-    chosen |= {} if given["auto_mask"] else {"auto_mask": False}
-    return Training(chosen | more, labels, given["train_after"])
 
 
 def show_totals(run: Run, seconds: float) -> None:
-    n_picks = sum(row.n_picks or 0 for row in run.rows.values())
-    n_micrographs = len(run.rows) - len(run.failed)
+    n_picks = sum(entry.n_picks for entry in run.entries.values())
+    n_micrographs = len(run.entries) - len(run.failed)
     kind = run.model.picks_name if run.model else "picks"
     click.echo(
         f"{n_picks} {kind} in {n_micrographs} micrographs, {seconds:.1f} s "
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
-    remarked = run.remarked()
-    for row in remarked[:_REMARKS_SHOWN]:
-        click.echo(f"Warning: {row.listed_name}: {row.remark}", err=True)
+    remarked = run.store.remarked(run.entries.values())
+    for entry in remarked[:_REMARKS_SHOWN]:
+        click.echo(f"Warning: {entry.listed_name}: {entry.remark}", err=True)
     if len(remarked) > _REMARKS_SHOWN:
         click.echo(
             f"Warning: {len(remarked) - _REMARKS_SHOWN} more are empty or unlike the training "
-            f"images; see {run.folder.path / TABLE}",
+            f"images; see {run.store.path / TABLE}",
             err=True,
         )
-    if copies := run.copies():
-        copy, original = copies[0]
+    if copies := run.store.copies(run.entries.values()):
+        copy, original = (entry.listed_name for entry in copies[0])
         more = f" (and {len(copies) - 1} more like it)" if len(copies) > 1 else ""
         click.echo(
             f"Warning: {copy} is a copy of {original}, so its particles are listed twice{more}",
             err=True,
         )
+    out = run.store.path
+    if not run.settings.marks and any((out / name).is_dir() for name in MARK_FOLDERS.values()):
+        click.echo(
+            f"Warning: the marks made in {out} overrule the model only with --marks {out}", err=True
+        )
     for doubt in run.model.doubts if run.model else ():  # last, where they are read
         click.echo(f"Warning: {as_options(doubt)}", err=True)
     if run.failed:
         click.echo(
-            f"Warning: {len(run.failed)} of {len(run.rows)} micrographs failed; "
-            f"see {run.folder.path / TABLE}",
+            f"Warning: {len(run.failed)} of {len(run.entries)} micrographs failed; "
+            f"see {run.store.path / TABLE}",
             err=True,
         )
 
@@ -283,9 +240,7 @@ def show_totals(run: Run, seconds: float) -> None:
 )
 @job_options(train_after=1)
 @options.masks
-@click.option(
-    "--marks", type=options.PATH, help="A folder of gpupick gui, whose marks overrule the model."
-)
+@marks_option
 @options.label_frame
 @options.micrographs
 @click.option("--shard", callback=_shard, metavar="I/N", help="Pick one of N parts of the list.")
@@ -293,29 +248,23 @@ def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
     labels: tuple[Path, ...],
-    marks: Path | None,
     shard: Shard | None,
     **given: Any,
 ) -> None:
     """Pick micrographs and write their coordinate files.
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
-    Without --model, a model is trained first. A rerun uses it again, and skips what is done.
+    Without --model, a model is trained first. The folder keeps it and the other settings, so a
+    rerun names only what is to change, and skips what is done.
     """
     if not labels:
         options.refuse("flip_y", "binning", because="there are no --labels")
     frame = {name: given[name] for name in ("flip_y", "binning") if options.was_typed(name)}
     job, start = job_from(given, labels, **frame), time.perf_counter()
     listed = options.found_micrographs(micrographs, include)
-    marked = read_marks(marks, listed) if marks else None
-    if not marks and any((job.out / name).is_dir() for name in MARK_FOLDERS.values()):
-        click.echo(
-            f"Warning: the marks made in {job.out} overrule the model only with --marks {job.out}",
-            err=True,
-        )
     try:
         with stopping_on_signals(), progress_bar() as progress:
-            run = pick_all(job, listed, shard, progress, marked)
+            run = pick_all(job, listed, shard, progress)
     except Stopped as stop:
         click.echo("Stopped; the same command goes on from here", err=True)
         sys.exit(128 + stop.signal_number)

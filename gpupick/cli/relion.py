@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,12 +78,13 @@ def command(
     if not in_3dref:
         options.refuse(*imaging, because="there is no input 3D reference")
     from_map = {"map": str(in_3dref), **imaging} if in_3dref else {}
-    given |= {"file_format": "star", "threads": given["threads"] or j}
+    given |= {"threads": given["threads"] or j}
     labels = tuple(filter(None, (in_coords, in_parts)))
     job, start = job_from(given, labels, **from_map), time.perf_counter()
+    job = replace(job, changes={**job.changes, "format": "star"})
     listed = options.found_micrographs([micrographs], ())
     with progress_bar() as progress, closing(Run(job, progress)) as run:
-        listed = list(run.without_masks(listed))
+        listed = list(run.expect(listed))
         try:
             run.prepare(listed)
         except TooFewMicrographsError as too_few:
@@ -90,17 +92,16 @@ def command(
                 raise
             # A failure would end the Scheme that is to bring the others.
             logging.getLogger("gpupick").warning("nothing is picked yet, as %s", too_few)
-            run.write_summary()
+            run.write_lists()
         else:
-            run.expect(listed)
             run.pick(listed)
     show_totals(run, time.perf_counter() - start)
     if run.failed and not run.done.total():
         raise run.wrong_call or InputError(f"{micrographs}: none of its micrographs was picked")
     version = relion_version or relion_job.project_version(job.out)
     if version in ("3.1", None):
-        relion_job.link_for_3_1(job.out, run.rows.values(), required=bool(version))
-    relion_job.write_output_nodes(run.folder, micrographs, version or "5")
+        relion_job.link_for_3_1(job.out, run.entries.values(), required=bool(version))
+    relion_job.write_output_nodes(run.store, micrographs, version or "5")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpupick.cli import options
-from gpupick.cli.pick import job_from, job_options, output_options, show_totals
+from gpupick.cli.pick import job_from, job_options, marks_option, output_options, show_totals
 from gpupick.facility.own_model import ENOUGH_MICROGRAPHS
 from gpupick.facility.stopping import stopping_on_signals
 from gpupick.facility.watching import Timing, Watcher
@@ -33,6 +33,7 @@ def _seconds(name: str, default: float | None, help_text: str) -> options.Decora
 @output_options
 @job_options(train_after=ENOUGH_MICROGRAPHS)
 @options.masks
+@marks_option
 @_seconds("--idle-exit", None, "Stop once no file has come or changed for this long.")
 @_seconds("--settle", Timing.settle_s, "Pick a file once it has not changed for this long.")
 @_seconds("--poll", Timing.poll_s, "The time between searches.")

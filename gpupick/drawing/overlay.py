@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from gpupick.formats.filaments import TUBE_ID
+from gpupick.formats.images.image_file import ImageFile
 from gpupick.formats.output import atomic_output
 from gpupick.formats.picks import Picks
 
@@ -54,7 +55,7 @@ class Circles:
 
 def save_overlay(
     path: str | Path,
-    image: NDArray[Any],
+    image: NDArray[Any] | ImageFile,
     groups: Sequence[Circles],
     diameter_px: float,
     *,
@@ -68,7 +69,7 @@ def save_overlay(
 
 
 def overlay_bytes(
-    image: NDArray[Any],
+    image: NDArray[Any] | ImageFile,
     groups: Sequence[Circles],
     diameter_px: float,
     *,
@@ -91,7 +92,9 @@ def overlay_bytes(
         picture.paste(RED, mask=tint.resize(picture.size, Image.Resampling.NEAREST))
         legend.append((f"masked ({mask.mean():.1%})", RED))
     for group in groups:
-        picture.paste(group.colour, mask=_outlines(group, diameter_px, image.shape, picture.size))
+        picture.paste(
+            group.colour, mask=_outlines(group, diameter_px, shape_of(image), picture.size)
+        )
     encoded = BytesIO()
     _with_legend(picture, legend).save(encoded, file_format, quality=85, subsampling=0)
     return encoded.getvalue()
@@ -109,14 +112,37 @@ def save_tinted(
         picture.save(file, "png", compress_level=1)
 
 
-def grey_picture(image: NDArray[Any], diameter_px: float, max_side_px: int) -> "Image":
+def shape_of(image: NDArray[Any] | ImageFile) -> tuple[int, ...]:
+    return image.shape_yx if isinstance(image, ImageFile) else image.shape
+
+
+def binned(image: NDArray[Any] | ImageFile, factor: int) -> NDArray[np.float32]:
+    """Return the means of squares, without holding a whole file.
+
+    It is not compiled, so that the GUI's first picture need not wait for Numba.
+    """
+    from PIL import Image
+
+    height, width = shape_of(image)
+    n_rows = np.bincount(np.arange(height) // factor).astype(np.float32)
+    sums = np.zeros((len(n_rows), width), np.float32)
+    blocks = image.row_blocks() if isinstance(image, ImageFile) else [image]
+    with np.errstate(invalid="ignore", over="ignore"):
+        for y, row in enumerate(row for block in blocks for row in block):
+            sums[y // factor] += row
+    return np.asarray(Image.fromarray(sums).reduce((factor, 1))) / n_rows[:, None]
+
+
+def grey_picture(image: NDArray[Any] | ImageFile, diameter_px: float, max_side_px: int) -> "Image":
     """Return an (h, w) image reduced, and smoothed so that faint particles show."""
     from PIL import Image
 
-    zoom = min(1, max_side_px / max(image.shape))
-    height, width = (max(1, round(side * zoom)) for side in image.shape)
-    full = Image.fromarray(np.asarray(image, np.float32))
-    reduced = np.asarray(full.resize((width, height), Image.Resampling.BOX))
+    zoom = min(1, max_side_px / max(shape_yx := shape_of(image)))
+    height, width = (max(1, round(side * zoom)) for side in shape_yx)
+    factor = int(1 / zoom)
+    whole = 0, 0, shape_yx[1] / factor, shape_yx[0] / factor
+    coarse = Image.fromarray(binned(image, factor))
+    reduced = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR, whole))
     smooth = _blurred(reduced, _SMOOTHING_DIAMETERS * diameter_px * zoom)
     # Quartiles, so that a large ice blob or a black border does not wash the particles out.
     lower, median, upper = np.percentile(smooth, [25, 50, 75])
@@ -172,7 +198,7 @@ def sans_font(size_px: int) -> "FreeTypeFont":
     from matplotlib import get_data_path
     from PIL import ImageFont
 
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size_px)
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size_px)
 
 
 def _with_legend(picture: "Image", entries: Sequence[tuple[str, str]]) -> "Image":

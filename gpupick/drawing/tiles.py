@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.drawing.overlay import GREEN, YELLOW, sans_font
+from gpupick.drawing.overlay import GREEN, YELLOW, binned, sans_font
+from gpupick.formats import ImageFile
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -18,15 +19,17 @@ TILE_DIAMETERS = 2.0
 
 
 def cut_tiles(
-    image: NDArray[Any], xy: NDArray[np.float64], angle_deg: NDArray[np.float64], diameter_px: float
+    image: NDArray[Any] | ImageFile,
+    xy: NDArray[np.float64],
+    angle_deg: NDArray[np.float64],
+    diameter_px: float,
 ) -> NDArray[np.float32]:
     """Return (n, side, side) tiles with each angle turned to +x, in standard deviations."""
-    from PIL import Image
     from scipy.ndimage import map_coordinates
 
     step_px = TILE_DIAMETERS * diameter_px / TILE_PX
     factor = max(1, int(step_px))
-    small = np.asarray(Image.fromarray(np.asarray(image, np.float32)).reduce(factor))
+    small = binned(image, factor)
     small = (small - np.median(small)) / (small.std() or 1)
     offsets = (np.arange(TILE_PX) - (TILE_PX - 1) / 2) * step_px
     turns = np.exp(1j * np.radians(np.nan_to_num(angle_deg)))[:, None, None]

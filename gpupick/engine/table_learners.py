@@ -6,11 +6,11 @@ Neither draws a random number, so equal data give equal tests.
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.protocol import VALUE_LIMIT
+from gpupick.compiling import compiled
 from gpupick.engine.adaboost import WeakLearner, WeakTest
 
 _EPOCHS = 4
@@ -62,7 +62,7 @@ def _at_most(feature: int, cut: int, values: NDArray[Any]) -> WeakTest:
     return WeakTest(feature, np.array([-VALUE_LIMIT, cut], np.int32), values <= np.int32(cut))
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _best_cut(
     ordered: NDArray[Any], order: NDArray[np.int32], signed: NDArray[np.int32]
 ) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def _best_cut(
     return best
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _averaged_perceptron(
     samples: NDArray[np.float32], signed: NDArray[np.float64]
 ) -> NDArray[np.float64]:

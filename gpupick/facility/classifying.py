@@ -9,7 +9,6 @@ from typing import Any
 from gpupick.drawing.tiles import classes_png
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import Findings, PickedImage, spread_over
-from gpupick.facility.summary import ROWS
 from gpupick.filaments.segments import segments_of
 from gpupick.formats import find_micrographs, picks_path, read_labels, write_picks
 from gpupick.formats.coordinates.labels import RELION_3_POINTER
@@ -17,7 +16,8 @@ from gpupick.formats.coordinates.rows import numbered_lines
 from gpupick.formats.filaments import are_filaments
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.formats.micrograph import project_root
-from gpupick.formats.output import STATE, OutputFolder, write_bytes
+from gpupick.formats.output import OutputFolder, write_bytes
+from gpupick.formats.store import Store
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.classes import Classes, classify
 from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_output_folder(path: Path) -> bool:
-    return (path / STATE / ROWS).exists()
+    return path.is_dir() and Store(path).exists
 
 
 def picked_by_gpupick(folder: Path, n_picks: int) -> list[PickedImage]:
@@ -63,7 +63,8 @@ def picked_elsewhere(
     labels.report()
     images, as_filaments = [], as_filaments or any(map(are_filaments, labels.picks.values()))
     counts = [len(own) for own in labels.picks.values()]
-    for micrograph in spread_over(list(labels.picks), counts, n_picks):
+    picks_of = labels.at_picked_scale()
+    for micrograph in spread_over(list(picks_of), counts, n_picks):
         try:
             image = open_micrograph(micrograph, pixel_size_angstrom)
         except InputError as error:
@@ -71,7 +72,7 @@ def picked_elsewhere(
             continue
         micrograph_at_scale = replace(micrograph, pixel_size_angstrom=image.pixel_size_angstrom)
         size_px = diameter_px or image.diameter_px(diameter_angstrom or 0)
-        picks = labels.picks[micrograph]
+        picks = picks_of[micrograph]
         if as_filaments:
             source = f"the picks of {micrograph.path}"
             picks = segments_of(picks, source, size_px, image.pixel_size_angstrom)

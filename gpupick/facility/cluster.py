@@ -1,4 +1,7 @@
-"""Scans on a Dask distributed cluster. Its workers read the micrographs and send back peaks."""
+"""Scans on a Dask distributed cluster. Its workers read the micrographs and send back peaks.
+
+They write nothing, so they need not see the output folder.
+"""
 
 import functools
 import logging
@@ -12,10 +15,10 @@ from dataclasses import replace
 
 from gpupick import __version__
 from gpupick.errors import BackendError, GpupickError, InputError, UsageError
+from gpupick.facility.job import Machines
 from gpupick.facility.scanning import LocalScanner, Outcome, Outcomes, local_backend
-from gpupick.facility.settings import Machines, ScanSettings
+from gpupick.facility.settings import Recipe
 from gpupick.formats import Micrograph
-from gpupick.particles.model import Model
 
 FILES_PER_TASK = 8
 MIN_TASKS_IN_FLIGHT = 64  # an adaptive cluster grows by the work that it sees waiting
@@ -28,13 +31,12 @@ _opening = threading.Lock()
 
 
 class ClusterScanner:
-    def __init__(self, model: Model, settings: ScanSettings, machines: Machines) -> None:
+    def __init__(self, machines: Machines) -> None:
         try:
             from distributed import Client
         except ModuleNotFoundError:
             raise UsageError("--scheduler needs Dask; install gpupick's extra `dask`") from None
-        # It travels with every task, since scattered data dies with the worker that holds it.
-        self._recipe = pickle.dumps((model, settings, machines))
+        self._machines, self._recipe = machines, b""
         self._worker_wait_s, self._has_had_workers = machines.worker_wait_s, False
         try:
             self._client = Client(machines.scheduler, set_as_default=False)
@@ -44,6 +46,10 @@ class ClusterScanner:
             ) from None
         # Its tasks end only once their results are here, not when a worker that may die has them.
         self._executor = self._client.get_executor(pure=False)
+
+    def use(self, recipe: Recipe) -> None:
+        """It travels with every task, since scattered data dies with the worker that holds it."""
+        self._recipe = pickle.dumps((recipe, self._machines))
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
         from distributed import KilledWorker
@@ -139,6 +145,6 @@ def _worker_scanner(recipe: bytes) -> LocalScanner:
     """A worker's tasks share one pool, with as many threads as Dask gave the worker."""
     from distributed import get_worker
 
-    model, settings, machines = pickle.loads(recipe)
+    loaded, machines = pickle.loads(recipe)
     threads = machines.threads or get_worker().state.nthreads
-    return LocalScanner(model, settings, local_backend(replace(machines, threads=threads)))
+    return LocalScanner(loaded, local_backend(replace(machines, threads=threads)))

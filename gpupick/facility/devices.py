@@ -4,20 +4,23 @@ import logging
 import multiprocessing
 import signal
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from typing import Any
 
+from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError, GpupickError
-from gpupick.facility.scanning import LocalScanner, Outcomes, local_backend
-from gpupick.facility.settings import Machines, ScanSettings
-from gpupick.formats import Micrograph
-from gpupick.particles.model import Model
+from gpupick.facility.job import Machines
+from gpupick.facility.scanning import local_backend
 
 MAX_SHARE = 512  # micrographs handed out at once; a process's read-ahead runs dry between shares
+
+# Is sent to a process, and yields there the place and result of each item, in order.
+Work = Callable[[Backend, Sequence[Any]], Iterable[tuple[int, Any]]]
 
 _log = logging.getLogger(__name__)
 
@@ -29,21 +32,18 @@ class _Device:
     owed: deque[int] = field(default_factory=deque)  # places in the list, in the order of replies
 
 
-class DeviceScanner:
+class Processes:
     """Hands out ever smaller shares, so that unequal cards end together."""
 
-    def __init__(
-        self, model: Model, settings: ScanSettings, machines: Machines, numbers: Sequence[int]
-    ) -> None:
+    def __init__(self, machines: Machines, numbers: Sequence[int]) -> None:
+        self.n_in_flight = MAX_SHARE * len(numbers)  # at most
         self._threads = max(1, (machines.threads or usable_cores()) // len(numbers))
         self._devices: dict[Connection, _Device] = {}
         context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
         for number, card in enumerate(numbers, 1):
             ours, theirs = context.Pipe()
             its_own = replace(machines, threads=self._threads, devices=(card,))
-            process = context.Process(
-                target=_serve, args=(theirs, model, settings, its_own), daemon=True
-            )
+            process = context.Process(target=_serve, args=(theirs, its_own), daemon=True)
             process.start()
             theirs.close()
             self._devices[ours] = _Device(number, process)
@@ -54,8 +54,9 @@ class DeviceScanner:
             self.close()
             raise
 
-    def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
-        waiting = deque(range(len(micrographs)))
+    def run(self, work: Work, items: Sequence[Any]) -> Generator[tuple[int, Any], None, None]:
+        """Yield each item's place with its result, in any order."""
+        waiting = deque(range(len(items)))
         while waiting or any(device.owed for device in self._devices.values()):
             if not self._devices:
                 raise BackendError("every scanning process has died; rerun to go on")
@@ -66,7 +67,7 @@ class DeviceScanner:
                         waiting.popleft() for _ in range(min(share, MAX_SHARE, len(waiting)))
                     )
                     with suppress(OSError):  # a dead process shows when its reply is read
-                        pipe.send([micrographs[place] for place in device.owed])
+                        pipe.send((work, [items[place] for place in device.owed]))
             ready = wait(list(self._devices))
             for pipe in [pipe for pipe in self._devices if pipe in ready]:
                 try:
@@ -84,7 +85,7 @@ class DeviceScanner:
 
     def _end(self, pipe: Connection) -> None:
         process = self._devices.pop(pipe).process
-        process.kill()  # it writes nothing
+        process.kill()  # which the store allows at any moment
         process.join()
         pipe.close()
 
@@ -103,16 +104,16 @@ def _greeting(pipe: Connection, device: _Device) -> str:
     return greeting
 
 
-def _serve(pipe: Connection, model: Model, settings: ScanSettings, machines: Machines) -> None:
+def _serve(pipe: Connection, machines: Machines) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which ends this
     with suppress(EOFError, ConnectionError):  # the parent is gone
         try:
             backend = local_backend(machines)
-            scanner = LocalScanner(model, settings, backend)
         except GpupickError as error:
             pipe.send(error)
             return
         pipe.send(backend.describe())
         while True:
-            for _, outcome in scanner.scan(pipe.recv()):
-                pipe.send(outcome)
+            work, items = pipe.recv()
+            for _, result in work(backend, items):
+                pipe.send(result)

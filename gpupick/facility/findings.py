@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from gpupick.drawing import Circles, overlay_bytes
 from gpupick.drawing.tiles import cut_tiles
 from gpupick.errors import InputError
-from gpupick.facility.records import Record, Records, content_digest, stamp_of
-from gpupick.facility.summary import Row, read_rows
-from gpupick.formats import ImageFile, Micrograph, Picks, open_image
-from gpupick.formats.filaments import lines_of, track_px
-from gpupick.formats.output import OutputFolder
+from gpupick.facility.outputs import selection_of
+from gpupick.filaments.segments import segments_of
+from gpupick.formats import ImageFile, Micrograph, Picks, open_image, read_labels
+from gpupick.formats.coordinates.listed import listed_under
+from gpupick.formats.filaments import are_filaments, lines_of, track_px
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Entry, content_digest, stamp_of
 
 SCORE_EDGES = np.linspace(0, 1, 101)
 NEIGHBOURS = 51  # counts drift from one grid square to the next
@@ -48,42 +50,42 @@ class Findings:
     """`picked` is in order of time; `count`, `usual` and `is_outlier` follow it."""
 
     def __init__(self, path: Path) -> None:
-        folder = OutputFolder(path)
-        rows, self._records = [row for row in read_rows(folder) if row.is_shown], Records(folder)
-        if not rows:
+        self._store = store = Store(path)
+        if not (entries := store.entries()):
             raise InputError(f"{path}: holds no results; give the --out folder of pick or watch")
-        self.failed = [row for row in rows if row.error]
-        self.picked = sorted((r for r in rows if not r.error), key=lambda r: r.modified_s or 0)
-        self.count = np.array([row.n_picks for row in self.picked], np.int64)
-        is_empty = [not row.n_picks or row.remark.startswith("judged empty") for row in self.picked]
+        self.failed = [entry for entry in entries if entry.error]
+        in_list = {row.listed_name for row in listed_under(path) or ()}
+        listed = (entry for entry in entries if entry.is_listed and entry.listed_name in in_list)
+        self.picked = sorted((_recounted(store, e) for e in listed), key=lambda e: e.modified_s)
+        self.count = np.array([entry.n_picks for entry in self.picked], np.int64)
+        is_empty = [not e.n_picks or e.remark.startswith("judged empty") for e in self.picked]
         self.usual, self.is_outlier = outliers(self.count, np.array(is_empty, bool))
         self._lost: set[str] = set()
 
     def score_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return how many peaks, and how many picks, lie between each two SCORE_EDGES."""
         counts = np.zeros((2, len(SCORE_EDGES) - 1), np.int64)
-        for row in self.picked:
-            record, peaks = self._records.read_with_peaks(row.name)
-            for total, found in zip(counts, (peaks, _picks(record, peaks)), strict=True):
-                bins = np.minimum(found.score * len(total), len(total) - 1).astype(int)
+        for entry in self.picked:
+            both = (
+                self._store.records.read_with_peaks(entry.name)[1],
+                listed_picks(self._store, entry),
+            )
+            for total, found in zip(counts, both, strict=True):
+                bins = np.clip(found.score * len(total), 0, len(total) - 1).astype(int)
                 total += np.bincount(bins, minlength=len(total))
         return counts[0], counts[1]
 
     def filament_lengths_px(self) -> list[float] | None:
         """Return how far the segments of each filament reach; None if the picks are particles."""
-        lengths = []
-        for row in self.picked:
-            record, peaks = self._records.read_with_peaks(row.name)
-            if record and not record.segmenting:
-                return None
-            lengths += [float(track_px(line)[-1]) for line in lines_of(_picks(record, peaks))]
-        return lengths if self.picked else None
+        if not (self.picked and self._store.read_state().traces_filaments):
+            return None
+        each = (listed_picks(self._store, entry) for entry in self.picked)
+        return [float(track_px(line)[-1]) for picks in each for line in lines_of(picks)]
 
     def scales(self) -> list[str]:
-        records = (self._records.read(row.name) for row in evenly(self.picked, N_SAMPLED))
-        return sorted({record.scan.scale_text for record in records if record})
+        return sorted({entry.scan.scale_text for entry in evenly(self.picked, N_SAMPLED)})
 
-    def typical_and_worst(self, count: int) -> tuple[list[Row], list[Row]]:
+    def typical_and_worst(self, count: int) -> tuple[list[Entry], list[Entry]]:
         """Return micrographs nearest the usual count, and those that fall furthest short of it."""
         shortfall = self.usual - self.count
         worst = np.lexsort((self.count, ~(self.is_outlier & (shortfall > 0))))
@@ -92,74 +94,97 @@ class Findings:
         typical = by_distance[~np.isin(by_distance, worst) & ~self.is_outlier[by_distance]]
         return [self.picked[i] for i in typical[:count]], [self.picked[i] for i in worst]
 
-    def most_crowded(self, count: int) -> list[Row]:
+    def most_crowded(self, count: int) -> list[Entry]:
         """Return the outliers with the most picks over the usual."""
         by_excess = np.argsort(self.usual - self.count, kind="stable")
         is_high = self.is_outlier & (self.count > self.usual)
         return [self.picked[i] for i in by_excess[is_high[by_excess]][:count]]
 
-    def most_masked(self, count: int) -> list[Row]:
-        masked = [row for row in self.picked if row.masked_share]
-        return sorted(masked, key=lambda row: -(row.masked_share or 0))[:count]
+    def most_masked(self, count: int) -> list[Entry]:
+        masked = [entry for entry in self.picked if entry.scan.masked_share]
+        return sorted(masked, key=lambda entry: -(entry.scan.masked_share or 0))[:count]
 
-    def overlays(self, rows: Sequence[Row]) -> Iterator[tuple[Row, bytes]]:
-        for row, record, peaks, image in self._with_images(rows):
-            picks, size_px = _picks(record, peaks), record.scan.diameter_px
-            groups = [Circles.of(picks)]
+    def overlays(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
+        for entry, image in self._with_images(entries):
+            groups, record = (
+                [Circles.of(listed_picks(self._store, entry))],
+                self._store.records.read(entry.name),
+            )
             jpeg = overlay_bytes(
-                image.read(),
+                image,
                 groups,
-                size_px,
-                mask=record.scan.mask,
+                entry.scan.diameter_px,
+                mask=record.entry.scan.mask if record else None,
                 max_side_px=1000,
                 file_format="jpeg",
             )
-            yield row, jpeg
+            yield entry, jpeg
 
     def tiles(self) -> tuple[Tiles, Tiles]:
         """Return a sample of the picks, and the best of the peaks below the threshold."""
         kept: list[tuple[float, NDArray[np.float32]]] = []
         rejected = kept.copy()
-        sample = evenly([row for row in self.picked if row.n_picks] or self.picked, N_SAMPLED)
-        for _, record, peaks, image in self._with_images(sample):
-            picks = _picks(record, peaks)
+        sample = evenly([entry for entry in self.picked if entry.n_picks] or self.picked, N_SAMPLED)
+        for entry, image in self._with_images(sample):
+            picks, (_, peaks) = (
+                listed_picks(self._store, entry),
+                self._store.records.read_with_peaks(entry.name),
+            )
             picks = picks[np.array(evenly(range(len(picks)), TILES_PER_MICROGRAPH), int)]
-            below = peaks[peaks.score < record.threshold][:REJECTS_PER_MICROGRAPH]
+            below = peaks[peaks.score < (entry.threshold or 0)][:REJECTS_PER_MICROGRAPH]
             xy, angle_deg = np.r_[picks.xy, below.xy], np.r_[picks.angle_deg, below.angle_deg]
-            pixels = cut_tiles(image.read(), xy, angle_deg, record.scan.diameter_px)
+            pixels = cut_tiles(image, xy, angle_deg, entry.scan.diameter_px)
             kept += zip(picks.score, pixels[: len(picks)], strict=True)
             rejected += zip(below.score, pixels[len(picks) :], strict=True)
         return _by_score(kept), _by_score(rejected)
 
     def picked_images(self, n_picks: int) -> list[PickedImage]:
         """Return micrographs from all over the folder that hold about so many picks."""
-        rows = spread_over(self.picked, self.count.tolist(), n_picks)
         return [
             PickedImage(
-                Micrograph(image.path, row.listed_name, row.name, record.scan.pixel_size_angstrom),
-                _picks(record, peaks),
-                record.scan.diameter_px,
+                replace(
+                    self._store.micrograph(entry),
+                    pixel_size_angstrom=entry.scan.pixel_size_angstrom,
+                ),
+                listed_picks(self._store, entry),
+                entry.scan.diameter_px,
             )
-            for row, record, peaks, image in self._with_images(rows)
+            for entry, _ in self._with_images(
+                spread_over(self.picked, self.count.tolist(), n_picks)
+            )
         ]
 
-    def _with_images(self, rows: Sequence[Row]) -> Iterator[tuple[Row, Record, Picks, ImageFile]]:
-        for row in rows:
-            record, peaks = self._records.read_with_peaks(row.name)
-            if record and (path := _whereabouts(row, record)):
-                yield row, record, peaks, open_image(path)
-            elif row.name not in self._lost:
-                self._lost.add(row.name)
-                _log.warning("%s: was moved or changed since it was picked", row.location)
+    def _with_images(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, ImageFile]]:
+        for entry in entries:
+            path = self._store.micrograph(entry).path
+            is_untouched = (stamp_of(path) or ())[:2] == entry.stamp[:2]
+            if entry.scan.diameter_px and (
+                is_untouched or (entry.content and content_digest(path) == entry.content)
+            ):
+                yield entry, open_image(path)
+            elif entry.name not in self._lost:
+                self._lost.add(entry.name)
+                _log.warning("%s: was moved or changed since it was picked", entry.location)
 
 
-def _whereabouts(row: Row, record: Record) -> str | None:
-    """Return where a micrograph is as it was picked. Its project may have been moved or copied."""
-    for path in (row.location, row.listed_name):
-        is_untouched = (stamp_of(path) or ())[:2] == record.stamp[:2]
-        if is_untouched or (row.content and content_digest(path) == row.content):
-            return path
-    return None
+def listed_picks(store: Store, entry: Entry) -> Picks:
+    """Return the picks of a coordinate file. Unless it was edited, the peaks give them in full."""
+    record, peaks = store.records.read_with_peaks(entry.name)
+    if record and record.scan_key and not store.is_edited(record):
+        return selection_of(record).apply(peaks, entry.scan.shape_yx, entry.scan.diameter_px)
+    if not (file := store.coordinate_file(entry)).exists():
+        return Picks.at([])
+    picks = Picks.joined(list(read_labels(file, [store.micrograph(entry)]).picks.values()))
+    if not are_filaments(picks):
+        return picks
+    return segments_of(picks, str(file), entry.scan.diameter_px, entry.scan.pixel_size_angstrom)
+
+
+def _recounted(store: Store, entry: Entry) -> Entry:
+    record = store.records.read(entry.name)
+    if record and record.entry.n_picks == entry.n_picks and not store.is_edited(record):
+        return entry
+    return entry._replace(n_picks=len(listed_picks(store, entry)))
 
 
 def outliers(
@@ -195,12 +220,6 @@ def spread_over(micrographs: Sequence[Item], counts: Sequence[int], n_picks: int
 def evenly(items: Sequence[Item], count: int) -> list[Item]:
     places = np.linspace(0, len(items) - 1, min(count, len(items)))
     return [items[round(place)] for place in places]
-
-
-def _picks(record: Record | None, peaks: Picks) -> Picks:
-    if record is None:
-        return peaks
-    return record.selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px)
 
 
 def _by_score(pairs: list[tuple[float, NDArray[np.float32]]]) -> Tiles:

@@ -1,22 +1,32 @@
 """One kind of marks on disk: a folder with an ordinary coordinate file for each micrograph."""
 
+import functools
+import json
+import os
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpupick.formats import Micrograph, Picks, read_labels, write_picks
+from gpupick.formats import Micrograph, Picks, read_labels
 from gpupick.formats.coordinates.label_set import LabelSet
+from gpupick.formats.coordinates.labels import MARK_FOLDERS
 from gpupick.formats.coordinates.matching import match
+from gpupick.formats.coordinates.writing import picks_bytes
 from gpupick.formats.filaments import are_filaments, from_lines, lines_of
-from gpupick.formats.folders import files_under
-from gpupick.formats.output import remove
+from gpupick.formats.folders import absolute, files_under
+from gpupick.formats.micrograph import exposure_of
+from gpupick.formats.output import digest, read_if_there, remove, write_bytes
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import content_digest
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
 MarkList = tuple[Mark, ...]
 
-_SUFFIX = ".star"
+_SUFFIX, _OWNER = ".star", b"# Marked on "
 
 
 def marks_at(xy: ArrayLike) -> MarkList:
@@ -44,11 +54,23 @@ def points_of(marks: MarkList) -> NDArray[np.float64]:
     return np.array([point for mark in marks for point in mark], np.float64).reshape(-1, 2)
 
 
+def marks_digest(folder: Path) -> str:
+    """Return what changes whenever a mark in a folder of the GUI does."""
+    kinds = [folder / name for name in MARK_FOLDERS.values()]
+    files = (file for kind in kinds if kind.is_dir() for file in files_under(str(kind)))
+    relative = (os.fsencode(os.path.relpath(f, folder)) + (read_if_there(f) or b"") for f in files)
+    return digest(b"".join(relative))
+
+
 class MarkFiles:
-    """Files of micrographs that are not in the list are left alone."""
+    """A file's first line says which micrograph it was made on, and it applies to no other.
+
+    `owners_elsewhere` holds the locations of those that are not listed, whose files are left alone.
+    """
 
     def __init__(self, folder: Path, micrographs: Sequence[Micrograph]) -> None:
         self.folder, self._micrographs = folder, micrographs
+        self.owners_elsewhere: list[str] = []
         self._paths = self._found() if folder.is_dir() else {}
 
     def read_all(self) -> dict[int, MarkList]:
@@ -56,28 +78,67 @@ class MarkFiles:
 
     def write(self, number: int, marks: MarkList) -> None:
         micrograph = self._micrographs[number]
-        path = self._paths.setdefault(number, self.folder / (micrograph.name + _SUFFIX))
+        owner = [absolute(micrograph.path), content_digest(micrograph.path)]
+        if number not in self._paths:
+            names = (micrograph.name, f"{micrograph.name}_{digest(json.dumps(owner).encode())}")
+            paths = [self.folder / (name + _SUFFIX) for name in names]
+            self._paths[number] = paths[paths[0].exists()]
         if marks:
-            write_picks(path, picks_of(marks), micrograph)
+            text = picks_bytes(picks_of(marks), micrograph, "star")
+            write_bytes(self._paths[number], _OWNER + json.dumps(owner).encode() + b"\n" + text)
         else:
-            remove(path)
+            remove(self._paths[number])
 
     def _read(self, number: int) -> MarkList:
         read = read_labels(self._paths[number], [self._micrographs[number]], negatives=True)
         return marks_of(Picks.joined(list(read.picks.values())))
 
     def _found(self) -> dict[int, Path]:
-        """A file goes by its micrograph's name, or else as any file of labels would."""
+        """A file that names no owner goes by the folder's list, or else as any labels would."""
         numbers = {micrograph.name: i for i, micrograph in enumerate(self._micrographs)}
+        listed = functools.cache(lambda: {e.name: e for e in Store(self.folder.parent).listed()})
         paths, strays = {}, []
-        for file in files_under(str(self.folder)):
+        for file in (file for file in files_under(str(self.folder)) if file.endswith(_SUFFIX)):
             name = file.removeprefix(f"{self.folder}/").removesuffix(_SUFFIX)
-            if name in numbers:
-                paths[numbers[name]] = Path(file)
-            elif file.endswith(_SUFFIX):
+            if not (owner := _owner_of(file)) and (entry := listed().get(name)):
+                owner = entry.location, entry.content
+            if owner and (number := self._number_of(*owner)) is not None:
+                paths[number] = Path(file)
+            elif owner:
+                self.owners_elsewhere.append(owner[0])
+            elif name in numbers:
+                paths.setdefault(numbers[name], Path(file))
+            else:
                 strays.append(LabelSet(Path(file), None, Picks.at([])))
         if strays:
             rest = [m for i, m in enumerate(self._micrographs) if i not in paths]
             matched, _ = match(strays, rest, self.folder)
             paths |= {numbers[m.name]: labels.source for m, labels in matched.items()}
         return paths
+
+    def _number_of(self, location: str, content: str) -> int | None:
+        """Find a micrograph where it was, or moved, or else its copy with another weighting."""
+        namesakes = self._by_stem[exposure_of(Path(location).name)]
+        for path, number in sorted(namesakes, key=lambda pair: pair[0] != location):
+            marked_copy = str(Path(path).with_name(Path(location).name))
+            is_same = content_digest(marked_copy) == content if content else marked_copy == location
+            is_gone_from_beside = path != marked_copy == location and not Path(location).exists()
+            if is_same or is_gone_from_beside:
+                return number
+        return None
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[tuple[str, int]]]:
+        by_stem = defaultdict(list)
+        for number, micrograph in enumerate(self._micrographs):
+            by_stem[exposure_of(micrograph.path.name)].append((absolute(micrograph.path), number))
+        return by_stem
+
+
+def _owner_of(file: str) -> tuple[str, str] | None:
+    """Return the location and the content digest of the micrograph that marks were made on."""
+    line = (read_if_there(file) or b"").partition(b"\n")[0]
+    with suppress(ValueError, TypeError):
+        location, content = json.loads(line.removeprefix(_OWNER))
+        return location, content
+    return None

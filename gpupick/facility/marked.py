@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
 from gpupick.facility.mark_files import MarkFiles, MarkList, are_lines, points_of
-from gpupick.facility.records import Scan
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
 from gpupick.formats.filaments import (
@@ -22,6 +21,8 @@ from gpupick.formats.filaments import (
     resampled,
     track_px,
 )
+from gpupick.formats.folders import absolute
+from gpupick.formats.store.entries import Scan
 
 SAME_PLACE_DIAMETERS = 0.5
 _SAME_FILAMENT_WIDTHS = 1.0  # a few clicks follow an axis only roughly
@@ -66,23 +67,30 @@ class Marked:
         return numbered(own for own in filaments if len(own) > 1)
 
 
-def read_marks(folder: Path, micrographs: Sequence[Micrograph]) -> dict[str, Marked]:
-    """Return the marks in a folder of the page, by the names of their micrographs."""
-    particles, mistakes = (
-        MarkFiles(folder / MARK_FOLDERS[kind], micrographs).read_all()
-        for kind in ("particles", "mistakes")
-    )
-    if not any((folder / name).is_dir() for name in MARK_FOLDERS.values()):
-        raise InputError(f"{folder}: holds no marks; give the --out of gpupick gui")
-    return by_name(micrographs, particles, mistakes)
-
-
-def by_name(
-    micrographs: Sequence[Micrograph], particles: dict[int, MarkList], mistakes: dict[int, MarkList]
+def read_marks(
+    folder: Path, micrographs: Sequence[Micrograph], must_fit: bool
 ) -> dict[str, Marked]:
+    """Return the marks in a folder of the GUI, by the locations of their micrographs.
+
+    With `must_fit`, refuse marks that were only made on other micrographs of the same names.
+    """
+    if not any((folder / name).is_dir() for name in MARK_FOLDERS.values()):
+        raise InputError(
+            f"{folder}: holds no marks; give the --out of gpupick gui as --marks, or --reset marks"
+        )
+    files = [MarkFiles(folder / name, micrographs) for name in MARK_FOLDERS.values()]
+    particles, mistakes = (kind.read_all() for kind in files)
+    if must_fit and not (particles or mistakes):
+        by_name = {micrograph.path.name: micrograph for micrograph in micrographs}
+        for owner in (Path(owner) for kind in files for owner in kind.owners_elsewhere):
+            if namesake := by_name.get(owner.name):
+                raise InputError(
+                    f"{folder}: its marks were made on {owner}, and {namesake.path} holds another "
+                    "image; leave out --marks"
+                )
     return {
-        micrographs[number].name: Marked(particles.get(number, ()), mistakes.get(number, ()))
-        for number, marks in (*particles.items(), *mistakes.items())
+        absolute(micrographs[n].path): Marked(particles.get(n, ()), mistakes.get(n, ()))
+        for n, marks in (*particles.items(), *mistakes.items())
         if marks
     }
 

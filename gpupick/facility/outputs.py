@@ -1,27 +1,33 @@
 """One micrograph's outputs: whether they are up to date, and how they are made and replaced."""
 
 import os
-import zlib
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import astuple, replace
 from enum import Enum, auto
-from pathlib import Path
+from typing import NamedTuple
 
 from gpupick import __version__
-from gpupick.errors import InputError
-from gpupick.facility.identity import outranks
+from gpupick.backends.workers import Workers
+from gpupick.errors import GpupickError, InputError, enough_memory
 from gpupick.facility.marked import Marked
-from gpupick.facility.records import Record, Records, Scan, Stamp, stamp_of
-from gpupick.facility.settings import Job, fingerprint
+from gpupick.facility.scanning import Outcome, Scanner
+from gpupick.facility.settings import Recipe, fingerprint
+from gpupick.facility.stopping import held
+from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph, Picks, open_image
 from gpupick.formats.coordinates.writing import SUFFIXES, picks_bytes
 from gpupick.formats.folders import absolute
-from gpupick.formats.output import ForeignFileError, OutputFolder, digest, own_digest, write_bytes
-from gpupick.particles.model import Model
+from gpupick.formats.output import ForeignFileError, digest, own_digest, write_bytes
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Entry, Scan, Stamp, stamp_of
+from gpupick.formats.store.identity import is_replaced, outranks
+from gpupick.formats.store.records import Record
+from gpupick.imaging.mask_files import MaskFiles
+from gpupick.particles.selection import Selection
 
 OVERLAY = "_overlay.jpg"
-FORMATS_WITH_PATH, FORMATS_WITH_NAME = ("cs",), ("cs", "topaz", "helicon")  # of the micrograph
-N_LOCKS = 16  # names share these, so that shards seldom wait for each other
+_READ_BY_RELION = ("star", "box", "start-end")  # any other format gets a STAR file beside it
 
 
 class Need(Enum):
@@ -30,158 +36,198 @@ class Need(Enum):
     SCANNING = auto()
 
 
-@dataclass(frozen=True, eq=False)
-class Encoded:
-    """Outputs that are ready to be written. `data` goes by suffix."""
-
+class Task(NamedTuple):
     micrograph: Micrograph
+    stamp: Stamp | None  # taken before the file is read, so that any later change shows
+    marked: Marked | None = None
+    may_be_archived: bool = False  # the call did not give it, so its stored peaks may have to do
+
+
+class Written(NamedTuple):
+    """`has_stale_files` is true if files of an earlier call wait to be deleted."""
+
+    entry: Entry
+    has_stale_files: bool = False
+    has_set_aside: bool = False
+
+
+Result = Written | GpupickError
+Results = Generator[tuple[int, Result], None, None]
+
+
+class _Encoded(NamedTuple):
     record: Record
     peaks: Picks
-    data: dict[str, bytes]
+    data: dict[str, bytes]  # by suffix
 
 
 class Outputs:
-    def __init__(
-        self, folder: OutputFolder, job: Job, model: Model, marks: Mapping[str, Marked]
-    ) -> None:
-        self._folder, self.records, self._marks = folder, Records(folder), marks
-        self.suffix = SUFFIXES[job.file_format]
-        self._job, self._model, self._prefix = job, model, f"{folder.path}/"
-        self._wanted = (OVERLAY, self.suffix) if job.overlay else (self.suffix,)
-        scan = job.scan
-        if scan.diameter_angstrom == model.diameter_angstrom:  # so a rerun may leave it out
-            scan = replace(scan, diameter_angstrom=None)
-        self._scan_key = fingerprint(__version__, model, scan)
-        self._picks_key = fingerprint(job.selection)
-        self._mask_files = job.scan.mask_files()
+    """It may be sent to another process."""
 
-    def _keys(self, micrograph: Micrograph) -> tuple[str, str]:
+    def __init__(self, store: Store, recipe: Recipe) -> None:
+        self._store, self._records, self.recipe = store, store.records, recipe
+        settings = recipe.settings
+        relion_format = settings.format if settings.format in _READ_BY_RELION else "star"
+        self._formats = {SUFFIXES[name]: name for name in (relion_format, settings.format)}
+        self._suffixes = SUFFIXES[settings.format], SUFFIXES[relion_format]
+        self._mask_files = MaskFiles(settings.mask) if settings.mask else None
+        options = recipe.picker_options() | {"mask": None}
+        self._scan_key = fingerprint(__version__, recipe.model, options)
+        lengths = settings.border, settings.min_distance, settings.spacing, settings.min_length
+        self._picks_key = fingerprint(settings.threshold, lengths)
+
+    def _keys(self, task: Task) -> tuple[str, str]:
         """A list, the mask files and the marks also have a say in a micrograph's results."""
+        micrograph = task.micrograph
         scan_key = f"{self._scan_key} {micrograph.pixel_size_angstrom}"
-        if self._mask_files:
-            scan_key += f" {[stamp_of(mask) for mask in self._mask_files.of(micrograph.path)]}"
-        if marked := self._marks.get(micrograph.name):
-            scan_key += f" {fingerprint(marked)}"
-        identity = f"{micrograph.uid} {micrograph.exposure_group_id}"
-        return scan_key, f"{self._picks_key} {identity}"
+        for mask in self._mask_files.of(micrograph.path) if self._mask_files else ():
+            scan_key += f" {(stamp_of(mask) or ())[:2]}"
+        scan_key += f" {fingerprint(task.marked)}" if task.marked else ""
+        # Some formats hold these.
+        names = f"{micrograph.listed_name} {micrograph.uid} {micrograph.exposure_group_id}"
+        return scan_key, f"{self._picks_key} {names}"
 
-    def _path(self, micrograph: Micrograph, suffix: str) -> str:
-        return self._prefix + micrograph.name + suffix
+    def _wanted(self, task: Task) -> list[str]:
+        return [OVERLAY] * bool(self.recipe.settings.overlay and task.stamp) + [*self._formats]
 
-    def need(self, micrograph: Micrograph, stamp: Stamp | None, record: Record | None) -> Need:
-        scan_key, picks_key = self._keys(micrograph)
-        if record is None or (record.stamp, record.scan_key) != (stamp, scan_key):
+    def need(self, task: Task, record: Record | None) -> Need:
+        path, (scan_key, picks_key) = task.micrograph.path, self._keys(task)
+        if not record or record.scan_key != scan_key:
             return Need.SCANNING
-        if record.picks_key != picks_key or _misnaming(record, micrograph):
+        if not (record.entry.is_of(path, task.stamp) or (task.may_be_archived and not task.stamp)):
+            return Need.SCANNING
+        entry, wanted = record.entry, self._wanted(task)
+        if (record.picks_key, entry.location, entry.suffix) != (
+            picks_key,
+            absolute(path),
+            wanted[-1],
+        ):
             return Need.SELECTING
-        for suffix in (*self._wanted, *record.replaced):
-            if not self._is_settled(self._path(micrograph, suffix), suffix, record):
-                return Need.SELECTING
-        return Need.NOTHING
+        is_whole = all(
+            self._is_settled(record, s, s in wanted) for s in (*wanted, *record.replaced)
+        )
+        return Need.NOTHING if is_whole else Need.SELECTING
 
-    def _is_settled(self, path: str, suffix: str, record: Record) -> bool:
+    def _is_settled(self, record: Record, suffix: str, is_wanted: bool) -> bool:
         """A killed run may have left a file unwritten, or an old one in place."""
+        path = self._records.output(record.entry.name, suffix)
         if suffix not in record.replaced:
             return suffix in record.files and os.access(path, os.F_OK)
         try:
             found = own_digest(path, record.digests(suffix))
         except ForeignFileError:
-            return suffix in record.files or suffix not in self._wanted  # the user's edit stands
-        if suffix in self._wanted:
-            return found is not None and found == record.files.get(suffix)
-        return found in (None, record.files.get(suffix))
+            return suffix in record.files or not is_wanted  # the user's edit stands
+        return found == record.files.get(suffix) if found else not is_wanted
 
-    def encode(self, micrograph: Micrograph, stamp: Stamp, scan: Scan, peaks: Picks) -> Encoded:
-        """Select, and encode the files. Any thread may call this."""
-        selection = self._job.selection.selection(
-            self._model, str(micrograph.path), scan.pixel_size_angstrom, scan.diameter_px
-        )
+    def from_stored_peaks(self, tasks: Sequence[Task], threads: int | None) -> Results:
+        def stored(task: Task) -> Outcome:
+            record, peaks = self._records.read_with_peaks(task.micrograph.name)
+            if record and record.scan_key == self._keys(task)[0]:
+                return record.entry.scan, peaks
+            return InputError(f"{task.micrograph.path}: another call has just picked it; run again")
+
+        return self._written(tasks, enumerate(map(stored, tasks)), threads)
+
+    def from_scans(self, tasks: Sequence[Task], scanner: Scanner, threads: int | None) -> Results:
+        """Marks go into the stored peaks, so that the report and the classes see them too."""
+
+        def with_marks(task: Task, outcome: Outcome) -> Outcome:
+            if not task.marked or isinstance(outcome, GpupickError):
+                return outcome
+            return outcome[0], task.marked.apply(outcome[1], outcome[0])
+
+        with closing(scanner.scan([task.micrograph for task in tasks])) as outcomes:
+            marked = ((place, with_marks(tasks[place], outcome)) for place, outcome in outcomes)
+            yield from self._written(tasks, marked, threads)
+
+    def _written(
+        self, tasks: Sequence[Task], outcomes: Iterable[tuple[int, Outcome]], threads: int | None
+    ) -> Results:
+        def encode(item: tuple[int, Outcome]) -> tuple[int, _Encoded | GpupickError]:
+            place, outcome = item
+            if isinstance(outcome, GpupickError):
+                return place, outcome
+            try:
+                with enough_memory(tasks[place].micrograph.path):
+                    return place, self._encode(tasks[place], *outcome)
+            except GpupickError as error:
+                return place, error
+
+        # Only drawing is slow enough to gain from threads.
+        each = Workers(threads).stream if self.recipe.settings.overlay else map
+        for place, encoded in each(encode, outcomes):
+            with held():  # until the caller has noted the result too
+                try:
+                    result = encoded if isinstance(encoded, GpupickError) else self._write(encoded)
+                except GpupickError as error:
+                    result = error
+                yield place, result
+
+    def _encode(self, task: Task, scan: Scan, peaks: Picks) -> _Encoded:
+        micrograph, model = task.micrograph, self.recipe.model
+        selection = self.recipe.settings.selection(model, str(micrograph.path), scan)
         picks = selection.apply(peaks, scan.shape_yx, scan.diameter_px)
-        data = {OVERLAY: _overlay(micrograph, picks, scan)} if self._job.overlay else {}
-        data[self.suffix] = picks_bytes(
-            picks,
-            replace(micrograph, pixel_size_angstrom=scan.pixel_size_angstrom),
-            self._job.file_format,
-            shape_yx=scan.shape_yx,
-            box_px=round(scan.diameter_px),
-        )
-        record = Record(
-            absolute(micrograph.path),
-            stamp,
-            *self._keys(micrograph),
-            scan,
-            selection.threshold,
-            selection.border_diameters,
-            selection.min_distance_diameters,
-            len(picks),
-            _score_range(picks),
-            {suffix: digest(content) for suffix, content in data.items()},
-            {},
-            astuple(selection.segmenting) if self._model.traces_filaments else None,
-            micrograph.listed_name,
-        )
-        return Encoded(micrograph, record, peaks, data)
+        data = {OVERLAY: _overlay(micrograph, picks, scan)} if OVERLAY in self._wanted(task) else {}
+        at_scale = replace(micrograph, pixel_size_angstrom=scan.pixel_size_angstrom)
+        for suffix, name in self._formats.items():
+            data[suffix] = picks_bytes(
+                picks, at_scale, name, shape_yx=scan.shape_yx, box_px=round(scan.diameter_px)
+            )
+        entry = Entry(
+            micrograph.name, micrograph.listed_name, absolute(micrograph.path),
+            task.stamp or (0, 0, 0),
+            (micrograph.pixel_size_angstrom, micrograph.uid, micrograph.exposure_group_id),
+            scan, *self._suffixes, len(picks), selection.threshold, _score_range(picks),
+        )  # fmt: skip
+        fields = vars(selection) | {"segmenting": astuple(selection.segmenting)}
+        files = {suffix: digest(content) for suffix, content in data.items()}
+        record = Record(entry, *self._keys(task), fields, model.traces_filaments, files, {})
+        return _Encoded(record, peaks, data)
 
-    def write(self, encoded: Encoded) -> Record:
-        name, location = encoded.micrograph.name, encoded.record.location
-        with self._folder.locked(f"picks{zlib.crc32(os.fsencode(name)) % N_LOCKS}"):
-            before = self.records.read(name)
-            if before and outranks(before.location, location):  # another run took the name over
-                raise InputError(f"{location}: is left out for its better copy {before.location}")
-            return self._write(encoded, before)
-
-    def _write(self, encoded: Encoded, before: Record | None) -> Record:
-        """Write the record, then the files. Those of other formats go once they are out of date."""
-        micrograph, record, present = encoded.micrograph, encoded.record, {}
-        for suffix, new in record.files.items():
-            known = [new, *(before.digests(suffix) if before else ())]
-            if found := own_digest(self._path(micrograph, suffix), known):
-                present[suffix] = found
-        others = (
-            before.own_files(self._prefix + micrograph.name, tuple(encoded.data)) if before else {}
-        )
-        still_right = before.files if before and _same_picks(before, record) else {}
-        kept = {s: found for s, found in others.items() if still_right.get(s) == found}
-        for suffix in _misnaming(before, micrograph) if before else ():
-            kept.pop(suffix, None)
-        replaced = {s: found for s, found in present.items() if found != record.files[s]}
-        stale = {suffix: found for suffix, found in others.items() if suffix not in kept}
-        if kept or replaced or stale:
-            record = replace(record, files=record.files | kept, replaced=replaced | stale)
-        self.records.write(micrograph.name, record, encoded.peaks)
-        for suffix, content in encoded.data.items():
-            if present.get(suffix) != record.files[suffix]:
-                write_bytes(self._path(micrograph, suffix), content)
-        for suffix in stale:
-            Path(self._path(micrograph, suffix)).unlink(missing_ok=True)
-        return record
-
-    def delete_outdated(self, micrograph: Micrograph, stamp: Stamp | None) -> None:
-        """Delete the picks of a file that has since been replaced by one that cannot be picked."""
-        record = self.records.read(micrograph.name)
-        is_in_place = record and record.location == absolute(micrograph.path)
-        if record and is_in_place and stamp and record.stamp[:2] != stamp[:2]:
-            record.delete_own_files(self._prefix + micrograph.name)
+    def _write(self, encoded: _Encoded) -> Written:
+        """Write the record, then the files. Those of other formats stay while they are right."""
+        record, peaks, data = encoded
+        entry, records = record.entry, self._records
+        with self._store.locked(f"picks {entry.name}"):
+            before = records.read(entry.name) or record._replace(files={})
+            if outranks(before.entry.location, entry.location):  # that has taken the name over
+                return Written(entry)
+            if not any(entry.stamp):  # the micrograph is archived
+                entry = entry._replace(stamp=before.entry.stamp)
+            present = records.unedited(before)
+            for suffix, new in record.files.items():
+                path = records.output(entry.name, suffix)
+                if suffix not in present and os.path.lexists(path):
+                    if before.files.get(suffix) != new:  # else the user's edit stands
+                        own_digest(path, [new])
+                    present[suffix] = new
+            if has_set_aside := is_replaced(before.entry, entry.location, entry.content):
+                records.set_aside(before.entry)
+            is_same = _keys_of_picks(before) == _keys_of_picks(record)
+            kept = {s: d for s, d in present.items() if is_same and before.files.get(s) == d}
+            files = kept | record.files
+            replaced = {suffix: old for suffix, old in present.items() if old != files.get(suffix)}
+            records.write(record._replace(entry=entry, files=files, replaced=replaced), peaks)
+            for suffix, content in data.items():
+                if present.get(suffix) != files[suffix]:
+                    write_bytes(records.output(entry.name, suffix), content)
+        return Written(entry.without_mask(), bool(replaced.keys() - files), has_set_aside)
 
 
-def _misnaming(record: Record, micrograph: Micrograph) -> list[str]:
-    """Return the suffixes of the files that hold a name which the micrograph no longer has."""
-    if record.listed_name == micrograph.listed_name:
-        return []
-    is_only_moved = os.path.basename(record.listed_name) == micrograph.path.name  # noqa: PTH119
-    formats = FORMATS_WITH_PATH if is_only_moved else FORMATS_WITH_NAME
-    return [SUFFIXES[name] for name in formats if SUFFIXES[name] in record.files]
+def selection_of(record: Record) -> Selection:
+    selection = Selection(**record.selection)
+    return replace(selection, segmenting=Segmenting(*record.selection["segmenting"]))
 
 
-def _same_picks(a: Record, b: Record) -> bool:
-    return (a.stamp, a.scan_key, a.picks_key) == (b.stamp, b.scan_key, b.picks_key)
+def _keys_of_picks(record: Record) -> tuple[str, ...]:
+    return record.entry.content, record.scan_key, record.picks_key
 
 
-def _score_range(picks: Picks) -> tuple[float, float, float] | None:
+def _score_range(picks: Picks) -> tuple[float, ...]:
     """Picks come by falling score."""
     score, n = picks.score, len(picks)
     if not n:
-        return None
+        return ()
     return float(score[-1]), float(score[n // 2] + score[(n - 1) // 2]) / 2, float(score[0])
 
 
@@ -189,8 +235,7 @@ def _overlay(micrograph: Micrograph, picks: Picks, scan: Scan) -> bytes:
     from gpupick.drawing import Circles, overlay_bytes
 
     title = os.fsencode(micrograph.path.name).decode(errors="replace")
-    circles = Circles.of(picks)
-    image = open_image(micrograph.path).read()
+    image, circles = open_image(micrograph.path), Circles.of(picks)
     return overlay_bytes(
         image, [circles], scan.diameter_px, title=title, mask=scan.mask, file_format="jpeg"
     )

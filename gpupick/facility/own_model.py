@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +9,15 @@ import numpy as np
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, UsageError
-from gpupick.facility.settings import Training, fingerprint
-from gpupick.facility.summary import LIST, read_rows
+from gpupick.facility.job import Training
+from gpupick.facility.settings import Settings, fingerprint
 from gpupick.formats import Micrograph, read_labels
+from gpupick.formats.folders import absolute
 from gpupick.formats.images.mrc import ends_in_zeros
-from gpupick.formats.output import (
-    ForeignFileError,
-    OutputFolder,
-    digest,
-    read_if_there,
-    remove,
-    write_bytes,
-)
+from gpupick.formats.output import digest, read_if_there, write_bytes
+from gpupick.formats.store import Store
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.model import Model
-from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training_picture import save_picture
 from gpupick.progress import Progress
 
@@ -32,7 +25,7 @@ MODEL = "model.npz"
 ENOUGH_MICROGRAPHS = 8  # to span the defocus and ice of a session
 ENOUGH_FOR_WEAK_EVIDENCE = 64  # a session may begin with several grid holes of bare ice
 MAX_CANDIDATES = 512  # far more than training draws
-_SIZES = {"diameter_angstrom", "diameter_px", "filament_width_angstrom", "filament_width_px"}
+_UNWRITTEN_SHARE = 0.25  # fewer zeros at a file's end are masked as padding
 
 _log = logging.getLogger(__name__)
 
@@ -59,163 +52,113 @@ class WeakEvidenceError(InputError):
         self.n_needed = n_needed
 
 
-def require_own_model(folder: OutputFolder) -> None:
-    try:
-        with folder.locked("model"):
-            if not _is_from_gui(folder):
-                folder.require_own(MODEL)
-    except ForeignFileError:
-        raise UsageError(
-            f"{folder.path / MODEL}: was not trained by this command; give it as --model, or move "
-            "it away"
-        ) from None
+class OwnModel:
+    """The folder's model.npz as it is now. `note` is None unless `save` wrote it."""
 
+    def __init__(self, store: Store) -> None:
+        self._store, self.path = store, store.path / MODEL
+        self.data = read_if_there(self.path) or b""
+        self.note = store.read_state().models.get(digest(self.data))
 
-def keep_earlier_model(folder: OutputFolder, data: bytes) -> Path:
-    """Save a model that is about to be replaced, and return where."""
-    path = folder.path / f"earlier_model_{digest(data)[:8]}.npz"
-    write_bytes(path, data)
-    return path
+    def is_at(self, path: str | Path | None) -> bool:
+        return bool(path) and absolute(str(path)) == absolute(self.path)
 
-
-def contrast_of_picks(path: Path) -> str | None:
-    """Return that of the model which picked into a folder, given the folder or its list."""
-    place = path.parent if path.name == LIST else path
-    if not place.is_dir():
-        return None
-    folder = OutputFolder(place)
-    contrast, model = folder.read_json("contrast", None), folder.path / MODEL
-    return Model.load(model).contrast if not contrast and model.is_file() else contrast
-
-
-def own_model(
-    folder: OutputFolder,
-    training: Training,
-    micrographs: Sequence[Micrograph],
-    backend: Callable[[], Backend],
-    progress: Progress,
-) -> Model:
-    """Load the folder's model, or train one if there is none or the call asks for another."""
-    labelled, path = _labelled(training, micrographs), folder.path / MODEL
-    # The micrographs are no part of the request, as more of them may come.
-    taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
-    if density_map := training.options.get("map"):
-        taught_by["map"] = digest(read_if_there(density_map) or b"")
-    with folder.locked("model"):
-        model = _standing_model(folder, training) or _trained_alike(folder, training, taught_by)
-        if model:
-            retrain_at = 0 if is_taught(folder, model) else folder.read_json("retrain_at", 0)
-            if not retrain_at or not (training.is_live or len(micrographs) >= retrain_at):
-                return _reused(folder, model, training)
-            _log.info("Training again, as %s was trained on too few micrographs", path)
-        elif path.exists():
-            _log.info("Training again, as %s had other settings or labels", path)
-        elif not folder.read_json("training", None) and any(r.suffix for r in read_rows(folder)):
-            _log.warning(
-                "%s: its picks were made with a --model. This call gives none, so it trains one "
-                "and picks again",
-                folder.path,
+    def load(self) -> Model | None:
+        if self.data and self.note is None:
+            raise UsageError(
+                f"{self.path}: was not trained by this command; give it as --model, or move it away"
             )
-        if not training.has_examples:
-            training = replace(training, options=_inherited(folder, training) | _given(training))
+        return Model.load(self.path) if self.data else None
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether it has learned from labels, a map or work in `gui`."""
+        if self.note is None:
+            return False
+        found = Model.load(self.path).training
+        return bool(self.note.get("is_taught") or found["labels"] or found["projections"])
+
+    def set_aside(self) -> Path:
+        path = self._store.path / f"earlier_model_{digest(self.data)[:8]}.npz"
+        write_bytes(path, self.data)
+        return path
+
+    def save(self, model: Model, **note: Any) -> None:
+        """The note comes first, so that after a kill both the old model and the new are known."""
+        data = model.to_bytes()
+        with self._store.editing_state() as state:
+            old = {} if self.note is None else {digest(self.data): self.note}
+            state.models = old | {digest(data): note}
+        if data != self.data:
+            write_bytes(self.path, data)
+        self.data, self.note = data, note
+
+    def standing(self, settings: Settings, training: Training, is_partial: bool) -> Model | None:
+        """Return the model, unless the call brings labels or a map, or contradicts it.
+
+        No option contradicts a model that was taught, as one trained without labels would be worse.
+        Nor do the masks and the pixel size of a call that `is_partial`, which leaves some out.
+        """
+        kept = Settings.kept_in(self._store)
+        if is_partial:
+            kept = kept.changed({"mask": settings.mask, "pixel_size": settings.pixel_size})
+        agrees = settings.training_options() == kept.training_options()
+        return self.load() if not training.has_examples and (agrees or self.is_taught) else None
+
+    def updated(
+        self,
+        settings: Settings,
+        training: Training,
+        micrographs: Sequence[Micrograph],
+        backend: Callable[[], Backend],
+        progress: Progress,
+    ) -> tuple[Model, bool]:
+        """Return the model that the call asks for, and whether it had to be trained.
+
+        Call it under the lock "model".
+        """
+        options = settings.training_options() | training.options
+        labelled = _labelled(training, micrographs, settings.pixel_size)
+        # The micrographs are no part of the request, as more of them may come.
+        density_map = options.get("map") and digest(read_if_there(options["map"]) or b"")
+        taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
+        request = fingerprint(options | {"mask": len(settings.mask)}, taught_by, density_map)
+        model, note, others = self.load(), self.note or {}, []
+        if model and not self.standing(settings, training, is_partial=False):
+            given = {absolute(micrograph.path) for micrograph in micrographs}
+            others = [entry for entry in self._store.listed() if entry.location not in given]
+            if note.get("request") != request and not self.standing(
+                settings, training, bool(others)
+            ):
+                _log.info("Training again, as %s had other settings or labels", self.path)
+                model = None
+        if model:
+            retrain_at = 0 if self.is_taught else note.get("retrain_at", 0)
+            if not retrain_at or not (training.is_live or len(micrographs) >= retrain_at):
+                _log.info(
+                    "Using %s, which was trained earlier; delete it to train again", self.path
+                )
+                return model, False
+            _log.info("Training again, as %s was trained on too few micrographs", self.path)
         if training.labels:
             usable = _without_broken(micrographs, labelled, training.after_micrographs)
         else:
-            usable = _usable(micrographs, training)
+            alike = (self._store.micrograph(entry) for entry in others if not entry.own_settings)
+            usable = _usable([*micrographs, *alike], settings, training.after_micrographs)
         from gpupick.particles.training import train
         from gpupick.particles.training.labels import Pooled
 
         labels = Pooled(training.labels) if training.labels else None
-        model = train(usable, labels, backend=backend(), progress=progress, **_given(training))
-        retrain_at = 0 if labels else _retrain_at(model, len(micrographs))
+        model = train(usable, labels, backend=backend(), progress=progress, **options)
+        retrain_at = 0 if labels else _retrain_at(model, len(micrographs) + len(others))
         if training.is_live and _is_doubtful(model, len(micrographs)):
             raise WeakEvidenceError(len(micrographs), retrain_at)
-        data = model.to_bytes()
-        _set_aside_if_taught(folder)
-        folder.write_json("training", [fingerprint(training.options, taught_by), digest(data)])
-        folder.write_json("training_options", _given(training))
-        folder.write_json("retrain_at", retrain_at)
-        folder.write(MODEL, data)
-        save_picture(model.picture, path)
-        _log.info("Wrote %s. Reruns use it; delete it to train again", path)
-        return Model.load(path)
-
-
-def _standing_model(folder: OutputFolder, training: Training) -> Model | None:
-    """Return the folder's model, unless the call brings labels or a map, or contradicts it.
-
-    No option contradicts a model that was taught, as one trained without labels would be worse.
-    """
-    if training.has_examples or not (folder.path / MODEL).is_file():
-        return None
-    model, stored = Model.load(folder.path / MODEL), _stored_options(folder)
-    agrees = all(fingerprint(stored.get(k)) == fingerprint(v) for k, v in _given(training).items())
-    return model if agrees or is_taught(folder, model) else None
-
-
-def is_taught(folder: OutputFolder, model: Model) -> bool:
-    """Return whether the folder's model has learned from labels, a map or work in `gui`."""
-    return bool(model.training["labels"] or model.training["projections"]) or _is_from_gui(folder)
-
-
-def _is_from_gui(folder: OutputFolder) -> bool:
-    found = digest(read_if_there(folder.path / MODEL) or b"")
-    return found in folder.read_json("gui", {}).get("model_digests", ())  # see `WorkFolder`
-
-
-def _given(training: Training) -> dict[str, Any]:
-    return {name: value for name, value in training.options.items() if value is not None}
-
-
-def _stored_options(folder: OutputFolder) -> dict[str, Any]:
-    """Return the options that were given to train the folder's model, if they are known."""
-    return folder.read_json("training_options", {}) if _stored_request(folder) else {}
-
-
-def _inherited(folder: OutputFolder, training: Training) -> dict[str, Any]:
-    """Return what earlier calls said of the particles, where this one says nothing."""
-    names = {"contrast", "seed"} | (set() if _SIZES & _given(training).keys() else _SIZES)
-    return {name: value for name, value in _stored_options(folder).items() if name in names}
-
-
-def _stored_request(folder: OutputFolder) -> str | None:
-    request, model_digest = folder.read_json("training", ("", ""))
-    return request if model_digest == digest(read_if_there(folder.path / MODEL) or b"") else None
-
-
-def _trained_alike(
-    folder: OutputFolder, training: Training, taught_by: dict[str, str]
-) -> Model | None:
-    """Return the folder's model if just this request made it."""
-    if not (request := _stored_request(folder)):
-        return None
-    model, options = Model.load(folder.path / MODEL), training.options
-    # Requests of format 1 held the defaults of these two.
-    as_format_1 = options | {"contrast": "dark", "seed": 0} | _given(training)
-    is_format_1 = isinstance(model, ParticleModel) and model.calibration is None
-    fitting = (options, as_format_1) if is_format_1 else (options,)
-    return model if request in (fingerprint(asked, taught_by) for asked in fitting) else None
-
-
-def _reused(folder: OutputFolder, model: Model, training: Training) -> Model:
-    path, given = folder.path / MODEL, _given(training)
-    _log.info("Using %s, which was trained earlier; delete it to train again", path)
-    pixel_size = _stored_options(folder).get("pixel_size_angstrom")
-    if pixel_size and "pixel_size_angstrom" not in given:
-        _log.warning(
-            "%s: was trained with --pixel-size %g, and this call goes by the files' own; give it "
-            "again if theirs is wrong",
-            *(path, pixel_size),
-        )
-    return replace(model, contrast=given.get("contrast", model.contrast))
-
-
-def _set_aside_if_taught(folder: OutputFolder) -> None:
-    path = folder.path / MODEL
-    if (data := read_if_there(path)) and is_taught(folder, Model.load(path)):
-        _log.info("The model that it replaces is kept as %s", keep_earlier_model(folder, data))
-        if _is_from_gui(folder):  # `write` replaces only what it wrote
-            remove(path)
+        if self.is_taught:
+            _log.info("The model that it replaces is kept as %s", self.set_aside())
+        self.save(model, request=request, retrain_at=retrain_at)
+        save_picture(model.picture, self.path)
+        _log.info("Wrote %s. Reruns use it; delete it to train again", self.path)
+        return Model.load(self.path), True
 
 
 def _is_doubtful(model: Model, n_micrographs: int) -> bool:
@@ -232,12 +175,13 @@ def _retrain_at(model: Model, n_micrographs: int) -> int:
     return ENOUGH_MICROGRAPHS if n_micrographs < ENOUGH_MICROGRAPHS else 0
 
 
-def _labelled(training: Training, micrographs: Sequence[Micrograph]) -> dict[Micrograph, str]:
+def _labelled(
+    training: Training, micrographs: Sequence[Micrograph], pixel_size_angstrom: float | None
+) -> dict[Micrograph, str]:
     """Return the digest of each labelled micrograph's centres."""
     if not training.labels:
         return {}
-    pixel_size = training.options.get("pixel_size_angstrom")
-    read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size)
+    read = read_labels(training.labels, micrographs, pixel_size_angstrom=pixel_size_angstrom)
     return {m: digest(picks.xy.tobytes()) for m, picks in read.picks.items() if len(picks)}
 
 
@@ -257,14 +201,13 @@ def _without_broken(
     return usable
 
 
-def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micrograph]:
+def _usable(micrographs: Sequence[Micrograph], settings: Settings, needed: int) -> list[Micrograph]:
     """Return those fit to train on. Pixels are read only until there are enough."""
-    needed = training.after_micrographs
     usable: list[Micrograph] = []
     faults: list[GpupickError] = []
     for micrograph in micrographs[:: max(1, len(micrographs) // max(MAX_CANDIDATES, 2 * needed))]:
         try:
-            _check(micrograph, training.options, with_pixels=len(usable) < needed)
+            _check(micrograph, settings, with_pixels=len(usable) < needed)
             usable.append(micrograph)
         except (InputError, UsageError) as fault:
             faults.append(fault)
@@ -275,13 +218,13 @@ def _usable(micrographs: Sequence[Micrograph], training: Training) -> list[Micro
     raise TooFewMicrographsError(len(usable), needed, faults)
 
 
-def _check(micrograph: Micrograph, options: dict[str, Any], with_pixels: bool) -> None:
-    source = open_micrograph(micrograph, options.get("pixel_size_angstrom"))
-    if diameter_angstrom := options.get("diameter_angstrom"):
-        source.diameter_px(diameter_angstrom)
-    if ends_in_zeros(micrograph.path):
+def _check(micrograph: Micrograph, settings: Settings, with_pixels: bool) -> None:
+    source = open_micrograph(micrograph, settings.pixel_size)
+    if settings.size.angstrom:
+        source.diameter_px(settings.size.angstrom)
+    if ends_in_zeros(micrograph.path, _UNWRITTEN_SHARE):
         raise InputError(f"{micrograph.path}: ends in zeros, so it may be half written")
     if with_pixels:
-        pixels = source.pixels.read()
-        if not np.isfinite(pixels).all() or pixels.min() == pixels.max():
+        extremes = np.array([(rows.min(), rows.max()) for rows in source.row_blocks()], float)
+        if not np.isfinite(extremes).all() or not np.ptp(extremes):
             raise InputError(f"{micrograph.path}: is blank, or has NaN or infinite pixels")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from gpupick.errors import InputError
 from gpupick.facility.stopping import Stopped
-from gpupick.facility.summary import LIST, Row
 from gpupick.formats.coordinates.star import star_lines
 from gpupick.formats.micrograph import relion_stem
 from gpupick.formats.output import STATE, OutputFolder, atomic_path, read_if_there, write_bytes
+from gpupick.formats.store.entries import Entry
+from gpupick.formats.store.lists import LIST
 
 SUCCESS, FAILURE, ABORTED = (f"RELION_JOB_EXIT_{end}" for end in ("SUCCESS", "FAILURE", "ABORTED"))
 ABORT_REQUEST = "RELION_JOB_ABORT_NOW"
@@ -83,16 +84,16 @@ def project_version(job_folder: Path) -> str | None:
     return "4" if is_4 else "5"
 
 
-def link_for_3_1(job_folder: Path, rows: Iterable[Row], required: bool) -> None:
+def link_for_3_1(job_folder: Path, entries: Iterable[Entry], required: bool) -> None:
     """RELION 3.1 reads no list, but finds picks by their micrograph's path. Link them there.
 
     For `../mics/a.mrc` that place is outside the job's folder, and all jobs share it.
     """
     file_at: dict[Path, Path] = {}
     n_taken_over = 0
-    for row in (row for row in rows if row.suffix):
-        file = (job_folder / f"{row.name}{row.suffix}").resolve()
-        place = Path(f"{job_folder}/{relion_stem(row.listed_name)}{row.suffix}")
+    for entry in (entry for entry in entries if entry.suffix):
+        file = (job_folder / f"{entry.name}{entry.suffix}").resolve()
+        place = Path(f"{job_folder}/{relion_stem(entry.listed_name)}{entry.suffix}")
         place = place.parent.resolve() / place.name
         is_jobs_link = place.is_symlink() and any(
             (folder / STATE).is_dir() for folder in place.resolve().parents
@@ -100,7 +101,7 @@ def link_for_3_1(job_folder: Path, rows: Iterable[Row], required: bool) -> None:
         is_free = place.resolve() == file or is_jobs_link or not os.path.lexists(place)
         if not is_free or file_at.setdefault(place, file) != file:
             fault = (
-                f"{row.listed_name}: RELION 3.1 would take its picks from {place}, which holds "
+                f"{entry.listed_name}: RELION 3.1 would take its picks from {place}, which holds "
                 "others; pick it in a new job, under a path of its own inside the project"
             )
             if required:
@@ -125,6 +126,6 @@ def write_output_nodes(folder: OutputFolder, micrographs_star: str, version: str
         "rlnPipeLineNodeType": [COORDINATES_NODE_TYPE],
         "rlnPipeLineNodeTypeLabel": [label],
     }
-    with folder.locked("summary"):
+    with folder.locked("lists"):
         folder.write(POINTER, f"{micrographs_star}\n".encode(errors="surrogateescape"))
         folder.write(NODES, b"".join(star_lines({"output_nodes": node})))

@@ -12,8 +12,8 @@ from gpupick.drawing.plots import counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
 from gpupick.facility.classifying import classes_of
 from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
-from gpupick.facility.summary import TABLE, utc_text
 from gpupick.formats.output import require_marked, write_bytes
+from gpupick.formats.store.lists import TABLE, utc_text
 from gpupick.particles.classes import PICKS_PER_CLASS, SAMPLE_PICKS
 
 N_OVERLAYS, TILES_PER_ROW = 4, 12
@@ -35,9 +35,13 @@ def write_report(folder: Path, page: Path) -> None:
         totals=_totals(found),
         scales=found.scales(),
         pictures=_pictures(found) if found.picked else None,
-        remarked=[(row.listed_name, row.n_picks, row.remark) for row in found.picked if row.remark],
+        remarked=[
+            (entry.listed_name, entry.n_picks, entry.remark)
+            for entry in found.picked
+            if entry.remark
+        ],
         outliers=list(_outliers(found)),
-        failed=[(row.listed_name, row.error) for row in found.failed],
+        failed=[(entry.listed_name, entry.error) for entry in found.failed],
         table_name=TABLE,
         version=__version__,
     )
@@ -46,7 +50,7 @@ def write_report(folder: Path, page: Path) -> None:
 
 def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
     """Return each total's name and value, and whether it is better at 0."""
-    masked_shares = [row.masked_share or 0 for row in found.picked]
+    masked_shares = [entry.scan.masked_share or 0 for entry in found.picked]
     counts: list[tuple[str, Any, bool]] = [("picks", found.count.sum(), False)]
     if (lengths_px := found.filament_lengths_px()) is not None:
         counts = [
@@ -59,7 +63,7 @@ def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
         ("micrographs picked", len(found.picked), False),
         ("median per micrograph", np.median(found.count) if found.picked else 0, False),
         ("% of the area masked", 100 * np.mean(masked_shares or [0]), False),
-        ("empty or unlike training", sum(bool(row.remark) for row in found.picked), True),
+        ("empty or unlike training", sum(bool(entry.remark) for entry in found.picked), True),
         ("outliers", found.is_outlier.sum(), True),
         ("failed", len(found.failed), True),
     ]
@@ -67,13 +71,13 @@ def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
 
 def _outliers(found: Findings) -> Iterator[tuple[Any, ...]]:
     for i in np.flatnonzero(found.is_outlier):
-        row = found.picked[i]
-        yield row.listed_name, row.n_picks, round(found.usual[i]), utc_text(row.modified_s or 0)
+        entry = found.picked[i]
+        yield entry.listed_name, entry.n_picks, round(found.usual[i]), utc_text(entry.modified_s)
 
 
 def _pictures(found: Findings) -> dict[str, Any]:
-    thresholds = evenly(sorted({row.threshold or 0 for row in found.picked}), 3)
-    times_s = np.array([row.modified_s for row in found.picked])
+    thresholds = evenly(sorted({entry.threshold or 0 for entry in found.picked}), 3)
+    times_s = np.array([entry.modified_s for entry in found.picked])
     picks, rejected = found.tiles()
     return {
         "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
@@ -110,11 +114,11 @@ def _overlays(found: Findings) -> dict[str, list[Figure]]:
     }
     return {
         title: [
-            Figure(jpeg, f"{row.listed_name}: {row.n_picks} picks", "jpeg")
-            for row, jpeg in found.overlays(rows)
+            Figure(jpeg, f"{entry.listed_name}: {entry.n_picks} picks", "jpeg")
+            for entry, jpeg in found.overlays(entries)
         ]
-        for title, rows in groups.items()
-        if rows
+        for title, entries in groups.items()
+        if entries
     }
 
 

@@ -1,40 +1,37 @@
 """Picks many micrographs into a folder, skipping what an earlier run has done."""
 
-import errno
-import functools
 import hashlib
 import logging
 import os
-from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
-from gpupick.backends.protocol import Backend
-from gpupick.backends.workers import Workers, usable_cores
-from gpupick.errors import BackendError, GpupickError, InputError, UsageError, as_options
-from gpupick.facility.identity import Register
-from gpupick.facility.last_call import Call
-from gpupick.facility.marked import Marked
-from gpupick.facility.outputs import Encoded, Need, Outputs
-from gpupick.facility.own_model import own_model, require_own_model
-from gpupick.facility.records import Record, Stamp, stamp_of
-from gpupick.facility.scanning import LocalScanner, Outcome, Scanner, device_numbers, local_backend
-from gpupick.facility.settings import Job, Machines, Training
+from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.dispatch import Dispatcher
+from gpupick.facility.job import Job, Training
+from gpupick.facility.keeping import Request
+from gpupick.facility.mark_files import marks_digest
+from gpupick.facility.marked import Marked, read_marks
+from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Written
+from gpupick.facility.own_model import OwnModel
+from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint
 from gpupick.facility.stopping import held
-from gpupick.facility.summary import Row, read_rows, require_own_summary, write_joined_cs
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
-from gpupick.formats.output import OutputFolder
+from gpupick.formats.output import FullDiskError
+from gpupick.formats.store import JOINED_CS, Store
+from gpupick.formats.store.entries import Entry, Scan, stamp_of
+from gpupick.formats.store.records import EARLIER_PICKS
+from gpupick.imaging.mask_files import MaskFiles
 from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 
 MAX_SCALES_SHOWN = 5
-THREADS_A_PROCESS = 8  # many more would wait for the interpreter lock
-FILES_WORTH_PROCESSES = 2000  # each takes a second or two to start
-FOLDER_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # the next file fails too
 
 _log = logging.getLogger(__name__)
 
@@ -52,84 +49,139 @@ class Shard:
         return (int.from_bytes(key) - self.number) % self.count == 0
 
 
-class _Task(NamedTuple):
-    micrograph: Micrograph
-    stamp: Stamp | None  # taken before the file is read, so that any later change shows
-
-
 class Run:
-    """Call `prepare`; then `expect` and `pick`, once or as files arrive; then `close`.
+    """Call `expect` and `prepare`; then `pick`, once or as files arrive; then `close`.
 
-    `marks` go by the micrographs' names.
+    `entries` holds the results of the micrographs that were given, by name.
     """
 
-    def __init__(
-        self, job: Job, progress: Progress = silent, marks: Mapping[str, Marked] | None = None
-    ) -> None:
-        self.job, self.folder, self.progress = job, OutputFolder(job.out), progress
-        self._marks = marks or {}
-        self.rows: dict[str, Row] = {}
-        self._unsettled: dict[str, Row] = {}
-        self._register = Register(self.folder, ())
-        self.done: Counter[Need] = Counter()
-        self.model: Model | None = None
-        self._wrong_calls: list[str] = []
-        self._scales: set[str] = set()
-        self._has_warned_of_border = False
-        self._scanner: Scanner | None = None
-        self._mask_files = job.scan.mask_files()
+    def __init__(self, job: Job, progress: Progress = silent) -> None:
         quoted(str(job.out))
-        require_own_summary(self.folder, job.file_format)
-        if isinstance(job.model, Training):
-            require_own_model(self.folder)
+        self.job, self.store, self.progress = job, Store(job.out), progress
+        self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
+        self._request.report_kept()
+        self.settings = self._request.settings()
+        self._request.check_kind(self.settings, self._model_without_training())
+        self.store.require_own_lists(with_cs=self.settings.format == "cs")
+        self.model: Model | None = None
+        self.entries: dict[str, Entry] = {}
+        self.done: Counter[Need] = Counter()
+        self._given: dict[str, Micrograph] = {}  # by location
+        self._unsettled: dict[str, Written] = {}
+        self._wrong_calls: list[str] = []
+        self._said: set[str] = set()
+        self._key = ""  # of the settings, the model and the marks
+        self._is_kept = self._has_written = False
+
+    def _model_without_training(self) -> Model | None:
+        settings, own = self.settings, OwnModel(self.store)
+        if settings.model:
+            if self.job.changes.get("seed"):
+                raise UsageError("--seed has no effect, as --model needs no training; leave it out")
+            return self._request.model_at(settings.model)
+        own.load()  # refuses another's file
+        if self.job.changes.get("seed") and own.is_taught and not self.job.training.has_examples:
+            raise UsageError(
+                f"--seed has no effect, as {own.path} is kept until a call gives new labels; "
+                "leave it out"
+            )
+        return own.standing(settings, self.job.training, is_partial=False)
 
     def close(self) -> None:
-        if self._scanner:
-            self._scanner.close()
+        self._dispatcher.close()
+        is_missing = self.done.total() and not (self.store.path / JOINED_CS).exists()
+        if (self._has_written or is_missing) and Settings.kept_in(self.store).format == "cs":
+            self.store.write_joined_cs()
 
-    def without_masks(self, found: Sequence[Micrograph]) -> Sequence[Micrograph]:
-        """Drop the user's masks, which a search finds if they lie among the micrographs."""
-        return self._mask_files.micrographs_among(found) if self._mask_files else found
+    def expect(self, found: Sequence[Micrograph]) -> Sequence[Micrograph]:
+        """Name the whole data set, of which `pick` may get a part. Other entries leave the totals.
+
+        Return it without the user's masks, which a search finds if they lie among the micrographs.
+        """
+        if self.settings.mask:
+            found = MaskFiles(self.settings.mask).micrographs_among(found)
+        self._given = {absolute(micrograph.path): micrograph for micrograph in found}
+        self.entries = {name: e for name, e in self.entries.items() if e.location in self._given}
+        return found
 
     def prepare(self, micrographs: Sequence[Micrograph], training: Training | None = None) -> None:
-        """Take the job's model, or the folder's own, which is trained on these if there is none."""
-        model = training or self.job.model
-        if isinstance(model, Training):
-            model = own_model(self.folder, model, micrographs, lambda: self._backend, self.progress)
-        elif self._mask_files:
-            self._mask_files.warn_if_none_fits(micrographs)
-        if any(marked.are_lines != model.traces_filaments for marked in self._marks.values()):
-            raise UsageError("the marks and the model mix particles and filaments; leave one out")
-        self.folder.write_json("contrast", model.contrast)
-        self.model, self._outputs = model, Outputs(self.folder, self.job, model, self._marks)
+        """Take the given model, or the folder's own, which is trained on these if there is none."""
+        if self.settings.mask:
+            MaskFiles(self.settings.mask).warn_if_none_fits(micrographs)
+        if self.job.changes.get("marks"):
+            self._check_marks(self.job.changes["marks"])
+        if not self.settings.model:
+            with self.store.locked("model"):  # the first shard trains, and the others wait
+                _, is_new = OwnModel(self.store).updated(
+                    self._request.settings(),
+                    training or self.job.training,
+                    micrographs,
+                    lambda: self._dispatcher.backend,
+                    self.progress,
+                )
+                if is_new:
+                    self._request.keep(self._given)
+        self.follow_folder()
 
-    def expect(self, micrographs: Iterable[Micrograph]) -> None:
-        """Name the whole data set, of which `pick` may get a part. Other rows leave the totals."""
-        given = {absolute(micrograph.path) for micrograph in micrographs}
-        self._register = Register(self.folder, given)
-        self.rows = {name: row for name, row in self.rows.items() if row.location in given}
+    def _check_marks(self, folder: str) -> None:
+        is_new = folder != Settings.kept_in(self.store).marks
+        read_marks(Path(folder), list(self._given.values()), must_fit=is_new)
+
+    def follow_folder(self) -> bool:
+        """Take the settings, the model and the marks as they are now. Return whether any is new."""
+        before = self._key
+        self.settings, self._recipe, self._key = self._current()
+        self.model = self._recipe.model
+        self._request.check_kind(self.settings, self.model)
+        self._is_kept &= self._key == before
+        return self._key != before
+
+    def _current(self) -> tuple[Settings, Recipe, str]:
+        """The key is equal for settings that give the same files, wherever the folder lies."""
+        settings = self._request.settings()
+        model = self._request.model_at(settings.model) if settings.model else None
+        if not (model := model or OwnModel(self.store).load() or self.model):
+            raise InputError(f"{OwnModel(self.store).path}: was deleted; run again to train")
+        recipe = self._request.recipe(settings, model)
+        marks = settings.marks and marks_digest(Path(settings.marks))
+        others = dict.fromkeys((*OF_MICROGRAPHS, "model", "exclude", "marks", "overlay", "seed"))
+        return settings, recipe, fingerprint(vars(settings) | others, *recipe[1:], marks)
 
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
-        """Bring their outputs and the summary up to date. A bad file ends up as a row's error."""
-        try:
-            self._pick(micrographs)
-        except BaseException:
-            with suppress(GpupickError):  # the first fault is the one to report
-                self.write_summary()
-            raise
-        self.write_summary()
+        """Bring their outputs and the lists up to date. A bad file ends up as an entry's error."""
+        self._work_on(
+            (
+                micrograph
+                if micrograph.name == entry.name
+                else replace(micrograph, name=entry.name),
+                entry,
+            )
+            for micrograph, entry in self.store.claim(micrographs, self._given)
+        )
+        if self._is_kept:
+            self._catch_up()
 
-    def write_summary(self) -> None:
+    def write_lists(self) -> None:
         if self._wrong_calls and self.done.total():
             *more, last = self._wrong_calls
             _log.error("%s%s", last, f" (and {len(more)} more like it)" if more else "")
             self._wrong_calls.clear()
-        if not self._wrong_calls:  # a wrong call must not empty the list
-            with held():
-                for row in self._register.settle(self._unsettled.values()):
-                    _log.info("%s: is left out, as another copy of it is listed", row.listed_name)
-                    self.rows.pop(row.name, None)
-                self._unsettled.clear()
+        written = self._unsettled.values()
+        if n_set_aside := sum(one.has_set_aside for one in written):
+            _log.warning(
+                "%d micrographs were replaced by others of the same name; their picks are in %s",
+                *(n_set_aside, self.store.path / EARLIER_PICKS),
+            )
+        with held():
+            outranked = self.store.settle(
+                [one.entry for one in written],
+                self._given,
+                [one.entry.name for one in written if one.has_stale_files],
+                has_failed=bool(written) and not self.done.total(),
+            )
+            self._unsettled = {}
+            for entry in filter(None, (self.entries.pop(name, None) for name in outranked)):
+                _log.info("%s: is left out, as a better copy of it is listed", entry.listed_name)
 
     @property
     def wrong_call(self) -> UsageError | None:
@@ -138,164 +190,180 @@ class Run:
         return UsageError(self._wrong_calls[-1]) if is_fatal else None
 
     @property
-    def failed(self) -> list[Row]:
-        return [row for row in self.rows.values() if row.error]
+    def failed(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.error]
 
-    def remarked(self) -> list[Row]:
-        """Return the doubtful rows. Some are so only beside the rest of the folder."""
-        return [row for row in read_rows(self.folder) if row.remark and row.name in self.rows]
+    def _keep(self) -> None:
+        """The call has worked, so its settings become the folder's."""
+        assert self.model is not None
+        before = Settings.kept_in(self.store)
+        self._request.keep(self._given)
+        is_latest = self._current()[2] == self._key  # unless another call has come between
+        with self.store.editing_state() as state:
+            if is_latest and state.settings_key != self._key:
+                # A folder of an earlier format has no key, and is not picked again for that alone.
+                is_alike = not state.settings_key and self.settings in (
+                    before,
+                    replace(before, model=self.settings.model),
+                )
+                state.is_uniform &= is_alike or state.traces_filaments is None
+                state.settings_key = self._key
+            state.traces_filaments = self.model.traces_filaments
+        self._is_kept = True
 
-    def copies(self) -> list[tuple[str, str]]:
-        """Return each listed micrograph that holds the same as an earlier one, with that one."""
-        first: dict[str, str] = {}
-        return [
-            (row.listed_name, first[row.content])
-            for row in read_rows(self.folder)
-            if row.suffix and row.content and row.is_shown
-            if first.setdefault(row.content, row.listed_name) != row.listed_name
-        ]
+    def _catch_up(self) -> None:
+        """Bring the folder's other micrographs to its settings, unless another call is at that."""
+        state = self.store.read_state()
+        if state.is_uniform or state.settings_key != self._key:
+            return
+        with suppress(BlockingIOError), self.store.locked("catching up", wait=False):
+            behind = [entry for entry in self.store.listed() if entry.settings_key != self._key]
+            if others := [entry for entry in behind if entry.location not in self._given]:
+                _log.info("Bringing the folder's %d other micrographs up to date too", len(others))
+                self._work_on([(self.store.micrograph(entry), entry) for entry in others], False)
+            with self.store.editing_state() as state:
+                keys = {entry.settings_key for entry in self.store.listed()}
+                state.is_uniform = keys <= {state.settings_key}
 
-    def _pick(self, micrographs: Sequence[Micrograph]) -> None:
-        tasks: dict[Need, list[_Task]] = {Need.SELECTING: [], Need.SCANNING: []}
-        for i, micrograph in enumerate(self._register.claim(micrographs)):
+    def _work_on(self, claimed: Iterable[tuple[Micrograph, Entry]], are_given: bool = True) -> None:
+        by_settings: dict[Settings, list[Micrograph]] = defaultdict(list)
+        amendments: dict[str, dict[str, Any]] = {}
+        for micrograph, entry in claimed:
+            own = self._request.own_settings(entry, are_given)
+            by_settings[self.settings.changed(own) if own else self.settings].append(micrograph)
+            if len(own) < len(entry.own_settings):
+                amendments[entry.name] = {"own_settings": {n: entry.own_settings[n] for n in own}}
+        self._are_given, self._left_behind = are_given, list[Entry]()
+        try:
+            for settings, micrographs in by_settings.items():
+                self._pick_alike(settings, micrographs)
+        except BaseException:
+            with suppress(GpupickError):  # the first fault is the one to report
+                self.write_lists()
+            raise
+        self.write_lists()
+        if self._left_behind:
+            _log.warning(
+                "%d micrographs keep the picks of earlier settings or an earlier model, as they "
+                "could not be picked again: %s",
+                *(len(self._left_behind), self._left_behind[0].error),
+            )
+            outdated = {"settings_key": self._key, "is_outdated": True}
+            amendments = dict.fromkeys((entry.name for entry in self._left_behind), outdated)
+        if amendments and self._is_kept:
+            self.store.amend(amendments)
+
+    def _pick_alike(self, settings: Settings, micrographs: Sequence[Micrograph]) -> None:
+        tasks: dict[Need, list[Task]] = {Need.SELECTING: [], Need.SCANNING: []}
+        if self._are_given and (own := settings.differences_from(self.settings)):
+            _log.info("%d micrographs keep their own %s", len(micrographs), " and ".join(own))
+        try:
+            outputs = Outputs(self.store, self._recipe._replace(settings=settings))
+        except InputError as error:  # their masks are gone
+            for micrograph in micrographs:
+                self._note(Task(micrograph, None), error, Need.SCANNING)
+            return
+        marks = self._marks_of(micrographs)
+        for i, micrograph in enumerate(micrographs):
             self.progress("Checking for finished work", i / len(micrographs))
-            record = self._outputs.records.read(micrograph.name)
-            task = _Task(micrograph, stamp_of(micrograph.path))
+            stamp, marked = stamp_of(micrograph.path), marks.get(absolute(micrograph.path))
+            task = Task(micrograph, stamp, marked, may_be_archived=not self._are_given)
             try:
                 quoted(micrograph.listed_name)  # the list must be able to hold it
-                need = self._outputs.need(micrograph, task.stamp, record)
+                if need := self._unless_done(outputs, task, Need.NOTHING):
+                    tasks[need].append(task)
             except InputError as error:
-                self._fail(task, error)
-                continue
-            if record and need is Need.NOTHING:
-                self._succeed(micrograph, record, need)
-            else:
-                tasks[need].append(task)
-        n_tasks = sum(map(len, tasks.values()))
-        with closing(self._outcomes(tasks)) as outcomes:
-            # Only drawing is slow enough to gain from threads.
-            each = Workers(self.job.machines.threads).stream if self.job.overlay else map
-            for i, (need, task, encoded) in enumerate(each(self._encode, outcomes)):
-                with held():
-                    self._write(need, task, encoded)
-                self.progress("Picking", (i + 1) / n_tasks)
+                self._note(task, error, Need.SCANNING)
+        if any(tasks.values()) and not self._has_written:
+            self._has_written = True
+            self.store.drop_joined_cs()
+        if selecting := tasks[Need.SELECTING]:
+            results = outputs.from_stored_peaks(selecting, self.job.machines.threads)
+            self._collect(outputs, selecting, results, Need.SELECTING)
+        if scanning := tasks[Need.SCANNING]:
+            self._collect(
+                outputs, scanning, self._dispatcher.pick(outputs, scanning), Need.SCANNING
+            )
 
-    def _outcomes(
-        self, tasks: dict[Need, list[_Task]]
-    ) -> Generator[tuple[Need, _Task, Outcome], None, None]:
-        unscanned = tasks[Need.SCANNING]
-        for task in tasks[Need.SELECTING]:
-            record, peaks = self._outputs.records.read_with_peaks(task.micrograph.name)
-            if record and self._outputs.need(*task, record) is not Need.SCANNING:
-                yield Need.SELECTING, task, (record.scan, peaks)
-            else:  # another process has been at it since
-                unscanned.append(task)
-        if unscanned:
-            self._scanner = self._scanner or self._open_scanner(len(unscanned))
-            for place, outcome in self._scanner.scan([task.micrograph for task in unscanned]):
-                yield Need.SCANNING, unscanned[place], self._with_marks(unscanned[place], outcome)
+    def _marks_of(self, micrographs: Sequence[Micrograph]) -> dict[str, Marked]:
+        if not self.settings.marks:
+            return {}
+        listed = list(self._given.values()) if self._are_given else micrographs
+        marks = read_marks(Path(self.settings.marks), listed, must_fit=False)
+        if any(one.are_lines != self._recipe.model.traces_filaments for one in marks.values()):
+            raise UsageError("the marks and the model mix particles and filaments; leave one out")
+        return marks
 
-    def _with_marks(self, task: _Task, outcome: Outcome) -> Outcome:
-        """They go into the stored peaks, so that the report and the classes see them too."""
-        marked = self._marks.get(task.micrograph.name)
-        if not marked or isinstance(outcome, GpupickError):
-            return outcome
-        scan, peaks = outcome
-        return scan, marked.apply(peaks, scan)
+    def _unless_done(self, outputs: Outputs, task: Task, counted_as: Need) -> Need | None:
+        """Return what a task needs, or else note its result."""
+        record = self.store.records.read(task.micrograph.name)
+        if (need := outputs.need(task, record)) is not Need.NOTHING or not record:
+            return need
+        self._note(task, Written(record.entry.without_mask()), counted_as)
+        return None
 
-    def _encode(
-        self, item: tuple[Need, _Task, Outcome]
-    ) -> tuple[Need, _Task, Encoded | GpupickError]:
-        need, task, outcome = item
-        if isinstance(outcome, GpupickError):
-            return need, task, outcome
+    def _collect(self, outputs: Outputs, tasks: list[Task], results: Results, need: Need) -> None:
+        waiting = dict(enumerate(tasks))
         try:
-            stamp = task.stamp or (0, 0, 0)
-            return need, task, self._outputs.encode(task.micrograph, stamp, *outcome)
-        except GpupickError as error:
-            return need, task, error
+            with closing(results):
+                for place, result in results:
+                    self._note(waiting.pop(place), result, need)
+                    self.progress("Picking", 1 - len(waiting) / len(tasks))
+        except BaseException:
+            self._dispatcher.close()
+            for task in list(waiting.values())[: self._dispatcher.n_unreported]:
+                self._unless_done(outputs, task, need)
+            raise
 
-    def _write(self, need: Need, task: _Task, encoded: Encoded | GpupickError) -> None:
-        try:
-            if isinstance(encoded, GpupickError):
-                self._fail(task, encoded)
-                self._outputs.delete_outdated(*task)
-            else:
-                self._succeed(task.micrograph, self._outputs.write(encoded), need)
-        except GpupickError as error:
-            self._fail(task, error, fatal=getattr(error.__cause__, "errno", 0) in FOLDER_FAULTS)
+    def _note(self, task: Task, result: Result, need: Need) -> None:
+        if isinstance(result, GpupickError):
+            self._fail(task, result)
+            return
+        if not self._is_kept:
+            self._keep()
+        entry = result.entry._replace(settings_key=self._key)
+        self._unsettled[entry.name] = result._replace(entry=entry)
+        if self._are_given:
+            self._describe(task.micrograph, entry.scan)
+            self.done[need] += 1
+            self.entries[entry.name] = entry
 
-    def _succeed(self, micrograph: Micrograph, record: Record, need: Need) -> None:
-        scale = record.scan.scale_text
-        if scale not in self._scales and len(self._scales) < MAX_SCALES_SHOWN:
-            self._scales.add(scale)
-            _log.info("%s", scale)
-            if warning := self.model and self.model.units_warning(record.scan.pixel_size_angstrom):
-                _log.warning("%s: %s", micrograph.listed_name, warning)
-        self._check_border(micrograph, record)
-        if self.model and not self.done.total():
-            Call.of(self.job, self.model).note_in(self.folder)
-        self.done[need] += 1
-        row = Row.of_record(micrograph, record, self._outputs.suffix)
-        self.rows[row.name] = self._unsettled[row.name] = row
+    def _fail(self, task: Task, error: GpupickError) -> None:
+        micrograph, text = task.micrograph, as_options(str(error))
+        entry = Entry(
+            micrograph.name, micrograph.listed_name, absolute(micrograph.path), error=text
+        )
+        if not self._are_given:
+            self._left_behind.append(entry)
+        else:
+            self.entries[entry.name] = entry = entry._replace(stamp=task.stamp or entry.stamp)
+            self._unsettled[entry.name] = Written(entry)
+        if isinstance(error, FullDiskError):
+            raise error
+        if self._are_given and isinstance(error, UsageError):  # likely true of every file
+            self._wrong_calls.append(str(error))
+        elif self._are_given:
+            _log.error("%s", error)
 
-    def _check_border(self, micrograph: Micrograph, record: Record) -> None:
-        height, width = record.scan.shape_yx
-        border_px = record.border_diameters * record.scan.diameter_px
-        if 2 * border_px > min(height, width) - 1 and not self._has_warned_of_border:
-            self._has_warned_of_border = True  # likely true of every file
+    def _describe(self, micrograph: Micrograph, scan: Scan) -> None:
+        """Say what is new about its scale."""
+        if scan.scale_text in self._said or len(self._said) >= MAX_SCALES_SHOWN:
+            return
+        self._said.add(scan.scale_text)
+        _log.info("%s", scan.scale_text)
+        model = self._recipe.model
+        if warning := model.units_warning(scan.pixel_size_angstrom):
+            _log.warning("%s: %s", micrograph.listed_name, warning)
+        selection = self.settings.selection(model, micrograph.listed_name, scan)
+        if (
+            2 * (border_px := selection.border_diameters * scan.diameter_px)
+            > min(scan.shape_yx) - 1
+        ):
             _log.warning(
                 "%s: a border of %.0f px leaves no room for picks in its %d x %d pixels; "
                 "give a smaller --border",
-                *(micrograph.path, border_px, width, height),
+                *(micrograph.path, border_px, *scan.shape_yx[::-1]),
             )
-
-    def _fail(self, task: _Task, error: GpupickError, fatal: bool = False) -> None:
-        micrograph, modified_s = task.micrograph, task.stamp and task.stamp[1] / 1e9
-        location = absolute(micrograph.path)
-        text = as_options(str(error))
-        row = Row(micrograph.name, micrograph.listed_name, location, modified_s, error=text)
-        self.rows[row.name] = self._unsettled[row.name] = row
-        if fatal:
-            raise error
-        if isinstance(error, UsageError):  # likely true of every file, so it is said once
-            self._wrong_calls.append(str(error))
-        else:
-            _log.error("%s", error)
-
-    @functools.cached_property
-    def _backend(self) -> Backend:
-        machines = self.job.machines
-        # The machine that drives a cluster need not have its workers' GPUs.
-        return local_backend(replace(machines, backend="auto") if machines.scheduler else machines)
-
-    def _open_scanner(self, n_files: int) -> Scanner:
-        assert self.model is not None
-        machines = self.job.machines
-        if machines.scheduler:
-            from gpupick.facility.cluster import ClusterScanner
-
-            return ClusterScanner(self.model, self.job.scan, machines)
-        numbers = device_numbers(machines) or (0,)
-        if len(numbers) == 1 and not isinstance(machines.backend, str):
-            return LocalScanner(self.model, self.job.scan, self._backend)
-        per_card = (machines.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
-        if per_card > 1 and n_files >= FILES_WORTH_PROCESSES:
-            # With no card named, `auto` must settle once for all the processes.
-            shared = machines if machines.devices else replace(machines, backend=self._backend.name)
-            try:
-                return self._processes(shared, numbers * per_card)
-            except BackendError as error:  # a card may admit only one process
-                _log.info("Using one process a card, as %s", error)
-        if len(numbers) > 1:
-            return self._processes(machines, numbers)
-        return LocalScanner(self.model, self.job.scan, self._backend)
-
-    def _processes(self, machines: Machines, numbers: Sequence[int]) -> Scanner:
-        from gpupick.facility.devices import DeviceScanner
-
-        assert self.model is not None
-        return DeviceScanner(self.model, self.job.scan, machines, numbers)
 
 
 def pick_all(
@@ -303,15 +371,12 @@ def pick_all(
     micrographs: Sequence[Micrograph],
     shard: Shard | None = None,
     progress: Progress = silent,
-    marks: Mapping[str, Marked] | None = None,
 ) -> Run:
     """Pick a list, or one shard of it. Every shard would train on the whole list."""
-    with closing(Run(job, progress, marks)) as run:
-        micrographs = run.without_masks(micrographs)
+    with closing(Run(job, progress)) as run:
+        micrographs = run.expect(micrographs)
         run.prepare(micrographs)
-        run.expect(micrographs)
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
     if run.wrong_call:
         raise run.wrong_call
-    write_joined_cs(run.folder)
     return run

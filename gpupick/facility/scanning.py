@@ -1,4 +1,4 @@
-"""Scans micrographs for their peaks. A scanner only reads; its run does the writing."""
+"""Scans micrographs for their peaks. A scanner only reads."""
 
 from collections.abc import Generator, Sequence
 from typing import Protocol
@@ -8,10 +8,10 @@ import numpy as np
 from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
-from gpupick.facility.records import Scan, content_digest, packed
-from gpupick.facility.settings import Machines, ScanSettings
+from gpupick.facility.job import Machines
+from gpupick.facility.settings import Recipe
 from gpupick.formats import Micrograph, Picks
-from gpupick.particles.model import Model
+from gpupick.formats.store.entries import Scan, content_digest, packed
 from gpupick.particles.picker import Scanned
 
 Outcome = tuple[Scan, Picks] | GpupickError
@@ -22,21 +22,19 @@ class Scanner(Protocol):
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
         """Yield each micrograph's place in the list with its outcome, once, in any order."""
 
-    def close(self) -> None: ...
-
 
 class LocalScanner:
     """Scans in this process."""
 
-    def __init__(self, model: Model, settings: ScanSettings, backend: Backend) -> None:
-        self._picker = settings.picker(model, backend)
+    def __init__(self, recipe: Recipe, backend: Backend) -> None:
+        self._picker, self._contrast = recipe.picker(backend), recipe.model.contrast
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
         place = 0
         while place < len(micrographs):
             try:
                 for micrograph, scanned in self._picker.scan_many(micrographs[place:]):
-                    yield place, _outcome(micrograph, scanned)
+                    yield place, _outcome(micrograph, scanned, self._contrast)
                     place += 1
             except DeviceMemoryError:
                 # Even a batch of one did not fit, but other threads held memory too.
@@ -49,13 +47,10 @@ class LocalScanner:
             ((_, scanned),) = self._picker.scan_many([micrograph])
         except DeviceMemoryError as error:
             return DeviceMemoryError(f"{micrograph.path}: {error}")
-        return _outcome(micrograph, scanned)
-
-    def close(self) -> None:
-        """There is nothing to release."""
+        return _outcome(micrograph, scanned, self._contrast)
 
 
-def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome:
+def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError, contrast: str) -> Outcome:
     if isinstance(scanned, GpupickError):
         return scanned
     source, size_px = scanned.source, scanned.diameter_px
@@ -64,13 +59,13 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError) -> Outcome
         source.shape_yx,
         size_px,
         source.pixel_size_angstrom,
-        source.describe_scale(size_px),
+        source.pixel_size_from,
         scanned.seconds,
         content_digest(micrograph.path),
         scanned.remark,
         n_masked / scanned.mask.size,
+        contrast,
         packed(scanned.mask) if n_masked else "",
-        source.pixel_size_angstrom if source.pixel_size_from == "the header" else None,
     )
     return scan, scanned.peaks
 

@@ -1,75 +1,95 @@
-"""What a run is asked to do, and the fingerprints that tell whether that has changed."""
+"""The settings that a folder keeps. Each has the name of its option."""
 
 import json
-from dataclasses import dataclass, field, is_dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from gpupick.backends.protocol import Backend
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
+from gpupick.formats.coordinates.writing import check_kind
+from gpupick.formats.folders import from_here
 from gpupick.formats.output import digest
-from gpupick.imaging.mask_files import MaskFiles
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Scan
+from gpupick.length import Length
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 
+Changes = Mapping[str, Any]  # new values of some settings; a default resets one
+
+# These describe micrographs, so those that a call leaves out keep their own when it changes them.
+OF_MICROGRAPHS = ("pixel_size", "mask")
+_PATHS = ("model", "exclude", "marks")
+_LENGTHS = ("diameter", "filament_width", "border", "min_distance", "spacing", "min_length")
+
 
 @dataclass(frozen=True)
-class ScanSettings:
-    """The keyword arguments of `Picker` that change its peaks. A change means scanning again.
+class Settings:
+    """Paths are absolute. Without a `model`, the folder's own is used."""
 
-    A new field reaches every Picker and the fingerprint. It may hold numbers, text and models.
-    """
-
-    diameter_angstrom: float | None = None
-    diameter_px: float | None = None
-    pixel_size_angstrom: float | None = None
+    model: str | None = None
+    diameter: Length | None = None
+    filament_width: Length | None = None
+    pixel_size: float | None = None
+    contrast: str | None = None
+    seed: int = 0
     stride: int = 1
-    exclude: Model | None = None
-    mask: str | tuple[str, ...] | None = None
+    exclude: str | None = None
+    mask: tuple[str, ...] = ()
     auto_mask: bool = True
-
-    def mask_files(self) -> MaskFiles | None:
-        return MaskFiles(self.mask) if self.mask else None
-
-    def picker(self, model: Model, backend: Backend) -> Picker:
-        return Picker(model, backend, **vars(self))
-
-
-@dataclass(frozen=True)
-class Distance:
-    """A length in Å or in stored pixels; exactly one of the two is set."""
-
-    angstrom: float | None = None
-    px: float | None = None
-
-    def in_px(self, name: str, pixel_size_angstrom: float | None) -> float:
-        if not self.angstrom:
-            return self.px or 0.0
-        if pixel_size_angstrom is None:
-            raise UsageError(
-                f"{name}: its pixel size is unknown, so {self.angstrom:g} Å cannot be turned into "
-                "pixels; give --pixel-size, or the length in pixels"
-            )
-        return self.angstrom / pixel_size_angstrom
-
-
-@dataclass(frozen=True)
-class SelectionSettings:
-    """Which of the stored peaks are picks. None stands for the default."""
-
+    marks: str | None = None
     threshold: float | None = None
-    border: Distance | None = None
-    min_distance: Distance | None = None
-    spacing: Distance | None = None
-    min_length: Distance | None = None
+    border: Length | None = None
+    min_distance: Length | None = None
+    spacing: Length | None = None
+    min_length: Length | None = None
+    format: str = "star"
+    overlay: bool = False
 
-    def selection(
-        self, model: Model, name: str, pixel_size_angstrom: float | None, diameter_px: float
-    ) -> Selection:
+    @classmethod
+    def kept_in(cls, store: Store) -> Self:
+        return cls(**from_json(store.read_state().settings, store))
+
+    @classmethod
+    def pending_in(cls, store: Store) -> Self:
+        """Return the folder's settings, with what has been set in the GUI since."""
+        state = store.read_state()
+        return cls(**from_json(state.settings, store)).changed(from_json(state.pending, store))
+
+    def changed(self, changes: Changes) -> Self:
+        """A diameter and a filament's width are two names for one size."""
+        has_size = changes.get("diameter") or changes.get("filament_width")
+        sized = replace(self, diameter=None, filament_width=None) if has_size else self
+        return replace(sized, **changes)
+
+    def differences_from(self, other: "Settings") -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value != getattr(other, name)}
+
+    @property
+    def size(self) -> Length:
+        return self.filament_width or self.diameter or Length()
+
+    def training_options(self) -> dict[str, Any]:
+        """Return the arguments of `train` that these set."""
+        size_name = "filament_width" if self.filament_width else "diameter"
+        options = {
+            f"{size_name}_angstrom": self.size.angstrom,
+            f"{size_name}_px": self.size.px,
+            "pixel_size_angstrom": self.pixel_size,
+            "contrast": self.contrast,
+            "seed": self.seed,
+            "mask": tuple(map(from_here, self.mask)),
+        }
+        return {name: value for name, value in options.items() if value} | (
+            {} if self.auto_mask else {"auto_mask": False}
+        )
+
+    def selection(self, model: Model, name: str, scan: Scan) -> Selection:
         border, min_distance, spacing, min_length = (
-            default if length is None else length.in_px(name, pixel_size_angstrom) / diameter_px
+            length.in_px(name, scan.pixel_size_angstrom) / scan.diameter_px if length else default
             for length, default in (
                 (self.border, BORDER_DIAMETERS),
                 (self.min_distance, 0),
@@ -80,48 +100,91 @@ class SelectionSettings:
         threshold = model.threshold if self.threshold is None else self.threshold
         return Selection(threshold, border, min_distance, Segmenting(spacing, min_length))
 
-
-@dataclass(frozen=True)
-class Training:
-    """How to get a model if none is given.
-
-    `options` are keyword arguments of `train`, with None for one that the call leaves open.
-    """
-
-    options: dict[str, Any]
-    labels: tuple[Path, ...] = ()
-    after_micrographs: int = 1
-    is_live: bool = False  # more micrographs will come, and this model will pick them all
-
-    @property
-    def has_examples(self) -> bool:
-        return bool(self.labels or self.options.get("map"))
+    def check_kind(self, traces_filaments: bool) -> None:
+        """Refuse the options of particles for filaments, and the other way round."""
+        names = ("min_distance", "stride") if traces_filaments else ("spacing", "min_length")
+        cause = "filaments are traced" if traces_filaments else "there is no --filament-width"
+        for name in self.differences_from(Settings()).keys() & names:
+            raise UsageError(f"{option_of(name)} has no effect, as {cause}; leave it out")
+        check_kind(self.format, traces_filaments)
 
 
-@dataclass(frozen=True)
-class Machines:
-    """Where the scanning is done. `devices` is "all" or GPU numbers."""
-
-    backend: str | Backend = "auto"
-    threads: int | None = None
-    devices: tuple[int, ...] | str = ()
-    scheduler: str | None = None
-    worker_wait_s: float = 600.0
-
-    def __post_init__(self) -> None:
-        if self.devices and self.scheduler:
-            raise UsageError("give --devices or --scheduler; a cluster's workers use their own GPU")
+NAMES = tuple(field.name for field in fields(Settings))
 
 
-@dataclass(frozen=True)
-class Job:
-    out: Path
-    model: Model | Training
-    scan: ScanSettings = field(default_factory=ScanSettings)
-    selection: SelectionSettings = field(default_factory=SelectionSettings)
-    file_format: str = "star"
-    overlay: bool = False
-    machines: Machines = field(default_factory=Machines)
+def set_pending(store: Store, changes: Changes) -> None:
+    """Note changes that the GUI shows. They become the folder's once it picks with them."""
+    with store.editing_state() as state:
+        kept = Settings(**from_json(state.settings, store))
+        shown = kept.changed(from_json(state.pending, store)).changed(changes)
+        state.pending = to_json(shown.differences_from(kept), store)
+
+
+def option_of(name: str) -> str:
+    return "--no-auto-mask" if name == "auto_mask" else f"--{name.replace('_', '-')}"
+
+
+def as_words(changes: Changes) -> list[str]:
+    """Return them as options of `pick`."""
+    words: list[str] = []
+    for name, value in changes.items():
+        if value == getattr(Settings, name):
+            words += "--reset", option_of(name).removeprefix("--")
+        elif isinstance(value, bool):
+            words.append(option_of(name))
+        else:
+            for one in value if name == "mask" else [value]:
+                words += (
+                    option_of(name),
+                    f"{one:.10g}" if isinstance(one, float) else from_here(str(one)),
+                )
+    return words
+
+
+def to_json(changes: Changes, store: Store) -> dict[str, Any]:
+    return _with_paths(changes, store.portable)
+
+
+def from_json(stored: Changes, store: Store) -> dict[str, Any]:
+    lengths = {name: Length(*stored[name]) for name in _LENGTHS if stored.get(name)}
+    return _with_paths(stored, store.resolved) | lengths
+
+
+def _with_paths(changes: Changes, convert: Any) -> dict[str, Any]:
+    paths = {name: convert(changes[name]) for name in _PATHS if changes.get(name)}
+    masks = {"mask": tuple(map(convert, changes["mask"]))} if "mask" in changes else {}
+    return {**changes, **paths, **masks}
+
+
+class Recipe(NamedTuple):
+    """Settings with their models loaded, as they are sent to other processes."""
+
+    settings: Settings
+    model: Model
+    excluded: Model | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, model: Model, excluded: Model | None = None) -> "Recipe":
+        contrast: Changes = {"contrast": settings.contrast} if settings.contrast else {}
+        return cls(settings, replace(model, **contrast), excluded and replace(excluded, **contrast))
+
+    def picker_options(self) -> dict[str, Any]:
+        """Return the arguments of `Picker` that change its peaks."""
+        settings, size = self.settings, self.settings.size
+        return {
+            # The model's own is written out, so that giving it changes no fingerprint.
+            "diameter_angstrom": size.angstrom
+            or (None if size.px else self.model.diameter_angstrom),
+            "diameter_px": size.px,
+            "pixel_size_angstrom": settings.pixel_size,
+            "stride": settings.stride,
+            "exclude": self.excluded,
+            "mask": settings.mask or None,
+            "auto_mask": settings.auto_mask,
+        }
+
+    def picker(self, backend: Backend) -> Picker:
+        return Picker(self.model, backend, **self.picker_options())
 
 
 def fingerprint(*values: Any) -> str:

@@ -10,14 +10,15 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.job import Job
 from gpupick.facility.own_model import WeakEvidenceError
-from gpupick.facility.records import Stamp, stamp_of
 from gpupick.facility.run import Run
-from gpupick.facility.settings import Job, Training
 from gpupick.facility.stopping import Stopped, held
-from gpupick.facility.summary import utc_text, write_joined_cs
 from gpupick.formats import Micrograph, find_micrographs, open_image
 from gpupick.formats.images.mrc import ends_in_zeros
+from gpupick.formats.store.entries import Stamp, stamp_of
+from gpupick.formats.store.lists import utc_text
+from gpupick.imaging.mask_files import mask_stamps
 
 STATUS = "status.json"
 STATUS_INTERVAL_S = 2.0
@@ -48,7 +49,7 @@ class Watcher:
         self, job: Job, inputs: Sequence[str], include: Sequence[str], timing: Timing
     ) -> None:
         self.run = Run(job, lambda *_: self._update_status("picking", "training"))
-        self.run.folder.require_own(STATUS)
+        self.run.store.require_own(STATUS)
         self._inputs, self._include, self._timing = inputs, include, timing
         self._files: dict[Micrograph, _File] = {}
         self._n_companions = 0
@@ -57,6 +58,10 @@ class Watcher:
         self._warnings: dict[str, str] = {}  # those that still hold, by step; the latest is last
         self._tried_training_on: list[tuple[Micrograph, Stamp | None]] = []
         self._n_awaited = 0
+        self._mask_stamps_and_scale: object = (
+            self.run.settings.pixel_size,
+            mask_stamps(self.run.settings.mask),
+        )
         self._state, self._status_due_s = "", 0.0
 
     def watch(self) -> Run:
@@ -73,7 +78,6 @@ class Watcher:
             with suppress(GpupickError):  # the disk may be full
                 self._write_status("failed")
             raise
-        write_joined_cs(self.run.folder)  # only now, as it grows with the session
         return self.run
 
     def _loop(self) -> None:
@@ -96,7 +100,7 @@ class Watcher:
     def _search(self) -> None:
         try:
             found = find_micrographs(self._inputs, self._include, allow_empty=True, growing=True)
-            micrographs = self.run.without_masks(found.micrographs)
+            micrographs = self.run.expect(found.micrographs)
         except InputError as fault:  # a list that is being rewritten, or a folder still to be made
             self._search_fault = fault
             self._warn("search", f"{fault}. Trying again")
@@ -111,8 +115,20 @@ class Watcher:
                 file = _File(stamp, self._last_activity_s)
             self._files[micrograph] = file
         if before and self.run.model:  # a renamed file, or a row read half written, is no failure
-            self.run.expect(self._files)
-            self.run.write_summary()
+            self.run.write_lists()
+        if self.run.model:
+            self._follow_folder()
+
+    def _follow_folder(self) -> None:
+        """Look at every file again once a mask, a mark or a setting has changed."""
+        is_new, before = self.run.follow_folder(), self._mask_stamps_and_scale
+        self._mask_stamps_and_scale = (
+            self.run.settings.pixel_size,
+            mask_stamps(self.run.settings.mask),
+        )
+        if is_new or self._mask_stamps_and_scale != before:
+            for file in self._files.values():
+                file.is_handled = False
 
     def _pick_ready(self, is_last_chance: bool) -> bool:
         """Return whether there was anything to pick."""
@@ -120,7 +136,6 @@ class Watcher:
         if not ready or not (self.run.model or self._get_model(ready, is_last_chance)):
             return False
         self._warnings.pop("training", None)
-        self.run.expect(self._files)
         self.run.pick(ready)
         if self.run.wrong_call:
             self._warn("picking", str(self.run.wrong_call))
@@ -141,8 +156,8 @@ class Watcher:
         return is_last_chance or quiet_s >= PATIENCE_S or _looks_whole(micrograph)
 
     def _get_model(self, ready: list[Micrograph], is_last_chance: bool) -> bool:
-        training, files = self.run.job.model, [(m, self._files[m].stamp) for m in ready]
-        if not isinstance(training, Training):
+        training, files = self.run.job.training, [(m, self._files[m].stamp) for m in ready]
+        if self.run.settings.model:
             self.run.prepare(ready)
         elif is_last_chance:
             self.run.prepare(ready, replace(training, after_micrographs=1))
@@ -166,14 +181,14 @@ class Watcher:
             self._write_status(state)
 
     def _counts(self) -> dict[str, int]:
-        rows, n_failed = self.run.rows.values(), len(self.run.failed)
+        entries, n_failed = self.run.entries.values(), len(self.run.failed)
         return {
             "found": len(self._files),
             "waiting": sum(not file.is_handled for file in self._files.values()),
-            "picked": len(rows) - n_failed,
+            "picked": len(entries) - n_failed,
             "failed": n_failed,
             "companions": self._n_companions,
-            "picks": sum(row.n_picks or 0 for row in rows),
+            "picks": sum(entry.n_picks for entry in entries),
         }
 
     def _write_status(self, state: str) -> None:
@@ -186,8 +201,8 @@ class Watcher:
             "last_warning": as_options(next(reversed(self._warnings.values()), "")),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S
-        with held(), self.run.folder.locked("status"):
-            self.run.folder.write(STATUS, json.dumps(status, indent=2).encode() + b"\n")
+        with held(), self.run.store.locked("status"):
+            self.run.store.write(STATUS, json.dumps(status, indent=2).encode() + b"\n")
 
 
 def _looks_whole(micrograph: Micrograph) -> bool:

@@ -16,8 +16,14 @@ from typing import NamedTuple
 from gpupick.errors import InputError
 from gpupick.formats.coordinates import cryosparc, relion
 from gpupick.formats.folders import absolute, files_under
-from gpupick.formats.images import READERS, image_extension
-from gpupick.formats.micrograph import Micrograph, inside_folder, without_extension
+from gpupick.formats.images import image_extension
+from gpupick.formats.micrograph import (
+    PREFERENCE,
+    WEIGHTED_SUFFIXES,
+    Micrograph,
+    inside_folder,
+    without_extension,
+)
 from gpupick.formats.reading import MAX_MICROGRAPHS
 
 COMPANION = re.compile(
@@ -27,11 +33,9 @@ GAIN = re.compile(r"gain\d*|(.*_)?gain[_-]?ref(erence)?([\d_.-].*)?|(count|super
 # Warp keeps a micrograph in average/, and other images of the same name in these folders.
 WARP_FOLDER = re.compile(
     r"(?P<project>.*?)/(?P<folder>average/(odd|even|denoised)"
-    r"|powerspectrum|deconv|denoising(/odd|/even)?|mask|thumbnails)"
+    r"|powerspectrum|deconv|denoising(/odd|/even)?|mask|thumbnails|matching|segmentation(/[^/]+)?)"
 )
-WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
 GLOB_CHARACTER = re.compile(r"[*?[]")
-PREFERENCE = {extension: rank for rank, extension in enumerate(READERS)}
 
 
 @dataclass(frozen=True)

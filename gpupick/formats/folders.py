@@ -12,6 +12,11 @@ def absolute(path: str | Path) -> str:
     return os.path.abspath(path)  # noqa: PTH100
 
 
+def from_here(path: str) -> str:
+    """Return an absolute path as one would type it, if it lies in the current folder."""
+    return path.removeprefix(f"{Path.cwd()}/")
+
+
 def files_under(folder: str, excluded: Collection[str] = ()) -> list[str]:
     """Return every file but hidden ones in order of name, following links to folders once.
 

@@ -4,9 +4,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpupick.formats.images import image_extension
+from gpupick.formats.images import READERS, image_extension
 
 THROUGH_JOB = re.compile(r"^(.+?/)?job\d{3}[^/]*/?")
+WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
+PREFERENCE = {extension: rank for rank, extension in enumerate(READERS)}
+# What may give a pixel size, as messages say it.
+FROM_CALL, FROM_LIST, FROM_HEADER = "the call", "the list of micrographs", "the header"
+SAME_PIXEL_SIZE = 0.05  # a relative difference
+_WEIGHTING = re.compile(f"({'|'.join(WEIGHTED_SUFFIXES)}|_noDW)$")
 _ODD_PART = re.compile(r"/([/.]|$)")
 
 
@@ -41,6 +47,22 @@ def relion_name(listed_name: str) -> str:
 
 def without_extension(name: str) -> str:
     return name[: len(name) - len(image_extension(name))]
+
+
+def exposure_of(path: str) -> str:
+    """Return what the paths of an exposure's copies share, whatever their weighting and format."""
+    return _WEIGHTING.sub("", without_extension(path))
+
+
+def rank_of_copy(path: str) -> tuple[bool, bool, int]:
+    """Lower is better: a dose-weighted sum first, then the order of formats in a search."""
+    stem, format_rank = without_extension(path), PREFERENCE.get(image_extension(path), len(READERS))
+    return not stem.endswith(WEIGHTED_SUFFIXES), stem.endswith("_noDW"), format_rank
+
+
+def describe_scale(pixel_size_angstrom: float | None, origin: str, diameter_px: float) -> str:
+    size = f"{pixel_size_angstrom:.4g} Å, from {origin}" if pixel_size_angstrom else "unknown"
+    return f"Pixel size {size}; diameter {diameter_px:.1f} px"
 
 
 def inside_folder(name: str) -> str:

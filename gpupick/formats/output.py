@@ -5,13 +5,16 @@ written, so after a kill both the old file and the new are known. A lone file, s
 is known by a mark inside it. One with no room for a mark never replaces other contents.
 """
 
+import errno
 import fcntl
 import hashlib
 import io
 import json
 import os
 import shutil
+import struct
 import tempfile
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,10 +23,11 @@ from typing import Any, BinaryIO
 from gpupick.errors import GpupickError, InputError
 from gpupick.formats.reading import reading
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STATE = ".gpupick"
 PNG_MARK = b"tEXtSoftware\0gpupick"
 MARK_WITHIN_BYTES = 1024
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @contextmanager
@@ -55,15 +59,20 @@ def atomic_path(path: str | Path) -> Iterator[str]:
 
 
 def _unwritable(path: str | Path, error: OSError) -> GpupickError:
-    return GpupickError(
+    return (FullDiskError if error.errno in _FULL_DISK else GpupickError)(
         f"{path}: cannot be written ({error.strerror or error}); "
         "choose a folder that you may write to and that has free space"
     )
 
 
+class FullDiskError(GpupickError):
+    """The next file would fail too."""
+
+
 class ForeignFileError(InputError):
-    def __init__(self, path: str | Path, otherwise: str = "it was edited since") -> None:
-        super().__init__(
+    @classmethod
+    def at(cls, path: str | Path, otherwise: str = "it was edited since") -> "ForeignFileError":
+        return cls(
             f"{path}: gpupick did not write this file, or {otherwise}, so it is left as it is; "
             "move it away, or choose another output"
         )
@@ -89,11 +98,11 @@ class OutputFolder:
 
         Without `wait`, a lock that another holds raises BlockingIOError.
         """
-        if self._version < FORMAT_VERSION:  # format 2 only adds optional fields
+        if self._version < FORMAT_VERSION:  # so that no earlier release works here too
             self.write_json("folder", {"format_version": FORMAT_VERSION})
             self._version = FORMAT_VERSION
         try:
-            descriptor = _locked_file(f"{self.state}/{purpose}.lock", wait)
+            descriptor = _locked_byte(f"{self.state}/locks", purpose, wait)
         except BlockingIOError:
             raise
         except OSError as error:
@@ -161,18 +170,25 @@ class OutputFolder:
         return old != new
 
 
-def _locked_file(path: str, wait: bool) -> int:
-    """Return the descriptor that holds a lock. The file stays, as deleting it would race."""
-    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+def _locked_byte(path: str, purpose: str, wait: bool) -> int:
+    """Return the descriptor that holds a lock. The file stays, as deleting it would race.
+
+    Record locks hold between nodes, where `flock` may not. This kind of them belongs to the
+    descriptor, and so holds between threads too.
+    """
+    flags = os.O_RDWR | os.O_NOFOLLOW
     try:
-        descriptor = os.open(path, flags, 0o666)
+        descriptor = os.open(path, flags)
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, flags, 0o666)
-    except PermissionError:  # a colleague's file; only NFS needs more than to read it
-        descriptor = os.open(path, flags & ~os.O_RDWR, 0o666)
+        descriptor = os.open(path, flags | os.O_CREAT, 0o666)
+        with suppress(OSError):  # whoever may write to the folder must be able to lock it
+            os.fchmod(descriptor, os.stat(os.path.dirname(path)).st_mode & 0o666)
+    request = struct.pack(
+        "hhqqi", fcntl.F_WRLCK, os.SEEK_SET, zlib.crc32(os.fsencode(purpose)) // 2, 1, 0
+    )
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, request)
     except BaseException:
         os.close(descriptor)
         raise
@@ -193,12 +209,12 @@ def require_marked(path: Path, mark: bytes, later_mark: bytes = b"") -> None:
             if not opening or (mark in opening and later_mark in opening + file.read()):
                 return
     if os.path.lexists(path):
-        raise ForeignFileError(path)
+        raise ForeignFileError.at(path)
 
 
 def write_unmarked(path: Path, data: bytes) -> None:
     if read_if_there(path) not in (None, b"", data):
-        raise ForeignFileError(path, "wrote other contents")
+        raise ForeignFileError.at(path, "wrote other contents")
     write_bytes(path, data)
 
 
@@ -208,7 +224,7 @@ def own_digest(path: str | Path, known: Collection[str]) -> str | None:
         return None
     found = digest(read_if_there(path) or b"") if os.path.isfile(path) else None
     if found is None or found not in known:
-        raise ForeignFileError(path)
+        raise ForeignFileError.at(path)
     return found
 
 
@@ -226,6 +242,14 @@ def write_bytes(path: str | Path, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
             rest = rest[file.write(rest) :]
+
+
+def append_bytes(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise _unwritable(path, error) from error
 
 
 def remove(path: Path) -> None:

@@ -20,13 +20,15 @@ class Picks:
     `xy` is (n, 2): column and row in pixels of the image as stored, 0-based, with integers at
     pixel centres. `score` is (n,). `angle_deg` is (n,): the direction of the particle's axis,
     turning from +column towards +row, or NaN where there is none. `columns` holds any further
-    (n,) values under RELION's names for them, such as rlnClassNumber.
+    (n,) values under RELION's names for them, such as rlnClassNumber. `remark` is any reason to
+    doubt the micrograph.
     """
 
     xy: NDArray[np.float64]
     score: NDArray[np.float64]
     angle_deg: NDArray[np.float64]
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    remark: str = ""
 
     @classmethod
     def at(cls, xy: ArrayLike) -> Self:
@@ -69,10 +71,10 @@ class Picks:
         columns = {name: values[rows] for name, values in self.columns.items()}
         score, angle_deg = self.score[rows], self.angle_deg[rows]
         if not isinstance(rows, np.ndarray):
-            return type(self)(self.xy[rows], score, angle_deg, columns)
+            return type(self)(self.xy[rows], score, angle_deg, columns, self.remark)
         # Indexing is several times slower on an array of two dimensions.
         xy = self.xy.compress(rows, 0) if rows.dtype.kind == "b" else self.xy.take(rows, 0)
-        return type(self)(xy, score, angle_deg, columns)
+        return type(self)(xy, score, angle_deg, columns, self.remark)
 
     def __repr__(self) -> str:
         title = f"{len(self):,} pick{'s' * (len(self) != 1)}"

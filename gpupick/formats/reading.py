@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpupick.errors import InputError
+from gpupick.errors import InputError, enough_memory
 
 # Each lies well above anything real.
 MAX_IMAGE_SIDE_PX = 65_536
 MAX_IMAGE_PIXELS = 2**29  # twice a Falcon 4 rendered at 16,384 x 16,384
 MAX_MICROGRAPHS = 2_000_000
 MAX_LABELS = 50_000_000
+MAX_SEGMENTS = 1_000_000  # of one micrograph
 
 
 @contextmanager
@@ -18,7 +19,8 @@ def reading(path: str | Path, kind: str, *damage: type[Exception]) -> Iterator[N
     """Report a system error, or any of `damage` from the decoder of `kind`, as an InputError."""
     failures: tuple[type[Exception], ...] = (OSError, *damage)
     try:
-        yield
+        with enough_memory(path):
+            yield
     except InputError:
         raise
     except FileNotFoundError as error:

@@ -14,10 +14,10 @@ from gpupick.errors import GpupickError
 from gpupick.facility.findings import evenly
 from gpupick.facility.mark_files import MarkList, marks_at, points_of
 from gpupick.facility.marked import SAME_PLACE_DIAMETERS
-from gpupick.facility.records import Scan
 from gpupick.facility.scanning import Scanner
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.picks import CLASS_NUMBER
+from gpupick.formats.store.entries import Scan
 from gpupick.gui.marking import KINDS, Marking
 from gpupick.gui.pictures import png_url
 from gpupick.particles.classes import SAMPLE_PICKS, Classes, classify

@@ -7,18 +7,22 @@ from typing import NamedTuple
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
+from gpupick.facility.job import Machines
 from gpupick.facility.mark_files import MarkList, are_lines, picks_of
-from gpupick.facility.records import Stamp
-from gpupick.facility.settings import Machines, fingerprint
+from gpupick.facility.own_model import OwnModel
+from gpupick.facility.settings import fingerprint
 from gpupick.formats import Micrograph
-from gpupick.gui.folder import WorkFolder
+from gpupick.formats.store import Store
 from gpupick.particles.model import Model
 from gpupick.particles.training import train
 from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.labels import MIN_LABELS, Marks
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.trainer import Trainer
+from gpupick.particles.training_picture import picture_beside
 from gpupick.progress import Progress
+
+_FIRST_MODEL = "first_model.npz"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Lesson:
     particles: dict[int, MarkList]
     mistakes: dict[int, MarkList]
     n_strokes: dict[int, int]
-    mask_stamps: list[Stamp | None]
+    mask_stamps: list[object]
 
 
 class Learned(NamedTuple):
@@ -42,6 +46,16 @@ class Learned(NamedTuple):
     key: str
 
 
+def first_model(store: Store) -> Model | None:
+    """Return the model that the corrections start from, unless the general model is to teach it."""
+    path = store.state / _FIRST_MODEL
+    return Model.load(path) if path.exists() else None
+
+
+def start_from(store: Store, model: Model) -> None:
+    model.save(store.state / _FIRST_MODEL)
+
+
 class ModelKeeper:
     """One thread calls `learn`, and any may read `latest`.
 
@@ -50,13 +64,13 @@ class ModelKeeper:
 
     def __init__(
         self,
-        folder: WorkFolder,
+        store: Store,
         micrographs: Sequence[Micrograph],
         machines: Machines,
         labels: dict[int, MarkList],
     ) -> None:
-        self._folder, self._micrographs, self._machines = folder, micrographs, machines
-        self._first, self._labels = folder.first_model(), labels
+        self._store, self._micrographs, self._machines = store, micrographs, machines
+        self._first, self._labels = first_model(store), labels
         self._backend: Backend | None = None
         self._trainer: Trainer | None = None
         self._last: Lesson | None = None
@@ -65,14 +79,27 @@ class ModelKeeper:
     def learn(self, lesson: Lesson, progress: Progress) -> None:
         machines = self._machines
         self._backend = self._backend or open_backend(machines.backend, threads=machines.threads)
-        if not self.latest and (stored := self._folder.model_learned_from(self._key(lesson))):
-            self._publish(stored, lesson)
+        own = OwnModel(self._store)
+        if not self.latest and (own.note or {}).get("learned_from") == self._key(lesson):
+            self._publish(Model.load(own.path), lesson)
             progress("Reading micrographs", 0.0)
             self._model(lesson, progress)  # so that the first click is as quick as the others
             return
         model = self._model(lesson, progress)
-        self._folder.save_model(model, self._key(lesson))
+        self._save(model, lesson)
         self._publish(model, lesson)
+
+    def _save(self, model: Model, lesson: Lesson) -> None:
+        """Only looking at a folder leaves its model as it is. Another's is copied first."""
+        with self._store.locked("model"):
+            own = OwnModel(self._store)
+            if own.data and "learned_from" not in (own.note or {}):
+                if own.note is not None and fingerprint(Model.load(own.path)) == fingerprint(model):
+                    return
+                own.set_aside()
+                picture_beside(own.path).unlink(missing_ok=True)  # it shows an earlier training
+            is_taught = bool(lesson.particles or lesson.mistakes or self._first)
+            own.save(model, learned_from=self._key(lesson), is_taught=is_taught)
 
     def _publish(self, model: Model, lesson: Lesson) -> None:
         assert self._backend is not None
@@ -110,7 +137,7 @@ class ModelKeeper:
         self._first = train(
             labelled, picks, backend=self._backend, progress=progress, **asdict(options)
         )
-        self._folder.start_from(self._first)
+        start_from(self._store, self._first)
         self._trainer = None
 
     def _trainer_for(self, lesson: Lesson) -> Trainer:

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from gpupick.facility.mark_files import Mark
-from gpupick.facility.records import Stamp, stamp_of
 from gpupick.formats import Micrograph
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.micrograph import without_extension
 from gpupick.formats.output import read_if_there, remove, write_bytes
 from gpupick.formats.reading import reading
+from gpupick.imaging.mask_files import PAINTED
 
-FOLDER = "painted_masks"
 _SIDE_PX = 1024  # several to a particle's diameter, on any micrograph
 
 
@@ -35,7 +34,7 @@ class PaintedMasks:
     """A mask is the bytes of a PNG that is white where painted, or empty if nothing is."""
 
     def __init__(self, out: Path, micrographs: Sequence[Micrograph]) -> None:
-        self.folder, self._micrographs = out / FOLDER, micrographs
+        self.folder, self._micrographs = out / PAINTED, micrographs
         self.folder.mkdir(exist_ok=True)
         self._n_with_stem = Counter(without_extension(m.path.name) for m in micrographs)
 
@@ -50,10 +49,6 @@ class PaintedMasks:
 
     def has_any(self) -> bool:
         return any(files_under(str(self.folder)))
-
-    def stamps(self) -> list[Stamp | None]:
-        """Return what changes whenever a mask does."""
-        return list(map(stamp_of, files_under(str(self.folder))))
 
     def covered(self, number: int) -> NDArray[np.bool_] | None:
         return np.asarray(picture) > 0 if (picture := self._picture(number)) else None

@@ -5,11 +5,11 @@ from typing import Any
 
 from gpupick.errors import UsageError
 from gpupick.facility.mark_files import Mark
-from gpupick.facility.settings import Distance
 from gpupick.formats.reading import MAX_IMAGE_SIDE_PX
 from gpupick.gui.marking import KINDS, ByKind
 from gpupick.gui.painting import Stroke
 from gpupick.gui.workbench import LEAST_THRESHOLD
+from gpupick.length import Length
 
 
 def marks_by_kind(value: Any) -> ByKind:
@@ -27,9 +27,9 @@ def threshold(body: dict[str, Any]) -> float | None:
     return None if body.get("threshold") is None else number(body["threshold"], LEAST_THRESHOLD, 1)
 
 
-def diameter(body: dict[str, Any]) -> Distance | None:
+def diameter(body: dict[str, Any]) -> Length | None:
     given = {unit: number(body[unit], 1, 1e5) for unit in ("angstrom", "px") if unit in body}
-    return Distance(**given) if given else None
+    return Length(**given) if given else None
 
 
 def class_numbers(value: Any) -> set[int]:

@@ -128,7 +128,7 @@ def _routes(bench: Workbench) -> flask.Blueprint:
             "gui/templates/page.html",
             out=out,
             of_filaments=bench.traces_filaments,
-            has_masks=bool(bench.setup.options.mask),
+            has_masks=bool(bench.given_masks),
         )
 
     @routes.get("/state")

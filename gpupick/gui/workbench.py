@@ -1,38 +1,43 @@
 """Everything that the page can ask or do, apart from how it is carried over HTTP."""
 
+import logging
 import shlex
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpupick.engine.model_file import require_replaceable
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
-from gpupick.facility.classifying import is_output_folder
-from gpupick.facility.last_call import Call
-from gpupick.facility.marked import Marked, by_name
-from gpupick.facility.records import Records, Scan, stamp_of
+from gpupick.facility.job import Job
+from gpupick.facility.marked import Marked
+from gpupick.facility.outputs import selection_of
+from gpupick.facility.own_model import MODEL
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
-from gpupick.facility.settings import Distance, fingerprint
-from gpupick.facility.summary import read_rows
+from gpupick.facility.settings import Changes, Recipe, Settings, as_words, fingerprint, set_pending
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.filaments import are_filaments, each_filament
 from gpupick.formats.folders import absolute
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Scan, stamp_of
 from gpupick.gui.background import Revision, Task
 from gpupick.gui.classes import ClassSample, sample_classes
-from gpupick.gui.folder import WorkFolder
 from gpupick.gui.learning import Learned, Lesson, ModelKeeper
 from gpupick.gui.marking import KINDS, MISTAKES, PAINT, PARTICLES, ByKind, Layer, Marking
+from gpupick.gui.opening import Setup, take_arguments
 from gpupick.gui.painting import Stroke
 from gpupick.gui.pictures import Picture, mask_url, picture_of
-from gpupick.gui.setup import Setup, completed, earlier_call, take_up
 from gpupick.imaging.image import Image, open_micrograph
-from gpupick.imaging.mask_files import as_text, each_of
+from gpupick.imaging.mask_files import PAINTED, MaskFiles, mask_stamps
 from gpupick.imaging.scale import border_distance_px
+from gpupick.length import Length
+from gpupick.particles.model import Model
 from gpupick.particles.selection import Selection
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress
@@ -41,26 +46,29 @@ LEAST_THRESHOLD = 0.01  # below it lie most peaks, and no particles
 
 Json = dict[str, Any]
 
+_log = logging.getLogger(__name__)
+
 
 class Workbench:
     """Any thread may call any method. None waits for a training."""
 
     def __init__(self, setup: Setup) -> None:
         self.revision, self._turn = Revision(), threading.RLock()
-        self._folder = folder = WorkFolder(setup.out)
-        try:
-            earlier = earlier_call(folder)
-            self.setup = setup = completed(setup, earlier.scan)
+        self._store = store = Store(setup.out)
+        self._painted_folder = absolute(setup.out / PAINTED)
+        require_replaceable(setup.out / MODEL)
+        with ExitStack() as ownership:
+            try:
+                ownership.enter_context(store.locked("gui", wait=False))
+            except BlockingIOError:
+                raise InputError(
+                    f"{setup.out}: another gpupick gui is working here; use its page, or stop it"
+                ) from None
+            self.setup = setup = self._without_masks(setup)
             self._marking = Marking(setup.out, setup.micrographs)
-            labels = take_up(setup, folder, self._marking, earlier)
-            self._keeper = ModelKeeper(folder, setup.micrographs, setup.machines, labels)
-        except BaseException:
-            folder.close()
-            raise
-        self.traces_filaments: bool = folder.notes["traces_filaments"]
-        is_alike = earlier.traces_filaments == self.traces_filaments
-        self._earlier = earlier if is_alike else Call(self.traces_filaments)
-        self._mask_stamps = [stamp_of(path) for path in each_of(setup.options.mask)]
+            self.traces_filaments, labels = take_arguments(setup, store, self._marking)
+            self._keeper = ModelKeeper(store, setup.micrographs, setup.machines, labels)
+            self._ownership = ownership.pop_all()
         self._last_scanned: tuple[object, tuple[Scan, Picks]] | None = None
         self._list_key = fingerprint([micrograph.name for micrograph in setup.micrographs])
         self._faults: dict[int, str] = {}
@@ -72,6 +80,18 @@ class Workbench:
         self._has_shown = threading.Event()
         self._retrain()
 
+    def _without_masks(self, setup: Setup) -> Setup:
+        """Masks are no micrographs. A kept one that is gone is dropped, with a warning."""
+        kept = Settings.pending_in(self._store).mask
+        for path in (path for path in kept if not Path(path).exists()):
+            _log.warning("%s: masked the last picking, but is gone; give --mask if it moved", path)
+        masks = setup.changes.get("mask") or tuple(path for path in kept if Path(path).exists())
+        listed = setup.micrographs
+        if given := [path for path in masks if path != self._painted_folder]:
+            listed = MaskFiles(given).micrographs_among(listed)
+            MaskFiles(given).warn_if_none_fits(listed)
+        return replace(setup, micrographs=listed, changes={**setup.changes, "mask": masks})
+
     def close(self) -> None:
         self._has_shown.set()
         tasks = self._picking, self._classifying, self._training
@@ -79,7 +99,7 @@ class Workbench:
             task.stop()
         for task in tasks:
             task.wait()
-        self._folder.close()
+        self._ownership.close()
 
     # Looking
 
@@ -89,14 +109,14 @@ class Workbench:
             # In this order, no task is seen to have ended before its result is there.
             revision, training = self.revision.number, self._training.state()
             classifying, sample = self._classifying.state(), self._classifying.result
-            notes, learned = self._folder.notes, self._keeper.latest
-            generation, threshold = learned.generation if learned else 0, notes.get("threshold")
+            settings, learned = self._settings, self._keeper.latest
+            generation, threshold = learned.generation if learned else 0, settings.threshold
             is_current = not training["busy"] and self._classified == (generation, threshold)
             return {
                 "revision": revision,
                 "marks": self._marking.state(),
                 "threshold": threshold,
-                "diameter": notes.get("diameter"),
+                "diameter": settings.size._asdict() if any(settings.size) else None,
                 "generation": generation,
                 "peaksKey": self._peaks_key,
                 "training": training,
@@ -109,12 +129,12 @@ class Workbench:
 
     def listing(self) -> Json:
         """Return every micrograph's name, and what the last run over all of them found."""
-        rows = {row.name: row for row in read_rows(self._folder.output) if row.is_shown}
-        found = {i: rows[m.name] for i, m in enumerate(self.setup.micrographs) if m.name in rows}
-        errors = {i: as_options(row.error) for i, row in found.items() if row.error}
+        entries = {entry.name: entry for entry in self._store.entries()}
+        found = {i: e for i, m in enumerate(self.setup.micrographs) if (e := entries.get(m.name))}
+        errors = {i: entry.error for i, entry in found.items() if entry.error}
         return {
             "names": [micrograph.name for micrograph in self.setup.micrographs],
-            "picks": {i: row.n_picks for i, row in found.items() if not row.error},
+            "picks": {i: entry.n_picks for i, entry in found.items() if entry.is_listed},
             "errors": errors | self._faults,
         }
 
@@ -152,14 +172,15 @@ class Workbench:
         """Return what some threshold would pick, or None while there is no model."""
         with self._turn:
             key, learned = {"key": self._peaks_key}, self._keeper.latest
-            marked, chosen = self._marking.on(number), self._folder.notes.get("threshold")
+            marked, chosen = self._marking.on(number), self._settings.threshold
         least = LEAST_THRESHOLD if chosen is None else min(chosen, LEAST_THRESHOLD)
         micrograph = self._micrograph(number)
         stamp = stamp_of(micrograph.path)
-        if self._folder.notes.get("shows_stored_picks", True) or learned is None:
-            record, peaks = Records(self._folder.output).read_with_peaks(micrograph.name)
-            if record and record.scan_key and record.stamp == stamp:
-                return key | _described(peaks, marked, record.selection, record.scan, least)
+        if self._shows_stored_picks or learned is None:
+            record, peaks = self._store.records.read_with_peaks(micrograph.name)
+            if record and record.scan_key and record.entry.is_of(micrograph.path, stamp):
+                selection, scan = selection_of(record), record.entry.scan
+                return key | _described(peaks, marked, selection, scan, least)
         if learned is None:
             return None
         scan, peaks = self._scanned(learned, number, (stamp, self._n_strokes[number]))
@@ -169,7 +190,7 @@ class Workbench:
     @property
     def _peaks_key(self) -> str:
         """It changes whenever the picks that are shown may."""
-        learned, shows_stored = self._keeper.latest, self._folder.notes.get("shows_stored_picks")
+        learned, shows_stored = self._keeper.latest, self._shows_stored_picks
         return f"{learned and learned.generation} {self._marking.n_changes} {shows_stored}"
 
     def _scanned(self, learned: Learned, number: int, version: object) -> tuple[Scan, Picks]:
@@ -211,14 +232,16 @@ class Workbench:
 
     def set_threshold(self, threshold: float | None) -> None:
         """None stands for the model's own."""
-        self._folder.note(threshold=threshold)
+        set_pending(self._store, {"threshold": threshold})
         self.revision.advance()
 
-    def set_diameter(self, diameter: Distance | None) -> None:
+    def set_diameter(self, diameter: Length | None) -> None:
         """None stands for the first model's, or else one that is found."""
         with self._turn:
-            self._options(diameter)  # this checks it
-            self._folder.note(diameter=diameter and vars(diameter), shows_stored_picks=False)
+            changes = {"filament_width" if self.traces_filaments else "diameter": diameter}
+            self._options(self._settings.changed(changes))  # this checks it
+            set_pending(self._store, changes)
+            self._note(shows_stored_picks=False)
             self._retrain()
 
     # Classes
@@ -242,7 +265,7 @@ class Workbench:
             self._after(self._marking.add_all(marks))
 
     def _classify(self, progress: Progress) -> ClassSample:
-        learned, threshold = self._current_model(progress), self._folder.notes.get("threshold")
+        learned, threshold = self._current_model(progress), self._settings.threshold
         self._classified = learned.generation, threshold
 
         def select(number: int, scan: Scan, peaks: Picks) -> Picks:
@@ -262,33 +285,33 @@ class Workbench:
         self._picking.stop()
 
     def _pick_all(self, progress: Progress) -> Json:
-        learned, threshold = self._current_model(progress), self._folder.notes.get("threshold")
-        self._folder.note(shows_stored_picks=False, picked_with=None)
-        with self._turn:
-            marks = by_name(self.setup.micrographs, *map(self._marking.all_of, KINDS))
-        job = self._call(learned.options, threshold).job(self.setup.out, learned.model)
-        job = replace(job, machines=replace(self.setup.machines, backend=learned.backend))
-        run = pick_all(job, self.setup.micrographs, progress=progress, marks=marks)
-        self._folder.note(picked_with=self._files_key(learned, threshold))
+        learned = self._current_model(progress)
+        self._note(shows_stored_picks=False, picked_with=None)
+        machines, changes = replace(self.setup.machines, backend=learned.backend), self._changes()
+        run = pick_all(
+            Job(self.setup.out, changes, machines=machines), self.setup.micrographs, None, progress
+        )
+        self._note(picked_with=self._files_key(learned, changes))
         return {
-            "picks": sum(row.n_picks or 0 for row in run.rows.values()),
-            "micrographs": len(run.rows) - len(run.failed),
+            "picks": sum(entry.n_picks for entry in run.entries.values()),
+            "micrographs": len(run.entries) - len(run.failed),
             "failed": len(run.failed),
         }
 
-    def _files_key(self, learned: Learned, threshold: float | None) -> str:
-        words = self._call(learned.options, threshold).words(self._folder.output)
-        return fingerprint(learned.key, words, self._list_key)
+    def _files_key(self, learned: Learned, changes: Changes) -> str:
+        settings = Settings().changed(changes)
+        return fingerprint(
+            learned.key, settings, self._list_key, self._store.read_state().settings_key
+        )
 
     def _are_files_current(self, is_model_behind: bool) -> bool:
         """Return whether the coordinate files hold the picks that the page shows."""
-        notes, learned = self._folder.notes, self._keeper.latest
-        if notes.get("shows_stored_picks", True):
-            is_unmoved = notes.get("threshold") == self._earlier.selection.threshold
-            return is_unmoved and is_output_folder(self.setup.out)
+        state, learned = self._store.read_state(), self._keeper.latest
+        if self._shows_stored_picks:
+            return "threshold" not in state.pending and state.traces_filaments is not None
         if is_model_behind or not learned:
             return False
-        return notes.get("picked_with") == self._files_key(learned, notes.get("threshold"))
+        return state.gui.get("picked_with") == self._files_key(learned, self._changes())
 
     def _current_model(self, progress: Progress) -> Learned:
         """Wait until the model has learned every mark."""
@@ -300,53 +323,76 @@ class Workbench:
 
     def command(self) -> str:
         """Return the call of `pick` that does what `pick_all` would."""
-        out, has_marks = str(self.setup.out), any(map(self._marking.all_of, KINDS))
-        call = self._call(self._options(self._diameter), self._folder.notes.get("threshold"))
-        words = ["--model", str(self._folder.model_path), "--out", out]
-        words += ["--marks", out] * has_marks + call.words(self._folder.output)
-        return shlex.join(["gpupick", "pick", *self.setup.inputs, *words])
+        words = as_words(self._changes())
+        out = "--out", str(self.setup.out)
+        return shlex.join(["gpupick", "pick", *self.setup.inputs, *words[:2], *out, *words[2:]])
 
-    def _call(self, options: TrainingOptions, threshold: float | None = None) -> Call:
-        """Return the folder's earlier call, with what the page sets."""
-        earlier = self._earlier
-        scan = replace(
-            earlier.scan,
-            diameter_angstrom=options.diameter_angstrom,
-            diameter_px=options.diameter_px,
-            pixel_size_angstrom=options.pixel_size_angstrom,
-            mask=options.mask if self._marking.painted.has_any() else self.setup.options.mask,
-            auto_mask=options.auto_mask,
+    def _changes(self) -> Changes:
+        """Return every setting that the page shows, whatever the folder has kept."""
+        kept, shown = Settings.kept_in(self._store), self._settings
+        is_painted = self._marking.painted.has_any() or self._painted_folder in kept.mask
+        shown = replace(
+            shown,
+            model=absolute(self.setup.out / MODEL),
+            mask=(*self.given_masks, *[self._painted_folder] * is_painted),
+            marks=absolute(self.setup.out)
+            if any(map(self._marking.all_of, KINDS))
+            else shown.marks,
+            seed=kept.seed,
         )
-        selection = replace(earlier.selection, threshold=threshold)
-        return replace(earlier, scan=scan, selection=selection)
+        changes = shown.differences_from(Settings()) | shown.differences_from(kept)
+        return {name: value for name, value in changes.items() if name != "seed"}
 
     def _scanner(self, learned: Learned) -> LocalScanner:
-        return LocalScanner(learned.model, self._call(learned.options).scan, learned.backend)
+        options, settings = learned.options, self._settings
+        size = Length(options.diameter_angstrom, options.diameter_px)
+        settings = settings.changed({"diameter": size, "mask": self._masks})
+        excluded = Model.load(settings.exclude) if settings.exclude else None
+        return LocalScanner(Recipe.of(settings, learned.model, excluded), learned.backend)
 
     def _selection(
         self, learned: Learned, number: int, scan: Scan, threshold: float | None
     ) -> Selection:
-        settings = replace(self._earlier.selection, threshold=threshold)
         name = str(self.setup.micrographs[number].path)
-        return settings.selection(learned.model, name, scan.pixel_size_angstrom, scan.diameter_px)
+        return replace(self._settings, threshold=threshold).selection(learned.model, name, scan)
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings.pending_in(self._store)
+
+    @property
+    def given_masks(self) -> list[str]:
+        return [path for path in self._settings.mask if path != self._painted_folder]
+
+    @property
+    def _masks(self) -> tuple[str, ...]:
+        return *self.given_masks, self._painted_folder
+
+    @property
+    def _shows_stored_picks(self) -> bool:
+        return self._store.read_state().gui.get("shows_stored_picks", True)
+
+    def _note(self, **notes: Any) -> None:
+        with self._store.editing_state() as state:
+            state.gui |= notes
 
     # Keeping the model in step
 
     def _after(self, changed: list[Layer]) -> list[int]:
         if changed:
             self._n_strokes.update(layer.number for layer in changed if layer.kind == PAINT)
-            self._folder.note(shows_stored_picks=False)
+            self._note(shows_stored_picks=False)
             self._retrain()
         return sorted({layer.number for layer in changed})
 
     def _retrain(self) -> None:
         marking = self._marking
         lesson = Lesson(
-            self._options(self._diameter),
+            self._options(self._settings),
             marking.all_of(PARTICLES),
             marking.all_of(MISTAKES),
             dict(self._n_strokes),
-            self._mask_stamps + marking.painted.stamps(),
+            mask_stamps(self._masks),
         )
 
         def learn(progress: Progress) -> None:
@@ -357,24 +403,12 @@ class Workbench:
 
         self._training.start(learn)
 
-    @property
-    def _diameter(self) -> Distance | None:
-        return Distance(**chosen) if (chosen := self._folder.notes.get("diameter")) else None
-
-    def _options(self, diameter: Distance | None) -> TrainingOptions:
-        angstrom, px = (diameter.angstrom, diameter.px) if diameter else (None, None)
-        if self.traces_filaments and not diameter:
+    def _options(self, settings: Settings) -> TrainingOptions:
+        if self.traces_filaments and not any(settings.size):
             raise UsageError("filaments need a width")
-        return replace(
-            self.setup.options,
-            diameter_angstrom=angstrom,
-            diameter_px=px,
-            filament_width_angstrom=angstrom if self.traces_filaments else None,
-            filament_width_px=px if self.traces_filaments else None,
-            mask=as_text(
-                [*each_of(self.setup.options.mask), absolute(self._marking.painted.folder)]
-            ),
-        )
+        size = {"filament_width": settings.size} if self.traces_filaments else {}
+        options = settings.changed(size | {"mask": self._masks}).training_options()
+        return TrainingOptions(**options, **self.setup.training)
 
     def _micrograph(self, number: int) -> Micrograph:
         if number not in range(len(self.setup.micrographs)):
@@ -382,7 +416,7 @@ class Workbench:
         return self.setup.micrographs[number]
 
     def _opened(self, number: int) -> Image:
-        return open_micrograph(self._micrograph(number), self.setup.options.pixel_size_angstrom)
+        return open_micrograph(self._micrograph(number), self._settings.pixel_size)
 
 
 def _described(

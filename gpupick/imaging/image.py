@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError, UsageError, positive
 from gpupick.formats import ImageFile, Micrograph, open_image
+from gpupick.formats.micrograph import FROM_CALL, FROM_HEADER, FROM_LIST, describe_scale
 
 MicrographLike = Any  # a path, a listed `Micrograph`, or a 2-D NumPy or CuPy array
 _BLOCK_ROWS = 256
@@ -26,7 +27,7 @@ class Image:
     entry: Micrograph
     pixels: Any
     pixel_size_angstrom: float | None = None
-    pixel_size_from: str = "the header"
+    pixel_size_from: str = FROM_HEADER
 
     @property
     def name(self) -> str:
@@ -64,23 +65,20 @@ class Image:
         return diameter_angstrom / self.pixel_size_angstrom
 
     def describe_scale(self, diameter_px: float) -> str:
-        size = "unknown"
-        if self.pixel_size_angstrom is not None:
-            size = f"{self.pixel_size_angstrom:.4g} Å, from {self.pixel_size_from}"
-        return f"Pixel size {size}; diameter {diameter_px:.1f} px"
+        return describe_scale(self.pixel_size_angstrom, self.pixel_size_from, diameter_px)
 
 
 def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | None = None) -> Image:
     """Check a micrograph's header. A given pixel size beats a list's, which beats the header's."""
-    sizes = [(positive("the pixel size", pixel_size_angstrom), "the call")]
+    sizes = [(positive("the pixel size", pixel_size_angstrom), FROM_CALL)]
     if isinstance(micrograph, Micrograph):
-        sizes.append((micrograph.pixel_size_angstrom, "the list of micrographs"))
+        sizes.append((micrograph.pixel_size_angstrom, FROM_LIST))
         micrograph = micrograph.path
     if isinstance(micrograph, str | os.PathLike):
         name = str(micrograph)
         path = micrograph if isinstance(micrograph, Path) else Path(micrograph)
         pixels = open_image(path)
-        sizes.append((pixels.pixel_size_angstrom, "the header"))
+        sizes.append((pixels.pixel_size_angstrom, FROM_HEADER))
     else:
         name, path, pixels = "the array", Path("the array"), _checked_array(micrograph)
     size, origin = next((pair for pair in sizes if pair[0] is not None), (None, ""))

@@ -4,21 +4,24 @@ import functools
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.errors import InputError
+from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph
+from gpupick.formats.coordinates.matching import MAX_SUFFIX_WORDS, PICKER_SUFFIX, loose_stem
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_pages
-from gpupick.formats.micrograph import without_extension
+from gpupick.formats.micrograph import exposure_of, without_extension
 from gpupick.formats.reading import reading
-from gpupick.imaging.image import Image
+from gpupick.formats.store.entries import stamp_of
+from gpupick.imaging.image import Image, open_micrograph
 
+PAINTED = "painted_masks"  # the GUI's folder, which may well be empty
 _SUFFIX = "_mask"
 _MAX_CLASSES = 8  # an image of more values holds probabilities, or soft edges
 _STRETCH_SHARE = 0.03
@@ -29,6 +32,8 @@ _log = logging.getLogger(__name__)
 
 
 def each_of(paths: MaskPaths | None) -> tuple[str, ...]:
+    if hasattr(paths, "shape"):
+        raise UsageError("only a Picker takes a NumPy array as its mask; give the path of an image")
     return (str(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(str, paths or ()))
 
 
@@ -38,12 +43,25 @@ def as_text(paths: MaskPaths | None) -> str | tuple[str, ...] | None:
     return each[0] if len(each) == 1 else each or None
 
 
-class MaskFiles:
-    """Each path is one mask for every micrograph, or a folder of NAME or NAME_mask images."""
+def mask_stamps(paths: MaskPaths) -> list[object]:
+    """Return what changes whenever one of the masks does, comes or goes."""
+    each = (files_under(path) if Path(path).is_dir() else [path] for path in each_of(paths))
+    return [(stamp_of(file) or ())[:2] for files in each for file in files]
 
-    def __init__(self, paths: MaskPaths) -> None:
+
+class MaskFiles:
+    """Each path is one mask for every micrograph, or a folder of masks named as labels are.
+
+    In place of the paths, there may be one 2-D array.
+    """
+
+    def __init__(self, paths: MaskPaths | NDArray[Any]) -> None:
         self._for_all: list[Path] = []
         self._folders: list[Path] = []
+        self._array: Image | None = None
+        if isinstance(paths, np.ndarray):
+            self._array = open_micrograph(paths.view(np.uint8) if paths.dtype == bool else paths)
+            return
         for path in map(Path, each_of(paths)):
             if not path.exists():
                 raise InputError(f"{path}: no such mask or folder of masks; check the path")
@@ -63,7 +81,8 @@ class MaskFiles:
         owners: dict[Path, Micrograph] = {}
         for micrograph in kept if self._folders else ():
             for mask in masks.get(micrograph, [])[len(self._for_all) :]:
-                if (other := owners.setdefault(mask, micrograph)) is not micrograph:
+                other = owners.setdefault(mask, micrograph)
+                if exposure_of(absolute(other.path)) != exposure_of(absolute(micrograph.path)):
                     raise InputError(
                         f"{mask}: fits both {other.path} and {micrograph.path}; put the masks in "
                         "subfolders named like the micrographs'"
@@ -72,21 +91,22 @@ class MaskFiles:
 
     def warn_if_none_fits(self, micrographs: Sequence[Micrograph]) -> None:
         """It is no error, since a call for one clean micrograph may name the folder of all."""
-        if micrographs and not any(self.of(m.path) for m in self._with_a_masks_stem(micrographs)):
-            stem = without_extension(micrographs[0].path.name)
-            _log.warning(
-                "%s: holds no mask for these micrographs, such as %s.mrc or %s%s.png",
-                *(self._folders[0], stem, stem, _SUFFIX),
-            )
+        likely = self._with_a_masks_stem(micrographs)
+        for folder in self._folders if micrographs else ():
+            if folder.name != PAINTED and not any(_named_for(m.path, folder) for m in likely):
+                stem = without_extension(micrographs[0].path.name)
+                _log.warning(
+                    "%s: holds no mask for these micrographs, such as %s.mrc or %s%s.png",
+                    *(folder, stem, stem, _SUFFIX),
+                )
 
     def _with_a_masks_stem(self, micrographs: Sequence[Micrograph]) -> Sequence[Micrograph]:
         """Spare a long list the search through subfolders, which takes seconds."""
         if self._for_all:
             return micrographs
         files = (file for folder in self._folders for file in files_under(str(folder)))
-        stems = {without_extension(Path(file).name) for file in files}
-        stems |= {stem.removesuffix(_SUFFIX) for stem in stems}
-        return [m for m in micrographs if without_extension(m.path.name) in stems]
+        stems = {key for file in files for key in _keys_of(without_extension(Path(file).name))}
+        return [m for m in micrographs if loose_stem(without_extension(m.path.name)) in stems]
 
     def covered(
         self, source: Image, step_px: float, shape_yx: tuple[int, int]
@@ -97,16 +117,22 @@ class MaskFiles:
                 f"{self._folders[0]}: masks go by name, which an array lacks; give one file"
             )
         covered = np.zeros(shape_yx, bool)
+
+        def places(name: object, sides: tuple[int, int]) -> Iterator[NDArray[np.intp]]:
+            _require_same_outline(name, sides, source)
+            for n, side, stored in zip(shape_yx, sides, source.shape_yx, strict=True):
+                yield np.minimum((np.arange(n) + 0.5) * step_px * side / stored, side - 1).astype(
+                    int
+                )
+
+        if self._array:
+            values = self._array.pixels[np.ix_(*places("the mask", self._array.shape_yx))]
+            covered |= _marked("the mask", values)
         for path in self.of(source.entry.path):
             page, *others = open_pages(path, raw=True)
             if others:
                 raise InputError(f"{path}: holds {len(others) + 1} pages; a mask is one image")
-            _require_same_outline(path, page.shape_yx, source)
-            rows, columns = (
-                np.minimum((np.arange(n) + 0.5) * step_px * side / stored, side - 1).astype(int)
-                for n, side, stored in zip(shape_yx, page.shape_yx, source.shape_yx, strict=True)
-            )
-            covered |= _marked(path, page.read()[np.ix_(rows, columns)])
+            covered |= _marked(path, page.mask_values(*places(path, page.shape_yx)))
         return covered
 
 
@@ -115,14 +141,32 @@ def _named_for(micrograph: Path, folder: Path) -> list[Path]:
     own = Path(absolute(micrograph))
     parents, stem = own.parent.parts[1:], without_extension(own.name)
     for start in range(len(parents) + 1):
-        images = _images_in(folder.joinpath(*parents[start:]))
-        named = (*images.get(stem, ()), *images.get(stem + _SUFFIX, ()))
-        if found := [mask for mask in named if mask.resolve() != own.resolve()]:
+        named = _images_in(folder.joinpath(*parents[start:])).get(loose_stem(stem), ())
+        others = [mask for mask in named if mask.resolve() != own.resolve()]
+        exact = [mask for mask in others if without_extension(mask.name) in (stem, stem + _SUFFIX)]
+        if found := exact or [mask for mask in others if not _is_anothers(mask, own)]:
             return found
     return []
 
 
-def _require_same_outline(path: Path, shape_yx: tuple[int, int], source: Image) -> None:
+def _is_anothers(mask: Path, micrograph: Path) -> bool:
+    """Return whether an image with a similar name is a neighbour of the micrograph, or its mask."""
+    stem = without_extension(mask.name)
+    if mask.parent.resolve() == micrograph.parent.resolve():
+        return not stem.lower().endswith(_SUFFIX)
+    neighbour = micrograph.with_name(stem.removesuffix(_SUFFIX) + image_extension(micrograph.name))
+    return neighbour.exists() and exposure_of(str(neighbour)) != exposure_of(str(micrograph))
+
+
+def _keys_of(stem: str) -> set[str]:
+    """Return the loose stems of the micrographs that a mask may be meant for."""
+    keys = {loose_stem(stem)}
+    for _ in range(MAX_SUFFIX_WORDS):
+        keys.add(loose_stem(stem := PICKER_SUFFIX.sub("", stem)))
+    return keys
+
+
+def _require_same_outline(path: object, shape_yx: tuple[int, int], source: Image) -> None:
     (rows, columns), (height, width) = shape_yx, source.shape_yx
     rounding = 1 / rows + 1 / columns
     if abs(columns * height / (rows * width) - 1) > max(_STRETCH_SHARE, rounding):
@@ -132,7 +176,7 @@ def _require_same_outline(path: Path, shape_yx: tuple[int, int], source: Image) 
         )
 
 
-def _marked(path: Path, values: NDArray[Any]) -> NDArray[np.bool_]:
+def _marked(path: object, values: NDArray[Any]) -> NDArray[np.bool_]:
     """Classes count from 1, and probabilities from a half."""
     if values.dtype == np.int8:  # MRC has no unsigned bytes
         values = values.view(np.uint8)
@@ -152,7 +196,7 @@ def _marked(path: Path, values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _images_in(folder: Path) -> dict[str, list[Path]]:
-    """Return a folder's images by their stems. It is listed again only once it has changed."""
+    """Return a folder's images by their `_keys_of`. It is listed again only once it has changed."""
     return _listing(folder.absolute(), folder.stat().st_mtime_ns) if folder.is_dir() else {}
 
 
@@ -162,5 +206,6 @@ def _listing(folder: Path, _modified_ns: int) -> dict[str, list[Path]]:
     with reading(folder, "folder of masks"):
         for path in sorted(folder.iterdir()):
             if image_extension(path.name):
-                images[without_extension(path.name)].append(path)
+                for key in _keys_of(without_extension(path.name)):
+                    images[key].append(path)
     return dict(images)

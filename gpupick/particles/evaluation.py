@@ -44,7 +44,7 @@ class Verdict:
             Circles("Missed", self.labels.xy[matching.missed(self.threshold)], YELLOW),
             Circles("Not counted", xy[kept & ~matching.is_true & ~matching.is_false], BLUE),
         ]
-        image = open_micrograph(self.micrograph).pixels.read()
+        image = open_micrograph(self.micrograph).pixels
         save_overlay(path, image, groups, self.diameter_px, title=self.micrograph.name)
 
 
@@ -65,7 +65,7 @@ class FilamentVerdict:
             Circles.of(_as_dots(matching.segments[~matching.is_true]), "False", RED),
             Circles.of(_as_dots(missed), "Missed", YELLOW),
         ]
-        image = open_micrograph(self.micrograph).pixels.read()
+        image = open_micrograph(self.micrograph).pixels
         save_overlay(path, image, groups, self.width_px, title=self.micrograph.name)
 
 

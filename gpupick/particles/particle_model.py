@@ -31,6 +31,11 @@ class ParticleModel(Model):
     picks_name: ClassVar[str] = "picks"
     usual_masks: ClassVar[tuple[str, ...]] = AUTO_MASKS
 
+    @property
+    def doubts(self) -> list[str]:
+        advice = "This model is of gpupick 0.1.0, and picks noise in empty holes; train it again"
+        return super().doubts + [advice] * (self.calibration is None)
+
     def check_picking(self, stride: int, segmenting: Segmenting) -> None:
         if segmenting != Segmenting():
             raise UsageError("a spacing and a least length are for models of filaments")

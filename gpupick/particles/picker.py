@@ -5,12 +5,14 @@ Each goes through the same steps: read, prepare and mask; scan, peaks; probabili
 
 import itertools
 import logging
+import math
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import length_hint
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +23,12 @@ from gpupick.backends.protocol import Backend
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
-from gpupick.formats import Picks
+from gpupick.formats import Picks, find_micrographs
+from gpupick.formats.finding import GLOB_CHARACTER
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles, MaskPaths
 from gpupick.imaging.scale import shrunk
+from gpupick.length import Length
 from gpupick.particles.masks import Masking
 from gpupick.particles.model import Found, Model, WorkingImage
 from gpupick.particles.selection import Selection
@@ -74,13 +78,14 @@ class Picker:
     `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
     `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
     windows along each axis. What the model `exclude` picks is removed first. `mask` marks areas to
-    leave: an image, a folder of them, or several such; `auto_mask=False` turns the model's own off.
+    leave: an array, an image, a folder of images, or several paths; `auto_mask=False` turns the
+    model's own off. No pick lies within the border, or within the least distance of a better one.
     A model of filaments gives segments `spacing_widths` apart, on those of `min_length_widths`.
     """
 
     def __init__(
         self,
-        model: Model,
+        model: Model | str | Path,
         backend: str | Backend = "auto",
         *,
         device: int | None = None,
@@ -91,12 +96,21 @@ class Picker:
         diameter_px: float | None = None,
         pixel_size_angstrom: float | None = None,
         stride: int = 1,
-        exclude: Model | None = None,
-        mask: MaskPaths | None = None,
+        exclude: Model | str | Path | None = None,
+        mask: MaskPaths | NDArray[Any] | None = None,
         auto_mask: bool = True,
+        border_angstrom: float | None = None,
+        border_px: float | None = None,
+        min_distance_angstrom: float | None = None,
+        min_distance_px: float | None = None,
         spacing_widths: float = SPACING_WIDTHS,
         min_length_widths: float = MIN_LENGTH_WIDTHS,
     ) -> None:
+        model = _loaded(model)
+        self._border = _length("border", border_angstrom, border_px)
+        self._min_distance = _length("min_distance", min_distance_angstrom, min_distance_px)
+        if self._min_distance and model.traces_filaments:
+            raise UsageError("a least distance is for models of particles")
         segmenting = Segmenting(spacing_widths, min_length_widths)
         model.check_picking(stride, segmenting)
         if diameter_angstrom is not None and diameter_px is not None:
@@ -113,9 +127,18 @@ class Picker:
         kinds = model.auto_masks if auto_mask else ()
         self._masking = Masking(kinds, files, model.traces_filaments)
         self.backend = open_backend(backend, threads=threads, device=device)
+        self._backend_call = backend if isinstance(backend, str) else backend.name, threads, device
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
         self._stride = int(stride)
-        self._excluder = exclude and Picker(exclude, self.backend, auto_mask=auto_mask)
+        self._excluder = Picker(exclude, self.backend, auto_mask=auto_mask) if exclude else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A backend holds threads and device memory, so the other process opens its own."""
+        return vars(self) | {"backend": self._backend_call}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        name, threads, device = state["backend"]
+        vars(self).update(state, backend=open_backend(name, threads=threads, device=device))
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
         """Pick one micrograph: a path, or a NumPy or CuPy array."""
@@ -123,13 +146,21 @@ class Picker:
         return self.select(scanned)
 
     def pick_many(
-        self, micrographs: Iterable[MicrographLike], pixel_size_angstrom: float | None = None
+        self, micrographs: Any, pixel_size_angstrom: float | None = None
     ) -> Iterator[tuple[MicrographLike, Picks]]:
-        """Yield each micrograph with its picks, in order. The first bad one raises its error."""
+        """Yield each micrograph with its picks, in order. The first bad one raises its error.
+
+        Folders, globs and lists of micrographs give the paths of their files.
+        """
+        given = micrographs if isinstance(micrographs, list | tuple) else [micrographs]
+        if is_searched := any(map(_names_several, given)):
+            micrographs = find_micrographs(given).micrographs
+            if files := self._masking.files:
+                micrographs = files.micrographs_among(micrographs)
         for micrograph, outcome in self.scan_many(micrographs, pixel_size_angstrom):
             if isinstance(outcome, GpupickError):
                 raise outcome
-            yield micrograph, self.select(outcome)
+            yield micrograph.path if is_searched else micrograph, self.select(outcome)
 
     def scan_many(
         self, micrographs: Iterable[MicrographLike], pixel_size_angstrom: float | None = None
@@ -167,7 +198,17 @@ class Picker:
         if warning and not self._has_warned_of_units:
             self._has_warned_of_units = True
             _log.warning("%s: %s", scanned.source.title, warning)
-        return self.selection.apply(scanned.peaks, scanned.source.shape_yx, scanned.diameter_px)
+        source, size_px = scanned.source, scanned.diameter_px
+        lengths = {"border_diameters": self._border, "min_distance_diameters": self._min_distance}
+        in_diameters: dict[str, Any] = {
+            name: length.in_px(source.title, source.pixel_size_angstrom) / size_px
+            for name, length in lengths.items()
+            if length
+        }
+        picks = replace(self.selection, **in_diameters).apply(
+            scanned.peaks, source.shape_yx, size_px
+        )
+        return replace(picks, remark=scanned.remark) if scanned.remark else picks
 
     def diameter_px_in(self, source: Image) -> float:
         if self._diameter_angstrom is not None:
@@ -244,6 +285,27 @@ class Picker:
         own = self._scan([item])[0].peaks
         accepted = own[own.score >= self.selection.threshold]
         return clear_of(peaks, accepted, _EXCLUDED_DIAMETERS * item.diameter_px)
+
+
+def _loaded(model: Model | str | Path) -> Model:
+    if not isinstance(model, Model | str | os.PathLike):
+        raise UsageError(f"expected a Model or its path, but found a {type(model).__name__}")
+    return model if isinstance(model, Model) else Model.load(model)
+
+
+def _length(name: str, angstrom: float | None, px: float | None) -> Length | None:
+    given = [value for value in (angstrom, px) if value is not None]
+    if len(given) > 1 or not all(0 <= value < math.inf for value in given):
+        raise UsageError(f"give one of {name}_angstrom and {name}_px, as a number from 0")
+    return Length(angstrom, px) if given else None
+
+
+def _names_several(item: Any) -> bool:
+    if not isinstance(item, str | os.PathLike):
+        return False
+    path = Path(item)
+    is_glob = GLOB_CHARACTER.search(str(path)) and not path.exists()
+    return bool(is_glob) or path.suffix.lower() in (".star", ".cs") or path.is_dir()
 
 
 def _unless_failed(step: Callable[..., Any], item: Any, *arguments: Any) -> Any:

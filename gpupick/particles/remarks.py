@@ -1,12 +1,12 @@
 """Words for a micrograph whose picks should not be taken on trust."""
 
 import math
-from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.formats import Picks
+from gpupick.formats.micrograph import SAME_PIXEL_SIZE
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
@@ -14,7 +14,6 @@ from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 _THINNED_OCCUPANCY = 0.25
 _EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
 _CHANCE_SD = 3.0
-_SAME_PIXEL_SIZE = 0.05
 _ALL_MASKED = "judged empty: all of it is masked"
 
 
@@ -55,32 +54,12 @@ def remark_on_filaments(model: Model, source: Image, axes: Picks, mask: NDArray[
     return f"judged empty: no filaments{_likely_cause(model, source)}"
 
 
-def remark_on_pixel_size(own_angstrom: float, others_angstrom: Counter[float]) -> str:
-    """Say if a header's pixel size is not that of most other files; else return ""."""
-    unlike = Counter(
-        {
-            size: count
-            for size, count in others_angstrom.items()
-            if not math.isclose(size, own_angstrom, rel_tol=_SAME_PIXEL_SIZE)
-        }
-    )
-    if 2 * unlike.total() <= others_angstrom.total():
-        return ""
-    ((usual_angstrom, _),) = unlike.most_common(1)
-    is_in_nm = math.isclose(10 * own_angstrom, usual_angstrom, rel_tol=_SAME_PIXEL_SIZE)
-    return (
-        f"odd pixel size: {own_angstrom:.4g} Å where others of its folder and shape have "
-        f"{usual_angstrom:.4g} Å, so its header may be {'in nm' if is_in_nm else 'wrong'}; "
-        "if so, give `pixel_size_angstrom`"
-    )
-
-
 def _likely_cause(model: Model, source: Image) -> str:
     own_angstrom, trained = source.pixel_size_angstrom, model.training["pixel_sizes_angstrom"]
     if not (own_angstrom and trained):
         return ""
     trained_angstrom = min(trained, key=lambda size: abs(size - own_angstrom))
-    if math.isclose(own_angstrom, trained_angstrom, rel_tol=_SAME_PIXEL_SIZE):
+    if math.isclose(own_angstrom, trained_angstrom, rel_tol=SAME_PIXEL_SIZE):
         return ""
     return (
         f"; check its pixel size, {own_angstrom:.4g} Å from "

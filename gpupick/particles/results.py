@@ -42,8 +42,8 @@ def draw_picks(picks: Picks, micrograph: MicrographLike, diameter_px: float) -> 
     _require_picks(picks, "draw_picks(picks, micrograph, diameter_px)")
     image = open_micrograph(micrograph)
     positive("the diameter", diameter_px)
-    pixels = image.pixels if image.is_array else image.pixels.read()
-    pixels = pixels.get() if hasattr(pixels, "__cuda_array_interface__") else pixels
+    is_on_card = hasattr(image.pixels, "__cuda_array_interface__")
+    pixels = image.pixels.get() if is_on_card else image.pixels
     circles = Circles.of(picks)
     return Image.open(BytesIO(overlay_bytes(pixels, [circles], diameter_px)))
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import gpupick
 from gpupick.formats import read_star
@@ -26,6 +27,12 @@ def small_image(seed):
 
 def add_micrographs(seeds, folder="mics"):
     return [support.save_micrograph(Path(folder, f"m{i}.mrc"), small_image(i)) for i in seeds]
+
+
+def save_mask(path, n_rows=20):
+    """Mask the first rows, of 50."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.indices((50, 67))[0] < n_rows).save(path)
 
 
 def pick(*more, out="out"):

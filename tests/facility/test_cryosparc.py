@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpupick.formats import find_micrographs, read_labels
+from gpupick.formats import Micrograph, Picks, find_micrographs, read_labels
+from gpupick.formats.coordinates.cryosparc import picks_table
 from tests.facility import helpers
 from tests.support import run
 
@@ -32,7 +33,7 @@ def test_joined_file_is_never_out_of_date(project):
     n_picks = len(np.load("out/autopick.cs"))
     helpers.pick("--format", "cs", *helpers.stricter())
     assert 0 < len(np.load("out/autopick.cs")) < n_picks
-    helpers.pick()
+    helpers.pick("--reset", "all")
     assert not list(Path("out").glob("*.cs"))
 
 
@@ -44,7 +45,7 @@ def test_moved_micrographs_are_named_by_their_new_path(project):
     paths = set(np.load("out/autopick.cs")["location/micrograph_path"].astype(str))
     assert paths == {f"moved/m{i}.mrc" for i in range(3)}
     Path("moved").rename("mics")
-    helpers.pick()
+    helpers.pick("--reset", "all")
     assert not list(Path("out").glob("*.cs"))
 
 
@@ -59,3 +60,19 @@ def test_folder_in_several_formats_gives_each_pick_once(project):
     for name in ("m0.cs", "m0_autopick.star"):
         Path("out", name).rename(Path("plain", name))
     assert "both go by the name m0" in run("convert", "plain", "--out", "all.txt").stderr
+
+
+def test_uids_are_shared_only_by_picks_at_the_same_place():
+    listed, xy = Micrograph(Path("a.mrc"), "a.mrc", "a"), np.array([(10, 20), (20, 10), (30.5, 7)])
+    first, second = (
+        picks_table(Picks.at(places), listed, (99, 99))["uid"].tolist()
+        for places in (xy, [(31, 7), xy[0], xy[0], (5, 5)])
+    )
+    assert len(set(second)) == 4 and set(first) & set(second) == {first[0]} == {second[1]}
+
+
+def test_uid_that_starts_a_micrographs_name_is_its_exposures(project):
+    Path("mics/m0.mrc").rename("mics/012345678901234567890_m0_patch_aligned_doseweighted.mrc")
+    helpers.pick("--format", "cs")
+    (path,) = Path("out").glob("0123*.cs")
+    assert set(np.load(path)["location/micrograph_uid"].tolist()) == {12345678901234567890}

@@ -8,10 +8,13 @@ import resource
 import shutil
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from gpupick.formats import read_star
 from tests.facility import helpers
 from tests.facility.helpers import PICK, WATCH, coordinate_files, n_written, pick, undisturbed
 
@@ -40,12 +43,48 @@ def failing_from(step, error, monkeypatch):
     monkeypatch.setattr(os, "unlink", guarded(os.unlink))
 
 
+def assert_list_is_whole():
+    if Path("out/autopick.star").exists():
+        files = read_star("out/autopick.star")["coordinate_files"]["rlnMicrographCoordinates"]
+        assert all(Path(file).exists() for file in files)
+
+
+def test_after_death_at_any_write_a_bare_rerun_gives_the_old_settings_or_the_new(monkeypatch):
+    stricter = helpers.stricter()
+    old, new = undisturbed(), undisturbed(*stricter)
+    for step in itertools.count():
+        shutil.rmtree("out", ignore_errors=True)
+        pick()
+        with monkeypatch.context() as patch, suppress(Killed):
+            failing_from(step, Killed(), patch)
+            pick(*stricter)
+            break
+        assert helpers.support.run("pick", "mics", "--out", "out").exit_code == 0
+        assert coordinate_files("out") in (old, new)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_joined_cs_never_disagrees_with_its_parts(number, launch):
+    helpers.add_micrographs(range(3, 200))
+    pick("--format", "cs")
+    stamp = Path("out/m0.cs").stat().st_mtime_ns
+    process = launch(*PICK, "--out", "out", *helpers.stricter(), "--stride", 2)
+    helpers.wait_for(lambda: Path("out/m0.cs").stat().st_mtime_ns != stamp, process)
+    process.send_signal(number)
+    helpers.finish(process)
+    assert Path("out/autopick.cs").exists() or number == signal.SIGKILL
+    if Path("out/autopick.cs").exists():
+        parts = (np.load(path)["uid"].tolist() for path in Path("out").glob("m*.cs"))
+        assert sorted(np.load("out/autopick.cs")["uid"]) == sorted(itertools.chain(*parts))
+
+
 @pytest.mark.parametrize("earlier", [None, (), ("--format", "box")])
 @pytest.mark.parametrize("same_call_again", [True, False])
 def test_death_before_any_one_write_is_made_good(earlier, same_call_again, monkeypatch):
     Path("mics/m2.mrc").unlink()
     stricter = helpers.stricter()
-    then = stricter if same_call_again else ()
+    stricter += ("--format", "star")
+    then = stricter if same_call_again else ("--reset", "threshold,format")
     expected = undisturbed(*then)
     for step in itertools.count():
         shutil.rmtree("out", ignore_errors=True)
@@ -58,9 +97,10 @@ def test_death_before_any_one_write_is_made_good(earlier, same_call_again, monke
                 break
             except Killed:
                 pass
+        assert_list_is_whole()
         assert pick(*then).exit_code == 0
         assert coordinate_files("out") == expected
-        assert not (then and list(Path("out").glob("*.box")))
+        assert not (same_call_again and list(Path("out").glob("*.box")))
     assert step >= 8  # two records, two coordinate files and four writes for the summary
 
 
@@ -93,8 +133,13 @@ def test_pick_that_is_told_to_stop_lists_what_it_has_done(launch):
 
 
 def test_full_disk_gives_one_error_and_a_rerun_finishes(monkeypatch):
+    def until_one_is_written(*paths, replace=os.replace):
+        if n_written():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*paths)
+
     with monkeypatch.context() as patch:
-        failing_from(5, OSError(errno.ENOSPC, "No space left on device"), patch)
+        patch.setattr(os, "replace", until_one_is_written)
         result = pick()
     assert result.exit_code == 1 and result.stderr.count("No space left") == 1
     assert n_written() == 1 and not list(Path("out").rglob("*.tmp"))

@@ -3,15 +3,19 @@
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from gpupick.backends import workers
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.errors import BackendError, DeviceMemoryError
+from gpupick.facility.job import Job, Machines
 from gpupick.facility.run import pick_all
-from gpupick.facility.settings import Job, Machines
 from gpupick.formats import find_micrographs
 from gpupick.particles.detector import Detector
 from tests import support
@@ -62,8 +66,8 @@ def test_each_gpu_gets_a_process_and_the_picks_are_the_cpus(launch):
 
 @pytest.fixture
 def few_threads_and_files_fill_a_process(monkeypatch):
-    monkeypatch.setattr("gpupick.facility.run.THREADS_A_PROCESS", 1)
-    monkeypatch.setattr("gpupick.facility.run.FILES_WORTH_PROCESSES", 3)
+    monkeypatch.setattr("gpupick.facility.dispatch.THREADS_A_PROCESS", 1)
+    monkeypatch.setattr("gpupick.facility.dispatch.FILES_WORTH_PROCESSES", 3)
 
 
 @pytest.mark.usefixtures("few_threads_and_files_fill_a_process")
@@ -79,22 +83,22 @@ def test_a_card_that_admits_no_further_process_is_used_by_this_one(monkeypatch):
     def refuse(*_):
         raise BackendError("the card is busy")
 
-    monkeypatch.setattr("gpupick.facility.devices.DeviceScanner", refuse)
+    monkeypatch.setattr("gpupick.facility.devices.Processes", refuse)
     result = pick("--threads", 2)
     assert result.exit_code == 0 and "one process a card, as the card is busy" in result.stdout
     assert coordinate_files("out") == undisturbed("--threads", 1)
 
 
 @pytest.mark.usefixtures("few_threads_and_files_fill_a_process")
-def test_each_of_several_cards_gets_several_processes(monkeypatch, small_model):
+def test_each_of_several_cards_gets_several_processes(monkeypatch):
     started = []
 
-    def refuse(_model, _settings, _machines, numbers):
+    def refuse(_machines, numbers):
         started.append(numbers)
         raise BackendError("the card is busy")
 
-    monkeypatch.setattr("gpupick.facility.devices.DeviceScanner", refuse)
-    job = Job(Path("out"), small_model, machines=Machines(threads=5, devices=(0, 1)))
+    monkeypatch.setattr("gpupick.facility.devices.Processes", refuse)
+    job = Job(Path("out"), {"model": "model.npz"}, machines=Machines(threads=5, devices=(0, 1)))
     with pytest.raises(BackendError, match="busy"):
         pick_all(job, find_micrographs("mics").micrographs)
     assert started == [(0, 1, 0, 1), (0, 1)]
@@ -107,7 +111,7 @@ def test_gpu_that_does_not_exist_ends_the_run_and_its_processes():
 
 
 @pytest.mark.parametrize("n_killed", [1, 2])
-def test_files_of_a_device_that_dies_go_to_the_other(n_killed, small_model, caplog):
+def test_files_of_a_device_that_dies_go_to_the_other(n_killed, caplog):
     helpers.add_micrographs(range(3, 300))
 
     def kill(step, _share):
@@ -116,7 +120,7 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, small_model, capl
                 child.kill()
                 child.join()
 
-    job = Job(Path("out"), small_model, machines=Machines("cpu", devices=(0, 1)))
+    job = Job(Path("out"), {"model": "model.npz"}, machines=Machines("cpu", devices=(0, 1)))
     listed = find_micrographs("mics").micrographs
     if n_killed == 2:
         with pytest.raises(BackendError, match="every scanning process"):
@@ -127,9 +131,7 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, small_model, capl
         assert "has died" in caplog.text and coordinate_files("out") == undisturbed()
 
 
-def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
-    small_model, monkeypatch
-):
+def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monkeypatch):
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
     fitted, refused, scan = [], [], Detector.detect
@@ -147,7 +149,9 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(
         shutil.rmtree("out", ignore_errors=True)
         fitted.clear(), refused.clear()
         backend = CudaBackend(1, cupy=emulated_cupy(False, memory_limit_bytes=limit_bytes))
-        return pick_all(Job(Path("out"), small_model, machines=Machines(backend)), micrographs)
+        return pick_all(
+            Job(Path("out"), {"model": "model.npz"}, machines=Machines(backend)), micrographs
+        )
 
     monkeypatch.setattr(Detector, "detect", recording)
     limit_bytes = 1 << 14
@@ -198,7 +202,60 @@ def test_it_picks_where_neither_install_nor_home_can_hold_a_cache(project, launc
     Path("home").touch()
     Path("tmp").mkdir()
     env = {"PYTHONPATH": "site", "HOME": str(project / "home"), "TMPDIR": str(project / "tmp")}
+    env["XDG_CACHE_HOME"] = str(project / "home/cache")
     status, output = helpers.finish(launch(*helpers.PICK, "--out", "out", "--overlay", env=env))
     assert status == 0 and "Warning" not in output, output
     assert list(Path("tmp").glob("gpupick-cache-*/numba/*/*.nbi"))
     assert coordinate_files("out") == undisturbed()
+
+
+@pytest.fixture
+def compiled_in_a_copy(project):
+    """Return a way to run a compiled function whose constant lies in another file."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(helpers.ROOT / "gpupick", "site/gpupick", ignore=ignored)
+    Path("site/gpupick/user.py").write_text(
+        "from gpupick.compiling import compiled\nfrom gpupick.constant import VALUE\n"
+        "@compiled\ndef value():\n    return VALUE\n"
+    )
+
+    def run(value, first=""):
+        Path("site/gpupick/constant.py").write_text(f"VALUE = {value}")
+        script = (
+            f"{first}\nfrom gpupick.user import value\nprint(value(), len(value.stats.cache_hits))"
+        )
+        env = {"PYTHONPATH": "site", "HOME": str(project)}
+        return subprocess.check_output([sys.executable, "-B", "-c", script], env=env).split()
+
+    return run
+
+
+def test_compiled_code_is_cached_until_any_file_of_the_package_changes(compiled_in_a_copy):
+    assert list(map(compiled_in_a_copy, (1, 1, 2))) == [[b"1", b"0"], [b"1", b"1"], [b"2", b"0"]]
+    assert len(list(Path("site").rglob("user.value*.nbc"))) == 1
+
+
+def test_a_full_quota_stops_no_compiled_code(compiled_in_a_copy):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))"
+    assert compiled_in_a_copy(3, no_room) == [b"3", b"0"]
+
+
+def test_worker_processes_write_their_own_results(monkeypatch):
+    expected = undisturbed()
+    monkeypatch.setattr("gpupick.facility.outputs.write_bytes", None)
+    assert pick("--devices", "0,1").exit_code == 0
+    assert coordinate_files("out") == expected
+
+
+def test_huge_image_and_mask_are_drawn_without_being_held_whole(monkeypatch):
+    Image.fromarray(np.indices((1510, 2030))[0] < 500).save("mask.png")
+    for reader in ("mrc.MrcFile", "png_jpeg.PngOrJpegFile"):
+        monkeypatch.setattr(f"gpupick.formats.images.{reader}.read", None)
+    assert pick("--overlay", "--mask", "mask.png").exit_code == 0
+    assert support.run("report", "out").exit_code == 0
+
+
+def test_lack_of_memory_is_a_message_that_names_the_micrograph(monkeypatch):
+    monkeypatch.setattr("gpupick.drawing.overlay.binned", lambda *_: bytearray(1 << 60))
+    result = pick("--overlay")
+    assert result.exit_code == 1 and "mics/m1.mrc: needs more memory" in result.stderr

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+import gpupick
 from gpupick.facility.mark_files import MarkFiles, marks_at
 from gpupick.facility.marked import Marked
-from gpupick.facility.records import Scan
-from gpupick.formats import Picks, find_micrographs
+from gpupick.formats import Picks, find_micrographs, read_labels
 from gpupick.formats.filaments import TRACK_LENGTH, each_filament, lines_of
+from gpupick.formats.store.entries import Scan
 from gpupick.particles.selection import Selection
-from tests.support import assert_same_picks, run
+from tests.facility.helpers import WATCH
+from tests.support import assert_same_picks, micrograph, run, save_micrograph
 
 SCAN = Scan((401, 603), 20.0, 2.0, "", 0.0)
 NO_PEAKS = Picks.at([])
@@ -48,3 +50,41 @@ def test_folder_without_marks_or_with_the_other_kind_is_refused(project, small_m
     files = MarkFiles(Path("work/marked_mistakes"), find_micrographs("mics").micrographs)
     files.write(0, (((20, 50), (400, 50)),))
     assert "mix particles and filaments" in run(*call, "work").stderr
+
+
+def mark_a_mistake(micrograph_path, folder="work"):
+    """Cross out the best pick of a micrograph, and return its place."""
+    xy = gpupick.Picker("given.npz", "cpu").pick(micrograph_path).xy[0]
+    listed = find_micrographs(micrograph_path).micrographs
+    MarkFiles(Path(folder, "marked_mistakes"), listed).write(0, marks_at(xy))
+    return xy
+
+
+def is_picked(xy, path, folder):
+    (picks,) = read_labels(folder, find_micrographs(path).micrographs).picks.values()
+    return np.hypot(*(picks.xy - xy).T).min() < 2
+
+
+def test_marks_hold_for_a_rerun_and_for_watch(project, small_model):
+    small_model.save("given.npz")
+    xy = mark_a_mistake("mics/m0.mrc")
+    run("pick", "mics", "--model", "given.npz", "--marks", "work", "--out", "work")
+    for call in (("pick", "mics", "--border", "1px"), (*WATCH, "--idle-exit", 0.2, "--stride", 2)):
+        assert run(*call, "--out", "work").exit_code == 0
+        assert not is_picked(xy, "mics/m0.mrc", "work")
+    run("pick", "mics", "--out", "work", "--reset", "marks,stride")
+    assert is_picked(xy, "mics/m0.mrc", "work")
+
+
+def test_marks_belong_to_the_micrograph_that_they_were_made_on(project, small_model):
+    small_model.save("given.npz")
+    for grid, scale in (("g1", 1), ("g2", 2)):  # another file, with the same picks
+        save_micrograph(Path(grid, "x.mrc"), scale * micrograph(0).image)
+    xy, call = mark_a_mistake("g1/x.mrc"), ("--model", "given.npz", "--marks", "work", "--out")
+    refused = run("pick", "g2", *call, "one")
+    assert refused.exit_code == 1 and "g2/x.mrc holds another image" in refused.stderr
+    Path("g1").rename("moved")
+    assert run("pick", "g2", "moved", *call, "both").exit_code == 0
+    assert [is_picked(xy, f"{grid}/x.mrc", "both") for grid in ("moved", "g2")] == [False, True]
+    mark_a_mistake("g2/x.mrc")
+    assert len(list(Path("work/marked_mistakes").iterdir())) == 2

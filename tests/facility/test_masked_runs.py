@@ -8,16 +8,10 @@ from PIL import Image
 
 from gpupick import Model
 from gpupick.formats import read_star
-from tests.facility.helpers import PICK, WATCH, pick, small_image, table, write_list
+from tests.facility.helpers import PICK, WATCH, pick, save_mask, small_image, table, write_list
 from tests.support import micrograph, run, save_micrograph
 
 pytestmark = pytest.mark.usefixtures("project")
-
-
-def save_mask(path, n_rows=20):
-    """Mask the first rows, of 50."""
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.indices((50, 67))[0] < n_rows).save(path)
 
 
 def shares(folder="out"):
@@ -108,3 +102,38 @@ def test_training_takes_both_options(trainings):
     assert run("pick", *call, "--out", "out").exit_code == 0
     for model in map(Model.load, ("m.npz", "out/model.npz")):
         assert (model.auto_masks, model.training["options"]["mask"]) == ((), "mask.png")
+
+
+@pytest.mark.parametrize("name", ["a.png", "A_mask.png", "a_DW_carbon.png", "a_doseweighted.png"])
+def test_masks_are_matched_as_labels_are(name):
+    Path("mics/m0.mrc").rename("mics/a_DW.mrc")
+    save_mask(f"masks/{name}")
+    assert "holds no mask" not in pick("--mask", "masks").output
+    assert shares() == pytest.approx([0.4, 0, 0], abs=0.01)
+
+
+def test_mask_of_a_neighbour_with_a_longer_name_is_not_taken():
+    Path("mics/m1.mrc").rename("mics/m0_left.mrc")
+    save_mask("masks/m0_left.png")
+    assert pick("--mask", "masks").exit_code == 0
+    assert shares() == pytest.approx([0, 0.4, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    ("paint", "layer"), [("black", "black"), ("white", "white"), ("red", "black")]
+)
+def test_whatever_is_painted_on_a_transparent_layer_is_masked(mode, paint, layer):
+    picture = Image.new("RGB", (67, 50), layer).convert("RGBA")
+    picture.putalpha(0)
+    picture.paste(paint, (0, 0, 67, 20))
+    picture.convert(mode).save("mask.png")
+    assert pick("--mask", "mask.png").exit_code == 0
+    assert shares() == pytest.approx([0.4] * 3, abs=0.01)
+
+
+def test_folder_in_which_no_mask_fits_is_named_with_a_model_that_was_trained_earlier(trainings):
+    save_micrograph(Path("mics/m0.mrc"), micrograph(0).image)
+    save_mask("masks/other.png")
+    for _ in range(2):
+        assert "holds no mask" in run("pick", "mics", "--mask", "masks", "--out", "out").stderr

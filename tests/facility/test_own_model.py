@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpupick.facility.job import Job, Machines
+from gpupick.facility.own_model import OwnModel
 from gpupick.facility.run import Shard, pick_all
-from gpupick.facility.settings import Job, Machines, Training
 from gpupick.formats import find_micrographs, read_labels
-from gpupick.gui.folder import WorkFolder
+from gpupick.formats.images.mrc import write_mrc
+from gpupick.formats.store import Store
+from gpupick.length import Length
 from gpupick.particles.model import Model
 from tests import support
 from tests.facility import helpers
@@ -42,12 +45,12 @@ def test_model_is_trained_on_usable_files_once_until_the_call_changes(trainings)
 
 def test_shards_that_start_together_train_once_and_end_with_the_full_list(trainings):
     helpers.add_micrographs(range(3, 12))
-    job = Job(Path("out"), Training({"diameter_angstrom": 150}), machines=Machines("cpu", 1))
+    job = Job(Path("out"), {"diameter": Length(150)}, machines=Machines("cpu", 1))
     listed = find_micrographs("mics").micrographs
     with ThreadPoolExecutor(3) as pool:
         runs = list(pool.map(lambda i: pick_all(job, listed, Shard(i, 3)), range(3)))
     assert len(trainings) == 1 and len(trainings[0]) == 12
-    assert sum(len(run.rows) for run in runs) == 12
+    assert sum(len(run.entries) for run in runs) == 12
     assert helpers.coordinate_files("out") == helpers.undisturbed("--model", "out/model.npz")
 
 
@@ -114,7 +117,7 @@ def test_model_that_labels_taught_is_reused_and_kept_when_others_replace_it(trai
 def test_options_of_the_first_training_need_not_be_repeated(trainings):
     pick_into_out("--diameter", "140A", "--seed", 2, "--pixel-size", 5)
     result = pick_into_out("--seed", 2)
-    assert len(trainings) == 1 and "was trained with --pixel-size 5" in result.stderr
+    assert len(trainings) == 1 and "--diameter 140A --pixel-size 5" in result.stdout
     assert pick_into_out("--no-auto-mask").exit_code == 0
     model = Model.load("out/model.npz")
     assert (len(trainings), model.diameter_angstrom) == (2, 140)
@@ -123,20 +126,14 @@ def test_options_of_the_first_training_need_not_be_repeated(trainings):
 
 
 def test_model_of_the_page_is_reused_and_kept(small_model, trainings):
-    work = WorkFolder(Path("out"))
-    work.save_model(replace(small_model, training=small_model.training | {"labels": 0}), "")
-    work.close()
+    unlabelled = replace(small_model, training=small_model.training | {"labels": 0})
+    OwnModel(Store(Path("out"))).save(unlabelled, is_taught=True)
     from_page = Path("out/model.npz").read_bytes()
     Path("out/marked_mistakes").mkdir()
     result = pick_into_out("--diameter", "160A")
     assert result.exit_code == 0 and not trainings and "only with --marks out" in result.stderr
     assert pick_into_out(*labelled(12)).exit_code == 0 and len(trainings) == 1
     assert [path.read_bytes() for path in Path("out").glob("earlier_model_*")] == [from_page]
-
-
-def test_leaving_out_the_model_that_picked_the_folder_gives_a_warning(trainings):
-    helpers.pick()
-    assert "were made with a --model" in pick_into_out("--diameter", "150A").stderr
 
 
 def test_rerun_of_filaments_takes_their_options_without_the_width():
@@ -147,3 +144,40 @@ def test_rerun_of_filaments_takes_their_options_without_the_width():
     result = support.run(*call, "--spacing", "60A", "--format", "start-end")
     assert result.exit_code == 0 and "(0 scanned, 2 from stored peaks" in result.stdout
     assert "filaments are traced" in support.run(*call, "--min-distance", "9A").stderr
+
+
+def test_micrographs_whose_last_rows_are_zero_are_trained_on(trainings):
+    Path("mics/m2.mrc").unlink()
+    for seed in range(2):
+        padded = np.pad(support.micrograph(seed).image, ((0, 8), (0, 0)))
+        support.save_micrograph(f"mics/m{seed}.mrc", padded)
+    assert pick_into_out().exit_code == 0 and trainings == [["m0", "m1"]]
+
+
+def test_earlier_batches_are_picked_again_with_a_model_that_is_trained_again(trainings):
+    call = "--backend", "cpu", "--out", "out"
+    support.run("pick", "mics/m0.mrc", "--diameter", "150A", *call)
+    support.run("pick", "mics/m1.mrc", "mics/m2.mrc", "--diameter", "170A", *call)
+    assert trainings == [["m0"], ["m1", "m2", "m0"]]
+    assert picked() == helpers.undisturbed("--model", "out/model.npz")
+
+
+def test_batch_with_a_pixel_size_of_its_own_trains_nothing(trainings):
+    call = "--backend", "cpu", "--out", "out"
+    support.run("pick", "mics/m0.mrc", "--diameter", "150A", *call)
+    before = picked()
+    assert support.run("pick", "mics/m1.mrc", "--pixel-size", 4.5, *call).exit_code == 0
+    assert len(trainings) == 1 and before.items() < picked().items()
+
+
+def test_first_header_in_nm_is_named_and_does_not_set_the_box(trainings):
+    write_mrc("mics/a.mrc", support.micrograph(3).image, 0.5)
+    Path("mics/m2.mrc").unlink()
+    result = pick_into_out("--diameter", "150A")
+    assert "box of about 48 px" in result.stdout
+    assert "mics/a.mrc: its pixel size is a tenth" in result.stderr
+
+
+def test_model_of_the_first_release_ends_with_the_advice_to_train_again():
+    result = helpers.pick("--model", helpers.ROOT / "tests/released/format_1/particles.npz")
+    assert result.stderr.splitlines()[-1].endswith("train it again")

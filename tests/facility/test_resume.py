@@ -13,9 +13,10 @@ from PIL import Image
 from scipy.spatial.distance import pdist
 
 import gpupick
-from gpupick.facility.settings import ScanSettings, fingerprint
+from gpupick.facility.settings import Recipe, Settings, fingerprint
 from gpupick.formats import find_micrographs, read_labels, read_star
 from gpupick.formats.images.mrc import write_mrc
+from gpupick.length import Length
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, pick, table, undisturbed
@@ -90,9 +91,12 @@ def test_other_pixel_size_in_the_list_scans_again(scanned):
     assert scanned == ["m0.mrc", "m0.mrc"]
 
 
-def test_every_scan_setting_enters_the_fingerprint():
-    changed = [ScanSettings(**{field.name: 7}) for field in dataclasses.fields(ScanSettings)]
-    assert len(set(map(fingerprint, [ScanSettings(), *changed]))) == 1 + len(changed)
+def test_every_scan_setting_enters_the_fingerprint(small_model):
+    changes = {"diameter": Length(7), "pixel_size": 7, "stride": 7, "auto_mask": False}
+    each = [Settings(), *(Settings(**{name: value}) for name, value in changes.items())]
+    recipes = [Recipe(settings, small_model) for settings in each]
+    recipes.append(Recipe(Settings(), small_model, small_model))
+    assert len({fingerprint(recipe.picker_options()) for recipe in recipes}) == len(recipes)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ def test_other_selection_uses_the_stored_peaks(change, scanned):
     pick(*change)
     assert scanned == ALL
     assert before != coordinate_files("out") == undisturbed(*change)
-    pick()
+    pick("--reset", change[0].removeprefix("--"))
     assert coordinate_files("out") == before
 
 
@@ -190,11 +194,11 @@ def test_file_of_someone_else_is_never_replaced(name):
 
 def test_edited_picks_stand_and_are_never_replaced_or_deleted():
     pick(*helpers.stricter())
-    pick()
+    pick("--reset", "threshold")
     edited = Path("out/m1_autopick.star")
     edited.write_text(text := edited.read_text() + "5 5 1 0 0\n")
     assert pick().exit_code == 0
-    assert pick("--threshold", 0).exit_code == 1
+    assert pick(*helpers.stricter()).exit_code == 1
     pick("--threshold", 0.1, "--format", "box")
     Path("mics/m1.mrc").write_text("rubbish")
     pick()
@@ -206,7 +210,7 @@ def test_other_formats_stay_until_their_picks_are_out_of_date(scanned):
     pick("--format", "box")
     kept = {"m0_autopick.star", "m0_overlay.jpg", "m0.box"}
     assert {path.name for path in Path("out").glob("m0*")} == kept
-    pick("--threshold", 0)
+    pick("--threshold", 0, "--reset", "format,overlay")
     assert {path.name for path in Path("out").glob("m0*")} == {"m0_autopick.star"}
     assert scanned == ALL
 
@@ -249,8 +253,8 @@ def test_output_folder_serves_as_labels_without_complaint():
 def test_folder_of_a_later_release_is_refused():
     pick()
     marker = Path("out/.gpupick/folder.json")
-    assert json.loads(marker.read_text()) == {"format_version": 2}
-    marker.write_text('{"format_version": 3}')
+    assert json.loads(marker.read_text()) == {"format_version": 3}
+    marker.write_text('{"format_version": 4}')
     result = pick()
     assert result.exit_code == 1 and "upgrade gpupick" in result.stderr
 

@@ -12,7 +12,7 @@ from gpupick import Model
 from gpupick.facility import own_model, watching
 from tests import support
 from tests.facility import helpers
-from tests.facility.helpers import coordinate_files, undisturbed
+from tests.facility.helpers import coordinate_files, save_mask, undisturbed
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -126,6 +126,34 @@ def test_weighted_sum_that_arrives_later_replaces_the_plain_one(watch):
 
     assert watch(script()).exit_code == 0
     assert coordinate_files("out") == undisturbed() and status()["picked"] == 3
+
+
+def test_mask_that_comes_late_is_applied(watch):
+    Path("masks").mkdir()
+
+    def script():
+        yield 5
+        save_mask("masks/m1.png")
+
+    result = watch(script(), "--model", "model.npz", "--mask", "masks")
+    assert "holds no mask" in result.stderr
+    assert (
+        coordinate_files("out") == undisturbed("--mask", "masks") != undisturbed("--reset", "mask")
+    )
+
+
+def test_it_follows_a_setting_that_another_call_changes(watch):
+    def script():
+        yield 5
+        assert (
+            helpers.finish(helpers.start(*helpers.PICK, "--out", "out", *helpers.stricter()))[0]
+            == 0
+        )
+        helpers.add_micrographs([3])
+
+    result = watch(script())
+    assert "left out" not in result.output and "in 4 micrographs" in result.output
+    assert coordinate_files("out") == undisturbed(*helpers.stricter())
 
 
 def test_input_that_never_comes_is_an_error(watch):

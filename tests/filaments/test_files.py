@@ -12,8 +12,9 @@ from gpupick.errors import InputError
 from gpupick.formats import Micrograph, read_labels, write_picks, write_star
 from gpupick.formats.coordinates.filaments import as_segments, from_start_end
 from gpupick.formats.filaments import from_lines, lines_of, resampled, track_px
+from tests.facility.helpers import write_list
 from tests.filaments.specimens import WIDTH_PX, micrograph, save
-from tests.support import run
+from tests.support import run, save_labels
 
 STAR = "data_\nloop_\n_rlnCoordinateX\n_rlnCoordinateY\n"
 CBOX = "data_cryolo\nloop_\n_CoordinateX\n_CoordinateY\n_Width\n_Height\n_filamentid\n"
@@ -129,8 +130,8 @@ def test_pick_writes_segments_with_all_their_priors_and_selects_again_without_sc
     for change, share in (
         (["--spacing", "80A"], 0.5),
         (["--min-length", "9000px"], 0),
-        (["--threshold", 1], 0),
-        ([], 1),
+        (["--threshold", 1, "--reset", "min-length"], 0),
+        (["--reset", "threshold,spacing"], 1),
     ):
         output = ok("pick", "mics", "--model", "model.npz", "--out", "o", *change)
         assert "0 scanned, 2 from stored peaks" in output
@@ -361,3 +362,45 @@ def test_relion_extracts_segments_that_average_to_a_sharp_horizontal_filament(
     assert_is_a_horizontal_filament(aligned)
     profile = aligned[:, 12:-12].mean(axis=1)
     assert np.count_nonzero(profile < (profile.min() + np.median(profile)) / 2) <= 0.8 * WIDTH_PX
+
+
+@pytest.mark.shared_data
+def test_relion_cuts_as_many_segments_from_boxes_as_from_start_end_pairs(folder):
+    write_list("list.star", ["mics/m10.mrc", "mics/m11.mrc"])
+    counts = []
+    for format, suffix in (("start-end", "_startend.star"), ("box", ".box")):
+        ok("pick", "mics", "--model", "model.npz", "--format", format, "--out", "o/mics")
+        command = (
+            f"relion_preprocess --i list.star --coord_dir o/ --coord_suffix {suffix} --extract "
+        )
+        command += f"--part_star {format}/particles.star --part_dir {format}/ --extract_size 64 "
+        command += "--helix --helical_outer_diameter 100 --helical_tubes --helical_nr_asu 1 "
+        command += "--helical_cut_into_segments --helical_rise 40"
+        subprocess.run(command.split(), check=True, capture_output=True)
+        counts.append(len(starfile.read(f"{format}/particles.star")["particles"]))
+    assert counts[1] == pytest.approx(counts[0], rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["m10_startend.STAR", "m10_tubes.star"])
+def test_ends_of_tubes_are_not_extracted_as_particles_under_any_name(folder, name):
+    ok("convert", "true/m10.star", "--format", "start-end", "--box-size", 16, "--out", "a.star")
+    text = Path("a.star").read_text()
+    Path(name).write_text(text.partition("\n")[2] if "startend" in name else text)
+    result = run("extract", "mics/m10.mrc", "--picks", name, "--box", 48, "--out", "x")
+    assert result.exit_code == 1 and "given by their ends" in result.stderr
+
+
+@pytest.mark.parametrize(("tags", "n_tubes"), [((-1, -2), 1), ((-3, -3), 0)])
+def test_tagged_corners_of_eman2_are_read_from_its_txt_file(tmp_path, tags, n_tubes):
+    (tmp_path / "a_boxes.txt").write_text(
+        "10\t10\t40\t40\t{}\n200\t100\t40\t40\t{}\n".format(*tags)
+    )
+    picks = read(tmp_path / "a_boxes.txt")
+    assert picks.xy.tolist() == [[30, 30], [220, 120]]
+    assert picks.column("rlnHelicalTubeID").max() == n_tubes
+
+
+def test_tube_of_an_impossible_length_is_refused(tmp_path):
+    path = save_labels(tmp_path / "a_startend.star", [(1, 1), (1e11, 5)])
+    result = run("convert", path, "--spacing", "10px", "--out", tmp_path / "out")
+    assert result.exit_code == 1 and "over 1,000,000 segments" in result.stderr

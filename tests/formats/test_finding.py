@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpupick.errors import InputError
-from gpupick.formats import find_micrographs, open_image, write_star
+from gpupick.formats import find_micrographs, open_image, read_labels, write_star
+from tests.support import save_labels
 
 
 def names(*inputs, **options):
@@ -187,3 +188,14 @@ def test_too_many_micrographs_are_refused(put, monkeypatch):
     monkeypatch.setattr("gpupick.formats.finding.MAX_MICROGRAPHS", 1)
     with pytest.raises(InputError, match="limit of 1 micrographs"):
         names(put("a.mrc"), put("b.mrc"))
+
+
+def test_warps_other_results_are_neither_micrographs_nor_labels(tmp_path):
+    for name in ("average/a.mrc", "segmentation/membranes/a.mrc", "matching/a_corr.mrc"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    for name, x in (("a_boxnet", 1), ("a_falsepositives", 2)):
+        save_labels(tmp_path / f"matching/{name}.star", [(x, 5)])
+    found = find_micrographs(tmp_path).micrographs
+    assert [micrograph.name for micrograph in found] == ["average/a"]
+    assert read_labels(tmp_path / "matching", found).picks[found[0]].xy.tolist() == [[1, 5]]

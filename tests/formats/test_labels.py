@@ -248,3 +248,12 @@ def test_labels_of_several_paths_all_count_and_none_twice(put, micrographs):
         ("b", [[1, 2], [3, 4], [5, 6]], [0.5, 0.6, 1]),
     ]
     assert labels.unmatched == ["first/stray.csv"]
+
+
+@pytest.mark.parametrize(
+    "text", ['"12" "34"\n"56" "78"\n', "12 34 0.9\n56 78 0.2\n", '"12","34",a\n"56","78",b\n']
+)
+def test_coord_file_may_be_quoted_or_have_further_columns(tmp_path, text):
+    (tmp_path / "a.coord").write_text(text)
+    (picks,) = read_labels(tmp_path / "a.coord", None).picks.values()
+    assert picks.xy.tolist() == [[12, 34], [56, 78]]

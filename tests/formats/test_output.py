@@ -67,9 +67,10 @@ def test_a_lock_keeps_out_another_thread_until_it_ends(tmp_path):
         assert other.submit(take, "summary").result() == "summary"
 
 
-def test_a_lock_waits_for_that_of_a_release_with_folder_format_1(tmp_path):
-    (tmp_path / ".gpupick").mkdir()
-    with (tmp_path / ".gpupick/summary.lock").open("w") as theirs:
-        fcntl.flock(theirs, fcntl.LOCK_EX)
-        with pytest.raises(BlockingIOError), OutputFolder(tmp_path).locked("summary", wait=False):
-            pass
+def test_a_lock_is_a_record_lock_which_holds_between_nodes(tmp_path):
+    with (
+        OutputFolder(tmp_path).locked("lists"),
+        (tmp_path / ".gpupick/locks").open("w") as other,
+        pytest.raises(BlockingIOError),
+    ):
+        fcntl.lockf(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from gpupick.facility.settings import Machines
+from gpupick.facility.job import Machines
 from gpupick.formats import find_micrographs
-from gpupick.gui.setup import Setup
+from gpupick.formats.folders import absolute
+from gpupick.gui.opening import Setup
 from gpupick.gui.workbench import Workbench
-from gpupick.particles.training.options import TrainingOptions
+from gpupick.length import Length
 from tests.support import QUICK
 
 
@@ -18,12 +19,20 @@ def open_bench(project, small_model):
 
     def opened(inputs=("mics",), model="given.npz", options=None, quick=True, out="work", **more):
         stack.close()
+        changes = dict(options or {}, **({"model": absolute(model)} if model else {}))
+        for name in ("diameter", "filament_width"):
+            if any(
+                size := Length(
+                    changes.pop(f"{name}_angstrom", None), changes.pop(f"{name}_px", None)
+                )
+            ):
+                changes[name] = size
         setup = Setup(
             inputs,
             find_micrographs(inputs).micrographs,
             Path(out),
-            TrainingOptions(**(QUICK if quick else {}) | (options or {})),
-            model and Path(model),
+            changes,
+            QUICK if quick else {},
             machines=Machines("cpu"),
             head_start_s=0,
             **more,

@@ -10,9 +10,9 @@ import pytest
 import gpupick
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.mark_files import marks_at
-from gpupick.facility.settings import Distance
 from gpupick.gui import learning
 from gpupick.gui.background import Revision, Task
+from gpupick.length import Length
 from gpupick.particles.training import trainer
 from gpupick.particles.training.sizing import estimate_diameter_and_contrast
 from gpupick.particles.training.trainer import Trainer
@@ -54,7 +54,7 @@ def test_training_that_fails_to_start_does_not_leave_the_old_diameter(open_bench
     finished(bench)
     with monkeypatch.context() as patched:
         patched.setattr(learning, "Dataset", unreadable)
-        bench.set_diameter(Distance(170))
+        bench.set_diameter(Length(170))
         with pytest.raises(AssertionError, match="masks cannot"):
             finished(bench)
     bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})

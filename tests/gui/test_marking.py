@@ -21,7 +21,7 @@ from tests.support import (
 
 def test_marks_are_on_disk_at_once_as_labels_and_negatives(open_bench):
     tifffile.imwrite("mics/m3.tif", micrograph(3).image)  # RELION counts its rows from the end
-    bench = open_bench(options={"pixel_size_angstrom": 5})
+    bench = open_bench(options={"pixel_size": 5})
     bench.mark(0, {"particles": (A, B)}, {})
     bench.mark(3, {"particles": (A,), "mistakes": (C,)}, {})
     bench.mark(0, {"mistakes": (B,)}, {})

@@ -12,8 +12,8 @@ from PIL import Image
 import gpupick
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.mark_files import marks_at
-from gpupick.facility.settings import Distance
 from gpupick.gui.painting import Stroke
+from gpupick.length import Length
 from gpupick.particles.training.trainer import Trainer
 from tests.filaments import specimens
 from tests.gui.working import LEFT_THIRD, A, finished, labels_in, picks
@@ -30,7 +30,7 @@ def test_same_call_takes_up_the_work_and_does_not_undo_it(open_bench):
     first, *rest = bench.marks(0)["particles"]
     assert len(rest) == len(micrograph(0).particles) - 1
     bench.mark(0, {}, {"particles": (first,)})
-    bench.set_diameter(Distance(150))
+    bench.set_diameter(Length(150))
     bench.set_threshold(0.7)
     before, model = picks(bench, 1), Path("work/model.npz").read_bytes()
 
@@ -51,7 +51,7 @@ def test_pick_all_writes_what_the_page_shows_and_what_its_command_does(open_benc
     bench.paint(1, LEFT_THIRD)
     bench.mark(2, {"particles": marks_at(micrograph(1).particles.xy[:3])}, {})
     bench.set_threshold(0.8)
-    bench.set_diameter(Distance(155))
+    bench.set_diameter(Length(155.0))
     bench.pick_all()
     state, written = finished(bench, "picking"), labels_in("work")
     assert state["picking"]["result"]["failed"] == 1 and "truncated" in bench.listing()["errors"][0]
@@ -136,7 +136,7 @@ def test_pick_all_keeps_the_options_with_which_the_folder_was_picked(open_bench)
 
 def test_folder_of_format_1_keeps_its_overlays_and_an_excluded_model_is_remembered(open_bench):
     shutil.copytree(Path(__file__).parents[1] / "released/format_1/grid1/picks", "old")
-    assert open_bench(out="old").command().endswith("--out old --overlay")
+    assert open_bench(out="old").command().endswith("--out old --diameter 150A --overlay")
     run("pick", "mics", "--model", "given.npz", "--exclude", "given.npz", "--out", "work")
     bench = open_bench()
     bench.pick_all()
@@ -148,7 +148,7 @@ def test_folder_of_format_1_keeps_its_overlays_and_an_excluded_model_is_remember
 def test_given_masks_are_no_micrographs_and_join_the_painted_ones(open_bench):
     Path("mics/masks").mkdir()
     Image.fromarray(np.mgrid[:421, :517][0] > 300).convert("L").save("mics/masks/m0.png")
-    bench = open_bench(options={"mask": "mics/masks"})
+    bench = open_bench(options={"mask": (str(Path("mics/masks").resolve()),)})
     bench.paint(0, LEFT_THIRD)
     x, y = picks(bench, 0).T
     assert bench.listing()["names"] == ["m0", "m1", "m2"] and x.min() > 165 and y.max() < 305
@@ -206,3 +206,19 @@ def test_picture_shows_a_faint_particle_where_it_lies(open_bench):
     centre = (np.median([columns, rows], axis=1) + 0.5) * step_px - 0.5
     assert step_px > 2
     np.testing.assert_allclose(centre, (1900, 300), atol=6)
+
+
+def test_threshold_of_a_later_call_is_shown_and_written(open_bench):
+    run("pick", "mics", "--model", "given.npz", "--out", "work")
+    open_bench(model=None).set_threshold(0.3)
+    run("pick", "mics", "--threshold", 0.8, "--out", "work")
+    before, bench = labels_in("work"), open_bench(model=None)
+    assert finished(bench)["threshold"] == 0.8
+    bench.pick_all()
+    assert finished(bench, "picking")["areFilesCurrent"] and labels_in("work") == before
+
+
+def test_only_looking_does_not_make_the_model_count_as_taught(open_bench):
+    run("pick", "mics", "--diameter", "150A", "--out", "work")
+    finished(open_bench(model=None))
+    assert "Training again" in run("pick", "mics", "--diameter", "170A", "--out", "work").stdout

@@ -20,12 +20,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import gpupick
-from gpupick.facility.records import Records
-from gpupick.facility.settings import Machines
-from gpupick.facility.summary import read_rows
+from gpupick.facility.job import Machines
+from gpupick.facility.outputs import selection_of
 from gpupick.formats import find_micrographs
-from gpupick.formats.output import OutputFolder
-from gpupick.gui.setup import Setup
+from gpupick.formats.store import Store
+from gpupick.gui.opening import Setup
 from gpupick.gui.workbench import Workbench
 from tests.gui.working import finished, labels_in, picks
 from tests.support import run
@@ -60,13 +59,15 @@ def assert_follows_the_work(now, then):
 
 
 def test_every_row_peak_and_mask_is_read(picked_then):
-    folder = OutputFolder(Path("work"))
-    assert {row.name: row.n_picks for row in read_rows(folder)} == N_PICKS
+    store = Store(Path("work"))
+    assert {row.name: row.n_picks for row in store.entries()} == N_PICKS
     for name in N_PICKS:
-        record, peaks = Records(folder).read_with_peaks(name)
-        selected = record.selection.apply(peaks, record.scan.shape_yx, record.scan.diameter_px)
+        record, peaks = store.records.read_with_peaks(name)
+        selected = selection_of(record).apply(
+            peaks, record.entry.scan.shape_yx, record.entry.scan.diameter_px
+        )
         assert_allclose(selected.xy, picked_then[name], atol=0.5)
-    assert record.scan.mask.mean() == pytest.approx(0.33, abs=0.01)
+    assert record.entry.scan.mask.mean() == pytest.approx(0.33, abs=0.01)
 
 
 def test_report_shows_the_micrographs():
@@ -89,6 +90,7 @@ def test_command_that_the_gui_shows_picks_the_folder_again(bench, picked_then):
     assert_follows_the_work(labels_in("work"), picked_then)
 
 
-def test_rerun_keeps_the_model_that_the_marks_taught():
+def test_bare_rerun_keeps_the_model_the_marks_and_the_mask(picked_then):
     assert run("pick", "mics", "--out", "work", "--backend", "cpu").exit_code == 0
     assert Path("work/model.npz").read_bytes() == (RELEASED / "work/model.npz").read_bytes()
+    assert_follows_the_work(labels_in("work"), picked_then)

@@ -15,10 +15,8 @@ import pytest
 import starfile
 from numpy.testing import assert_allclose
 
-from gpupick.facility.records import Records
-from gpupick.facility.summary import read_rows
-from gpupick.formats.output import OutputFolder
-from tests.support import run
+from gpupick.formats.store import Store
+from tests.support import micrograph, run, save_micrograph
 
 RELEASED = Path(__file__).parent / "format_1" / "grid1"
 NAMES = ("m0", "m1", "m2")
@@ -35,6 +33,7 @@ def is_in_place(request, tmp_path, monkeypatch):
     state = tmp_path / "picks" / ".gpupick"
     for file in (state / "rows.jsonl", *state.glob("peaks/*")):
         file.write_bytes(file.read_bytes().replace(b"/data/grid1", bytes(tmp_path)))
+    assert {row.scan.contrast for row in rows.values()} == {"dark"}
     for name in NAMES:
         record, status = state / f"peaks/{name}.peaks", Path(f"mics/{name}.mrc").stat()
         stamp = b'"stamp": [%d, %d, %d]' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -52,15 +51,15 @@ def picks_in(folder, name):
 
 
 def test_every_row_and_peak_is_read():
-    folder = OutputFolder(Path("picks"))
-    rows = {row.name: row for row in read_rows(folder)}
+    store = Store(Path("picks"))
+    rows = {row.name: row for row in store.entries()}
     assert "is truncated" in rows.pop("cut").error
     assert {name: row.n_picks for name, row in rows.items()} == dict.fromkeys(NAMES, 20)
     for name in NAMES:
-        record, peaks = Records(folder).read_with_peaks(name)
-        assert (record.n_picks, record.scan.shape_yx) == (20, (113, 141))
-        assert record.threshold == pytest.approx(0.233267, abs=1e-6)
-        picked = np.c_[np.rint(peaks.xy), peaks.score][peaks.score >= record.threshold]
+        record, peaks = store.records.read_with_peaks(name)
+        assert (record.entry.n_picks, record.entry.scan.shape_yx) == (20, (113, 141))
+        assert record.entry.threshold == pytest.approx(0.233267, abs=1e-6)
+        picked = np.c_[np.rint(peaks.xy), peaks.score][peaks.score >= record.entry.threshold]
         assert_allclose(picked, picks_in(RELEASED, name), atol=1e-6)
 
 
@@ -95,9 +94,42 @@ def test_rerun_replaces_its_own_files_and_leaves_an_edited_one():
     edited = Path("picks/m1_autopick.star")
     text = edited.read_text() + "10 10 0.5 0 0\n"
     edited.write_text(text)
-    run(*RERUN, "--threshold", 0.9)
+    run(*RERUN, "--threshold", 0.94)
     assert edited.read_text() == text
     for name in ("m0", "m2"):
-        assert picks_in(".", name)[:, 2].min() >= 0.9
-        assert not Path(f"picks/{name}_overlay.jpg").exists()
+        assert picks_in(".", name)[:, 2].min() >= 0.94
+        overlay = Path(f"picks/{name}_overlay.jpg")
+        assert overlay.read_bytes() != (RELEASED / overlay).read_bytes()
     assert [bool(row["error"]) for row in table()] == [True, False, True, False]
+
+
+def test_reading_changes_nothing_and_gives_the_listed_picks():
+    before = sorted(Path("picks").rglob("*"))
+    assert "60 picks of 3 micrographs" in run("convert", "picks", "--out", "all.txt").output
+    assert sorted(Path("picks").rglob("*")) == before
+
+
+def test_bare_rerun_keeps_the_diameter_and_the_overlays():
+    output = run("pick", "mics", "--out", "picks", "--backend", "cpu").output
+    assert "Kept from earlier calls: --diameter 150A --overlay" in output
+    assert Path("picks/model.npz").read_bytes() == (RELEASED / "picks/model.npz").read_bytes()
+
+
+def test_names_stay_with_their_micrographs_even_without_a_row():
+    rows = Path("picks/.gpupick/rows.jsonl")
+    rows.write_text("".join(row for row in rows.read_text().splitlines(True) if '"m0"' not in row))
+    Path("mics").rename("moved")
+    save_micrograph(Path("other/m0.mrc"), micrograph(0).image)
+    assert run("pick", "other", "--out", "picks", "--backend", "cpu").exit_code == 0
+    for name in NAMES:
+        assert_allclose(picks_in(".", name), picks_in(RELEASED, name))
+    assert len(table()) == 3
+
+
+def test_folder_whose_model_was_given_asks_for_it_and_trains_none():
+    Path("picks/model.npz").rename("given.npz")
+    for note in ("training.json", "written/model.npz.json"):
+        Path("picks/.gpupick", note).unlink()
+    result = run("pick", "mics", "--out", "picks")
+    assert result.exit_code == 1 and "give --model again, or --reset model" in result.stderr
+    assert "in 3 micrographs" in run(*RERUN, "--model", "given.npz").output

@@ -36,9 +36,11 @@ from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import Backend
 from gpupick.backends.shrinking import PIXEL_DTYPES, area_taps
 from gpupick.backends.workers import Workers, usable_cores
-from gpupick.facility.devices import DeviceScanner
-from gpupick.facility.settings import Machines, ScanSettings
-from gpupick.formats import find_micrographs
+from gpupick.facility.devices import Processes
+from gpupick.facility.job import Machines
+from gpupick.facility.scanning import LocalScanner, Outcomes
+from gpupick.facility.settings import Recipe, Settings
+from gpupick.formats import Micrograph, find_micrographs
 from gpupick.imaging.prepare import prepare
 from gpupick.simulation import Specimen, simulate
 from tools.hardware_check.__main__ import FIGURES_MARK
@@ -208,13 +210,12 @@ class Tasks:
         listed = find_micrographs(files).micrographs
         ((_, expected),) = gpupick.Picker(model, "cpu").scan_many(files[:1])
         machines = Machines("cpu" if self.emulate else "cuda")  # the emulator is this process's
+        scan = functools.partial(_scan, Recipe(Settings(), model))
         for count in PROCESS_COUNTS:
-            with contextlib.closing(
-                DeviceScanner(model, ScanSettings(), machines, [0] * count)
-            ) as scanner:
+            with contextlib.closing(Processes(machines, [0] * count)) as processes:
                 for _ in range(2):  # the first round loads the compiled code
                     start = time.perf_counter()
-                    peaks = {place: found for place, (_, found) in scanner.scan(listed)}
+                    peaks = {place: found for place, (_, found) in processes.run(scan, listed)}
                     rate[count] = round(len(listed) / (time.perf_counter() - start), 1)
             report(files_a_second_by_processes=rate)
             np.testing.assert_equal(peaks[0].table(), expected.peaks.table())
@@ -336,3 +337,7 @@ if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.dump_traceback_later(tasks.limit_s - 1)  # says where a step hangs
     getattr(tasks, sys.argv[2])(*sys.argv[3:])
+
+
+def _scan(recipe: Recipe, backend: Backend, micrographs: list[Micrograph]) -> Outcomes:
+    return LocalScanner(recipe, backend).scan(micrographs)

@@ -6,6 +6,7 @@ launch is checked here against the signature in the kernel's source.
 
 import numbers
 import operator
+import os
 import re
 import threading
 from dataclasses import dataclass
@@ -168,7 +169,11 @@ class Kernels:
     def _function(self, name: str) -> tuple[Any, int]:
         if name not in self._functions:
             with _SETUP_LOCK:
-                function = self._modules[name].get_function(name)
+                try:
+                    function = self._modules[name].get_function(name)
+                except OSError:  # CuPy's cache cannot be written, as when the quota is full
+                    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+                    function = self._modules[name].get_function(name)
                 self._functions[name] = function, function.shared_size_bytes
         return self._functions[name]
 

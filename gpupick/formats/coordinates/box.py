@@ -1,14 +1,16 @@
 """EMAN's .box and crYOLO's .cbox: the low corner and size of each box, and perhaps a score."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.errors import InputError
-from gpupick.formats.coordinates import filaments
+from gpupick.formats.coordinates import filaments, table
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
 from gpupick.formats.coordinates.rows import Rows, formatted, numbered_lines
 from gpupick.formats.coordinates.star import star_rows
@@ -20,6 +22,8 @@ from gpupick.formats.picks import Picks
 FLIPPED_FOR = TIFF + PNG_JPEG
 COLUMNS = ("x", "y", "width", "height", "score")
 PARTICLE = -3  # in place of a score, EMAN may tag a box
+_LENGTHENED_ROW = re.compile(r"-?\d+\t-?\d+\t(\d+)\t\1\t-1 \n")  # see `tagged_box_text`
+_TAGGED_ROW = re.compile(r'(?:[-\d.]+[\s,;"]+){2}([\d.]+)[\s,;"]+\1[\s,;"]+-[13]')
 
 CBOX_THRESHOLD = 0.3  # crYOLO's default; its files also hold the candidates below it
 OLD_CBOX_COLUMNS = (*COLUMNS, "estimated width", "estimated height")
@@ -44,7 +48,16 @@ def read_box(path: Path) -> Iterator[LabelSet]:
     tags = set(picks.score.tolist())
     if tags - {filaments.MIDDLE} == {filaments.START, filaments.END}:
         picks = filaments.from_tags(path, picks)
+        _, row = next(numbered_lines(path))
+        if (found := _LENGTHENED_ROW.fullmatch(row)) and filaments.MIDDLE not in tags:
+            picks = replace(picks, xy=filaments.lengthened(picks.xy, -int(found[1]) / 2))
     yield LabelSet(path, None, Picks.at(picks.xy) if tags == {PARTICLE} else picks, FLIPPED_FOR)
+
+
+def read_box_or_table(path: Path) -> Iterator[LabelSet]:
+    """EMAN2 saves its tagged boxes as NAME_boxes.txt."""
+    is_box = any(map(_TAGGED_ROW.fullmatch, (line.strip('"') for line in _first_lines(path))))
+    return read_box(path) if is_box else table.read_labels(path)
 
 
 def _first_lines(path: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ PATH, UID, SHAPE = (f"location/micrograph_{field}" for field in ("path", "uid", 
 X, Y = "location/center_x_frac", "location/center_y_frac"
 SCORE, ANGLE = "pick_stats/ncc_score", "pick_stats/angle_rad"
 COMPRESSED = b"\x95CSDAT"
+_LEADING_UID = re.compile(r"\d{18,21}(?=_)")  # cryoSPARC starts a micrograph's name with it
 Fields = dict[str, NDArray[Any]]
 
 
@@ -109,13 +111,15 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
 
 
 def picks_table(picks: Picks, micrograph: Micrograph, shape_yx: tuple[int, int]) -> NDArray[Any]:
-    """Return the records of a particles file. Their uids depend on the micrograph alone."""
+    """Return the records of a particles file. A uid depends on the micrograph and the place."""
     listed_name = os.fsencode(micrograph.listed_name)
+    named_uid = int(found[0]) if (found := _LEADING_UID.match(micrograph.path.name)) else 1 << 64
     seed = hashlib.shake_128(b"%d %s" % (micrograph.uid or 0, listed_name))
-    uids = np.frombuffer(seed.digest(8 * (len(picks) + 1)), "<u8")
+    own_uid = np.frombuffer(seed.digest(8), "<u8")[0]
+    uid = micrograph.uid if micrograph.uid is not None or named_uid >> 64 else named_uid
     fields = [
-        ("uid", "<u8", uids[1:]),
-        (UID, "<u8", uids[0] if micrograph.uid is None else micrograph.uid),
+        ("uid", "<u8", _place_uids(own_uid, picks.xy)),
+        (UID, "<u8", own_uid if uid is None else uid),
         ("location/exp_group_id", "<u4", micrograph.exposure_group_id or 0),
         (PATH, f"S{len(listed_name) + 1}", listed_name),
         (SHAPE, "(2,)<u4", shape_yx),
@@ -132,6 +136,18 @@ def picks_table(picks: Picks, micrograph: Micrograph, shape_yx: tuple[int, int])
     for field, _, values in fields:
         table[field] = values
     return table
+
+
+def _place_uids(seed: np.uint64, xy: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """Mix each place, in sixteenths of a pixel, by SplitMix64's finaliser, which is one to one."""
+    x, y = (np.rint(16 * xy).astype(np.int64) & 0x3FFFFF).astype(np.uint64).T
+    place = x << 42 | y << 20
+    order = np.argsort(place, kind="stable")  # labels may repeat a place
+    place[order] += (np.arange(len(xy)) - place[order].searchsorted(place[order])).astype(np.uint64)
+    mixed = place + seed
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> shift) * np.uint64(factor)
+    return mixed ^ mixed >> 31
 
 
 def file_bytes(tables: Iterable[NDArray[Any]]) -> bytes:

@@ -27,6 +27,7 @@ from gpupick.formats.filaments import (
     track_px,
 )
 from gpupick.formats.picks import Picks
+from gpupick.formats.reading import MAX_SEGMENTS
 
 PSI_PRIOR, TILT_PRIOR, FLIP_RATIO = "rlnAnglePsiPrior", "rlnAngleTiltPrior", "rlnAnglePsiFlipRatio"
 START, MIDDLE, END = -1, 0, -2  # EMAN's tags, in place of a box's score
@@ -35,6 +36,7 @@ _STRAIGHT_WIDTHS = 0.15  # a straight tube leaves the axis by no more
 _GAP_SPACINGS = 1.75
 _ROUNDING_PX = 1.5  # of a step between whole pixels
 START_END_SUFFIX = "_startend.star"
+START_END_MARK = "# Each two rows are the start and the end of a filament."
 
 
 def from_start_end(picks: Picks, source: str) -> Picks:
@@ -141,6 +143,8 @@ def as_segments(picks: Picks, pixel_size_angstrom: float | None, spacing_px: flo
     """Give filaments the angles and track lengths that they lack; with a spacing, cut them anew."""
     if not spacing_px and TRACK_LENGTH in picks.columns and np.isfinite(picks.angle_deg).all():
         return picks
+    if spacing_px:
+        _require_few_segments(picks, spacing_px)
     parts: list[Picks] = []
     size_angstrom = pixel_size_angstrom or 1.0
     for own in each_filament(picks):
@@ -155,6 +159,14 @@ def as_segments(picks: Picks, pixel_size_angstrom: float | None, spacing_px: flo
             own = own.with_columns({TRACK_LENGTH: track_px(own.xy) * size_angstrom})
         parts += [own] if len(own) else []
     return Picks.joined([picks[:0].with_columns({TRACK_LENGTH: 0.0}), *parts])
+
+
+def _require_few_segments(picks: Picks, spacing_px: float) -> None:
+    if sum(track_px(line)[-1] for line in lines_of(picks)) / spacing_px > MAX_SEGMENTS:
+        raise InputError(
+            f"the filaments of one micrograph would give over {MAX_SEGMENTS:,} segments; check "
+            "their coordinates and the `spacing`"
+        )
 
 
 def with_priors(segments: Picks) -> Picks:
@@ -187,14 +199,24 @@ def _ends(tubes: list[Line]) -> Line:
 
 
 def start_end_text(picks: Picks, width_px: int) -> str:
-    header = loop_header("", ("rlnCoordinateX", "rlnCoordinateY"))
+    header = f"{START_END_MARK}\n" + loop_header("", ("rlnCoordinateX", "rlnCoordinateY"))
     return header + formatted("%d %d\n", _ends(straight_tubes(picks, width_px)))
 
 
 def tagged_box_text(picks: Picks, width_px: int) -> str:
-    corners = _ends(straight_tubes(picks, width_px)) - width_px // 2
-    row = f"%d\t%d\t{width_px}\t{width_px}\t%d\n"
-    return formatted(row, corners, np.resize([START, END], len(corners)))
+    """RELION trims half a box from each end of a tube, so the tubes are that much longer.
+
+    The format has no comments, so a space at the end of each row says so to `read_box`.
+    """
+    ends = lengthened(_ends(straight_tubes(picks, width_px)), width_px / 2)
+    row = f"%d\t%d\t{width_px}\t{width_px}\t%d \n"
+    return formatted(row, np.rint(ends) - width_px // 2, np.resize([START, END], len(ends)))
+
+
+def lengthened(ends: Line, by_px: float) -> Line:
+    """Move each of the (2 n, 2) starts and ends outwards."""
+    outwards = ends - ends.reshape(-1, 2, 2)[:, ::-1].reshape(-1, 2)
+    return ends + by_px * outwards / np.hypot(*outwards.T).clip(1e-9)[:, None]
 
 
 def helicon_text(picks: Picks, width_px: int, micrograph_name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 from gpupick.errors import InputError
 from gpupick.formats.picks import Picks
 from gpupick.formats.reading import MAX_LABELS
+
+if TYPE_CHECKING:
+    from gpupick.formats.coordinates.listed import Listed
 
 NO_SCORE = 1.0  # as in Picks.at
 
@@ -25,6 +29,7 @@ class LabelSet:
     fraction_of_yx: tuple[int, int] | None = None  # set if xy are fractions of the image's sides
     micrograph_uid: int | None = None
     has_candidates: bool = False  # rows of low confidence are no picks
+    origin: "Listed | None" = None  # set if a list named the file
 
     def __str__(self) -> str:
         name = self.micrograph_name

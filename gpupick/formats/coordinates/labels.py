@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +13,24 @@ import numpy as np
 from gpupick.errors import InputError, UsageError
 from gpupick.formats.coordinates import box, cryosparc, matching, relion, table
 from gpupick.formats.coordinates.label_set import LabelSet, check_label_count
+from gpupick.formats.coordinates.listed import Listed, listed_as, listed_by, listed_under
 from gpupick.formats.coordinates.other_formats import in_other_formats
 from gpupick.formats.coordinates.rows import NotCoordinatesError
 from gpupick.formats.filaments import TUBE_ID, are_filaments
 from gpupick.formats.folders import absolute, files_under
 from gpupick.formats.images import image_extension, open_image
-from gpupick.formats.micrograph import Micrograph, project_root
+from gpupick.formats.micrograph import FROM_CALL, FROM_LIST, Micrograph, project_root
+from gpupick.formats.output import STATE
 from gpupick.formats.picks import Picks, flipped
+from gpupick.formats.store.entries import Scan
 
 READERS: dict[str, Callable[[Path], Iterator[LabelSet]]] = {
     ".star": relion.read_labels,
     ".box": box.read_box,
     ".cbox": box.read_cbox,
     ".cs": cryosparc.read_labels,
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".coord", ".coords"), table.read_labels),
+    ".txt": box.read_box_or_table,
+    **dict.fromkeys((".csv", ".tsv", ".coord", ".coords"), table.read_labels),
 }
 RELION_3_POINTER = "coords_suffix"
 BOOKKEEPING = re.compile(  # of RELION's jobs and of gpupick's output folders
@@ -41,12 +45,26 @@ class Labels:
     """`picks` holds every micrograph that has a label file or row, even if that is empty.
 
     `unmatched` describes labels that fit no micrograph. `notes` are sentences for the user.
+    `scans` says how those that an output folder lists were picked.
     """
 
     picks: dict[Micrograph, Picks]
     unmatched: list[str]
     notes: list[str]
     has_rows: bool = True
+    scans: dict[Micrograph, Scan] = field(default_factory=dict)
+
+    def at_picked_scale(self) -> dict[Micrograph, Picks]:
+        """Return `picks`, with the pixel sizes that replaced the headers' when they were made."""
+
+        def scaled(micrograph: Micrograph) -> Micrograph:
+            scan = self.scans.get(micrograph, Scan())
+            origins = (FROM_CALL,) if micrograph.pixel_size_angstrom else (FROM_CALL, FROM_LIST)
+            if scan.pixel_size_from not in origins:
+                return micrograph
+            return replace(micrograph, pixel_size_angstrom=scan.pixel_size_angstrom)
+
+        return {scaled(micrograph): picks for micrograph, picks in self.picks.items()}
 
     def report(self) -> None:
         """Log the notes, and the labels that found no micrograph."""
@@ -81,6 +99,7 @@ def read_labels(
     picks: dict[Micrograph, Picks] = {}
     unmatched: list[str] = []
     notes: list[str] = []
+    scans: dict[Micrograph, Scan] = {}
     has_rows, n_below_threshold = False, 0
     for source in [path] if isinstance(path, str | os.PathLike) else path:
         matched, strays = _read_matched(Path(source), micrographs, negatives, notes)
@@ -88,6 +107,9 @@ def read_labels(
         has_rows |= any(len(labels.picks) for labels in (*matched.values(), *strays))
         for micrograph, labels in matched.items():
             own = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
+            if scan := labels.origin and labels.origin.scan:
+                # Picks that are carried to images of another size say nothing of their scale.
+                scans[micrograph] = scan if binning == 1 else scan._replace(pixel_size_from="")
             if labels.has_candidates:
                 own = own[own.score >= cbox_threshold]
                 n_below_threshold += len(labels.picks) - len(own)
@@ -95,7 +117,7 @@ def read_labels(
     if n_below_threshold:
         notes.append(f"{n_below_threshold} cbox picks below {cbox_threshold} were left out")
     in_order = {m: picks[m] for m in micrographs or picks if m in picks}
-    return Labels(in_order, unmatched, notes, has_rows)
+    return Labels(in_order, unmatched, notes, has_rows, scans)
 
 
 def _union(first: Picks, second: Picks) -> Picks:
@@ -118,7 +140,12 @@ def _read_matched(
         notes.append(f"{len(refusals)} files are not used as labels, such as {first}")
     if micrographs is None:
         return _with_implied_micrographs(label_sets, root), []
-    if path.is_dir() and (junk := matching.files_of_non_particles(label_sets, micrographs, root)):
+    is_listed = any(labels.origin for labels in label_sets)
+    if (
+        path.is_dir()
+        and not is_listed
+        and (junk := matching.files_of_non_particles(label_sets, micrographs, root))
+    ):
         unwanted = {labels.source for labels in label_sets} - junk if negatives else junk
         label_sets = [labels for labels in label_sets if labels.source not in unwanted]
         if unwanted:
@@ -148,9 +175,10 @@ def _read_sets(path: Path) -> tuple[list[LabelSet], dict[Path, InputError]]:
     if path.name.startswith(RELION_3_POINTER) and path.exists():
         return _read_folder(path.parent, path.name.removeprefix(RELION_3_POINTER))
     try:
-        return list(_read_file(path)), {}
+        origin = listed_as(path) if path.exists() else None
+        return _read_listed([origin]) if origin else list(_read_file(path)), {}
     except relion.CoordinateListError:
-        return _read_list(path), {}
+        return _read_listed(listed_by(path)), {}
 
 
 def _read_file(path: Path) -> Iterator[LabelSet]:
@@ -163,15 +191,20 @@ def _read_file(path: Path) -> Iterator[LabelSet]:
     return reader(path)
 
 
-def _read_list(path: Path) -> list[LabelSet]:
-    return [
-        replace(labels, micrograph_name=name)
-        for name, file in relion.read_coordinate_list(path)
-        for labels in _read_file(file)
-    ]
+def _read_listed(rows: Iterable[Listed]) -> list[LabelSet]:
+    label_sets, n_labels = [], 0
+    for row in rows:
+        for labels in _read_file(row.file):
+            label_sets.append(replace(labels, micrograph_name=row.listed_name, origin=row))
+            check_label_count(row.file, n_labels := n_labels + len(labels.picks))
+    return label_sets
 
 
 def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, InputError]]:
+    if (rows := listed_under(folder)) is not None:
+        if not rows:
+            raise InputError(f"{folder}: lists no picks; see its summary.csv")
+        return _read_listed(rows), {}
     label_sets: list[LabelSet] = []
     refusals: dict[Path, InputError] = {}
     lists, n_labels = [], 0
@@ -182,6 +215,10 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
         if file.suffix.lower() in READERS and file.name.endswith(ending)
         if not BOOKKEEPING.fullmatch(file.name)
     ]
+    for inner in sorted({parent for file in files for parent in file.parents} - {*folder.parents}):
+        if (inner / STATE).is_dir() and (rows := listed_under(inner)) is not None:
+            label_sets += _read_listed(rows)
+            files = [file for file in files if not file.is_relative_to(inner)]
     repeats = in_other_formats(folder, files)
     for file in files:
         if file in repeats:
@@ -197,7 +234,7 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
             refusals[file] = refusal
         check_label_count(folder, n_labels)
     if not label_sets:  # a job may list files that lie elsewhere
-        label_sets = [labels for file in lists for labels in _read_list(file)]
+        label_sets = _read_listed(row for file in lists for row in listed_by(file))
     if not label_sets:
         reason = next(iter(refusals.values()), f"give files that end in {', '.join(READERS)}")
         raise InputError(f"{folder}: holds no labels; {reason}")
@@ -207,7 +244,8 @@ def _read_folder(folder: Path, ending: str) -> tuple[list[LabelSet], dict[Path, 
 def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Micrograph, LabelSet]:
     """A job's list tells what its micrographs are, and so whether y is flipped for them."""
     job_list = root / "autopick.star"
-    entries = relion.read_coordinate_list(job_list) if job_list.is_file() else []
+    is_needed = job_list.is_file() and not all(labels.origin for labels in label_sets)
+    entries = relion.read_coordinate_list(job_list) if is_needed else []
     listed_for = {absolute(file): name for name, file in entries}
     project = project_root(job_list, list(listed_for.values()))
     by_name: dict[str, tuple[Micrograph, LabelSet]] = {}
@@ -217,6 +255,9 @@ def _with_implied_micrographs(label_sets: list[LabelSet], root: Path) -> dict[Mi
         if labels.micrograph_name is None
     }
     for labels in label_sets:
+        if (known := labels.origin and labels.origin.micrograph) and known.name not in by_name:
+            by_name[known.name] = known, labels
+            continue
         name = matching.label_name(labels, root)
         if labels.micrograph_name is None:
             name = matching.RELION_SUFFIX.sub("", name)
@@ -266,6 +307,8 @@ def _in_frame(
         xy -= labels.shift_angstrom / size_angstrom
     if (image_extension(path.name) in labels.flipped_for) == flip_y:
         return replace(picks, xy=xy)
+    if (scan := labels.origin and labels.origin.scan) and all(scan.shape_yx) and binning == 1:
+        return flipped(replace(picks, xy=xy), scan.shape_yx[0])
     if not path.exists():
         raise InputError(
             f"{labels.source}: its y counts from the last row, which needs the height of "

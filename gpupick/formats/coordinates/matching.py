@@ -24,7 +24,7 @@ CRYOSPARC_UID = re.compile(r"^(\d{18,21}_)+")
 MOTION_SUFFIX = re.compile(r"(_patch_aligned|_rigid_aligned|_doseweighted|_denoised|_dw)+$")
 NOT_PARTICLES = re.compile(
     r"(junk|bad|trash|neg|negative|background|ice|carbon|noise|dirt|contamination|contaminant"
-    r"|mistake|false|reject|rejected|discarded|excluded|ignore|ignored|doubtful)s?"
+    r"|mistake|false|falsepositive|reject|rejected|discarded|excluded|ignore|ignored|doubtful)s?"
 )
 
 
@@ -42,6 +42,8 @@ class Claim(NamedTuple):
 
 def label_name(labels: LabelSet, root: Path) -> str:
     """Return the name that the labels go by, relative to the labels' folder, with no extension."""
+    if known := labels.origin and labels.origin.micrograph:
+        return known.name
     if _goes_by_its_file(labels):
         return without_extension(labels.source.relative_to(root).with_suffix("").as_posix())
     return relion_name(str(labels.micrograph_name).replace("\\", "/"))
@@ -103,20 +105,25 @@ class _Index:
 
     def __init__(self, micrographs: Sequence[Micrograph]) -> None:
         self._by_uid = {m.uid: m for m in micrographs if m.uid is not None}
+        self._by_location = {absolute(m.path): m for m in micrographs}
         exact = [(without_extension(absolute(m.path)).split("/")[::-1], m) for m in micrographs]
-        loose = [([_loose(stem), *folders], m) for (stem, *folders), m in exact]
+        loose = [([loose_stem(stem), *folders], m) for (stem, *folders), m in exact]
         self._exact, self._loose = (sorted(each, key=itemgetter(0)) for each in (exact, loose))
 
     def claim(self, labels: LabelSet, root: Path) -> Claim:
         if labels.micrograph_uid in self._by_uid:
             return Claim(labels, [self._by_uid[labels.micrograph_uid]], (sys.maxsize, True, True))
+        known = labels.origin and labels.origin.micrograph
+        if known and (same_file := self._by_location.get(absolute(known.path))):
+            return Claim(labels, [same_file], (sys.maxsize, True, True))
         own_folder, _, stem = label_name(labels, root).rpartition("/")
+        stem = without_extension(known.path.name) if known else stem
         suffix = PICKER_SUFFIX if labels.micrograph_name is None else OTHER_EXTENSION
         listed_name = str(labels.micrograph_name).replace("\\", "/")
         location = absolute(labels.source) if _goes_by_its_file(labels) else listed_name
         short, folders = stem, location.split("/")[-2::-1]
         for _ in range(MAX_SUFFIX_WORDS + 1):
-            for entries, key in ((self._exact, short), (self._loose, _loose(short))):
+            for entries, key in ((self._exact, short), (self._loose, loose_stem(short))):
                 depth, fitting = _deepest(entries, [key, *folders])
                 if depth:
                     same = [m for m in fitting if m.name.rpartition("/")[0] == own_folder]
@@ -141,7 +148,7 @@ def _deepest(
     return depth, [micrograph for _, micrograph in entries[span]]
 
 
-def _loose(stem: str) -> str:
+def loose_stem(stem: str) -> str:
     """Drop what programs change in a name: letter case, dots, spaces, a uid, a motion suffix."""
     stem = re.sub(r"[.\s]", "_", unicodedata.normalize("NFC", stem).lower())
     return MOTION_SUFFIX.sub("", CRYOSPARC_UID.sub("", stem))

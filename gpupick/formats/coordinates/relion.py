@@ -11,12 +11,13 @@ from gpupick.errors import InputError
 from gpupick.formats.coordinates.filaments import (
     FLIP_RATIO,
     PSI_PRIOR,
+    START_END_MARK,
     START_END_SUFFIX,
     TILT_PRIOR,
     from_start_end,
 )
 from gpupick.formats.coordinates.label_set import NO_SCORE, LabelSet, by_micrograph, picks_from
-from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted
+from gpupick.formats.coordinates.rows import NotCoordinatesError, Rows, formatted, numbered_lines
 from gpupick.formats.coordinates.star import loop_header, star_lines, star_rows
 from gpupick.formats.filaments import TRACK_LENGTH, TUBE_ID
 from gpupick.formats.images import TIFF
@@ -117,6 +118,10 @@ def read_coordinate_list(path: Path) -> list[tuple[str, Path]]:
 
 
 def read_labels(path: Path) -> Iterator[LabelSet]:
+    _, first_line = next(numbered_lines(path), (1, ""))
+    are_pairs = path.name.lower().endswith(START_END_SUFFIX) or first_line.startswith(
+        START_END_MARK
+    )
     for name, values in by_micrograph(path, _coordinate_pieces(path)):
         shift = values[:, 4:6]
         further = zip(FURTHER_COLUMNS.items(), values[:, 7:].T, strict=False)  # none if empty
@@ -128,7 +133,7 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
         yield LabelSet(
             path,
             name,
-            from_start_end(picks, str(path)) if path.name.endswith(START_END_SUFFIX) else picks,
+            from_start_end(picks, str(path)) if are_pairs else picks,
             flipped_for=TIFF,
             shift_angstrom=shift.copy() if shift.any() else None,
             pixel_size_angstrom=float(values[0, 6]) if len(values) and values[0, 6] > 0 else None,

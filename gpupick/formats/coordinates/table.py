@@ -47,6 +47,7 @@ CRYOPPP_HEADINGS = frozenset(("xcoordinate", "ycoordinate", "diameter"))
 TOPAZ_HEADER = "image_name\tx_coord\ty_coord\tscore\n"
 
 MAX_TITLE_LINES = 100
+_MOST_FURTHER_COLUMNS = 8
 SEPARATORS = ";|,\t "
 FILLER = re.compile(r"""(?:[\s,;|"#`()\[\]-]|px|pixels?)*""")  # an empty row, a rule or units
 NUMBER = re.compile(r"[-+]?([.,]?\d+([\s'.,]\d+)*\.?(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
@@ -62,7 +63,9 @@ class Layout(NamedTuple):
 
 
 def read_labels(path: Path) -> Iterator[LabelSet]:
-    layout, tables = open_table(path, ("x", "y"))
+    # A .coord file holds centres by definition, whatever follows them.
+    n_further = _MOST_FURTHER_COLUMNS * path.suffix.lower().startswith(".coord")
+    layout, tables = open_table(path, ("x", "y", *(f"column {3 + i}" for i in range(n_further))))
     # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
     flipped_for = MRC if CRYOPPP_HEADINGS.issubset(layout.headings) else ()
     for name, values in by_micrograph(path, map(_centres, tables)):

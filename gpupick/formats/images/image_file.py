@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +56,25 @@ class ImageFile(ABC):
         """Yield consecutive (rows, nx) blocks of `read()`, each valid only until the next."""
         yield self.read()
 
+    def mask_values(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
+        """Return the values at these ascending rows and columns, to be read as a mask."""
+        return sampled(self.row_blocks(), rows, columns)
+
     def checked(self, decoded: NDArray[Any]) -> NDArray[Any]:
         """Return a library's pixels as `read` promises them."""
         if decoded.shape != self.shape_yx:
             raise InputError(f"{self.path}: changed while it was being read; run again")
         return np.ascontiguousarray(decoded, self.dtype)
+
+
+def sampled(
+    blocks: Iterable[NDArray[Any]], rows: NDArray[np.intp], columns: NDArray[np.intp]
+) -> NDArray[Any]:
+    parts, top = [], 0
+    for block in blocks:
+        parts.append(block[np.ix_(rows[(rows >= top) & (rows < top + len(block))] - top, columns)])
+        top += len(block)
+    return np.concatenate(parts)
 
 
 def not_one_image(path: Path, n_frames: int) -> InputError:

@@ -115,13 +115,17 @@ class MrcFile(ImageFile):
         return gzip.GzipFile(path) if self._gzipped else io.FileIO(path)
 
 
-def ends_in_zeros(path: Path) -> bool:
+def ends_in_zeros(path: Path, least_share: float = 0) -> bool:
     """Return whether a plain MRC looks preallocated. Such a file reads cleanly while half empty."""
     if path.suffix.lower() not in (".mrc", ".mrcs", ".map"):
         return False
     with reading(path, "MRC"), path.open("rb") as file:
-        file.seek(max(0, file.seek(0, io.SEEK_END) - PAGE_BYTES))
-        return not any(file.read())
+        n_bytes = file.seek(0, io.SEEK_END)
+        for end in {n_bytes, round((1 - least_share) * n_bytes)}:
+            file.seek(max(0, end - PAGE_BYTES))
+            if any(file.read(PAGE_BYTES)):
+                return False
+    return True
 
 
 def write_mrc(

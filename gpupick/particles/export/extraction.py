@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpupick.backends.workers import Workers
 from gpupick.errors import InputError, UsageError
@@ -25,17 +28,22 @@ from gpupick.progress import Progress, silent
 PARTICLES = "particles.star"
 # RELION reads no particles without these.
 ASSUMED_OPTICS = {VOLTAGE: "300", ABERRATION: "2.7", AMPLITUDE_CONTRAST: "0.1"}
+_CHECKED_MICROGRAPHS, _CHECKED_PICKS, _LEAST_CHECKED_PICKS, _CLEAR_SD = 4, 100, 3, 4.0
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """A diameter in Å replaces the background of `boxing`, at each micrograph's pixel size."""
+    """A diameter in Å replaces the background of `boxing`, at each micrograph's pixel size.
+
+    `contrasts` go by the micrographs' names. Particles of none are dark, unless they look bright.
+    """
 
     boxing: Boxing
     diameter_angstrom: float | None = None
     pixel_size_angstrom: float | None = None
+    contrasts: Mapping[str, str | None] = field(default_factory=dict)
 
     def open(self, micrograph: Micrograph) -> tuple[Image, Boxing]:
         image = open_micrograph(micrograph, self.pixel_size_angstrom)
@@ -43,9 +51,10 @@ class Extraction:
             raise UsageError(
                 f"{image.title}: its pixel size is unknown; give `pixel_size_angstrom`"
             )
+        boxing = replace(self.boxing, invert=self.contrasts.get(micrograph.name) != "bright")
         if self.diameter_angstrom is None:
-            return image, self.boxing
-        return image, replace(self.boxing, background_px=image.diameter_px(self.diameter_angstrom))
+            return image, boxing
+        return image, replace(boxing, background_px=image.diameter_px(self.diameter_angstrom))
 
 
 def extract(
@@ -68,6 +77,7 @@ def extract(
     for micrograph in picks:  # a wrong call shows before any work
         with suppress(InputError):
             settings.open(micrograph)
+    _refuse_bright({m: picks[m] for m in picks if not settings.contrasts.get(m.name)}, settings)
     taken = {m: acquisitions.get(m.listed_name, Acquisition()) for m in picks}
     _warn_of_assumed_optics(taken.values())
 
@@ -92,6 +102,30 @@ def extract(
         if stacks:
             write_particles_star(stage / PARTICLES, stacks)
     return stacks
+
+
+def _refuse_bright(picks: Mapping[Micrograph, Picks], settings: Extraction) -> None:
+    """Ask if particles that would be inverted as dark ones are clearly brighter than their ice."""
+    boxes: list[NDArray[np.float32]] = []
+    for micrograph in sorted(picks, key=lambda m: -len(picks[m]))[:_CHECKED_MICROGRAPHS]:
+        with suppress(InputError):
+            image, boxing = settings.open(micrograph)
+            pixels, xy = image.pixels.read(), picks[micrograph].xy[: _CHECKED_PICKS - len(boxes)]
+            boxes += (boxing.cut(pixels, x, y) for x, y in np.rint(xy).astype(int))
+        if len(boxes) >= _CHECKED_PICKS:
+            break
+    if len(boxes) < _LEAST_CHECKED_PICKS:
+        return
+    offsets = np.arange(len(boxes[0])) - len(boxes[0]) // 2
+    outwards = np.argsort(np.hypot(offsets, offsets[:, None]), axis=None)[: len(offsets) ** 2 // 2]
+    # The disc that stands out most is the particle, and not its pore or its fringe.
+    discs = np.reshape(boxes, (len(boxes), -1))[:, outwards].cumsum(axis=1)
+    darkness = discs[:, np.argmax(discs.mean(axis=0) ** 2 / np.arange(1, len(outwards) + 1))]
+    if darkness.mean() < -darkness.std() * max(_CLEAR_SD / np.sqrt(len(boxes)), 1):
+        raise UsageError(
+            "these particles look bright, as in negative stain, and their files do not say; give "
+            "`contrast='bright'`, or `contrast='dark'` to invert them all the same"
+        )
 
 
 def _warn_of_assumed_optics(taken: Collection[Acquisition]) -> None:

@@ -19,6 +19,7 @@ from gpupick.particles.training.dataset import (
     Exposure,
     TrainingImage,
     random_stream,
+    typical,
 )
 from gpupick.particles.training.fine_tuning import Change, are_slight, fine_tuned
 from gpupick.particles.training.labels import Marks
@@ -107,7 +108,7 @@ class FirstModel:
             start,
             detector=detector,
             diameter_angstrom=dataset.diameter_angstrom(exposures),
-            diameter_px=exposures[0].diameter_px,
+            diameter_px=typical(exposures).diameter_px,
             training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             training=start.training | training,
             auto_masks=tuple(kind for kind in start.auto_masks if kind in dataset.masking.kinds),

@@ -1,6 +1,7 @@
 """The micrographs of a training, each read and prepared once. It holds no labels."""
 
 import logging
+import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from gpupick.backends.turning import cut_windows
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks, find_micrographs
 from gpupick.formats.filaments import are_filaments, lines_of, resampled
+from gpupick.formats.micrograph import SAME_PIXEL_SIZE
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles
 from gpupick.imaging.scale import border_distance_px, shrunk, to_working
@@ -216,6 +218,23 @@ class Dataset:
             image = TrainingImage(number, masked.prepared.channels, usable)
             self._exposures[key] = Exposure(source, diameter_px, step_px, image, masked)
         return self._exposures[key]
+
+
+def typical(exposures: list[Exposure]) -> Exposure:
+    """Return that of the median scale, so that a wrong header has no say."""
+    return sorted(exposures, key=lambda exposure: exposure.diameter_px)[(len(exposures) - 1) // 2]
+
+
+def describe_scale(exposures: list[Exposure]) -> None:
+    usual = typical(exposures)
+    _log.info("%s", usual.source.describe_scale(usual.diameter_px))
+    for exposure in exposures:
+        if math.isclose(exposure.diameter_px, 10 * usual.diameter_px, rel_tol=SAME_PIXEL_SIZE):
+            _log.warning(
+                "%s: its pixel size is a tenth of the others', so its header may be in nm; if so, "
+                "give `pixel_size_angstrom`",
+                exposure.source.title,
+            )
 
 
 def count_labels(images: list[TrainingImage]) -> int:

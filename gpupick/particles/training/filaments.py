@@ -16,7 +16,14 @@ from gpupick.imaging.scale import border_distance_px, to_working
 from gpupick.particles.detector import Detector
 from gpupick.particles.filament_model import FilamentModel
 from gpupick.particles.inspection import windows_left
-from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS, Dataset, Exposure, random_stream
+from gpupick.particles.training.dataset import (
+    ENOUGH_MICROGRAPHS,
+    Dataset,
+    Exposure,
+    describe_scale,
+    random_stream,
+    typical,
+)
 from gpupick.particles.training.labels import Marks
 from gpupick.progress import Progress
 
@@ -34,7 +41,7 @@ def fit_filaments(
     """Learn the filaments that are marked and, `with_seeds`, those that stand out."""
     progress("Looking for filaments", 0.1)
     look = _Look(dataset, marks, with_seeds)
-    _log.info("%s", look.exposures[0].source.describe_scale(look.exposures[0].diameter_px))
+    describe_scale(look.exposures)
     if dataset.options.contrast is None and look.may_be_bright():
         options = replace(dataset.options, contrast="bright")
         dataset = Dataset(dataset.micrographs, options, dataset.backend)
@@ -164,7 +171,7 @@ def _model(
         detector=Detector(tracer.cascade, tracer.orientations, WIDTH_PX),
         threshold=_THRESHOLD,
         diameter_angstrom=dataset.diameter_angstrom(exposures),
-        diameter_px=exposures[0].diameter_px,
+        diameter_px=typical(exposures).diameter_px,
         training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
         contrast=options.contrast or "dark",
         average=learned.average,

@@ -22,6 +22,7 @@ from gpupick.particles.training.dataset import (
     TrainingImage,
     count_labels,
     random_stream,
+    typical,
 )
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.paper import train_qda
@@ -139,7 +140,7 @@ class ParticleFitter:
             threshold=fit.threshold,
             usual_skew=UsualSkew.of(skews, fit.n_picks),
             diameter_angstrom=self.dataset.diameter_angstrom(exposures),
-            diameter_px=exposures[0].diameter_px,
+            diameter_px=typical(exposures).diameter_px,
             training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
             contrast=self._options.contrast or "dark",
             average=_average(self._backend.workers, images, geometry),

@@ -13,6 +13,7 @@ from gpupick.particles.training.dataset import (
     Exposure,
     TrainingImage,
     count_labels,
+    describe_scale,
     random_stream,
     require_unmasked,
 )
@@ -127,7 +128,7 @@ class Trainer:
             _log.info(
                 "Training on %d of %d micrographs, drawn across all", len(exposures), n_listed
             )
-        _log.info("%s", exposures[0].source.describe_scale(exposures[0].diameter_px))
+        describe_scale(exposures)
 
 
 def _continuing(options: TrainingOptions, start: Model) -> TrainingOptions:

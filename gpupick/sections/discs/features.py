@@ -6,6 +6,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.compiling import compiled
+
 RADII_PX = (5, 10, 15, 20, 25)
 N_BINS, N_MOMENTS = 56, 7
 PER_DISC = 2 * N_BINS + N_MOMENTS
@@ -34,7 +36,7 @@ def _rings() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     return offsets[np.argsort(ring, kind="stable")], np.cumsum(np.bincount(ring))[:-1]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _fill(
     grey: NDArray[np.uint8],
     xy: NDArray[np.intp],

@@ -167,14 +167,6 @@ def test_a_rerun_replaces_only_its_own_files(listed, name):
     assert mrcfile.read("out/mics/a.mrcs").shape == (N_PICKS, 24, 24)
 
 
-def test_contrast_is_that_of_the_model_that_picked(listed, small_model):
-    run(*EXTRACT.split(), "--contrast", "bright")
-    expected = mrcfile.read("out/mics/a.mrcs")
-    replace(small_model, contrast="bright").save("picks/model.npz")
-    assert run(*EXTRACT.split()).exit_code == 0
-    assert np.array_equal(mrcfile.read("out/mics/a.mrcs"), expected)
-
-
 @pytest.mark.parametrize("given", ["found", "found/autopick.star"])
 def test_contrast_of_a_model_outside_the_folder_counts_too(listed, small_model, given):
     replace(small_model, contrast="bright").save("stain.npz")

@@ -1,0 +1,88 @@
+"""Chooses where micrographs are scanned: in this process, in several, or on a cluster."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gpupick.backends.protocol import Backend
+from gpupick.backends.workers import usable_cores
+from gpupick.errors import BackendError
+from gpupick.facility.job import Machines
+from gpupick.facility.outputs import Outputs, Results, Task
+from gpupick.facility.scanning import LocalScanner, device_numbers, local_backend
+
+if TYPE_CHECKING:
+    from gpupick.facility.cluster import ClusterScanner
+    from gpupick.facility.devices import Processes
+
+THREADS_A_PROCESS = 8  # many more would wait for the interpreter lock
+FILES_WORTH_PROCESSES = 2000  # each takes a second or two to start
+
+_log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    """It starts nothing until there is something to scan, and keeps that until `close`."""
+
+    def __init__(self, machines: Machines) -> None:
+        self._machines = machines
+        self._cluster: ClusterScanner | None = None
+        self._processes: Processes | None = None
+        self._has_chosen = False
+
+    @functools.cached_property
+    def backend(self) -> Backend:
+        machines = self._machines
+        # The machine that drives a cluster need not have its workers' GPUs.
+        return local_backend(replace(machines, backend="auto") if machines.scheduler else machines)
+
+    @property
+    def n_unreported(self) -> int:
+        """The most micrographs that other processes may have written without saying so yet."""
+        return self._processes.n_in_flight if self._processes else 0
+
+    def pick(self, outputs: Outputs, tasks: Sequence[Task]) -> Results:
+        """Scan and write. Yield each task's place in the list with its result, in any order."""
+        if not self._has_chosen:
+            self._choose(len(tasks))
+            self._has_chosen = True
+        if self._processes:
+            return self._processes.run(functools.partial(_pick_here, outputs), tasks)
+        if not self._cluster:
+            return _pick_here(outputs, self.backend, tasks)
+        self._cluster.use(outputs.recipe)
+        return outputs.from_scans(tasks, self._cluster, self._machines.threads)
+
+    def close(self) -> None:
+        if opened := self._cluster or self._processes:
+            opened.close()
+
+    def _choose(self, n_files: int) -> None:
+        machines = self._machines
+        if machines.scheduler:
+            from gpupick.facility.cluster import ClusterScanner
+
+            self._cluster = ClusterScanner(machines)
+            return
+        numbers = device_numbers(machines) or (0,)
+        per_card = (machines.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
+        if per_card > 1 and n_files >= FILES_WORTH_PROCESSES and isinstance(machines.backend, str):
+            # With no card named, `auto` must settle once for all the processes.
+            shared = machines if machines.devices else replace(machines, backend=self.backend.name)
+            try:
+                return self._start(shared, numbers * per_card)
+            except BackendError as error:  # a card may admit only one process
+                _log.info("Using one process a card, as %s", error)
+        if len(numbers) > 1:
+            self._start(machines, numbers)
+
+    def _start(self, machines: Machines, numbers: Sequence[int]) -> None:
+        from gpupick.facility.devices import Processes
+
+        self._processes = Processes(machines, numbers)
+
+
+def _pick_here(outputs: Outputs, backend: Backend, tasks: Sequence[Task]) -> Results:
+    return outputs.from_scans(tasks, LocalScanner(outputs.recipe, backend), backend.workers.threads)

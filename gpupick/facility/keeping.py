@@ -1,0 +1,117 @@
+"""How a call's changes join a folder's settings. They are kept only once the call has worked."""
+
+import logging
+import os
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from gpupick.errors import InputError, UsageError
+from gpupick.facility.job import Job
+from gpupick.facility.own_model import OwnModel
+from gpupick.facility.settings import (
+    OF_MICROGRAPHS,
+    Changes,
+    Recipe,
+    Settings,
+    as_words,
+    from_json,
+    option_of,
+    to_json,
+)
+from gpupick.formats.folders import absolute
+from gpupick.formats.output import digest, read_if_there, write_bytes
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Entry
+from gpupick.particles.model import Model
+
+_log = logging.getLogger(__name__)
+
+
+class Request:
+    """`changes` are those that the folder has yet to keep."""
+
+    def __init__(self, store: Store, job: Job) -> None:
+        self._store, self.changes = store, dict(job.changes)
+        self._pending = store.read_state().pending
+        self._models: dict[str, tuple[Model, bytes]] = {}
+        own = OwnModel(store)
+        if job.training.has_examples or (own.is_at(self.changes.get("model")) and own.is_taught):
+            self.changes["model"] = None
+        for name in ("model", "exclude"):
+            if path := self.changes.get(name):  # the folder keeps a copy, as the file may change
+                model, data = Model.load(path), read_if_there(path) or b""
+                copy = absolute(store.state / "models" / digest(data)[:8] / Path(path).name)
+                self.changes[name], self._models[copy] = copy, (model, data)
+        # They stay changed for each micrograph that the call gives, however late it comes.
+        self._of_micrographs = self.changes.keys() & OF_MICROGRAPHS
+
+    def settings(self) -> Settings:
+        """Return the folder's as they are now, with the changes."""
+        return Settings.kept_in(self._store).changed(self.changes)
+
+    def own_settings(self, entry: Entry, is_given: bool) -> Changes:
+        """Return where a micrograph's settings are not the folder's."""
+        overruled = self._of_micrographs if is_given else ()
+        own = {name: value for name, value in entry.own_settings.items() if name not in overruled}
+        return from_json(own, self._store) if own else own
+
+    def report_kept(self) -> None:
+        """Say what earlier calls have set, and refuse if a file of theirs is gone."""
+        settings = self.settings()
+        kept = {
+            n: v for n, v in settings.differences_from(Settings()).items() if n not in self.changes
+        }
+        for name in ("model", "exclude", "mask", "marks"):
+            for path in kept.get(name, ()) if name == "mask" else filter(None, [kept.get(name)]):
+                if not os.path.exists(path):  # noqa: PTH110
+                    raise InputError(
+                        f"{self._store.path}: was picked with {option_of(name)}, and {path} is not "
+                        f"there; give {option_of(name)} again, or --reset {name}"
+                    )
+        if kept:
+            _log.info(
+                "Kept from earlier calls: %s (--reset NAME drops one)", shlex.join(as_words(kept))
+            )
+
+    def model_at(self, path: str) -> Model:
+        return self._models[path][0] if path in self._models else Model.load(path)
+
+    def recipe(self, settings: Settings, model: Model) -> Recipe:
+        return Recipe.of(
+            settings, model, self.model_at(settings.exclude) if settings.exclude else None
+        )
+
+    def check_kind(self, settings: Settings, model: Model | None) -> None:
+        """`model` is the one that will pick, if it is known."""
+        of_filaments = model.traces_filaments if model else bool(settings.filament_width)
+        if settings.filament_width and not of_filaments:
+            name = Path(settings.model).name if settings.model else OwnModel(self._store).path
+            raise UsageError(
+                f"{name}: is a model of particles; leave out --filament-width, or train a new one "
+                "with it in another folder"
+            )
+        if self._store.read_state().traces_filaments == (not of_filaments):
+            held, asked = ("particles", "filaments") if of_filaments else ("filaments", "particles")
+            raise UsageError(f"{self._store.path}: holds {held}; pick {asked} into another folder")
+        settings.check_kind(of_filaments)
+
+    def keep(self, given: Collection[str]) -> None:
+        """Store the changes. `given` holds the locations of the call's micrographs."""
+        store = self._store
+        for path, (_, data) in self._models.items():
+            if not os.path.exists(path):  # noqa: PTH110
+                write_bytes(path, data)
+        with store.editing_state() as state:
+            before = Settings(**from_json(state.settings, store))
+            after = before.changed(self.changes)
+            replaced = before.differences_from(after)
+            if old := {name: replaced[name] for name in OF_MICROGRAPHS if name in replaced}:
+                old = to_json(old, store)
+                others = (entry for entry in store.listed() if entry.location not in given)
+                store.amend({e.name: {"own_settings": old | dict(e.own_settings)} for e in others})
+            state.settings = to_json(after.differences_from(Settings()), store)
+            for name in self.changes.keys() | replaced:  # a later act wins over one in the GUI
+                if state.pending.get(name) == self._pending.get(name):
+                    state.pending.pop(name, None)
+        self.changes = {}

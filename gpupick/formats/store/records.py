@@ -1,0 +1,112 @@
+"""A micrograph's own file in the store: a line of JSON, then every peak as binary numbers.
+
+Whichever process picks a micrograph writes its record, and the journal is derived from those.
+"""
+
+import json
+import os
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpupick.formats.filaments import TRACK_LENGTH, TUBE_ID
+from gpupick.formats.output import (
+    ForeignFileError,
+    OutputFolder,
+    own_digest,
+    read_if_there,
+    write_bytes,
+)
+from gpupick.formats.picks import Picks
+from gpupick.formats.store import migration
+from gpupick.formats.store.entries import Entry
+
+EARLIER_PICKS = "earlier_picks"
+_PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
+
+
+class Record(NamedTuple):
+    """`scan_key` names what gave the peaks, and `picks_key` what gave the picks.
+
+    `files` gives the digest of each output by its suffix. `replaced` gives those of the outputs
+    that were there before, which a killed run may have left.
+    """
+
+    entry: Entry
+    scan_key: str
+    picks_key: str
+    selection: dict[str, Any]  # the fields of a `Selection`
+    of_filaments: bool
+    files: dict[str, str]
+    replaced: dict[str, str]
+
+    def digests(self, suffix: str) -> list[str]:
+        return [known[suffix] for known in (self.files, self.replaced) if suffix in known]
+
+
+class Records:
+    def __init__(self, folder: OutputFolder) -> None:
+        self._folder = folder
+
+    def read(self, name: str) -> Record | None:
+        """Return None for a record that is missing or damaged; its micrograph is scanned again."""
+        try:
+            with open(self._path(name), "rb") as file:
+                return _parsed(name, file.readline(), os.fstat(file.fileno()).st_size - file.tell())
+        except OSError:
+            return None
+
+    def read_with_peaks(self, name: str) -> tuple[Record | None, Picks]:
+        line, _, data = (read_if_there(self._path(name)) or b"").partition(b"\n")
+        if not ((record := _parsed(name, line, len(data))) and record.scan_key):
+            return record, Picks.at([])
+        table = np.frombuffer(data, _PEAK_DTYPE).reshape(-1, 6 if record.of_filaments else 4)
+        peaks = Picks(table[:, :2].copy(), table[:, 2].copy(), table[:, 3].copy())
+        if not record.of_filaments:
+            return record, peaks
+        return record, peaks.with_columns(
+            {TUBE_ID: table[:, 4].astype(int), TRACK_LENGTH: table[:, 5]}
+        )
+
+    def write(self, record: Record, peaks: Picks) -> None:
+        further = map(peaks.column, (TUBE_ID, TRACK_LENGTH) if record.of_filaments else ())
+        columns = (column[:, None] for column in (peaks.score, peaks.angle_deg, *further))
+        table = np.concatenate((peaks.xy, *columns), axis=1, dtype=_PEAK_DTYPE)
+        line = json.dumps([table.nbytes, *record]).encode()
+        write_bytes(self._path(record.entry.name), line + b"\n" + table.tobytes())
+
+    def output(self, name: str, suffix: str) -> str:
+        return f"{self._folder.path}/{name}{suffix}"
+
+    def unedited(self, record: Record) -> dict[str, str]:
+        """Return, by suffix, the digests of the outputs that are there as gpupick wrote them."""
+        present = {}
+        for suffix in record.files | record.replaced:
+            path = self.output(record.entry.name, suffix)
+            with suppress(ForeignFileError):
+                if found := own_digest(path, record.digests(suffix)):
+                    present[suffix] = found
+        return present
+
+    def set_aside(self, entry: Entry) -> None:
+        """Copy the picks of a file that another has replaced to the first free numbered folder."""
+        if data := entry.suffix and read_if_there(self.output(entry.name, entry.suffix)):
+            ending = entry.suffix.removeprefix("_autopick")  # which RELION 3.1 would search for
+            paths = (self.output(f"{EARLIER_PICKS}/{n}/{entry.name}", ending) for n in count(1))
+            write_bytes(next(path for path in paths if read_if_there(path) in (None, data)), data)
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder.state}/peaks/{name}.peaks"
+
+
+def _parsed(name: str, line: bytes, peak_bytes: int) -> Record | None:
+    try:
+        values = json.loads(line)
+        n_bytes, entry, *rest = migration.record(name, values) if "stamp" in values else values
+        record = Record(Entry.of_json(entry), *rest)
+    except (ValueError, KeyError, TypeError):
+        return None
+    # Without its peaks, it still tells which files are gpupick's.
+    return record if n_bytes == peak_bytes else record._replace(scan_key="")
