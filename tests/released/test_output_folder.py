@@ -33,7 +33,6 @@ def is_in_place(request, tmp_path, monkeypatch):
     state = tmp_path / "picks" / ".gpupick"
     for file in (state / "rows.jsonl", *state.glob("peaks/*")):
         file.write_bytes(file.read_bytes().replace(b"/data/grid1", bytes(tmp_path)))
-    assert {row.scan.contrast for row in rows.values()} == {"dark"}
     for name in NAMES:
         record, status = state / f"peaks/{name}.peaks", Path(f"mics/{name}.mrc").stat()
         stamp = b'"stamp": [%d, %d, %d]' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -55,6 +54,7 @@ def test_every_row_and_peak_is_read():
     rows = {row.name: row for row in store.entries()}
     assert "is truncated" in rows.pop("cut").error
     assert {name: row.n_picks for name, row in rows.items()} == dict.fromkeys(NAMES, 20)
+    assert {row.scan.contrast for row in rows.values()} == {"dark"}
     for name in NAMES:
         record, peaks = store.records.read_with_peaks(name)
         assert (record.entry.n_picks, record.entry.scan.shape_yx) == (20, (113, 141))
