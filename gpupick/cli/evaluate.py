@@ -12,8 +12,9 @@ from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.drawing.plots import save_curves
 from gpupick.errors import UsageError
-from gpupick.formats import atomic_output
+from gpupick.formats import atomic_output, read_labels
 from gpupick.formats.output import OutputFolder
+from gpupick.formats.store import Store
 from gpupick.particles import evaluation
 from gpupick.particles.training.options import PRESETS, TrainingOptions
 from gpupick.scoring import Curve, OperatingPoint, precision_recall, worst_recall
@@ -86,6 +87,10 @@ def command(
         raise UsageError("the threshold is nan; give a number")
     settings = TrainingOptions(size.angstrom, size.px, pixel_size, **training)
     listed = options.found_micrographs(micrographs, include, [out] if out else [])
+    if picks and Store.around(picks):
+        read = read_labels(picks, listed, pixel_size_angstrom=pixel_size)
+        at_scale = {micrograph.name: micrograph for micrograph in read.at_picked_scale()}
+        listed = [at_scale.get(micrograph.name, micrograph) for micrograph in listed]
     folder = OutputFolder(out, notes="evaluated") if out else None
     if folder:
         for name in ("curve.png", "curve.csv", *(f"{m.name}{OVERLAY}" for m in listed)):

@@ -71,10 +71,12 @@ class Processes:
             ready = wait(list(self._devices))
             for pipe in [pipe for pipe in self._devices if pipe in ready]:
                 try:
-                    outcome = pipe.recv()
+                    outcome, fault = pipe.recv()
                 except (EOFError, OSError):
                     waiting += self._give_up(pipe)
                 else:
+                    if fault:
+                        raise fault
                     yield self._devices[pipe].owed.popleft(), outcome
 
     def _give_up(self, pipe: Connection) -> deque[int]:
@@ -115,5 +117,8 @@ def _serve(pipe: Connection, machines: Machines) -> None:
         pipe.send(backend.describe())
         while True:
             work, items = pipe.recv()
-            for _, result in work(backend, items):
-                pipe.send(result)
+            try:
+                for _, result in work(backend, items):
+                    pipe.send((result, None))
+            except GpupickError as error:  # of the whole call
+                pipe.send((None, error))

@@ -3,7 +3,6 @@
 import logging
 import os
 import shlex
-from collections.abc import Collection
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
@@ -22,7 +21,6 @@ from gpupick.facility.settings import (
 from gpupick.formats.folders import absolute
 from gpupick.formats.output import digest, read_if_there, write_bytes
 from gpupick.formats.store import Store
-from gpupick.formats.store.entries import Entry
 from gpupick.particles.model import Model
 
 _log = logging.getLogger(__name__)
@@ -43,18 +41,17 @@ class Request:
                 model, data = Model.load(path), read_if_there(path) or b""
                 copy = absolute(store.state / "models" / digest(data)[:8] / Path(path).name)
                 self.changes[name], self._models[copy] = copy, (model, data)
-        # They stay changed for each micrograph that the call gives, however late it comes.
-        self._of_micrographs = self.changes.keys() & OF_MICROGRAPHS
+        # These hold for each micrograph that the call gives, whatever other calls do meanwhile.
+        self._of_micrographs = {n: self.changes[n] for n in OF_MICROGRAPHS if n in self.changes}
 
     def settings(self) -> Settings:
         """Return the folder's as they are now, with the changes."""
-        return Settings.kept_in(self._store).changed(self.changes)
+        return Settings.kept_in(self._store).changed(self._of_micrographs | self.changes)
 
-    def own_settings(self, entry: Entry, is_given: bool) -> Changes:
-        """Return where a micrograph's settings are not the folder's."""
-        overruled = self._of_micrographs if is_given else ()
-        own = {name: value for name, value in entry.own_settings.items() if name not in overruled}
-        return from_json(own, self._store) if own else own
+    def for_batch(self, settings: Settings, own_settings: Changes, is_given: bool) -> Settings:
+        """Return the settings of micrographs whose entries hold these of their own."""
+        overruling = self._of_micrographs if is_given else {}
+        return settings.changed(from_json(own_settings, self._store) | overruling)
 
     def report_kept(self) -> None:
         """Say what earlier calls have set, and refuse if a file of theirs is gone."""
@@ -96,8 +93,8 @@ class Request:
             raise UsageError(f"{self._store.path}: holds {held}; pick {asked} into another folder")
         settings.check_kind(of_filaments)
 
-    def keep(self, given: Collection[str]) -> None:
-        """Store the changes. `given` holds the locations of the call's micrographs."""
+    def keep(self) -> None:
+        """Store the changes."""
         store = self._store
         for path, (_, data) in self._models.items():
             if not os.path.exists(path):  # noqa: PTH110
@@ -106,10 +103,6 @@ class Request:
             before = Settings(**from_json(state.settings, store))
             after = before.changed(self.changes)
             replaced = before.differences_from(after)
-            if old := {name: replaced[name] for name in OF_MICROGRAPHS if name in replaced}:
-                old = to_json(old, store)
-                others = (entry for entry in store.listed() if entry.location not in given)
-                store.amend({e.name: {"own_settings": old | dict(e.own_settings)} for e in others})
             state.settings = to_json(after.differences_from(Settings()), store)
             for name in self.changes.keys() | replaced:  # a later act wins over one in the GUI
                 if state.pending.get(name) == self._pending.get(name):

@@ -22,10 +22,12 @@ from gpupick.formats.micrograph import exposure_of
 from gpupick.formats.output import digest, read_if_there, remove, write_bytes
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import content_digest
+from gpupick.imaging.mask_files import PAINTED
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
 MarkList = tuple[Mark, ...]
 
+WORK_FOLDERS = (*MARK_FOLDERS.values(), PAINTED)
 _SUFFIX, _OWNER = ".star", b"# Marked on "
 
 
@@ -55,8 +57,8 @@ def points_of(marks: MarkList) -> NDArray[np.float64]:
 
 
 def marks_digest(folder: Path) -> str:
-    """Return what changes whenever a mark in a folder of the GUI does."""
-    kinds = [folder / name for name in MARK_FOLDERS.values()]
+    """Return what changes whenever a mark or the paint in a folder of the GUI does."""
+    kinds = [folder / name for name in WORK_FOLDERS]
     files = (file for kind in kinds if kind.is_dir() for file in files_under(str(kind)))
     relative = (os.fsencode(os.path.relpath(f, folder)) + (read_if_there(f) or b"") for f in files)
     return digest(b"".join(relative))

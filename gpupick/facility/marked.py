@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpupick.engine.suppression import suppress
 from gpupick.errors import InputError
-from gpupick.facility.mark_files import MarkFiles, MarkList, are_lines, points_of
+from gpupick.facility.mark_files import WORK_FOLDERS, MarkFiles, MarkList, are_lines, points_of
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
 from gpupick.formats.filaments import (
@@ -74,7 +74,7 @@ def read_marks(
 
     With `must_fit`, refuse marks that were only made on other micrographs of the same names.
     """
-    if not any((folder / name).is_dir() for name in MARK_FOLDERS.values()):
+    if not any((folder / name).is_dir() for name in WORK_FOLDERS):
         raise InputError(
             f"{folder}: holds no marks; give the --out of gpupick gui as --marks, or --reset marks"
         )

@@ -70,7 +70,7 @@ class Outputs:
         relion_format = settings.format if settings.format in _READ_BY_RELION else "star"
         self._formats = {SUFFIXES[name]: name for name in (relion_format, settings.format)}
         self._suffixes = SUFFIXES[settings.format], SUFFIXES[relion_format]
-        self._mask_files = MaskFiles(settings.mask) if settings.mask else None
+        self._mask_files = MaskFiles(settings.all_masks) if settings.all_masks else None
         options = recipe.picker_options() | {"mask": None}
         self._scan_key = fingerprint(__version__, recipe.model, options)
         lengths = settings.border, settings.min_distance, settings.spacing, settings.min_length
@@ -195,6 +195,11 @@ class Outputs:
             if not any(entry.stamp):  # the micrograph is archived
                 entry = entry._replace(stamp=before.entry.stamp)
             present = records.unedited(before)
+            if before.entry.suffix != entry.suffix and (edited := records.edited_file(before)):
+                raise InputError(
+                    f"{edited}: was edited, and another format would lose that; use gpupick "
+                    "convert, or delete the file to pick anew"
+                )
             for suffix, new in record.files.items():
                 path = records.output(entry.name, suffix)
                 if suffix not in present and os.path.lexists(path):

@@ -11,6 +11,7 @@ from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, UsageError
 from gpupick.facility.job import Training
 from gpupick.facility.settings import Settings, fingerprint
+from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph, read_labels
 from gpupick.formats.folders import absolute
 from gpupick.formats.images.mrc import ends_in_zeros
@@ -143,13 +144,17 @@ class OwnModel:
         if training.labels:
             usable = _without_broken(micrographs, labelled, training.after_micrographs)
         else:
-            alike = (self._store.micrograph(entry) for entry in others if not entry.own_settings)
+            own = settings.of_micrographs(self._store)
+            alike = [self._store.micrograph(entry) for entry in others if entry.own_settings == own]
+            if alike:  # a call that can pick nothing must not replace the model
+                _usable(micrographs, settings, 1)
             usable = _usable([*micrographs, *alike], settings, training.after_micrographs)
         from gpupick.particles.training import train
         from gpupick.particles.training.labels import Pooled
 
         labels = Pooled(training.labels) if training.labels else None
         model = train(usable, labels, backend=backend(), progress=progress, **options)
+        model.check_picking(settings.stride, Segmenting())
         retrain_at = 0 if labels else _retrain_at(model, len(micrographs) + len(others))
         if training.is_live and _is_doubtful(model, len(micrographs)):
             raise WeakEvidenceError(len(micrographs), retrain_at)

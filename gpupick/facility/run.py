@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.dispatch import Dispatcher
@@ -18,8 +17,9 @@ from gpupick.facility.mark_files import marks_digest
 from gpupick.facility.marked import Marked, read_marks
 from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Written
 from gpupick.facility.own_model import OwnModel
-from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint
+from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint, option_of
 from gpupick.facility.stopping import held
+from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
@@ -70,8 +70,8 @@ class Run:
         self._unsettled: dict[str, Written] = {}
         self._wrong_calls: list[str] = []
         self._said: set[str] = set()
-        self._key = ""  # of the settings, the model and the marks
-        self._is_kept = self._has_written = False
+        self.key = ""  # of the settings, the model and the marks
+        self._is_kept = self._has_dropped_cs = False
 
     def _model_without_training(self) -> Model | None:
         settings, own = self.settings, OwnModel(self.store)
@@ -89,8 +89,12 @@ class Run:
 
     def close(self) -> None:
         self._dispatcher.close()
-        is_missing = self.done.total() and not (self.store.path / JOINED_CS).exists()
-        if (self._has_written or is_missing) and Settings.kept_in(self.store).format == "cs":
+        is_missing = not (self.store.path / JOINED_CS).exists()
+        if (
+            is_missing
+            and (self.done.total() or self._has_dropped_cs)
+            and Settings.kept_in(self.store).format == "cs"
+        ):
             self.store.write_joined_cs()
 
     def expect(self, found: Sequence[Micrograph]) -> Sequence[Micrograph]:
@@ -120,7 +124,7 @@ class Run:
                     self.progress,
                 )
                 if is_new:
-                    self._request.keep(self._given)
+                    self._request.keep()
         self.follow_folder()
 
     def _check_marks(self, folder: str) -> None:
@@ -129,12 +133,12 @@ class Run:
 
     def follow_folder(self) -> bool:
         """Take the settings, the model and the marks as they are now. Return whether any is new."""
-        before = self._key
-        self.settings, self._recipe, self._key = self._current()
+        before = self.key
+        self.settings, self._recipe, self.key = self._current()
         self.model = self._recipe.model
         self._request.check_kind(self.settings, self.model)
-        self._is_kept &= self._key == before
-        return self._key != before
+        self._is_kept &= self.key == before
+        return self.key != before
 
     def _current(self) -> tuple[Settings, Recipe, str]:
         """The key is equal for settings that give the same files, wherever the folder lies."""
@@ -143,23 +147,22 @@ class Run:
         if not (model := model or OwnModel(self.store).load() or self.model):
             raise InputError(f"{OwnModel(self.store).path}: was deleted; run again to train")
         recipe = self._request.recipe(settings, model)
+        model.check_picking(settings.stride, Segmenting())
         marks = settings.marks and marks_digest(Path(settings.marks))
         others = dict.fromkeys((*OF_MICROGRAPHS, "model", "exclude", "marks", "overlay", "seed"))
         return settings, recipe, fingerprint(vars(settings) | others, *recipe[1:], marks)
 
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
         """Bring their outputs and the lists up to date. A bad file ends up as an entry's error."""
-        self._work_on(
-            (
-                micrograph
-                if micrograph.name == entry.name
-                else replace(micrograph, name=entry.name),
-                entry,
+        while True:
+            claimed = self.store.claim(micrographs, self._given)
+            self._work_on(
+                (m if m.name == e.name else replace(m, name=e.name), e) for m, e in claimed
             )
-            for micrograph, entry in self.store.claim(micrographs, self._given)
-        )
-        if self._is_kept:
-            self._catch_up()
+            if not self._is_kept:
+                return
+            if not self.follow_folder():  # else another call has changed the settings meanwhile
+                return self._catch_up()
 
     def write_lists(self) -> None:
         if self._wrong_calls and self.done.total():
@@ -197,27 +200,27 @@ class Run:
         """The call has worked, so its settings become the folder's."""
         assert self.model is not None
         before = Settings.kept_in(self.store)
-        self._request.keep(self._given)
-        is_latest = self._current()[2] == self._key  # unless another call has come between
+        self._request.keep()
+        is_latest = self._current()[2] == self.key  # unless another call has come between
         with self.store.editing_state() as state:
-            if is_latest and state.settings_key != self._key:
+            if is_latest and state.settings_key != self.key:
                 # A folder of an earlier format has no key, and is not picked again for that alone.
                 is_alike = not state.settings_key and self.settings in (
                     before,
                     replace(before, model=self.settings.model),
                 )
                 state.is_uniform &= is_alike or state.traces_filaments is None
-                state.settings_key = self._key
+                state.settings_key = self.key
             state.traces_filaments = self.model.traces_filaments
         self._is_kept = True
 
     def _catch_up(self) -> None:
         """Bring the folder's other micrographs to its settings, unless another call is at that."""
         state = self.store.read_state()
-        if state.is_uniform or state.settings_key != self._key:
+        if state.is_uniform or state.settings_key != self.key:
             return
         with suppress(BlockingIOError), self.store.locked("catching up", wait=False):
-            behind = [entry for entry in self.store.listed() if entry.settings_key != self._key]
+            behind = [entry for entry in self.store.listed() if entry.settings_key != self.key]
             if others := [entry for entry in behind if entry.location not in self._given]:
                 _log.info("Bringing the folder's %d other micrographs up to date too", len(others))
                 self._work_on([(self.store.micrograph(entry), entry) for entry in others], False)
@@ -226,13 +229,12 @@ class Run:
                 state.is_uniform = keys <= {state.settings_key}
 
     def _work_on(self, claimed: Iterable[tuple[Micrograph, Entry]], are_given: bool = True) -> None:
+        batches: dict[str, Settings] = {}
         by_settings: dict[Settings, list[Micrograph]] = defaultdict(list)
-        amendments: dict[str, dict[str, Any]] = {}
         for micrograph, entry in claimed:
-            own = self._request.own_settings(entry, are_given)
-            by_settings[self.settings.changed(own) if own else self.settings].append(micrograph)
-            if len(own) < len(entry.own_settings):
-                amendments[entry.name] = {"own_settings": {n: entry.own_settings[n] for n in own}}
+            if (own := repr(entry.own_settings)) not in batches:
+                batches[own] = self._request.for_batch(self.settings, entry.own_settings, are_given)
+            by_settings[batches[own]].append(micrograph)
         self._are_given, self._left_behind = are_given, list[Entry]()
         try:
             for settings, micrographs in by_settings.items():
@@ -248,20 +250,23 @@ class Run:
                 "could not be picked again: %s",
                 *(len(self._left_behind), self._left_behind[0].error),
             )
-            outdated = {"settings_key": self._key, "is_outdated": True}
-            amendments = dict.fromkeys((entry.name for entry in self._left_behind), outdated)
-        if amendments and self._is_kept:
-            self.store.amend(amendments)
+            outdated = {"settings_key": self.key, "is_outdated": True}
+            self.store.amend(dict.fromkeys((entry.name for entry in self._left_behind), outdated))
 
     def _pick_alike(self, settings: Settings, micrographs: Sequence[Micrograph]) -> None:
         tasks: dict[Need, list[Task]] = {Need.SELECTING: [], Need.SCANNING: []}
+        self._own_settings = settings.of_micrographs(self.store)
         if self._are_given and (own := settings.differences_from(self.settings)):
-            _log.info("%d micrographs keep their own %s", len(micrographs), " and ".join(own))
+            first, options = micrographs[0].listed_name, " and ".join(map(option_of, own))
+            _log.info(
+                "%d micrographs, such as %s, keep their own %s", len(micrographs), first, options
+            )
         try:
             outputs = Outputs(self.store, self._recipe._replace(settings=settings))
-        except InputError as error:  # their masks are gone
+        except InputError as error:
+            gone = InputError(f"their mask is gone ({error}); give --mask again, or --reset mask")
             for micrograph in micrographs:
-                self._note(Task(micrograph, None), error, Need.SCANNING)
+                self._note(Task(micrograph, None), gone, Need.SCANNING)
             return
         marks = self._marks_of(micrographs)
         for i, micrograph in enumerate(micrographs):
@@ -274,8 +279,8 @@ class Run:
                     tasks[need].append(task)
             except InputError as error:
                 self._note(task, error, Need.SCANNING)
-        if any(tasks.values()) and not self._has_written:
-            self._has_written = True
+        if any(tasks.values()):
+            self._has_dropped_cs = True
             self.store.drop_joined_cs()
         if selecting := tasks[Need.SELECTING]:
             results = outputs.from_stored_peaks(selecting, self.job.machines.threads)
@@ -321,7 +326,7 @@ class Run:
             return
         if not self._is_kept:
             self._keep()
-        entry = result.entry._replace(settings_key=self._key)
+        entry = result.entry._replace(settings_key=self.key, own_settings=self._own_settings)
         self._unsettled[entry.name] = result._replace(entry=entry)
         if self._are_given:
             self._describe(task.micrograph, entry.scan)
@@ -336,7 +341,9 @@ class Run:
         if not self._are_given:
             self._left_behind.append(entry)
         else:
-            self.entries[entry.name] = entry = entry._replace(stamp=task.stamp or entry.stamp)
+            self.entries[entry.name] = entry = entry._replace(
+                stamp=task.stamp or entry.stamp, own_settings=self._own_settings
+            )
             self._unsettled[entry.name] = Written(entry)
         if isinstance(error, FullDiskError):
             raise error

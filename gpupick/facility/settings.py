@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from gpupick.backends.protocol import Backend
@@ -13,6 +14,7 @@ from gpupick.formats.folders import from_here
 from gpupick.formats.output import digest
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import Scan
+from gpupick.imaging.mask_files import PAINTED
 from gpupick.length import Length
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
@@ -71,6 +73,18 @@ class Settings:
     @property
     def size(self) -> Length:
         return self.filament_width or self.diameter or Length()
+
+    @property
+    def all_masks(self) -> tuple[str, ...]:
+        """The masks, and what is painted in the folder of the marks."""
+        painted = self.marks and f"{self.marks}/{PAINTED}"
+        is_further = painted and painted not in self.mask and Path(painted).is_dir()
+        return (*self.mask, painted) if painted and is_further else self.mask
+
+    def of_micrographs(self, store: Store) -> dict[str, Any]:
+        """Return what an entry keeps as its own, as JSON gives it back."""
+        own = to_json({name: getattr(self, name) for name in OF_MICROGRAPHS}, store)
+        return json.loads(json.dumps(own))
 
     def training_options(self) -> dict[str, Any]:
         """Return the arguments of `train` that these set."""
@@ -179,7 +193,7 @@ class Recipe(NamedTuple):
             "pixel_size_angstrom": settings.pixel_size,
             "stride": settings.stride,
             "exclude": self.excluded,
-            "mask": settings.mask or None,
+            "mask": settings.all_masks or None,
             "auto_mask": settings.auto_mask,
         }
 

@@ -58,10 +58,7 @@ class Watcher:
         self._warnings: dict[str, str] = {}  # those that still hold, by step; the latest is last
         self._tried_training_on: list[tuple[Micrograph, Stamp | None]] = []
         self._n_awaited = 0
-        self._mask_stamps_and_scale: object = (
-            self.run.settings.pixel_size,
-            mask_stamps(self.run.settings.mask),
-        )
+        self._picked_with: object = None
         self._state, self._status_due_s = "", 0.0
 
     def watch(self) -> Run:
@@ -121,14 +118,15 @@ class Watcher:
 
     def _follow_folder(self) -> None:
         """Look at every file again once a mask, a mark or a setting has changed."""
-        is_new, before = self.run.follow_folder(), self._mask_stamps_and_scale
-        self._mask_stamps_and_scale = (
-            self.run.settings.pixel_size,
-            mask_stamps(self.run.settings.mask),
-        )
-        if is_new or self._mask_stamps_and_scale != before:
+        self.run.follow_folder()
+        before, self._picked_with = self._picked_with, self._settings_key()
+        if self._picked_with != before:
             for file in self._files.values():
                 file.is_handled = False
+
+    def _settings_key(self) -> object:
+        settings = self.run.settings
+        return self.run.key, settings.pixel_size, mask_stamps(settings.mask)
 
     def _pick_ready(self, is_last_chance: bool) -> bool:
         """Return whether there was anything to pick."""
@@ -136,6 +134,7 @@ class Watcher:
         if not ready or not (self.run.model or self._get_model(ready, is_last_chance)):
             return False
         self._warnings.pop("training", None)
+        self._picked_with = self._picked_with or self._settings_key()
         self.run.pick(ready)
         if self.run.wrong_call:
             self._warn("picking", str(self.run.wrong_call))

@@ -20,7 +20,15 @@ from gpupick.facility.outputs import selection_of
 from gpupick.facility.own_model import MODEL
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
-from gpupick.facility.settings import Changes, Recipe, Settings, as_words, fingerprint, set_pending
+from gpupick.facility.settings import (
+    OF_MICROGRAPHS,
+    Changes,
+    Recipe,
+    Settings,
+    as_words,
+    fingerprint,
+    set_pending,
+)
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.filaments import are_filaments, each_filament
 from gpupick.formats.folders import absolute
@@ -299,7 +307,7 @@ class Workbench:
         }
 
     def _files_key(self, learned: Learned, changes: Changes) -> str:
-        settings = Settings().changed(changes)
+        settings = Settings.kept_in(self._store).changed(changes)
         return fingerprint(
             learned.key, settings, self._list_key, self._store.read_state().settings_key
         )
@@ -328,19 +336,19 @@ class Workbench:
         return shlex.join(["gpupick", "pick", *self.setup.inputs, *words[:2], *out, *words[2:]])
 
     def _changes(self) -> Changes:
-        """Return every setting that the page shows, whatever the folder has kept."""
+        """Return every setting that the page shows, whatever the folder has kept.
+
+        Each batch keeps its own mask and pixel size, unless the GUI was given others.
+        """
         kept, shown = Settings.kept_in(self._store), self._settings
-        is_painted = self._marking.painted.has_any() or self._painted_folder in kept.mask
+        has_work = self._marking.painted.has_any() or any(map(self._marking.all_of, KINDS))
         shown = replace(
             shown,
             model=absolute(self.setup.out / MODEL),
-            mask=(*self.given_masks, *[self._painted_folder] * is_painted),
-            marks=absolute(self.setup.out)
-            if any(map(self._marking.all_of, KINDS))
-            else shown.marks,
-            seed=kept.seed,
+            marks=absolute(self.setup.out) if has_work else shown.marks,
         )
-        changes = shown.differences_from(Settings()) | shown.differences_from(kept)
+        usual = Settings(**{name: getattr(kept, name) for name in OF_MICROGRAPHS})
+        changes = shown.differences_from(usual) | shown.differences_from(kept)
         return {name: value for name, value in changes.items() if name != "seed"}
 
     def _scanner(self, learned: Learned) -> LocalScanner:

@@ -129,9 +129,10 @@ def test_picks_survive_a_folder_that_is_refilled_under_the_same_names(is_broken)
         Path("mics/m1.mrc").write_text("rubbish")
     assert "out/earlier_picks" in helpers.pick().stderr
     assert coordinate_files("out")["m0_autopick.star"] != first["m0_autopick.star"]
-    earlier = read_labels("out/earlier_picks/1", find_micrographs("archive").micrographs).picks
+    (folder,) = Path("out/earlier_picks").iterdir()
+    earlier = read_labels(folder, find_micrographs("archive").micrographs).picks
     assert [micrograph.name for micrograph in earlier] == ["m0", "m1", "m2"]
-    assert Path("out/earlier_picks/1/m1.star").read_bytes() == first["m1_autopick.star"]
+    assert (folder / "m1.star").read_bytes() == first["m1_autopick.star"]
 
 
 def test_new_permissions_are_nothing_to_do():

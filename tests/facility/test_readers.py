@@ -136,3 +136,58 @@ def test_picks_go_to_their_own_micrograph_among_equal_names():
     read = read_labels("out", find_micrographs(["mics", "junk"]).micrographs).picks
     counts = {name: int(row["picks"]) for name, row in table().items()}
     assert {micrograph.listed_name: len(picks) for micrograph, picks in read.items()} == counts
+
+
+def keep_first_pick(path):
+    lines = Path(path).read_text().splitlines(keepends=True)
+    last_heading = max(i for i, line in enumerate(lines) if line.startswith("_"))
+    Path(path).write_text("".join(lines[: last_heading + 2]))
+
+
+@pytest.mark.parametrize("new_name", ["z.mrc", "m0_DW.mrc"])
+def test_edits_follow_a_micrograph_to_its_new_name(new_name):
+    pick()
+    keep_first_pick("out/m0_autopick.star")
+    n_edited = n_read("out")
+    Path("mics/m0.mrc").rename(f"mics/{new_name}")
+    assert pick().exit_code == 0 and pick().exit_code == 0
+    assert n_read("out") == n_edited and f"mics/{new_name}" in table()
+
+
+@pytest.mark.parametrize("file_format", ["box", "cs"])
+def test_another_format_does_not_undo_edits(file_format):
+    pick()
+    keep_first_pick("out/m0_autopick.star")
+    n_edited = n_read("out")
+    result = pick("--format", file_format)
+    assert result.exit_code == 1 and "was edited" in result.stderr
+    assert n_read("out") == n_edited
+
+
+def test_picks_of_a_replaced_micrograph_are_not_cut_from_the_new_one():
+    pick()
+    n_others = n_listed() - int(table()["mics/m0.mrc"]["picks"])
+    support.save_micrograph(Path("mics/m0.mrc"), helpers.small_image(9))
+    assert n_extracted("out") == n_others
+
+
+def test_copied_project_lists_each_micrograph_once_however_it_is_named(monkeypatch):
+    pick()
+    for name in ("mics", "out"):
+        shutil.copytree(name, f"copy/{name}")
+    monkeypatch.chdir("copy")
+    assert run("pick", Path("mics").absolute(), "--out", "out").exit_code == 0
+    assert len(table()) == 3
+
+
+def test_evaluate_takes_the_pixel_size_that_the_picks_were_made_with():
+    Path("tiffs").mkdir()
+    tifffile.imwrite("tiffs/a.tif", helpers.small_image(0))
+    run("pick", "tiffs", "--model", "model.npz", "--pixel-size", 5, "--out", "out")
+    call = "--labels", "out", "--micrographs", "tiffs", "--diameter", "150A"
+    assert "F1 1.000" in run("evaluate", "out", *call).stdout
+
+
+def test_header_that_pandas_gives_bare_columns_is_no_pick():
+    Path("a.csv").write_text("0,1\n100,200\n300,400\n")
+    assert n_read("a.csv") == 2

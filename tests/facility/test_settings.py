@@ -2,13 +2,21 @@
 
 import dataclasses
 import shutil
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from gpupick.facility.job import Job
+from gpupick.facility.run import Run, pick_all
 from gpupick.facility.settings import NAMES
-from gpupick.formats import read_star
+from gpupick.formats import find_micrographs, read_star
+from gpupick.formats.folders import absolute
+from gpupick.formats.store import Store
+from gpupick.gui.opening import Setup
+from gpupick.gui.workbench import Workbench
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, pick, save_mask, table, undisturbed
@@ -173,3 +181,87 @@ def test_damaged_settings_are_not_taken_for_none():
     pick()
     Path("out/.gpupick/store.json").write_text("")
     assert "settings are lost" in rerun().stderr
+
+
+def pick_with_a_call_between(inputs, changes, *between, other="mics/m2.mrc"):
+    calls = [between]
+
+    def progress(step, _):
+        if step == "Picking" and calls:
+            assert rerun(*calls.pop(), inputs=other).exit_code == 0
+
+    job = Job(Path("out"), {"model": absolute("model.npz"), **changes})
+    pick_all(job, find_micrographs(inputs).micrographs, None, progress)
+
+
+def test_call_that_another_overlaps_ends_at_the_later_settings():
+    pick_with_a_call_between(["mics/m0.mrc", "mics/m1.mrc"], {}, *helpers.stricter())
+    assert coordinate_files("out") == undisturbed(*helpers.stricter())
+
+
+def test_batches_that_overlap_keep_their_pixel_sizes():
+    pick_with_a_call_between(["mics/m0.mrc", "mics/m1.mrc"], {"pixel_size": 4.5}, "--pixel-size", 6)
+    rerun("--stride", 2, inputs="mics/m2.mrc")
+    assert pixel_sizes() == [4.5, 4.5, 6]
+
+
+def pixel_sizes():
+    return [entry.scan.pixel_size_angstrom for entry in Store(Path("out")).listed()]
+
+
+def test_micrograph_that_failed_keeps_the_pixel_size_of_its_batch():
+    whole = Path("mics/m1.mrc").read_bytes()
+    Path("mics/m1.mrc").write_bytes(whole[:2000])
+    rerun("--model", "model.npz", "--pixel-size", 4.5, inputs="mics/m[01].mrc")
+    rerun("--pixel-size", 6, inputs="mics/m2.mrc")
+    Path("mics/m1.mrc").write_bytes(whole)
+    rerun()
+    assert pixel_sizes() == [4.5, 4.5, 6]
+
+
+def test_call_keeps_its_own_pixel_size_for_files_that_come_later():
+    listed = find_micrographs("mics/m[01].mrc").micrographs
+    run = Run(Job(Path("out"), {"model": absolute("model.npz"), "pixel_size": 4.5}))
+    run.prepare(run.expect(listed))
+    run.pick(listed[:1])
+    rerun("--pixel-size", 6, inputs="mics/m2.mrc")
+    run.follow_folder()
+    run.pick(listed)
+    assert pixel_sizes() == [4.5, 4.5, 6]
+
+
+def test_pick_all_in_the_gui_leaves_each_batch_its_pixel_size():
+    rerun("--model", "model.npz", "--pixel-size", 4.5, inputs="mics/m[01].mrc")
+    rerun("--pixel-size", 5.5, inputs="mics/m2.mrc")
+    listed = find_micrographs("mics").micrographs
+    with closing(Workbench(Setup(["mics"], listed, Path("out"), head_start_s=0))) as bench:
+        bench.pick_all()
+        helpers.wait_for(lambda: not bench.state()["picking"]["busy"])
+    assert pixel_sizes() == [4.5, 4.5, 5.5]
+
+
+def test_deleted_micrograph_leaves_the_joined_file_and_does_not_return():
+    pick("--format", "cs")
+    Path("mics/m1.mrc").unlink()
+    rerun()
+    assert len(np.load("out/autopick.cs")) == sum(int(row["picks"]) for row in table().values())
+    shutil.move("mics", "archive")
+    helpers.add_micrographs([5], "next")
+    rerun(inputs="next")
+    assert list(table()) == ["mics/m0.mrc", "mics/m2.mrc", "next/m5.mrc"]
+
+
+@pytest.mark.parametrize("call", ["bad.mrc --diameter 170A", "mics --diameter 170A --stride 99"])
+def test_call_that_fails_leaves_the_folders_own_model(call):
+    Path("bad.mrc").write_text("rubbish")
+    assert rerun("--diameter", "150A").exit_code == 0
+    before, (inputs, *more) = files(), call.split()
+    assert rerun(*more, inputs=inputs).exit_code
+    assert "3 up to date" in rerun().stdout and files() == before
+
+
+def test_change_keeps_both_copies_that_were_included():
+    support.save_micrograph(Path("mics/m0_DW.mrc"), helpers.small_image(9))
+    pick("--include", "*")
+    rerun(*helpers.stricter(), inputs="mics/m1.mrc")
+    assert len(coordinate_files("out")) == 4

@@ -9,6 +9,7 @@ In the GUI, two particles were marked on m0 and a mistake on m1, the left of m2 
 all were picked.
 """
 
+import json
 import shlex
 import shutil
 from contextlib import closing
@@ -94,3 +95,27 @@ def test_bare_rerun_keeps_the_model_the_marks_and_the_mask(picked_then):
     assert run("pick", "mics", "--out", "work", "--backend", "cpu").exit_code == 0
     assert Path("work/model.npz").read_bytes() == (RELEASED / "work/model.npz").read_bytes()
     assert_follows_the_work(labels_in("work"), picked_then)
+
+
+def edit_last_call(**scan):
+    file = Path("work/.gpupick/last_call.json")
+    call = json.loads(file.read_text())
+    file.write_text(json.dumps(call | {"scan": call["scan"] | scan}))
+
+
+def test_earlier_batches_do_not_take_the_last_calls_pixel_size(picked_then):
+    edit_last_call(pixel_size_angstrom=20)
+    assert run("pick", "mics", "--out", "work", "--backend", "cpu").exit_code == 0
+    assert_follows_the_work(labels_in("work"), picked_then)
+
+
+def test_mask_that_the_last_call_did_not_give_is_asked_for(picked_then):
+    edit_last_call(mask=None)
+    result = run("pick", "mics", "--out", "work", "--backend", "cpu")
+    assert result.exit_code == 1 and "give --mask again" in result.stderr
+    assert_follows_the_work(labels_in("work"), picked_then)
+
+
+def test_contrast_that_replaced_the_models_is_kept():
+    Path("work/.gpupick/contrast.json").write_text('"bright"')
+    assert Store(Path("work")).read_state().settings["contrast"] == "bright"

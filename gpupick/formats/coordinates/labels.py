@@ -96,6 +96,8 @@ def read_labels(
     """
     if not 0 < binning < math.inf:
         raise UsageError(f"the labels' binning factor is {binning}; it must be above 0")
+    if not all(isinstance(one, Micrograph) for one in micrographs or ()):
+        raise UsageError("give the micrographs as `find_micrographs(paths).micrographs`")
     picks: dict[Micrograph, Picks] = {}
     unmatched: list[str] = []
     notes: list[str] = []
@@ -106,6 +108,9 @@ def read_labels(
         unmatched += map(str, strays)
         has_rows |= any(len(labels.picks) for labels in (*matched.values(), *strays))
         for micrograph, labels in matched.items():
+            if micrographs and labels.origin and labels.origin.is_of_earlier_file(micrograph.path):
+                notes.append(f"{micrograph.path}: was replaced since it was picked; pick it again")
+                continue
             own = _in_frame(labels, micrograph, flip_y, binning, pixel_size_angstrom)
             if scan := labels.origin and labels.origin.scan:
                 # Picks that are carried to images of another size say nothing of their scale.

@@ -8,7 +8,7 @@ from gpupick.formats.coordinates.writing import SUFFIXES
 from gpupick.formats.folders import absolute
 from gpupick.formats.micrograph import Micrograph
 from gpupick.formats.store import Store
-from gpupick.formats.store.entries import Entry, Scan
+from gpupick.formats.store.entries import Entry, Scan, content_digest
 from gpupick.formats.store.lists import LIST
 
 
@@ -19,6 +19,13 @@ class Listed(NamedTuple):
     listed_name: str
     micrograph: Micrograph | None = None
     scan: Scan | None = None
+
+    def is_of_earlier_file(self, path: Path) -> bool:
+        """Return whether another image has taken the very place of the one that was picked."""
+        if not (self.micrograph and self.scan and self.scan.content):
+            return False
+        is_same_place = absolute(path) == absolute(self.micrograph.path)
+        return is_same_place and content_digest(path) not in ("", self.scan.content)
 
 
 def listed_by(list_path: Path) -> list[Listed]:

@@ -6,6 +6,7 @@ header into x and y, or else the first row into numbers.
 
 import csv
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -68,6 +69,12 @@ def read_labels(path: Path) -> Iterator[LabelSet]:
     layout, tables = open_table(path, ("x", "y", *(f"column {3 + i}" for i in range(n_further))))
     # CryoPPP counts rows as its JPEGs do, and they show the MRC upside down.
     flipped_for = MRC if CRYOPPP_HEADINGS.issubset(layout.headings) else ()
+    if not flipped_for and "X-Coordinate" in layout.header_line:
+        logging.getLogger(__name__).warning(
+            "%s: has no Diameter, so its y is not flipped as CryoPPP's is; if it is theirs, give "
+            "`flip_y`",
+            path,
+        )
     for name, values in by_micrograph(path, map(_centres, tables)):
         picks = picks_from(values)
         # crYOLO counts filaments from 0, which in RELION's column means none.
@@ -218,5 +225,6 @@ def _without_header(lines: list[str], positional: Sequence[str]) -> Layout | Non
             has_headings = len(_split(above, separator.replace(" ", "\t"))) == len(cells)
             if has_headings or len(cells) > len(positional):
                 return None
-            return Layout(index, separator, list(positional[: len(cells)]))
+            is_numbered = cells == ["0", "1"] and len(lines) > 1  # pandas heads bare columns so
+            return Layout(index + is_numbered, separator, list(positional[: len(cells)]))
     return None

@@ -17,8 +17,9 @@ from typing import Any
 from gpupick.errors import InputError
 from gpupick.formats.coordinates.cryosparc import joined_bytes
 from gpupick.formats.folders import absolute
+from gpupick.formats.images import image_extension
 from gpupick.formats.micrograph import Micrograph, project_root
-from gpupick.formats.output import STATE, OutputFolder, read_if_there, remove
+from gpupick.formats.output import STATE, OutputFolder, read_if_there, remove, write_bytes
 from gpupick.formats.store import lists, migration
 from gpupick.formats.store.entries import Entry, content_digest
 from gpupick.formats.store.identity import Register, is_deleted, is_replaced, outranks
@@ -129,12 +130,9 @@ class Store(OutputFolder):
 
     def coordinate_file(self, entry: Entry) -> Path:
         """Return the file of the folder's format, or the STAR file beside it if that was edited."""
-        suffix = entry.suffix
-        if suffix != entry.relion_suffix and (record := self.records.read(entry.name)):
-            has_star = os.path.exists(self.records.output(entry.name, entry.relion_suffix))
-            if has_star and entry.relion_suffix not in self.records.unedited(record):
-                suffix = entry.relion_suffix
-        return self.path / (entry.name + suffix)
+        record = entry.suffix != entry.relion_suffix and self.records.read(entry.name)
+        edited = record and record.entry.suffix == entry.suffix and self.records.edited_file(record)
+        return Path(edited or self.records.output(entry.name, entry.suffix))
 
     def is_edited(self, record: Record) -> bool:
         """Return whether a coordinate file is not as the record has it."""
@@ -182,8 +180,8 @@ class Store(OutputFolder):
     ) -> Iterator[tuple[Micrograph, Entry]]:
         """Return each with the entry whose name is its own from now on. `given` is `Register`'s."""
         with self._journal() as journal:
-            register = Register(journal, given)
-            entries = [register.claim(micrograph, str(self.path)) for micrograph in micrographs]
+            register = Register(journal, given, self.path)
+            entries = [register.claim(micrograph) for micrograph in micrographs]
             lists.save_with_lists(self, journal, must_exist=False)
         return zip(micrographs, entries, strict=True)
 
@@ -206,9 +204,9 @@ class Store(OutputFolder):
         A run that `has_failed` altogether changes no entry whose picks still hold.
         """
         with self._journal() as journal:
-            register, outranked = Register(journal, given), set()
+            register, outranked = Register(journal, given, self.path), set()
             n_checked = _ALWAYS_CHECKED + _CHECKED_PER_RESULT * (len(results) or len(given))
-            if not has_failed and len(journal) <= n_checked:
+            if not has_failed and journal.n_names <= n_checked:
                 register.note_deletions(results)
             entered = []
             for result in results:
@@ -219,13 +217,17 @@ class Store(OutputFolder):
                     if record and outranks(record.entry.location, result.location):
                         outranked.add(result.name)
                 entered += [entry] if entry else []
-            for new in entered:
+            for new in (entry for entry in entered if entry.location in given):
                 # An earlier result of this run may have outranked it.
                 for loser in list(register.losers(new)) if journal.get(new.name) == new else ():
                     if is_replaced(loser, new.location, new.content):
                         self._set_aside(loser)
+                    elif loser is not new and loser.suffix:
+                        self._carry_edits(loser, new)
                     outranked |= {new.name} if loser is new else set()
                     journal.put(loser.withdrawn())
+            if journal.changed:
+                self.delete(JOINED_CS)
             lists.save_with_lists(self, journal, must_exist=True)
             had_files = (*(old.name for old in journal.replaced if old.suffix), *outranked)
             withdrawn = [
@@ -233,21 +235,23 @@ class Store(OutputFolder):
             ]
             for entry in filter(None, map(journal.get, [*withdrawn, *with_stale_files])):
                 self._delete_unused_files(entry)
-            keys = {entry.settings_key for entry in entered if not entry.error}
+            changed = (*entered, *journal.changed.values())
+            keys = {entry.settings_key for entry in changed if entry.is_listed and not entry.error}
         with self.editing_state() as state:
             state.is_uniform &= keys <= {state.settings_key}
         return outranked
 
     def _success(self, journal: Journal, result: Entry) -> Entry | None:
         holder = journal.get(result.name) or result
-        entry = result._replace(own_settings=holder.own_settings) if holder.own_settings else result
-        if entry == holder:
+        if (entry := result) == holder:
             return entry
         # Another run may have written or withdrawn it since.
         record = self.records.read(result.name)
         if not record or record.entry.location != result.location:
             return None
-        if (on_disk := record.entry.without_mask()) != result._replace(settings_key=""):
+        if (on_disk := record.entry.without_mask()) != result._replace(
+            settings_key="", own_settings={}
+        ):
             entry = on_disk._replace(own_settings=holder.own_settings)
         if not os.path.exists(self.records.output(entry.name, entry.relion_suffix)):
             return None
@@ -260,12 +264,15 @@ class Store(OutputFolder):
         if is_replaced(holder, result.location, content_digest(result.location)):
             self._set_aside(holder)
             holder = holder.withdrawn()
+        own = holder.own_settings if has_failed else result.own_settings
         if not holder.suffix:
-            entry = result._replace(scan=holder.scan, own_settings=holder.own_settings)
+            entry = result._replace(scan=holder.scan, own_settings=own)
         elif has_failed:
             return None
         else:
-            entry = holder._replace(error=result.error, is_deleted=is_deleted(holder))
+            entry = holder._replace(
+                error=result.error, is_deleted=is_deleted(holder), own_settings=own
+            )
         journal.put(entry)
         return entry
 
@@ -274,6 +281,23 @@ class Store(OutputFolder):
         logging.getLogger(__name__).warning(
             "%s: was replaced; its picks are in %s", entry.listed_name, self.path / EARLIER_PICKS
         )
+
+    def _carry_edits(self, old: Entry, new: Entry) -> None:
+        """A micrograph has a new name, or a better copy, and the user's edits go with it."""
+        if not (
+            (record := self.records.read(old.name)) and (file := self.records.edited_file(record))
+        ):
+            return
+        suffix, log = (
+            file.removeprefix(self.records.output(old.name, "")),
+            logging.getLogger(__name__),
+        )
+        frames = {(image_extension(one.location), one.scan.shape_yx) for one in (old, new)}
+        if suffix in (new.suffix, new.relion_suffix) and len(frames) == 1:
+            write_bytes(heir := self.records.output(new.name, suffix), read_if_there(file) or b"")
+            log.info("%s: was edited, so it is copied to %s", file, heir)
+        else:
+            log.warning("%s: was edited, but %s has new picks in its place", file, new.listed_name)
 
     def _delete_unused_files(self, entry: Entry) -> None:
         """Its record stays, so that a micrograph that returns needs no scan."""

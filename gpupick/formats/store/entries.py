@@ -97,7 +97,7 @@ class Entry(NamedTuple):
     is_deleted: bool = False  # the micrograph, that is
     settings_key: str = ""  # of the folder's settings when it was last brought up to date
     is_outdated: bool = False  # it could not be picked again when those changed
-    own_settings: Mapping[str, Any] = {}  # those that it kept when the folder's changed
+    own_settings: Mapping[str, Any] = {}  # those of its batch, which outlast the folder's
     remark: str = ""  # is not stored, as it depends on the other entries
 
     @classmethod

@@ -11,12 +11,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from gpupick.formats.folders import absolute
 from gpupick.formats.images import image_extension
-from gpupick.formats.micrograph import Micrograph, exposure_of, inside_folder, rank_of_copy
+from gpupick.formats.micrograph import (
+    Micrograph,
+    exposure_of,
+    inside_folder,
+    project_root,
+    rank_of_copy,
+)
 from gpupick.formats.store.entries import Entry, content_digest, stamp_of
 from gpupick.formats.store.journal import Journal
+from gpupick.formats.store.lists import LIST
 
 _log = logging.getLogger(__name__)
 
@@ -27,12 +35,12 @@ class Register:
     None of those replaces another, so that `--include` can keep two copies of an exposure.
     """
 
-    def __init__(self, journal: Journal, given: Collection[str]) -> None:
-        self._journal, self._given = journal, given
+    def __init__(self, journal: Journal, given: Collection[str], folder: Path) -> None:
+        self._journal, self._given, self._folder = journal, given, folder
         self._copies_in = functools.cache(_copies_in)
         self._has_missing_files = False
 
-    def claim(self, micrograph: Micrograph, folder: str) -> Entry:
+    def claim(self, micrograph: Micrograph) -> Entry:
         """Return the entry whose name is the micrograph's from now on."""
         location, other = absolute(micrograph.path), None
         for name in _names_for(micrograph):
@@ -41,7 +49,7 @@ class Register:
             if holder.location == location:
                 return holder
             if holder.location not in self._given:
-                if _is_same_file(holder, location, micrograph.listed_name):
+                if self._is_same_file(holder, location, micrograph.listed_name):
                     self._journal.put(holder._replace(location=location))
                     return holder
                 is_copy = exposure_of(holder.location) == exposure_of(location)
@@ -52,7 +60,7 @@ class Register:
             _log.warning(
                 "%s: the picks named %s belong to another micrograph, %s. Those are kept, and "
                 "this one's are saved as %s/%s*",
-                *(micrograph.listed_name, other.name, other.location, folder, name),
+                *(micrograph.listed_name, other.name, other.location, self._folder, name),
             )
         under_other_names = (one.own_settings for one in self._journal.of_exposure(location))
         own_settings = next(filter(None, under_other_names), {})
@@ -84,8 +92,27 @@ class Register:
             contents |= {copy: content_digest(copy) for copy in copies if copy != new.location}
         for place, content in contents.items():
             for old in self._journal.with_content(content):
-                if old.location not in self._given and _is_same_file(old, place, new.listed_name):
+                if old.location not in self._given and self._is_same_file(
+                    old, place, new.listed_name
+                ):
                     yield old, place
+
+    def _is_same_file(self, old: Entry, place: str, listed_name: str) -> bool:
+        """Return whether the entry's file was moved to this place, or has two paths."""
+        with suppress(OSError):  # hard links count as copies, as they do within one call
+            if os.path.samefile(old.location, place) and (
+                os.stat(place).st_nlink == 1
+                or os.path.realpath(old.location) == os.path.realpath(place)
+            ):
+                return True
+        in_project = project_root(self._folder / LIST, [old.listed_name]) / old.listed_name
+        # So it is in a project that was moved or copied.
+        is_listed_alike = old.listed_name == listed_name or absolute(in_project) == place
+        left_behind = content_digest(old.location)
+        if content := old.content or left_behind:
+            return (is_listed_alike or left_behind != content) and content == content_digest(place)
+        # Format 1 has no digests.
+        return is_listed_alike or abs(old.stamp[1] - (stamp_of(place) or (0, -1000))[1]) < 1000
 
     def note_deletions(self, results: Collection[Entry]) -> None:
         """A deleted file leaves the list. One whose whole folder is archived or unmounted stays."""
@@ -96,7 +123,8 @@ class Register:
         listed = {e.listed_name for e in (*entries, *results) if e.suffix and e.name not in gone}
         for entry in others:
             is_gone = entry.name in gone
-            is_archived = is_gone and entry.listed_name not in listed and not is_deleted(entry)
+            was_deleted = is_gone and (entry.is_deleted or is_deleted(entry))
+            is_archived = is_gone and entry.listed_name not in listed and not was_deleted
             listed |= {entry.listed_name} if entry.suffix else set()
             error = "" if is_gone else entry.error
             if (now := (is_gone and not is_archived, error)) != (entry.is_deleted, entry.error):
@@ -133,19 +161,3 @@ def _names_for(micrograph: Micrograph) -> Iterator[str]:
     yield micrograph.name
     yield (whole_path := inside_folder(absolute(micrograph.path)))
     yield from (f"{whole_path}_{number}" for number in count(2))
-
-
-def _is_same_file(old: Entry, place: str, listed_name: str) -> bool:
-    """Return whether the entry's file was moved to this place, or has two paths."""
-    with suppress(OSError):  # hard links count as copies, as they do within one call
-        if os.path.samefile(old.location, place) and (
-            os.stat(place).st_nlink == 1
-            or os.path.realpath(old.location) == os.path.realpath(place)
-        ):
-            return True
-    is_listed_alike = old.listed_name == listed_name  # as in a project that was moved or copied
-    left_behind = content_digest(old.location)
-    if content := old.content or left_behind:
-        return (is_listed_alike or left_behind != content) and content == content_digest(place)
-    # Format 1 has no digests.
-    return is_listed_alike or abs(old.stamp[1] - (stamp_of(place) or (0, -1000))[1]) < 1000

@@ -33,9 +33,9 @@ class Journal:
         self.replaced: list[Entry] = []  # what the changed entries were before
         self._sorted: dict[int, tuple[NDArray[np.uint64], NDArray[np.intp]]] = {}
 
-    def __len__(self) -> int:
-        """Count the lines, of which at least half are current."""
-        return len(self._index)
+    @property
+    def n_names(self) -> int:
+        return len(np.unique(self._index[:, _NAME])) + len(self.changed) - len(self.replaced)
 
     def all(self) -> dict[str, Entry]:
         entries = {}
@@ -66,8 +66,7 @@ class Journal:
     def save(self) -> None:
         if not self.changed:
             return
-        n_names = len(np.unique(self._index[:, _NAME])) + len(self.changed) - len(self.replaced)
-        if len(self) + len(self.changed) > 2 * n_names:
+        if len(self._index) + len(self.changed) > 2 * self.n_names:
             self._rewrite()
         else:
             lines, index = _encoded(self.changed.values(), self._index[-1:, _END].sum())

@@ -12,12 +12,14 @@ import numpy as np
 
 from gpupick.formats.coordinates.writing import SUFFIXES
 from gpupick.formats.folders import files_under
+from gpupick.formats.micrograph import FROM_CALL
 from gpupick.formats.output import OutputFolder, read_if_there
 from gpupick.formats.store.entries import Entry, Scan
 
 _SIGNS = ("rows.jsonl", "gui.json", "training.json", "peaks")
 _SIZES = ("diameter", "filament_width")
 _UNKNOWN_MODEL = ".gpupick/models/unknown"  # those formats kept no copy of a --model
+_UNKNOWN_MASK = ".gpupick/mask_of_an_earlier_release"
 _KEY_WITH_MARKS = re.compile(r".* [0-9a-f]{24}")
 
 
@@ -45,8 +47,18 @@ def record(name: str, old: dict[str, Any]) -> list[Any]:
 def entries(folder: OutputFolder) -> list[Entry]:
     """A record without a row only holds its name."""
     contrast, scanned = folder.read_json("contrast", None) or _contrast_of_model(folder), {}
+    keys_with_masks = {}
     for name, old in _records(folder):
         scanned[name] = Entry.of_json(record(name, old)[1])
+        if " [" in old["scan_key"]:
+            keys_with_masks[name] = old["scan_key"].split()[0]
+    # Only the last call's masks were noted.
+    call = folder.read_json("last_call", None)
+    masks = call and len({*keys_with_masks.values()}) == 1 and _of_call(call)["mask"]
+    for name, entry in scanned.items():
+        size = entry.scan.pixel_size_angstrom if entry.scan.pixel_size_from == FROM_CALL else None
+        mask = (masks or [_path(_UNKNOWN_MASK)]) if name in keys_with_masks else []
+        scanned[name] = entry._replace(own_settings={"pixel_size": size, "mask": mask})
     found = {name: entry.withdrawn() for name, entry in scanned.items()}
     for name, listed_name, location, modified_s, suffix, *rest in _rows(folder):
         added: list[Any] = ["", False]  # by format 2
@@ -84,6 +96,9 @@ def state(folder: OutputFolder) -> dict[str, Any]:
     models |= dict.fromkeys(gui.pop("model_digests", ()), from_gui)
     if listed and not (models or (folder.state / "training.json").exists()):
         settings["model"] = _path(_UNKNOWN_MODEL)
+    contrast = folder.read_json("contrast", None)
+    if contrast and contrast != (_contrast_of_model(folder) or "dark"):
+        settings["contrast"] = contrast
     of_filaments = call["traces_filaments"] if call else gui.get("traces_filaments", False)
     pending = {"threshold": gui.pop("threshold")} if "threshold" in gui else {}
     if size := gui.pop("diameter", None):
@@ -124,7 +139,7 @@ def _of_record(folder: OutputFolder, entry: Entry) -> dict[str, Any]:
     lengths = {name: old[f"{name}_diameters"] * size_px for name in ("border", "min_distance")}
     return {
         "diameter": [round(size_px * size_angstrom, 3), None] if size_angstrom else [None, size_px],
-        "pixel_size": size_angstrom if entry.scan.pixel_size_from == "the call" else None,
+        "pixel_size": size_angstrom if entry.scan.pixel_size_from == FROM_CALL else None,
         "threshold": old["threshold"] if old["threshold"] == round(old["threshold"], 6) else None,
         "format": next(name for name, suffix in SUFFIXES.items() if suffix == entry.suffix),
         "overlay": "_overlay.jpg" in old["files"],

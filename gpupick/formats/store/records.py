@@ -5,6 +5,7 @@ Whichever process picks a micrograph writes its record, and the journal is deriv
 
 import json
 import os
+import time
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ class Record(NamedTuple):
 
 class Records:
     def __init__(self, folder: OutputFolder) -> None:
-        self._folder = folder
+        self._folder, self._opened = folder, time.strftime("%Y-%m-%d_%H%M%S")
 
     def read(self, name: str) -> Record | None:
         """Return None for a record that is missing or damaged; its micrograph is scanned again."""
@@ -90,11 +91,18 @@ class Records:
                     present[suffix] = found
         return present
 
+    def edited_file(self, record: Record) -> str | None:
+        """Return a coordinate file that is there, and not as gpupick wrote it."""
+        entry, unedited = record.entry, self.unedited(record)
+        suffixes = (s for s in (entry.relion_suffix, entry.suffix) if s and s not in unedited)
+        return next(filter(os.path.exists, (self.output(entry.name, s) for s in suffixes)), None)
+
     def set_aside(self, entry: Entry) -> None:
-        """Copy the picks of a file that another has replaced to the first free numbered folder."""
+        """Copy the picks of a file that another has replaced to a folder named for this call."""
         if data := entry.suffix and read_if_there(self.output(entry.name, entry.suffix)):
             ending = entry.suffix.removeprefix("_autopick")  # which RELION 3.1 would search for
-            paths = (self.output(f"{EARLIER_PICKS}/{n}/{entry.name}", ending) for n in count(1))
+            folders = (f"{EARLIER_PICKS}/{self._opened}{f'_{n}' * (n > 1)}" for n in count(1))
+            paths = (self.output(f"{folder}/{entry.name}", ending) for folder in folders)
             write_bytes(next(path for path in paths if read_if_there(path) in (None, data)), data)
 
     def _path(self, name: str) -> str:
