@@ -12,7 +12,7 @@ from benchmarks.accuracy import simulated
 from benchmarks.accuracy.figures import density_on_empty
 from benchmarks.accuracy.sets import Figures, LabelledSet
 from gpupick.backends.protocol import Backend
-from gpupick.particles.occupancy import UsualSkew
+from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.probability import Calibration
 from gpupick.particles.training import boosting, calibration, sampling
 
@@ -33,8 +33,8 @@ class Rule(NamedTuple):
 def _hard_suppression(radius_diameters: float) -> Iterator[None]:
     soft = Calibration.probability
 
-    def as_if_alone(self, score, distance_diameters, occupancy=1.0):
-        return soft(self, score, np.full_like(distance_diameters, np.inf), occupancy)
+    def as_if_alone(self, score, distance_diameters, odds_factor=1.0):
+        return soft(self, score, np.full_like(distance_diameters, np.inf), odds_factor)
 
     with (
         patch.object(boosting, "SAME_PARTICLE_DIAMETERS", radius_diameters),
@@ -62,8 +62,8 @@ RULES = {
         ("apoferritin", "klh", "stain", "sparse"),
         ("trained on clean images",),
     ),
-    "occupancy": Rule(
-        partial(patch.object, UsualSkew, "occupancy", lambda *_: 1.0),
+    "each image's mixture": Rule(
+        partial(patch.object, Mixture, "adjustment", lambda *_: Adjustment()),
         "all labels",
         ("apoferritin", "betagal", "trpv1", "klh", "viral"),
         is_learned=False,

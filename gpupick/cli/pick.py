@@ -11,15 +11,18 @@ import click
 from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import UsageError, as_options
+from gpupick.facility.curation import KEPT_LIST, Curation
 from gpupick.facility.job import Job, Machines, Training
 from gpupick.facility.outputs import Need
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import NAMES, Settings, option_of
+from gpupick.facility.species import pick_species, species_in
 from gpupick.facility.stopping import Stopped, stopping_on_signals
 from gpupick.formats.coordinates.labels import MARK_FOLDERS
 from gpupick.formats.coordinates.writing import SUFFIXES
 from gpupick.formats.folders import absolute
 from gpupick.formats.store.lists import TABLE
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.mask_files import each_of
 
 _REMARKS_SHOWN = 20
@@ -42,6 +45,19 @@ def _shard(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Sh
     if not found or int(found[1]) > int(found[2]):
         raise click.BadParameter(f"{text!r} must be I/N, with I from 1 to N, such as 3/8")
     return Shard(int(found[1]), int(found[2]))
+
+
+def _species(
+    _ctx: click.Context, _param: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Path]:
+    sources: dict[str, Path] = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"(\w[\w.+-]*)=(.+)", text)):
+            raise click.BadParameter(f"{text!r} must be NAME=PATH, such as ferritin=clicks/")
+        if found[1].lower() in map(str.lower, sources):
+            raise click.BadParameter(f"{found[1]} is given twice")
+        sources[found[1]] = Path(found[2]).expanduser()  # no shell expands ~ after NAME=
+    return sources
 
 
 def _setting_names(
@@ -154,13 +170,15 @@ def typed_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that the call names."""
     if given["filament_width"]:
         options.refuse("diameter", because="--filament-width gives the size")
-    typed = {name: given[name] for name in NAMES if options.was_typed(name)}
+    typed = {name: given[name] for name in NAMES if name in given and options.was_typed(name)}
     paths = {name: absolute(value) for name, value in typed.items() if isinstance(value, Path)}
     masks = {"mask": tuple(map(absolute, each_of(typed["mask"])))} if "mask" in typed else {}
     return typed | paths | masks
 
 
-def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: Any) -> Job:
+def job_from(
+    given: dict[str, Any], inputs: tuple[str, ...], labels: tuple[Path, ...] = (), **training: Any
+) -> Job:
     """`training` holds further arguments of `train`."""
     if given["model"]:
         options.refuse("labels", "seed", "train_after", because="--model needs no training")
@@ -178,6 +196,7 @@ def job_from(given: dict[str, Any], labels: tuple[Path, ...] = (), **training: A
         {name: getattr(Settings, name) for name in reset} | changes,
         Training(labels, training, given["train_after"]),
         Machines(*machines),
+        inputs,
     )
 
 
@@ -191,11 +210,16 @@ def show_totals(run: Run, seconds: float) -> None:
         f"{run.done[Need.NOTHING]} up to date)"
     )
     remarked = run.store.remarked(run.entries.values())
+    if n_bad := sum(entry.scan.verdict != Verdict.GOOD for entry in remarked):
+        if Curation.kept_in(run.store):
+            click.echo(f"The folder is curated: {run.store.path / KEPT_LIST} lists what is kept")
+        else:
+            click.echo(f"To drop the {n_bad} bad micrographs: gpupick curate {run.store.path}")
     for entry in remarked[:_REMARKS_SHOWN]:
         click.echo(f"Warning: {entry.listed_name}: {entry.remark}", err=True)
     if len(remarked) > _REMARKS_SHOWN:
         click.echo(
-            f"Warning: {len(remarked) - _REMARKS_SHOWN} more are empty or unlike the training "
+            f"Warning: {len(remarked) - _REMARKS_SHOWN} more are bad or unlike the training "
             f"images; see {run.store.path / TABLE}",
             err=True,
         )
@@ -238,6 +262,13 @@ def show_totals(run: Run, seconds: float) -> None:
     multiple=True,
     help="Particle centres or filaments to train on; a few dozen will do. [default: find some]",
 )
+@click.option(
+    "--species",
+    multiple=True,
+    callback=_species,
+    metavar="NAME=PATH",
+    help="Labels or a model for one species of a mixture; repeat it. Picks go to OUT/NAME.",
+)
 @job_options(train_after=1)
 @options.masks
 @marks_option
@@ -249,6 +280,7 @@ def command(
     include: tuple[str, ...],
     labels: tuple[Path, ...],
     shard: Shard | None,
+    species: dict[str, Path],
     **given: Any,
 ) -> None:
     """Pick micrographs and write their coordinate files.
@@ -257,16 +289,24 @@ def command(
     Without --model, a model is trained first. The folder keeps it and the other settings, so a
     rerun names only what is to change, and skips what is done.
     """
-    if not labels:
+    if is_mixture := bool(species or species_in(given["out"])):
+        sizes = "labels", "model", "diameter", "filament_width", "marks"
+        options.refuse(*sizes, because="each species has a model and a size of its own")
+    if not (labels or species):
         options.refuse("flip_y", "binning", because="there are no --labels")
     frame = {name: given[name] for name in ("flip_y", "binning") if options.was_typed(name)}
-    job, start = job_from(given, labels, **frame), time.perf_counter()
+    job, start = job_from(given, micrographs, labels, **frame), time.perf_counter()
     listed = options.found_micrographs(micrographs, include)
     try:
         with stopping_on_signals(), progress_bar() as progress:
-            run = pick_all(job, listed, shard, progress)
+            if is_mixture:
+                runs = pick_species(job, species, listed, shard, progress)
+            else:
+                runs = {"": pick_all(job, listed, shard, progress)}
     except Stopped as stop:
         click.echo("Stopped; the same command goes on from here", err=True)
         sys.exit(128 + stop.signal_number)
-    show_totals(run, time.perf_counter() - start)
-    sys.exit(int(bool(run.failed)))
+    for name, run in runs.items():
+        click.echo(name and f"{name}: ", nl=False)
+        show_totals(run, time.perf_counter() - start)
+    sys.exit(int(any(run.failed for run in runs.values())))

@@ -80,7 +80,7 @@ def command(
     from_map = {"map": str(in_3dref), **imaging} if in_3dref else {}
     given |= {"threads": given["threads"] or j}
     labels = tuple(filter(None, (in_coords, in_parts)))
-    job, start = job_from(given, labels, **from_map), time.perf_counter()
+    job, start = job_from(given, (micrographs,), labels, **from_map), time.perf_counter()
     job = replace(job, changes={**job.changes, "format": "star"})
     listed = options.found_micrographs([micrographs], ())
     with progress_bar() as progress, closing(Run(job, progress)) as run:

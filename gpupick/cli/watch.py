@@ -50,7 +50,9 @@ def command(
     MICROGRAPHS are folders, quoted globs or a growing RELION micrographs STAR.
     """
     start = time.perf_counter()
-    watcher = Watcher(job_from(given), micrographs, include, Timing(poll, settle, idle_exit))
+    watcher = Watcher(
+        job_from(given, micrographs), micrographs, include, Timing(poll, settle, idle_exit)
+    )
     with stopping_on_signals():
         run = watcher.watch()
     show_totals(run, time.perf_counter() - start)

@@ -84,7 +84,7 @@ def overlay_bytes(
     """
     from PIL import Image
 
-    picture = grey_picture(image, diameter_px, max_side_px).convert("RGB")
+    picture = grey_picture(image, diameter_px, max_side_px, mask).convert("RGB")
     legend = [(title, "white")] if title else []
     legend += [(f"{group.name} ({len(group.centres)})", group.colour) for group in groups]
     if mask is not None:
@@ -133,8 +133,16 @@ def binned(image: NDArray[Any] | ImageFile, factor: int) -> NDArray[np.float32]:
     return np.asarray(Image.fromarray(sums).reduce((factor, 1))) / n_rows[:, None]
 
 
-def grey_picture(image: NDArray[Any] | ImageFile, diameter_px: float, max_side_px: int) -> "Image":
-    """Return an (h, w) image reduced, and smoothed so that faint particles show."""
+def grey_picture(
+    image: NDArray[Any] | ImageFile,
+    diameter_px: float,
+    max_side_px: int,
+    mask: NDArray[np.bool_] | None = None,
+) -> "Image":
+    """Return an (h, w) image reduced, and smoothed so that faint particles show.
+
+    What a `mask` of any scale covers has no say in the contrast.
+    """
     from PIL import Image
 
     zoom = min(1, max_side_px / max(shape_yx := shape_of(image)))
@@ -144,8 +152,11 @@ def grey_picture(image: NDArray[Any] | ImageFile, diameter_px: float, max_side_p
     coarse = Image.fromarray(binned(image, factor))
     reduced = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR, whole))
     smooth = _blurred(reduced, _SMOOTHING_DIAMETERS * diameter_px * zoom)
+    is_ice = np.ones(smooth.shape, bool)
+    if mask is not None:
+        is_ice = ~np.asarray(Image.fromarray(mask).resize((width, height)))
     # Quartiles, so that a large ice blob or a black border does not wash the particles out.
-    lower, median, upper = np.percentile(smooth, [25, 50, 75])
+    lower, median, upper = np.percentile(smooth[is_ice] if is_ice.any() else smooth, [25, 50, 75])
     black, white = median + np.array([-3, 3]) * ((upper - lower) or smooth.std())
     return Image.fromarray(np.interp(smooth, [black, white], [0, 255]).astype(np.uint8))
 

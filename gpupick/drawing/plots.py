@@ -100,6 +100,7 @@ def counts_over_time(
     count: NDArray[np.int64],
     usual: NDArray[np.float64],
     is_outlier: NDArray[np.bool_],
+    is_bad: NDArray[np.bool_],
 ) -> bytes:
     """Draw (n,) counts in order of time: against the clock, unless all were written at once."""
     from matplotlib.ticker import MaxNLocator
@@ -110,14 +111,28 @@ def counts_over_time(
     axes = _new_axes(
         "Hours since the first file" if has_clock else "Micrograph, in order of file time", "Picks"
     )
-    size = float(np.clip(3000 / len(count), 2, 24))
-    axes.scatter(x[~is_outlier], count[~is_outlier], size, _KEPT, linewidths=0, label="micrograph")
+    _scatter_counts(axes, x, count, is_bad)
     axes.plot(x, usual, color="black", linewidth=1, label="running median")
-    axes.scatter(x[is_outlier], count[is_outlier], 36, _FLAGGED, marker="x", label="outlier")
-    top = max(1, count.max())
-    axes.set_ylim(-0.04 * top, 1.08 * top)
+    axes.scatter(x[is_outlier], count[is_outlier], 60, "none", edgecolors="black", label="outlier")
     axes.xaxis.set_major_locator(MaxNLocator(integer=not has_clock))
     return _png(axes)
+
+
+def counts_over_defocus(
+    defocus_um: NDArray[np.float64], count: NDArray[np.int64], is_bad: NDArray[np.bool_]
+) -> bytes:
+    axes = _new_axes("Defocus, µm", "Picks")
+    _scatter_counts(axes, defocus_um, count, is_bad)
+    return _png(axes)
+
+
+def _scatter_counts(
+    axes: "Axes", x: NDArray[Any], count: NDArray[np.int64], is_bad: NDArray[np.bool_]
+) -> None:
+    size, top = float(np.clip(3000 / len(count), 2, 24)), max(1, count.max())
+    axes.scatter(x[~is_bad], count[~is_bad], size, _KEPT, linewidths=0, label="good")
+    axes.scatter(x[is_bad], count[is_bad], size, _FLAGGED, marker="x", label="bad")
+    axes.set_ylim(-0.04 * top, 1.08 * top)
 
 
 def _new_axes(x_label: str, y_label: str) -> "Axes":
@@ -128,7 +143,7 @@ def _new_axes(x_label: str, y_label: str) -> "Axes":
 
 
 def _png(axes: "Axes") -> bytes:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
     encoded = BytesIO()
     figure: Any = axes.figure
     figure.savefig(encoded, format="png", dpi=160, metadata={"Software": None})

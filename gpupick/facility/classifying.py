@@ -19,6 +19,7 @@ from gpupick.formats.micrograph import project_root
 from gpupick.formats.output import OutputFolder, write_bytes
 from gpupick.formats.store import Store
 from gpupick.imaging.image import open_micrograph
+from gpupick.particles.acquisition import Acquisition, read_acquisitions
 from gpupick.particles.classes import Classes, classify
 from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
 
@@ -56,7 +57,8 @@ def picked_elsewhere(
 
     With `as_filaments`, rows that no filament numbers are the starts and ends of tubes.
     """
-    listed = find_micrographs(micrographs or _micrograph_list(path)).micrographs
+    inputs = micrographs or [str(_micrograph_list(path))]
+    listed, acquisitions = find_micrographs(inputs).micrographs, read_acquisitions(inputs)
     if not (diameter_angstrom or diameter_px):
         raise UsageError(f"{path}: the particles' size is needed; give `diameter_angstrom`")
     labels = read_labels(path, listed, pixel_size_angstrom=pixel_size_angstrom)
@@ -76,7 +78,8 @@ def picked_elsewhere(
         if as_filaments:
             source = f"the picks of {micrograph.path}"
             picks = segments_of(picks, source, size_px, image.pixel_size_angstrom)
-        images.append(PickedImage(micrograph_at_scale, picks, size_px))
+        defocus_um = acquisitions.get(micrograph.listed_name, Acquisition()).defocus_um
+        images.append(PickedImage(micrograph_at_scale, picks, size_px, defocus_um))
     return images
 
 
@@ -96,7 +99,10 @@ def classes_of(images: Sequence[PickedImage], **options: Any) -> Classes:
     """Segments are classified along their axes."""
     micrographs, picks = [image.micrograph for image in images], [image.picks for image in images]
     extents_px, known_angles = list(map(_extent_px, images)), any(map(are_filaments, picks))
-    return classify(micrographs, picks, extents_px, known_angles=known_angles, **options)
+    defocus_um = [image.defocus_um for image in images]
+    return classify(
+        micrographs, picks, extents_px, known_angles=known_angles, defocus_um=defocus_um, **options
+    )
 
 
 def _extent_px(image: PickedImage) -> float:

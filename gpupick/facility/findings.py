@@ -1,7 +1,9 @@
 """What a report shows of an output folder: counts, outliers, scores and a sample of the picks."""
 
+import functools
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +14,20 @@ from numpy.typing import NDArray
 
 from gpupick.drawing import Circles, overlay_bytes
 from gpupick.drawing.tiles import cut_tiles
-from gpupick.errors import InputError
+from gpupick.errors import InputError, as_options
+from gpupick.facility.input_lists import acquisitions_of
 from gpupick.facility.outputs import selection_of
+from gpupick.facility.own_model import MODEL
+from gpupick.facility.sampling import evenly
+from gpupick.facility.settings import Settings
 from gpupick.filaments.segments import segments_of
 from gpupick.formats import ImageFile, Micrograph, Picks, open_image, read_labels
 from gpupick.formats.coordinates.listed import listed_under
 from gpupick.formats.filaments import are_filaments, lines_of, track_px
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import Entry, content_digest, stamp_of
+from gpupick.formats.verdict import Verdict
+from gpupick.particles.model import Model
 
 SCORE_EDGES = np.linspace(0, 1, 101)
 NEIGHBOURS = 51  # counts drift from one grid square to the next
@@ -44,22 +52,27 @@ class PickedImage(NamedTuple):
     micrograph: Micrograph
     picks: Picks
     diameter_px: float
+    defocus_um: float | None = None
 
 
 class Findings:
-    """`picked` is in order of time; `count`, `usual` and `is_outlier` follow it."""
+    """`with_picks` is in order of time, and `picked` holds those of them that the folder lists.
+
+    `count`, `usual`, `is_bad` and `is_outlier` follow `picked`.
+    """
 
     def __init__(self, path: Path) -> None:
         self._store = store = Store(path)
         if not (entries := store.entries()):
             raise InputError(f"{path}: holds no results; give the --out folder of pick or watch")
         self.failed = [entry for entry in entries if entry.error]
+        self.with_picks = sorted((e for e in entries if e.is_listed), key=lambda e: e.modified_s)
         in_list = {row.listed_name for row in listed_under(path) or ()}
-        listed = (entry for entry in entries if entry.is_listed and entry.listed_name in in_list)
-        self.picked = sorted((_recounted(store, e) for e in listed), key=lambda e: e.modified_s)
+        self.picked = [_recounted(store, e) for e in self.with_picks if e.listed_name in in_list]
         self.count = np.array([entry.n_picks for entry in self.picked], np.int64)
-        is_empty = [not e.n_picks or e.remark.startswith("judged empty") for e in self.picked]
-        self.usual, self.is_outlier = outliers(self.count, np.array(is_empty, bool))
+        self.is_bad = np.array([e.scan.verdict != Verdict.GOOD for e in self.picked], bool)
+        self.usual, is_outlier = outliers(self.count, self.is_bad | (self.count == 0))
+        self.is_outlier = is_outlier & ~self.is_bad
         self._lost: set[str] = set()
 
     def score_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -85,23 +98,45 @@ class Findings:
     def scales(self) -> list[str]:
         return sorted({entry.scan.scale_text for entry in evenly(self.picked, N_SAMPLED)})
 
-    def typical_and_worst(self, count: int) -> tuple[list[Entry], list[Entry]]:
-        """Return micrographs nearest the usual count, and those that fall furthest short of it."""
-        shortfall = self.usual - self.count
-        worst = np.lexsort((self.count, ~(self.is_outlier & (shortfall > 0))))
-        worst = worst[: min(count, len(worst) // 2)]
-        by_distance = np.argsort(abs(self.count - np.median(self.usual)), kind="stable")
-        typical = by_distance[~np.isin(by_distance, worst) & ~self.is_outlier[by_distance]]
-        return [self.picked[i] for i in typical[:count]], [self.picked[i] for i in worst]
+    @functools.cached_property
+    def defocus_um(self) -> dict[str, float]:
+        """That of each micrograph that has one, by its listed name."""
+        each = acquisitions_of(self._store).items()
+        return {name: um for name, one in each if (um := one.defocus_um) is not None}
 
-    def most_crowded(self, count: int) -> list[Entry]:
-        """Return the outliers with the most picks over the usual."""
-        by_excess = np.argsort(self.usual - self.count, kind="stable")
-        is_high = self.is_outlier & (self.count > self.usual)
-        return [self.picked[i] for i in by_excess[is_high[by_excess]][:count]]
+    def flagged(self) -> dict[str, list[tuple[Entry, str]]]:
+        """Return each micrograph that needs a look once, with the reason, by its kind."""
+        kinds: dict[str, list[tuple[Entry, str]]] = defaultdict(list)
+        for entry in self.with_picks:
+            if entry.remark:
+                is_good = entry.scan.verdict == Verdict.GOOD
+                kinds["doubtful" if is_good else entry.scan.verdict].append((entry, entry.remark))
+        for i in np.flatnonzero(self.is_outlier):
+            if not (entry := self.picked[i]).remark:
+                kind = "few picks" if self.count[i] < self.usual[i] else "many picks"
+                kinds[kind].append((entry, f"its neighbours in time have {self.usual[i]:.0f}"))
+        return dict(kinds)
+
+    def typical_and_fewest(self, count: int) -> tuple[list[Entry], list[Entry]]:
+        """Return unflagged micrographs nearest the usual count, and those with the fewest picks."""
+        each = zip(self.picked, self.is_outlier, strict=True)
+        plain = [entry for entry, is_outlier in each if not (entry.remark or is_outlier)]
+        plain.sort(key=lambda entry: entry.n_picks)
+        n_fewest = min(count, len(plain) // 2)
+        median = plain[len(plain) // 2].n_picks if plain else 0
+        typical = sorted(plain[n_fewest:], key=lambda entry: abs(entry.n_picks - median))
+        return typical[:count], plain[:n_fewest]
+
+    def doubts(self) -> list[str]:
+        """Return what the training of the folder's model was unsure of."""
+        path = Settings.kept_in(self._store).model or self._store.path / MODEL
+        try:
+            return list(map(as_options, Model.load(path).doubts))
+        except InputError:
+            return []
 
     def most_masked(self, count: int) -> list[Entry]:
-        masked = [entry for entry in self.picked if entry.scan.masked_share]
+        masked = [entry for entry in self.picked if entry.scan.masked_share and not entry.remark]
         return sorted(masked, key=lambda entry: -(entry.scan.masked_share or 0))[:count]
 
     def overlays(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
@@ -148,6 +183,7 @@ class Findings:
                 ),
                 listed_picks(self._store, entry),
                 entry.scan.diameter_px,
+                self.defocus_um.get(entry.listed_name),
             )
             for entry, _ in self._with_images(
                 spread_over(self.picked, self.count.tolist(), n_picks)
@@ -215,11 +251,6 @@ def spread_over(micrographs: Sequence[Item], counts: Sequence[int], n_picks: int
     full = [micrograph for micrograph, count in zip(micrographs, counts, strict=True) if count]
     needed = math.ceil(n_picks * len(full) / max(sum(counts), 1))
     return evenly(full, int(np.clip(needed, *CLASSIFIED_MICROGRAPHS)))
-
-
-def evenly(items: Sequence[Item], count: int) -> list[Item]:
-    places = np.linspace(0, len(items) - 1, min(count, len(items)))
-    return [items[round(place)] for place in places]
 
 
 def _by_score(pairs: list[tuple[float, NDArray[np.float32]]]) -> Tiles:

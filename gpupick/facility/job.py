@@ -16,7 +16,8 @@ class Training:
     labels: tuple[Path, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     after_micrographs: int = 1
-    is_live: bool = False  # more micrographs will come, and this model will pick them all
+    is_live: bool = False  # more micrographs will come, so doubtful particles can wait for them
+    negatives: tuple[Path, ...] = ()
 
     @property
     def has_examples(self) -> bool:
@@ -40,9 +41,13 @@ class Machines:
 
 @dataclass(frozen=True)
 class Job:
-    """The folder keeps the `changes`. The rest holds for this call alone."""
+    """The folder keeps the `changes`. The rest holds for this call alone.
+
+    `inputs` are the words that named the micrographs. It keeps a copy of any list among them.
+    """
 
     out: Path
     changes: Changes = field(default_factory=dict)
     training: Training = field(default_factory=Training)
     machines: Machines = field(default_factory=Machines)
+    inputs: tuple[str, ...] = ()

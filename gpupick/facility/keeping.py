@@ -11,7 +11,6 @@ from gpupick.facility.own_model import OwnModel
 from gpupick.facility.settings import (
     OF_MICROGRAPHS,
     Changes,
-    Recipe,
     Settings,
     as_words,
     from_json,
@@ -37,12 +36,19 @@ class Request:
         if job.training.has_examples or (own.is_at(self.changes.get("model")) and own.is_taught):
             self.changes["model"] = None
         for name in ("model", "exclude"):
-            if path := self.changes.get(name):  # the folder keeps a copy, as the file may change
-                model, data = Model.load(path), read_if_there(path) or b""
-                copy = absolute(store.state / "models" / digest(data)[:8] / Path(path).name)
-                self.changes[name], self._models[copy] = copy, (model, data)
+            if path := self.changes.get(name):
+                self.changes[name] = self._copy_of(path)
+        if paths := self.changes.get("species"):
+            self.changes["species"] = tuple(map(self._copy_of, paths))
         # These hold for each micrograph that the call gives, whatever other calls do meanwhile.
         self._of_micrographs = {n: self.changes[n] for n in OF_MICROGRAPHS if n in self.changes}
+
+    def _copy_of(self, path: str) -> str:
+        """Return where the folder will keep a model, as its file may change."""
+        model, data = Model.load(path), read_if_there(path) or b""
+        copy = absolute(self._store.state / "models" / digest(data)[:8] / Path(path).name)
+        self._models[copy] = model, data
+        return copy
 
     def settings(self) -> Settings:
         """Return the folder's as they are now, with the changes."""
@@ -66,18 +72,11 @@ class Request:
                         f"{self._store.path}: was picked with {option_of(name)}, and {path} is not "
                         f"there; give {option_of(name)} again, or --reset {name}"
                     )
-        if kept:
-            _log.info(
-                "Kept from earlier calls: %s (--reset NAME drops one)", shlex.join(as_words(kept))
-            )
+        if words := shlex.join(as_words(kept)):
+            _log.info("Kept from earlier calls: %s (--reset NAME drops one)", words)
 
     def model_at(self, path: str) -> Model:
         return self._models[path][0] if path in self._models else Model.load(path)
-
-    def recipe(self, settings: Settings, model: Model) -> Recipe:
-        return Recipe.of(
-            settings, model, self.model_at(settings.exclude) if settings.exclude else None
-        )
 
     def check_kind(self, settings: Settings, model: Model | None) -> None:
         """`model` is the one that will pick, if it is known."""

@@ -72,7 +72,7 @@ class Outputs:
         self._suffixes = SUFFIXES[settings.format], SUFFIXES[relion_format]
         self._mask_files = MaskFiles(settings.all_masks) if settings.all_masks else None
         options = recipe.picker_options() | {"mask": None}
-        self._scan_key = fingerprint(__version__, recipe.model, options)
+        self._scan_key = fingerprint(__version__, recipe.model, options, *recipe.other_species)
         lengths = settings.border, settings.min_distance, settings.spacing, settings.min_length
         self._picks_key = fingerprint(settings.threshold, lengths)
 

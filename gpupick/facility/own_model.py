@@ -1,7 +1,8 @@
 """The model that a folder trains for itself, and that every shard and rerun then uses."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from gpupick.progress import Progress
 MODEL = "model.npz"
 ENOUGH_MICROGRAPHS = 8  # to span the defocus and ice of a session
 ENOUGH_FOR_WEAK_EVIDENCE = 64  # a session may begin with several grid holes of bare ice
+_GROWTH, _SETTLED_AT = 3, 200  # times; micrographs
 MAX_CANDIDATES = 512  # far more than training draws
 _UNWRITTEN_SHARE = 0.25  # fewer zeros at a file's end are masked as padding
 
@@ -124,60 +126,94 @@ class OwnModel:
         density_map = options.get("map") and digest(read_if_there(options["map"]) or b"")
         taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
         request = fingerprint(options | {"mask": len(settings.mask)}, taught_by, density_map)
-        model, note, others = self.load(), self.note or {}, []
-        if model and not self.standing(settings, training, is_partial=False):
-            given = {absolute(micrograph.path) for micrograph in micrographs}
-            others = [entry for entry in self._store.listed() if entry.location not in given]
-            if note.get("request") != request and not self.standing(
-                settings, training, bool(others)
-            ):
-                _log.info("Training again, as %s had other settings or labels", self.path)
-                model = None
-        if model:
-            retrain_at = 0 if self.is_taught else note.get("retrain_at", 0)
-            if not retrain_at or not (training.is_live or len(micrographs) >= retrain_at):
+        if training.negatives:
+            negatives = replace(training, labels=training.negatives)
+            unwanted = _labelled(negatives, micrographs, settings.pixel_size).values()
+            request = fingerprint(request, list(unwanted))
+        given = {absolute(micrograph.path): micrograph for micrograph in micrographs}
+        if model := self.load():
+            is_standing = (self.note or {}).get("request") == request
+            is_standing |= bool(self.standing(settings, training, is_partial=False))
+            if is_standing or self.standing(settings, training, self._lists_more_than(given)):
                 _log.info(
                     "Using %s, which was trained earlier; delete it to train again", self.path
                 )
                 return model, False
-            _log.info("Training again, as %s was trained on too few micrographs", self.path)
-        if training.labels:
-            usable = _without_broken(micrographs, labelled, training.after_micrographs)
-        else:
-            own = settings.of_micrographs(self._store)
-            alike = [self._store.micrograph(entry) for entry in others if entry.own_settings == own]
-            if alike:  # a call that can pick nothing must not replace the model
-                _usable(micrographs, settings, 1)
-            usable = _usable([*micrographs, *alike], settings, training.after_micrographs)
-        from gpupick.particles.training import train
+            _log.info("Training again, as %s had other settings or labels", self.path)
         from gpupick.particles.training.labels import Pooled
 
-        labels = Pooled(training.labels) if training.labels else None
-        model = train(usable, labels, backend=backend(), progress=progress, **options)
-        model.check_picking(settings.stride, Segmenting())
-        retrain_at = 0 if labels else _retrain_at(model, len(micrographs) + len(others))
+        options |= {"negatives": Pooled(training.negatives)} if training.negatives else {}
+        if training.labels:
+            collection = _without_broken(micrographs, labelled, training.after_micrographs)
+            options["labels"] = Pooled(training.labels)
+        else:
+            if alike := self.alike(settings, given) if model else []:
+                _usable(micrographs, settings, 1)  # a call that can pick nothing changes no model
+            collection = [*micrographs, *alike]
+        model = self.trained(
+            settings, collection, backend(), progress, training.after_micrographs, **options
+        )
+        note = {} if training.has_examples else next_training_at(model, len(collection))
         if training.is_live and _is_doubtful(model, len(micrographs)):
-            raise WeakEvidenceError(len(micrographs), retrain_at)
+            raise WeakEvidenceError(len(micrographs), note["retrain_at"])
         if self.is_taught:
             _log.info("The model that it replaces is kept as %s", self.set_aside())
-        self.save(model, request=request, retrain_at=retrain_at)
-        save_picture(model.picture, self.path)
+        self.install(model, request=request, **note)
         _log.info("Wrote %s. Reruns use it; delete it to train again", self.path)
         return Model.load(self.path), True
+
+    def trained(
+        self,
+        settings: Settings,
+        micrographs: Sequence[Micrograph],
+        backend: Backend,
+        progress: Progress,
+        n_needed: int = 1,
+        **options: Any,
+    ) -> Model:
+        """Train with the settings, and further arguments of `train`. Nothing is saved."""
+        from gpupick.particles.training import train
+
+        usable = micrographs if "labels" in options else _usable(micrographs, settings, n_needed)
+        options = settings.training_options() | options
+        model = train(usable, backend=backend, progress=progress, **options)
+        model.check_picking(settings.stride, Segmenting())
+        return model
+
+    def install(self, model: Model, **note: Any) -> None:
+        self.save(model, **note)
+        save_picture(model.picture, self.path)
+        with self._store.editing_state() as state:
+            state.recent_remarks = []
+
+    def amend_note(self, **note: Any) -> None:
+        with self._store.editing_state() as state:
+            self.note = state.models[digest(self.data)] = (self.note or {}) | note
+
+    def alike(self, settings: Settings, given: Collection[str]) -> list[Micrograph]:
+        """Return the folder's other micrographs that have this mask and pixel size."""
+        own = settings.of_micrographs(self._store)
+        others = (entry for entry in self._store.listed() if entry.location not in given)
+        return [self._store.micrograph(entry) for entry in others if entry.own_settings == own]
+
+    def _lists_more_than(self, given: Collection[str]) -> bool:
+        return any(entry.location not in given for entry in self._store.listed())
 
 
 def _is_doubtful(model: Model, n_micrographs: int) -> bool:
     return "weak_evidence" in model.training and n_micrographs < ENOUGH_FOR_WEAK_EVIDENCE
 
 
-def _retrain_at(model: Model, n_micrographs: int) -> int:
-    """Return how many micrographs would be worth a new model without labels, or 0 to keep this.
+def next_training_at(model: Model, n_micrographs: int) -> dict[str, int]:
+    """Return at how many micrographs a model without labels is trained again, and first checked.
 
-    A RELION Scheme begins with one micrograph, whose model should not pick the whole session.
+    A collection's first holes should not decide how all of it is picked. 0 stands for never.
     """
+    retrain_at = _GROWTH * n_micrographs if n_micrographs < _SETTLED_AT else 0
+    retrain_at = ENOUGH_MICROGRAPHS if n_micrographs < ENOUGH_MICROGRAPHS else retrain_at
     if _is_doubtful(model, n_micrographs):
-        return min(2 * n_micrographs, ENOUGH_FOR_WEAK_EVIDENCE)
-    return ENOUGH_MICROGRAPHS if n_micrographs < ENOUGH_MICROGRAPHS else 0
+        retrain_at = min(2 * n_micrographs, ENOUGH_FOR_WEAK_EVIDENCE)
+    return {"retrain_at": retrain_at, "check_at": n_micrographs + ENOUGH_MICROGRAPHS}
 
 
 def _labelled(

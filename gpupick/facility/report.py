@@ -1,5 +1,6 @@
 """One HTML page about an output folder. It holds its pictures, and runs no script."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,16 +9,32 @@ import numpy as np
 
 from gpupick import __version__
 from gpupick.drawing.pages import render
-from gpupick.drawing.plots import counts_over_time, score_histogram
+from gpupick.drawing.plots import counts_over_defocus, counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
 from gpupick.facility.classifying import classes_of
-from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles, evenly
+from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles
+from gpupick.facility.sampling import evenly
 from gpupick.formats.output import require_marked, write_bytes
-from gpupick.formats.store.lists import TABLE, utc_text
+from gpupick.formats.store.entries import Entry
+from gpupick.formats.store.lists import TABLE
+from gpupick.formats.verdict import Verdict
 from gpupick.particles.classes import PICKS_PER_CLASS, SAMPLE_PICKS
 
 N_OVERLAYS, TILES_PER_ROW = 4, 12
 MARK = b'<meta name="generator" content="gpupick">'  # of a report, which may be replaced
+_LATEST = 8
+_CURATE = "To drop them, run: gpupick curate {}"
+_FLAGS = {  # a title and advice for each kind
+    Verdict.EMPTY: ("Empty", _CURATE),
+    Verdict.CRYSTALLINE: ("Crystalline ice", _CURATE),
+    Verdict.CONTAMINATED: ("Contaminated", _CURATE),
+    Verdict.FILM: ("Mostly film", _CURATE),
+    "doubtful": ("Doubtful", "Read their remarks at the end, and check the pixel size."),
+    "few picks": ("Unusually few picks", "Look at them below."),
+    "many picks": ("Unusually many picks", "Look at them below."),
+}
+
+Flagged = dict[str, list[tuple[Entry, str]]]
 
 
 class Figure(NamedTuple):
@@ -28,19 +45,25 @@ class Figure(NamedTuple):
 
 def write_report(folder: Path, page: Path) -> None:
     require_marked(page, MARK)
-    found = Findings(folder)
+    flagged = (found := Findings(folder)).flagged()
     html = render(
         "facility/report.html",
         name=str(folder),
         totals=_totals(found),
         scales=found.scales(),
+        actions=list(_actions(found, flagged, shlex.quote(str(folder)))),
         pictures=_pictures(found) if found.picked else None,
-        remarked=[
-            (entry.listed_name, entry.n_picks, entry.remark)
-            for entry in found.picked
-            if entry.remark
+        flagged_overlays={
+            f"{_FLAGS[kind][0]} ({len(each)})": _figures(
+                found, evenly([e for e, _ in each], N_OVERLAYS)
+            )
+            for kind, each in flagged.items()
+        },
+        flagged=[
+            (entry.listed_name, entry.n_picks, reason, entry.dropped and "dropped")
+            for each in flagged.values()
+            for entry, reason in each
         ],
-        outliers=list(_outliers(found)),
         failed=[(entry.listed_name, entry.error) for entry in found.failed],
         table_name=TABLE,
         version=__version__,
@@ -63,16 +86,27 @@ def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
         ("micrographs picked", len(found.picked), False),
         ("median per micrograph", np.median(found.count) if found.picked else 0, False),
         ("% of the area masked", 100 * np.mean(masked_shares or [0]), False),
-        ("empty or unlike training", sum(bool(entry.remark) for entry in found.picked), True),
-        ("outliers", found.is_outlier.sum(), True),
+        ("bad", found.is_bad.sum(), True),
+        ("dropped by curation", sum(bool(entry.dropped) for entry in found.with_picks), False),
         ("failed", len(found.failed), True),
     ]
 
 
-def _outliers(found: Findings) -> Iterator[tuple[Any, ...]]:
-    for i in np.flatnonzero(found.is_outlier):
-        entry = found.picked[i]
-        yield entry.listed_name, entry.n_picks, round(found.usual[i]), utc_text(entry.modified_s)
+def _actions(found: Findings, flagged: Flagged, folder: str) -> Iterator[str]:
+    """Yield what an operator has to do, the most urgent first."""
+    if found.failed:
+        yield f"{len(found.failed)} micrographs failed. The table at the end says why."
+    yield from (f"{doubt}." for doubt in found.doubts())
+    latest = [bool(entry.remark) for entry in found.with_picks[-_LATEST:]]
+    if len(latest) == _LATEST and sum(latest) > _LATEST / 2:
+        yield (
+            f"{sum(latest)} of the last {_LATEST} micrographs are bad or doubtful. Move to another "
+            "square or, if they hold particles, train a model on them."
+        )
+    for kind, each in flagged.items():
+        if count := sum(not entry.dropped for entry, _ in each):
+            title, advice = _FLAGS[kind]
+            yield f"{title}: {count} of {len(found.with_picks)}. {advice.format(folder)}"
 
 
 def _pictures(found: Findings) -> dict[str, Any]:
@@ -81,7 +115,10 @@ def _pictures(found: Findings) -> dict[str, Any]:
     picks, rejected = found.tiles()
     return {
         "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
-        "counts": counts_over_time(times_s, found.count, found.usual, found.is_outlier),
+        "counts": counts_over_time(
+            times_s, found.count, found.usual, found.is_outlier, found.is_bad
+        ),
+        "defocus": _by_defocus(found),
         **_classes(found),
         "overlays": _overlays(found),
         "n_averaged": len(picks.score),
@@ -89,6 +126,11 @@ def _pictures(found: Findings) -> dict[str, Any]:
         "gallery": _gallery(picks, rejected),
         "tile_diameters": TILE_DIAMETERS,
     }
+
+
+def _by_defocus(found: Findings) -> bytes | None:
+    um = np.array([found.defocus_um.get(entry.listed_name, np.nan) for entry in found.picked])
+    return counts_over_defocus(um, found.count, found.is_bad) if np.isfinite(um).any() else None
 
 
 def _classes(found: Findings) -> dict[str, Any]:
@@ -105,21 +147,20 @@ def _classes(found: Findings) -> dict[str, Any]:
 
 
 def _overlays(found: Findings) -> dict[str, list[Figure]]:
-    typical, worst = found.typical_and_worst(N_OVERLAYS)
+    typical, fewest = found.typical_and_fewest(N_OVERLAYS)
     groups = {
         "Typical micrographs": typical,
-        "Fewest picks": worst,
-        "Unusually many picks": found.most_crowded(N_OVERLAYS),
+        "Fewest picks": fewest,
         "Most masked": found.most_masked(N_OVERLAYS),
     }
-    return {
-        title: [
-            Figure(jpeg, f"{entry.listed_name}: {entry.n_picks} picks", "jpeg")
-            for entry, jpeg in found.overlays(entries)
-        ]
-        for title, entries in groups.items()
-        if entries
-    }
+    return {title: _figures(found, entries) for title, entries in groups.items() if entries}
+
+
+def _figures(found: Findings, entries: list[Entry]) -> list[Figure]:
+    return [
+        Figure(jpeg, f"{entry.listed_name}: {entry.n_picks} picks", "jpeg")
+        for entry, jpeg in found.overlays(entries)
+    ]
 
 
 def _gallery(picks: Tiles, rejected: Tiles) -> dict[str, list[Figure]]:

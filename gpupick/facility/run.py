@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
+from gpupick.facility.curation import Curation, apply_curation
 from gpupick.facility.dispatch import Dispatcher
+from gpupick.facility.input_lists import keep_lists
 from gpupick.facility.job import Job, Training
 from gpupick.facility.keeping import Request
 from gpupick.facility.mark_files import marks_digest
 from gpupick.facility.marked import Marked, read_marks
 from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Written
 from gpupick.facility.own_model import OwnModel
+from gpupick.facility.renewal import Renewal
 from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint, option_of
 from gpupick.facility.stopping import held
 from gpupick.filaments.segments import Segmenting
@@ -32,6 +35,7 @@ from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 
 MAX_SCALES_SHOWN = 5
+SPECIES_NOTE = "species"  # in the state of a folder that holds one for each species
 
 _log = logging.getLogger(__name__)
 
@@ -55,11 +59,17 @@ class Run:
     `entries` holds the results of the micrographs that were given, by name.
     """
 
-    def __init__(self, job: Job, progress: Progress = silent) -> None:
+    def __init__(self, job: Job, progress: Progress = silent, is_quiet: bool = False) -> None:
         quoted(str(job.out))
         self.job, self.store, self.progress = job, Store(job.out), progress
+        if names := self.store.read_json(SPECIES_NOTE, []):
+            raise UsageError(
+                f"{job.out}: holds a mixture; give {job.out / names[0]}, or another folder"
+            )
         self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
-        self._request.report_kept()
+        self.renewal = Renewal(self.store, lambda: self._dispatcher.backend, progress)
+        if not is_quiet:
+            self._request.report_kept()
         self.settings = self._request.settings()
         self._request.check_kind(self.settings, self._model_without_training())
         self.store.require_own_lists(with_cs=self.settings.format == "cs")
@@ -146,23 +156,32 @@ class Run:
         model = self._request.model_at(settings.model) if settings.model else None
         if not (model := model or OwnModel(self.store).load() or self.model):
             raise InputError(f"{OwnModel(self.store).path}: was deleted; run again to train")
-        recipe = self._request.recipe(settings, model)
+        recipe = Recipe.of(settings, model, self._request.model_at)
         model.check_picking(settings.stride, Segmenting())
         marks = settings.marks and marks_digest(Path(settings.marks))
-        others = dict.fromkeys((*OF_MICROGRAPHS, "model", "exclude", "marks", "overlay", "seed"))
+        others = dict.fromkeys(
+            (*OF_MICROGRAPHS, "model", "exclude", "species", "marks", "overlay", "seed")
+        )
         return settings, recipe, fingerprint(vars(settings) | others, *recipe[1:], marks)
 
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
         """Bring their outputs and the lists up to date. A bad file ends up as an entry's error."""
+        self.renewal.before_picking(self.settings, self._given)
+        self.follow_folder()
         while True:
-            claimed = self.store.claim(micrographs, self._given)
+            claimed, self._new_scans = self.store.claim(micrographs, self._given), list[Scan]()
             self._work_on(
                 (m if m.name == e.name else replace(m, name=e.name), e) for m, e in claimed
             )
             if not self._is_kept:
                 return
-            if not self.follow_folder():  # else another call has changed the settings meanwhile
-                return self._catch_up()
+            self.renewal.after_picking(self.settings, self._given, self._new_scans)
+            if not self.follow_folder():  # else the model or the settings have changed meanwhile
+                break
+        self._catch_up()
+        keep_lists(self.store, self.job.inputs)
+        if Curation.kept_in(self.store):
+            apply_curation(self.store)
 
     def write_lists(self) -> None:
         if self._wrong_calls and self.done.total():
@@ -331,6 +350,7 @@ class Run:
         if self._are_given:
             self._describe(task.micrograph, entry.scan)
             self.done[need] += 1
+            self._new_scans += [entry.scan] * (need is Need.SCANNING)
             self.entries[entry.name] = entry
 
     def _fail(self, task: Task, error: GpupickError) -> None:

@@ -1,7 +1,8 @@
 """Scans micrographs for their peaks. A scanner only reads."""
 
-from collections.abc import Generator, Sequence
-from typing import Protocol
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,10 +10,15 @@ from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
 from gpupick.facility.job import Machines
-from gpupick.facility.settings import Recipe
+from gpupick.facility.settings import Recipe, fingerprint
 from gpupick.formats import Micrograph, Picks
-from gpupick.formats.store.entries import Scan, content_digest, packed
-from gpupick.particles.picker import Scanned
+from gpupick.formats.store.entries import Scan, content_digest, packed, stamp_of
+from gpupick.particles.picker import Picker, Scanned
+from gpupick.particles.species import unclaimed
+
+# The runs of a mixture take turns at so many micrographs, and share their scans by model.
+SHARED_MICROGRAPHS = 256
+latest_scans: dict[str, tuple[object, list[Any]]] = {}
 
 Outcome = tuple[Scan, Picks] | GpupickError
 Outcomes = Generator[tuple[int, Outcome], None, None]
@@ -27,27 +33,57 @@ class LocalScanner:
     """Scans in this process."""
 
     def __init__(self, recipe: Recipe, backend: Backend) -> None:
-        self._picker, self._contrast = recipe.picker(backend), recipe.model.contrast
+        self._contrast, recipes = recipe.model.contrast, recipe.of_each_species()
+        self._pickers = [one.picker(backend) for one in recipes]
+        self._keys = [
+            fingerprint(one.model, one.picker_options()) for one in recipes if recipes[1:]
+        ]
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
-        place = 0
-        while place < len(micrographs):
-            try:
-                for micrograph, scanned in self._picker.scan_many(micrographs[place:]):
-                    yield place, _outcome(micrograph, scanned, self._contrast)
-                    place += 1
-            except DeviceMemoryError:
-                # Even a batch of one did not fit, but other threads held memory too.
-                yield place, self._scan_alone(micrographs[place])
-                place += 1
+        first, *others = self._pickers
+        each = self._of_mixture(micrographs) if others else _scanned(first, micrographs)
+        for place, scanned in enumerate(each):
+            yield place, _outcome(micrographs[place], scanned, self._contrast)
 
-    def _scan_alone(self, micrograph: Micrograph) -> Outcome:
-        self._picker.backend.workers.wait_until_idle()
+    def _of_mixture(self, micrographs: Sequence[Micrograph]) -> Iterator[Scanned | GpupickError]:
+        for start in range(0, len(micrographs), SHARED_MICROGRAPHS):
+            some = micrographs[start : start + SHARED_MICROGRAPHS]
+            each = [_shared(*pair, some) for pair in zip(self._pickers, self._keys, strict=True)]
+            for outcomes in zip(*each, strict=True):
+                faults = [one for one in outcomes if isinstance(one, GpupickError)]
+                own, *others = outcomes
+                yield faults[0] if faults else replace(own, peaks=unclaimed(own, others))
+
+
+def _shared(picker: Picker, key: str, micrographs: Sequence[Micrograph]) -> list[Any]:
+    """Scan, unless the run of another species has just scanned the same files with this model."""
+    files = [(micrograph, stamp_of(micrograph.path)) for micrograph in micrographs]
+    known, outcomes = latest_scans.get(key, (None, []))
+    if known != files:
+        latest_scans[key] = files, (outcomes := list(_scanned(picker, micrographs)))
+    return outcomes
+
+
+def _scanned(picker: Picker, micrographs: Sequence[Micrograph]) -> Iterator[Scanned | GpupickError]:
+    place = 0
+    while place < len(micrographs):
         try:
-            ((_, scanned),) = self._picker.scan_many([micrograph])
-        except DeviceMemoryError as error:
-            return DeviceMemoryError(f"{micrograph.path}: {error}")
-        return _outcome(micrograph, scanned, self._contrast)
+            for _, scanned in picker.scan_many(micrographs[place:]):
+                yield scanned
+                place += 1
+        except DeviceMemoryError:
+            # Even a batch of one did not fit, but other threads held memory too.
+            yield _scanned_alone(picker, micrographs[place])
+            place += 1
+
+
+def _scanned_alone(picker: Picker, micrograph: Micrograph) -> Scanned | GpupickError:
+    picker.backend.workers.wait_until_idle()
+    try:
+        ((_, scanned),) = picker.scan_many([micrograph])
+    except DeviceMemoryError as error:
+        return DeviceMemoryError(f"{micrograph.path}: {error}")
+    return scanned
 
 
 def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError, contrast: str) -> Outcome:
@@ -66,6 +102,7 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError, contrast: 
         n_masked / scanned.mask.size,
         contrast,
         packed(scanned.mask) if n_masked else "",
+        scanned.verdict,
     )
     return scan, scanned.peaks
 

@@ -1,7 +1,7 @@
 """The settings that a folder keeps. Each has the name of its option."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -25,6 +25,7 @@ Changes = Mapping[str, Any]  # new values of some settings; a default resets one
 # These describe micrographs, so those that a call leaves out keep their own when it changes them.
 OF_MICROGRAPHS = ("pixel_size", "mask")
 _PATHS = ("model", "exclude", "marks")
+SEVERAL = ("mask", "species")  # these hold any number of paths
 _LENGTHS = ("diameter", "filament_width", "border", "min_distance", "spacing", "min_length")
 
 
@@ -40,6 +41,7 @@ class Settings:
     seed: int = 0
     stride: int = 1
     exclude: str | None = None
+    species: tuple[str, ...] = ()  # the models of a mixture's other species
     mask: tuple[str, ...] = ()
     auto_mask: bool = True
     marks: str | None = None
@@ -146,7 +148,7 @@ def as_words(changes: Changes) -> list[str]:
             words += "--reset", option_of(name).removeprefix("--")
         elif isinstance(value, bool):
             words.append(option_of(name))
-        else:
+        elif name != "species":  # only a call for the whole mixture sets these
             for one in value if name == "mask" else [value]:
                 words += (
                     option_of(name),
@@ -166,8 +168,8 @@ def from_json(stored: Changes, store: Store) -> dict[str, Any]:
 
 def _with_paths(changes: Changes, convert: Any) -> dict[str, Any]:
     paths = {name: convert(changes[name]) for name in _PATHS if changes.get(name)}
-    masks = {"mask": tuple(map(convert, changes["mask"]))} if "mask" in changes else {}
-    return {**changes, **paths, **masks}
+    several = {name: tuple(map(convert, changes[name])) for name in SEVERAL if name in changes}
+    return {**changes, **paths, **several}
 
 
 class Recipe(NamedTuple):
@@ -176,11 +178,22 @@ class Recipe(NamedTuple):
     settings: Settings
     model: Model
     excluded: Model | None = None
+    other_species: tuple[Model, ...] = ()
 
     @classmethod
-    def of(cls, settings: Settings, model: Model, excluded: Model | None = None) -> "Recipe":
+    def of(
+        cls, settings: Settings, model: Model, load: Callable[[str], Model] = Model.load
+    ) -> "Recipe":
         contrast: Changes = {"contrast": settings.contrast} if settings.contrast else {}
-        return cls(settings, replace(model, **contrast), excluded and replace(excluded, **contrast))
+        excluded = replace(load(settings.exclude), **contrast) if settings.exclude else None
+        others = tuple(replace(load(path), **contrast) for path in settings.species)
+        return cls(settings, replace(model, **contrast), excluded, others)
+
+    def of_each_species(self) -> list["Recipe"]:
+        """Return how each is scanned by itself, this one first."""
+        unsized = replace(self.settings, diameter=None)
+        others = (Recipe(unsized, model, self.excluded) for model in self.other_species)
+        return [self._replace(other_species=()), *others]
 
     def picker_options(self) -> dict[str, Any]:
         """Return the arguments of `Picker` that change its peaks."""

@@ -18,6 +18,7 @@ from gpupick.formats import Micrograph, find_micrographs, open_image
 from gpupick.formats.images.mrc import ends_in_zeros
 from gpupick.formats.store.entries import Stamp, stamp_of
 from gpupick.formats.store.lists import utc_text
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.mask_files import mask_stamps
 
 STATUS = "status.json"
@@ -121,6 +122,7 @@ class Watcher:
         self.run.follow_folder()
         before, self._picked_with = self._picked_with, self._settings_key()
         if self._picked_with != before:
+            self._last_activity_s = time.monotonic()
             for file in self._files.values():
                 file.is_handled = False
 
@@ -136,6 +138,8 @@ class Watcher:
         self._warnings.pop("training", None)
         self._picked_with = self._picked_with or self._settings_key()
         self.run.pick(ready)
+        self._warnings.pop("fit", None)
+        self._warnings |= {"fit": warning} if (warning := self.run.renewal.warning) else {}
         if self.run.wrong_call:
             self._warn("picking", str(self.run.wrong_call))
         else:
@@ -186,6 +190,7 @@ class Watcher:
             "waiting": sum(not file.is_handled for file in self._files.values()),
             "picked": len(entries) - n_failed,
             "failed": n_failed,
+            "bad": sum(entry.scan.verdict != Verdict.GOOD for entry in entries),
             "companions": self._n_companions,
             "picks": sum(entry.n_picks for entry in entries),
         }
@@ -197,6 +202,7 @@ class Watcher:
             "host": platform.node(),
             "pid": os.getpid(),
             **self._counts(),
+            "model": self.run.renewal.news,
             "last_warning": as_options(next(reversed(self._warnings.values()), "")),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S

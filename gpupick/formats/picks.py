@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpupick.errors import UsageError
+from gpupick.formats.verdict import Verdict
 
 CLASS_NUMBER = "rlnClassNumber"
 _PRINTED_ROWS = 5
@@ -21,7 +22,7 @@ class Picks:
     pixel centres. `score` is (n,). `angle_deg` is (n,): the direction of the particle's axis,
     turning from +column towards +row, or NaN where there is none. `columns` holds any further
     (n,) values under RELION's names for them, such as rlnClassNumber. `remark` is any reason to
-    doubt the micrograph.
+    doubt the micrograph, and `verdict` is what a `Picker` judged it to show.
     """
 
     xy: NDArray[np.float64]
@@ -29,6 +30,7 @@ class Picks:
     angle_deg: NDArray[np.float64]
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     remark: str = ""
+    verdict: Verdict | None = None
 
     @classmethod
     def at(cls, xy: ArrayLike) -> Self:
@@ -71,10 +73,10 @@ class Picks:
         columns = {name: values[rows] for name, values in self.columns.items()}
         score, angle_deg = self.score[rows], self.angle_deg[rows]
         if not isinstance(rows, np.ndarray):
-            return type(self)(self.xy[rows], score, angle_deg, columns, self.remark)
+            return type(self)(self.xy[rows], score, angle_deg, columns, self.remark, self.verdict)
         # Indexing is several times slower on an array of two dimensions.
         xy = self.xy.compress(rows, 0) if rows.dtype.kind == "b" else self.xy.take(rows, 0)
-        return type(self)(xy, score, angle_deg, columns, self.remark)
+        return type(self)(xy, score, angle_deg, columns, self.remark, self.verdict)
 
     def __repr__(self) -> str:
         title = f"{len(self):,} pick{'s' * (len(self) != 1)}"

@@ -67,6 +67,10 @@ class Prediction:
         """Return the longest extent that a particle at each point would have."""
         return DIAMETER_PX * np.exp(self._at(xy)[:, SIZE])
 
+    def share_of(self, kind: Junk) -> float:
+        """Return the expected share of the area that holds this kind of junk."""
+        return float(_logistic(self.cells[..., JUNK][..., kind]).mean())
+
     def junk_places(self) -> NDArray[np.float64]:
         """Return the middles of the cells that are likelier junk than not."""
         log_odds = np.delete(self.cells[..., JUNK], Junk.CRYSTALLINE, axis=2).max(axis=2)

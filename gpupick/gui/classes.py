@@ -11,9 +11,9 @@ from gpupick.backends.protocol import Backend
 from gpupick.drawing.tiles import tile_png
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import GpupickError
-from gpupick.facility.findings import evenly
 from gpupick.facility.mark_files import MarkList, marks_at, points_of
 from gpupick.facility.marked import SAME_PLACE_DIAMETERS
+from gpupick.facility.sampling import evenly
 from gpupick.facility.scanning import Scanner
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.picks import CLASS_NUMBER

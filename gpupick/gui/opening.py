@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpupick.errors import InputError, UsageError
-from gpupick.facility.findings import evenly, listed_picks
+from gpupick.facility.findings import listed_picks
 from gpupick.facility.job import Machines
 from gpupick.facility.mark_files import MarkList, are_lines, marks_of
 from gpupick.facility.own_model import OwnModel
+from gpupick.facility.sampling import evenly
 from gpupick.facility.settings import Changes, Settings, fingerprint, set_pending
 from gpupick.formats import Micrograph
 from gpupick.formats.store import Store

@@ -45,7 +45,6 @@ from gpupick.imaging.image import Image, open_micrograph
 from gpupick.imaging.mask_files import PAINTED, MaskFiles, mask_stamps
 from gpupick.imaging.scale import border_distance_px
 from gpupick.length import Length
-from gpupick.particles.model import Model
 from gpupick.particles.selection import Selection
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.progress import Progress
@@ -297,7 +296,10 @@ class Workbench:
         self._note(shows_stored_picks=False, picked_with=None)
         machines, changes = replace(self.setup.machines, backend=learned.backend), self._changes()
         run = pick_all(
-            Job(self.setup.out, changes, machines=machines), self.setup.micrographs, None, progress
+            Job(self.setup.out, changes, machines=machines, inputs=tuple(self.setup.inputs)),
+            self.setup.micrographs,
+            None,
+            progress,
         )
         self._note(picked_with=self._files_key(learned, changes))
         return {
@@ -355,8 +357,7 @@ class Workbench:
         options, settings = learned.options, self._settings
         size = Length(options.diameter_angstrom, options.diameter_px)
         settings = settings.changed({"diameter": size, "mask": self._masks})
-        excluded = Model.load(settings.exclude) if settings.exclude else None
-        return LocalScanner(Recipe.of(settings, learned.model, excluded), learned.backend)
+        return LocalScanner(Recipe.of(settings, learned.model), learned.backend)
 
     def _selection(
         self, learned: Learned, number: int, scan: Scan, threshold: float | None

@@ -1,13 +1,15 @@
-"""What a RELION micrographs STAR says of how each micrograph was taken: its optics and its CTF."""
+"""What a list of micrographs says of how each was taken: its optics and its CTF."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpupick.errors import InputError
+from gpupick.formats.coordinates import cryosparc
 from gpupick.formats.coordinates.relion import GROUP, NAME, PIXEL_SIZE, with_optics
+from gpupick.formats.coordinates.star import star_lines
 
 VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
     "rlnVoltage",
@@ -16,6 +18,9 @@ VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST = (
 )
 _OPTICS_BEFORE_3_1 = (VOLTAGE, ABERRATION, AMPLITUDE_CONTRAST, PIXEL_SIZE)
 _DROPPED_IN_3_1 = ("rlnMagnification", "rlnDetectorPixelSize")
+_NOT_OWN = (NAME, GROUP, *_OPTICS_BEFORE_3_1, *_DROPPED_IN_3_1)
+_GROUP_NAME = "rlnOpticsGroupName"
+ASSUMED_OPTICS = {VOLTAGE: "300", ABERRATION: "2.7", AMPLITUDE_CONTRAST: "0.1"}
 # Columns that name a file, such as rlnCtfImage, describe the micrograph and no particle.
 _CTF = re.compile(r"rln(defocus|ctf|phaseshift).*(?<!image)(?<!spectrum)", re.IGNORECASE)
 _DEFOCUS_AXES = ("rlnDefocusU", "rlnDefocusV")
@@ -27,10 +32,14 @@ _SPELLING = {
 
 @dataclass(frozen=True)
 class Acquisition:
-    """The columns of a micrograph's optics group, and its own CTF columns, as they were written."""
+    """The columns of a micrograph's optics group, and its own, as they were written."""
 
     optics: dict[str, str] = field(default_factory=dict)
-    ctf: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ctf(self) -> dict[str, str]:
+        return {column: text for column, text in self.columns.items() if _CTF.fullmatch(column)}
 
     @property
     def voltage_kv(self) -> float | None:
@@ -39,18 +48,30 @@ class Acquisition:
     @property
     def defocus_um(self) -> float | None:
         """The larger of the two axes."""
-        axes = [float(self.ctf[c]) for c in _DEFOCUS_AXES if c in self.ctf]
+        axes = [float(self.columns[c]) for c in _DEFOCUS_AXES if c in self.columns]
         return max(axes) / 1e4 if axes else None
 
 
-def read_acquisitions(inputs: Iterable[str]) -> dict[str, Acquisition]:
-    """Return, by listed name, the micrographs of those inputs that are STAR files."""
-    lists = (Path(item) for item in inputs if item.lower().endswith(".star"))
-    return {name: one for path in lists if path.is_file() for name, one in _read(path)}
+def lists_among(inputs: Iterable[str | Path]) -> list[Path]:
+    paths = map(Path, inputs)
+    return [path for path in paths if path.suffix.lower() in (".star", ".cs") and path.is_file()]
 
 
-def _read(path: Path) -> Iterator[tuple[str, Acquisition]]:
-    for rows, groups in with_optics(path):
+def read_acquisitions(inputs: Iterable[str | Path]) -> dict[str, Acquisition]:
+    """Return, by listed name, the micrographs of those inputs that are lists."""
+    readers = {".star": _read_star, ".cs": _read_exposures}
+    each = (readers[path.suffix.lower()](path) for path in lists_among(inputs))
+    return {name: one for pairs in each for name, one in pairs}
+
+
+def _read_exposures(path: Path) -> Iterator[tuple[str, Acquisition]]:
+    for name, row in cryosparc.read_ctf(path):
+        optics = {column: row.pop(column) for column in _OPTICS_BEFORE_3_1 if column in row}
+        yield name, Acquisition(optics, row)
+
+
+def _read_star(path: Path) -> Iterator[tuple[str, Acquisition]]:
+    for rows, groups in with_optics(path, growing=True):
         if NAME not in rows:
             continue
         for number, row in zip(
@@ -64,10 +85,43 @@ def _read(path: Path) -> Iterator[tuple[str, Acquisition]]:
             optics = _respelled(groups[number].columns) if groups else {}
             optics |= {column: row[column] for column in _OPTICS_BEFORE_3_1 if column in row}
             optics = {c: text for c, text in optics.items() if c not in _DROPPED_IN_3_1}
-            ctf = {column: text for column, text in row.items() if _CTF.fullmatch(column)}
-            for column in (*ctf, *optics.keys() & _OPTICS_BEFORE_3_1):
-                _require_number(path, column, (optics | ctf)[column])
-            yield row[NAME], Acquisition(optics, ctf)
+            own = {column: text for column, text in row.items() if column not in _NOT_OWN}
+            acquisition = Acquisition(optics, own)
+            for column in (*acquisition.ctf, *optics.keys() & _OPTICS_BEFORE_3_1):
+                _require_number(path, column, (optics | own)[column])
+            yield row[NAME], acquisition
+
+
+def optics_groups(optics: Sequence[dict[str, str]]) -> tuple[list[dict[str, str]], list[str]]:
+    """Return the rows of an optics block, and each micrograph's number in it.
+
+    Micrographs whose optics agree in all columns share a group.
+    """
+    distinct = {frozenset(one.items()): one for one in optics}
+    in_order = sorted(distinct, key=lambda key: float(distinct[key].get(GROUP, 1)))
+    number_of = {key: str(number) for number, key in enumerate(in_order, 1)}
+    groups: list[dict[str, str]] = []
+    for key, number in number_of.items():
+        name = distinct[key].get(_GROUP_NAME, f"opticsGroup{number}")
+        if any(group[_GROUP_NAME] == name for group in groups):
+            name += f"_{number}"
+        own = {_GROUP_NAME: name, GROUP: number}
+        groups.append(own | distinct[key] | own)
+    return groups, [number_of[frozenset(one.items())] for one in optics]
+
+
+def micrographs_star(acquisitions: Mapping[str, Acquisition]) -> bytes:
+    """Return a list of RELION 3.1. Where only some have a column, the others get 0."""
+
+    def table(rows: Sequence[Mapping[str, str]], *first: str) -> dict[str, list[str]]:
+        columns = dict.fromkeys([*first, *(column for row in rows for column in row)])
+        return {column: [row.get(column, "0") for row in rows] for column in columns}
+
+    groups, numbers = optics_groups([one.optics for one in acquisitions.values()])
+    each = zip(acquisitions.items(), numbers, strict=True)
+    rows = [{NAME: name, GROUP: number} | one.columns for (name, one), number in each]
+    blocks = {"optics": table(groups, _GROUP_NAME, GROUP), "micrographs": table(rows, NAME, GROUP)}
+    return b"".join(star_lines(blocks))
 
 
 def _respelled(row: dict[str, str]) -> dict[str, str]:

@@ -43,7 +43,7 @@ class FilamentModel(Model):
         traces = tracer.traces(tracer.scan(backend, channels, mask), channels)
         step_px = image.diameter_px / detector.diameter_px
         axes = as_axes(traces, mask, step_px, image.source.pixel_size_angstrom)
-        return Found(axes, remark_on_filaments(self, image.source, axes, mask))
+        return Found(axes, *remark_on_filaments(self, image, axes))
 
     def _describe_yield(self) -> str:
         return f"{self.training['picks_per_micrograph']:.0f} filaments"

@@ -14,6 +14,7 @@ from gpupick.filaments.tracing import WIDTH_PX
 from gpupick.particles.detector import Detector
 from gpupick.particles.filament_model import FilamentModel
 from gpupick.particles.masks import AUTO_MASKS
+from gpupick.particles.mixture import N_BINS, Mixture
 from gpupick.particles.model import CONTRASTS, KIND, Model
 from gpupick.particles.occupancy import UsualSkew
 from gpupick.particles.particle_model import ParticleModel
@@ -34,6 +35,7 @@ def load_model(path: str | Path) -> Model:
             **common,
             calibration=None if calibration is None else _calibration(calibration),
             usual_skew=None if usual_skew is None else _usual_skew(usual_skew),
+            mixture=_mixture(settings) if "mixture" in settings else None,
         )
 
 
@@ -87,6 +89,14 @@ def _calibration(fields: dict[str, Any]) -> Calibration:
 
 def _usual_skew(fields: dict[str, Any]) -> UsualSkew:
     return UsualSkew(_number(fields, "median", 0), _number(fields, "spread", 1e-12))
+
+
+def _mixture(settings: dict[str, Any]) -> Mixture:
+    _number(settings["training"], "presence", 0, 1)
+    parts = np.array([settings["mixture"][name] for name in ("false_peaks", "particles")], float)
+    if parts.shape != (2, N_BINS) or not ((parts > 0) & (parts < 1e6)).all():
+        raise ValueError("its mixture is impossible")
+    return Mixture(*map(tuple, parts.tolist()))
 
 
 def _training(found: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from gpupick.engine import model_file
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Picks
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image
 from gpupick.particles.detector import Detector
 from gpupick.particles.masks import Masked
@@ -22,6 +23,7 @@ from gpupick.particles.training_picture import TrainingPicture
 KIND = "particles"  # in the file, for filaments too
 CONTRASTS = ("dark", "bright")
 _BOX_DIAMETERS = 1.6
+_LIKE_LABELS = "of particles as clear as the labels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class Found(NamedTuple):
     """Unmasked peaks in stored pixels, by falling score, and any reason to doubt them."""
 
     peaks: Picks
+    verdict: Verdict
     remark: str
 
 
@@ -117,7 +120,8 @@ class Model(ABC):
         """Return lines that say what training chose and found."""
         detector, found = self.detector, self.training
         n_orientations, cascade = detector.orientations.count, detector.cascade
-        taught_by = f"{found['labels']} labels" if found["labels"] else f"{found['seeds']} seeds"
+        counts = (f"{found[name]} {name}" for name in ("labels", "seeds") if found[name])
+        taught_by = " and ".join(counts)
         if found["projections"]:
             taught_by = (
                 f"{found['projections']} projections and the {found['seeds']} picks that they gave"
@@ -133,7 +137,7 @@ class Model(ABC):
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
             self._describe_threshold()
             + (f". Not masked: {', '.join(unmasked)}" if unmasked else ""),
-            ("" if recall is None else f"Held-out recall {recall:.2f}. ")
+            ("" if recall is None else f"Held-out recall {recall:.2f}, {_LIKE_LABELS}. ")
             + f"Expect about {self._describe_yield()} per micrograph",
         ]
 

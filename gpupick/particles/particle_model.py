@@ -5,26 +5,36 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpupick.backends.protocol import SCORE_ONE, Backend
 from gpupick.engine.cascade import unit_score
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Picks
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.scale import to_stored_within
 from gpupick.particles.masks import AUTO_MASKS, Masked, is_masked
+from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.model import Found, Model, WorkingImage
-from gpupick.particles.occupancy import UsualSkew, skew_of
+from gpupick.particles.occupancy import NO_EVIDENCE, UsualSkew, skew_of
 from gpupick.particles.probability import Calibration
 from gpupick.particles.remarks import remark_on
+from gpupick.particles.verdicts import verdict_on
+
+_ODDS_IF_BAD = 0.1  # on a micrograph that shows no particles, only a clear one is picked
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ParticleModel(Model):
-    """A model of format 1 has no `calibration`, so its scores only rank its picks."""
+    """A model of format 1 has no `calibration`, so its scores only rank its picks.
+
+    One of 0.2.0 or of the paper's learner has no `mixture`, and only its skew thins empty images.
+    """
 
     calibration: Calibration | None
     usual_skew: UsualSkew | None
+    mixture: Mixture | None = None
 
     traces_filaments: ClassVar[bool] = False
     specimen: ClassVar[str] = "particles"
@@ -49,29 +59,38 @@ class ParticleModel(Model):
         for start in range(0, len(images), batch_size):
             batch = [i.masked.prepared.channels[None] for i in images[start : start + batch_size]]
             raw += detector.detect(backend, np.concatenate(batch) if batch[1:] else batch[0])
-        occupancies = [self._occupancy(image.masked) for image in images]
-        peaks = list(map(self._probabilities, images, raw, occupancies))
-        return [
-            Found(own, remark_on(self, i.source, i.diameter_px, own, occupancy, i.masked.mask))
-            for i, own, occupancy in zip(images, peaks, occupancies, strict=True)
-        ]
+        return [self._judged(backend, *pair) for pair in zip(images, raw, strict=True)]
 
-    def _occupancy(self, masked: Masked) -> float:
-        if not (self.calibration and self.usual_skew):
-            return 1.0
-        return self.usual_skew.occupancy(skew_of(masked.blanked(), self.detector.cascade))
-
-    def _probabilities(self, image: WorkingImage, peaks: Picks, occupancy: float) -> Picks:
+    def _judged(self, backend: Backend, image: WorkingImage, peaks: Picks) -> Found:
         """Return the unmasked peaks in stored pixels, with probabilities for scores."""
-        working_px = self.detector.diameter_px
-        if np.count_nonzero(on_junk := is_masked(image.masked.mask, peaks.xy)):
+        working_px, masked = self.detector.diameter_px, image.masked
+        if np.count_nonzero(on_junk := is_masked(masked.mask, peaks.xy)):
             peaks = peaks[~on_junk]
-        if self.calibration is None:
-            peaks = replace(peaks, score=unit_score(peaks.score * SCORE_ONE))
+        verdict = None
+        if calibration := self.calibration:
+            distance = calibration.distances_diameters(peaks, working_px)
+            steepness, factor, _ = adjustment = self._adjustment(masked, peaks.score, distance)
+            if self.mixture:
+                verdict = verdict_on(backend, masked, adjustment, self.training["presence"])
+                factor *= 1 if verdict in (Verdict.GOOD, Verdict.FILM) else _ODDS_IF_BAD
+            score = calibration.steeper(steepness).probability(peaks.score, distance, factor)
         else:
-            peaks = self.calibration.apply(peaks, working_px, occupancy)
+            score = unit_score(peaks.score * SCORE_ONE)
         xy = to_stored_within(peaks.xy, image.diameter_px / working_px, *image.source.shape_yx)
-        return Picks(xy, peaks.score, peaks.angle_deg, peaks.columns)
+        peaks = Picks(xy, score, peaks.angle_deg, peaks.columns)[(-score).argsort(kind="stable")]
+        return Found(peaks, *remark_on(self, image, peaks, verdict))
+
+    def _adjustment(
+        self, masked: Masked, score: NDArray[np.float64], distance: NDArray[np.float64]
+    ) -> Adjustment:
+        calibration, usual = self.calibration, self.usual_skew
+        skew = skew_of(masked.blanked(), self.detector.cascade) if usual else NO_EVIDENCE
+        if not (calibration and self.mixture):
+            return Adjustment(factor=usual.occupancy(skew) if usual else 1.0)
+        area = (masked.mask.size - np.count_nonzero(masked.mask)) / self.detector.diameter_px**2
+        return self.mixture.adjustment(
+            calibration.log_odds(score), calibration.clearance(distance), area, skew, usual
+        )
 
     def _describe_threshold(self) -> str:
         return f"{super()._describe_threshold()}. Extract with a box of about {self.box_px} px"
@@ -83,4 +102,4 @@ class ParticleModel(Model):
         return {
             "calibration": self.calibration and asdict(self.calibration),
             "usual_skew": self.usual_skew and asdict(self.usual_skew),
-        }
+        } | ({"mixture": asdict(self.mixture)} if self.mixture else {})

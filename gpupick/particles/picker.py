@@ -25,6 +25,7 @@ from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageErr
 from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
 from gpupick.formats import Picks, find_micrographs
 from gpupick.formats.finding import GLOB_CHARACTER
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles, MaskPaths
 from gpupick.imaging.scale import shrunk
@@ -46,13 +47,14 @@ class Scanned:
     """Every peak of one micrograph, by falling score, in its stored pixels.
 
     With a model of filaments, the peaks are points along their axes.
-    `remark` says if it was judged empty or is unlike the training images. `mask` spans the
+    `remark` says if its `verdict` is bad or it is unlike the training images. `mask` spans the
     micrograph at the working scale, and is True where nothing is picked.
     """
 
     source: Image
     diameter_px: float
     peaks: Picks
+    verdict: Verdict
     remark: str
     seconds: float
     mask: NDArray[np.bool_]
@@ -208,7 +210,7 @@ class Picker:
         picks = replace(self.selection, **in_diameters).apply(
             scanned.peaks, source.shape_yx, size_px
         )
-        return replace(picks, remark=scanned.remark) if scanned.remark else picks
+        return replace(picks, verdict=scanned.verdict, remark=scanned.remark)
 
     def diameter_px_in(self, source: Image) -> float:
         if self._diameter_angstrom is not None:
@@ -260,12 +262,12 @@ class Picker:
             start = time.perf_counter()
             found = self._find_peaks(group)
             seconds = (time.perf_counter() - start) / len(group)
-            for item, (peaks, remark) in zip(group, found, strict=True):
+            for item, (peaks, verdict, remark) in zip(group, found, strict=True):
                 if self._excluder and item.for_exclusion:
                     peaks = self._excluder._remove_own(peaks, item.for_exclusion)
                 source, diameter_px, mask = item.source, item.diameter_px, item.masked.mask
                 scanned[item] = Scanned(
-                    source, diameter_px, peaks, remark, item.seconds + seconds, mask
+                    source, diameter_px, peaks, verdict, remark, item.seconds + seconds, mask
                 )
         return [scanned[item] for item in batch]
 

@@ -28,26 +28,30 @@ class Calibration:
     intercept: float
     spacing_diameters: float
 
-    def apply(self, peaks: Picks, diameter_px: float, occupancy: float = 1.0) -> Picks:
-        """Take peaks by falling score, and return them by falling probability.
+    def log_odds(self, score: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self.slope * score + self.intercept
 
-        `occupancy` is the image's prior odds over those of the training images.
-        """
-        reach_px = self.spacing_diameters * diameter_px
-        distance_px = distance_to_better_px(peaks.xy, reach_px)
-        probability = self.probability(peaks.score, distance_px / diameter_px, occupancy)
-        order = (-probability).argsort(kind="stable")
-        return Picks(peaks.xy, probability, peaks.angle_deg, peaks.columns)[order]
+    def distances_diameters(self, peaks: Picks, diameter_px: float) -> NDArray[np.float64]:
+        """Return how far each of the peaks, by falling score, lies from a better one."""
+        return distance_to_better_px(peaks.xy, self.spacing_diameters * diameter_px) / diameter_px
+
+    def clearance(self, distance_diameters: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the share of their probability that peaks keep so far from a better one."""
+        room = self.spacing_diameters - SAME_PARTICLE_DIAMETERS
+        return ((distance_diameters - SAME_PARTICLE_DIAMETERS) / room).clip(0, 1)
+
+    def steeper(self, times: float) -> "Calibration":
+        return Calibration(times * self.slope, times * self.intercept, self.spacing_diameters)
 
     def probability(
         self,
         score: NDArray[np.float64],
         distance_diameters: NDArray[np.float64],
-        occupancy: float = 1.0,
+        odds_factor: float = 1.0,
     ) -> NDArray[np.float64]:
         """Return the probabilities of peaks that lie so far from the nearest better one."""
         fit = float(self.slope), float(self.intercept), float(self.spacing_diameters)
-        return _probabilities(score, distance_diameters, float(occupancy), *fit)
+        return _probabilities(score, distance_diameters, float(odds_factor), *fit)
 
     def score_at(self, probability: float) -> float:
         """Return the score that gives a lone peak this probability."""
@@ -68,14 +72,14 @@ def portable_exp(x: Any) -> Any:
 def _probabilities(
     score: NDArray[np.float64],
     distance_diameters: NDArray[np.float64],
-    occupancy: float,
+    odds_factor: float,
     slope: float,
     intercept: float,
     spacing_diameters: float,
 ) -> NDArray[np.float64]:
     probability, room = np.empty(len(score)), spacing_diameters - SAME_PARTICLE_DIAMETERS
     for i in range(len(score)):
-        odds = occupancy * portable_exp(slope * score[i] + intercept)
+        odds = odds_factor * portable_exp(slope * score[i] + intercept)
         clearance = (distance_diameters[i] - SAME_PARTICLE_DIAMETERS) / room
         probability[i] = min(max(clearance, 0.0), 1.0) * odds / (1 + odds)
     return probability

@@ -3,55 +3,51 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpupick.formats import Picks
 from gpupick.formats.micrograph import SAME_PIXEL_SIZE
+from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image
-from gpupick.particles.model import Model
+from gpupick.particles.model import Model, WorkingImage
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
+from gpupick.particles.verdicts import verdict_by_masks
 
-_THINNED_OCCUPANCY = 0.25
 _EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
 _CHANCE_SD = 3.0
-_ALL_MASKED = "judged empty: all of it is masked"
 
 
 def remark_on(
-    model: Model,
-    source: Image,
-    diameter_px: float,
-    peaks: Picks,
-    occupancy: float,
-    mask: NDArray[np.bool_],
-) -> str:
-    """Say if a micrograph was judged empty or is unlike the training images; else return ""."""
-    if (n_masked := np.count_nonzero(mask)) == mask.size:
-        return _ALL_MASKED
+    model: Model, image: WorkingImage, peaks: Picks, verdict: Verdict | None
+) -> tuple[Verdict, str]:
+    """Return the verdict, and words if it is bad or the image is unlike those of training.
+
+    If the model has given no verdict, the count of picks decides.
+    """
+    source, diameter_px, mask = image.source, image.diameter_px, image.masked.mask
     inner = (max(side / diameter_px - 2 * BORDER_DIAMETERS, 0) for side in source.shape_yx)
-    area = math.prod(inner) * (1 - int(n_masked) / mask.size)
-    usual = model.training["picks_per_square_diameter"] * area
+    unmasked_share = 1 - int(np.count_nonzero(mask)) / mask.size
+    usual = model.training["picks_per_square_diameter"] * math.prod(inner) * unmasked_share
     count = Selection(model.threshold).n_accepted(peaks, source.shape_yx, diameter_px)
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
+    verdict = verdict or verdict_by_masks(image.masked, is_chance or count >= _EMPTY_SHARE * usual)
     cause = _likely_cause(model, source)
-    is_usual = is_chance or usual / _UNLIKE_FACTOR <= count <= usual * _UNLIKE_FACTOR
-    is_thinned = occupancy < _THINNED_OCCUPANCY
-    if count < _EMPTY_SHARE * usual and (is_thinned or not is_chance):
-        verdict = "judged empty"
-    elif is_thinned or not is_usual or (cause and not count):  # a wrong scale may expect next to 0
-        verdict = "unlike the training images"
-    else:
-        return ""
-    return f"{verdict}: {count} particles where {usual:.0f} are usual{cause}"
+    counts = f"{count} particles where {usual:.0f} are usual{cause}"
+    if verdict != Verdict.GOOD:
+        return verdict, f"judged {verdict}: {counts if unmasked_share else 'all of it is masked'}"
+    # Holes differ much in their number of particles, so only a wrong scale makes too few odd.
+    is_low = cause and (not count or (count < usual / _UNLIKE_FACTOR and not is_chance))
+    is_unlike = is_low or (count > usual * _UNLIKE_FACTOR and not is_chance)
+    return verdict, f"unlike the training images: {counts}" if is_unlike else ""
 
 
-def remark_on_filaments(model: Model, source: Image, axes: Picks, mask: NDArray[np.bool_]) -> str:
-    """Filaments lie unevenly, so only a micrograph with none is remarked on."""
-    if mask.all():
-        return _ALL_MASKED
-    if (axes.score >= model.threshold).any():
-        return ""
-    return f"judged empty: no filaments{_likely_cause(model, source)}"
+def remark_on_filaments(model: Model, image: WorkingImage, axes: Picks) -> tuple[Verdict, str]:
+    """Filaments lie unevenly, so only a micrograph with none is empty."""
+    has_any = bool((axes.score >= model.threshold).any())
+    if (verdict := verdict_by_masks(image.masked, has_any)) == Verdict.GOOD:
+        return verdict, ""
+    if image.masked.mask.all() or has_any:
+        return verdict, f"judged {verdict}: {'most' if has_any else 'all'} of it is masked"
+    return verdict, f"judged {verdict}: no filaments{_likely_cause(model, image.source)}"
 
 
 def _likely_cause(model: Model, source: Image) -> str:

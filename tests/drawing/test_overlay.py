@@ -84,3 +84,11 @@ def test_picture_is_smoothed_by_a_gaussian(diameter_px):
     lower, median, upper = np.percentile(smooth, [25, 50, 75])
     expected = (127.5 + 42.5 * (smooth - median) / (upper - lower)).clip(0, 255)
     assert_allclose(np.asarray(grey_picture(NOISE, diameter_px, 467)), expected, atol=1.01)
+
+
+def test_contrast_is_that_of_the_unmasked_ice():
+    image = np.random.default_rng(0).normal(size=(101, 203)).astype(np.float32)
+    image[:, 80:] = 0.1 * image[:, 80:] - 50
+    mask = np.broadcast_to(np.arange(29) >= 11, (15, 29))
+    ice = np.asarray(grey_picture(image, 10, 500, mask))[:, :70]
+    assert 100 < ice.mean() < 155 and ice.std() > 25

@@ -45,8 +45,10 @@ def test_page_holds_its_pictures_and_names_stay_text():
     page = Page()
     assert not page.tags & {"script", "link", "a", "iframe"}
     assert bad in page.text.partition("\nFailed\n")[2]
-    assert empty in page.text.partition("\nOutliers\n")[2]
-    assert f"{empty}: 0 picks" in page.text.partition("\nFewest picks\n")[2]
+    assert empty in page.text.partition("\nFlagged\n")[2]
+    assert f"{empty}: 0 picks" in page.text.partition("\nEmpty (1)\n")[2]
+    actions = page.text.partition("To act on")[2].partition("micrographs picked")[0]
+    assert "1 micrographs failed" in actions and "gpupick curate out" in actions
     assert sum(name.endswith(" picks") for name in page.pictures) == 4
     (average,) = (picture for name, picture in page.pictures.items() if "mean of" in name)
     assert average[28:36, 28:36].mean() < 60 < 150 < average[:8].mean()
@@ -108,9 +110,9 @@ def test_full_micrographs_are_typical_and_not_worst_where_most_are_empty():
         support.save_micrograph(f"mics/{'full' if seed < 2 else 'ice'}{seed}.mrc", image)
     helpers.pick()
     found = Findings(Path("out"))
-    typical, worst = ({row.name[:-1] for row in rows} for rows in found.typical_and_worst(4))
-    assert (typical, worst, found.most_crowded(4)) == ({"full"}, {"ice"}, [])
-    assert found.is_outlier.tolist() == [row.name.startswith("ice") for row in found.picked]
+    assert {row.name[:-1] for rows in found.typical_and_fewest(4) for row in rows} == {"full"}
+    ((kind, flagged),) = found.flagged().items()
+    assert (kind, [row.name[:-1] for row, _ in flagged]) == ("empty", ["ice"] * 5)
 
 
 def test_page_shows_the_classes_that_the_command_writes():

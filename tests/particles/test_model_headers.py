@@ -45,6 +45,8 @@ def test_impossible_window(arrays, tmp_path, window_px):
         {"threshold": np.nan},
         {"calibration": {"slope": -2, "intercept": 0, "spacing_diameters": 0.7}},
         {"usual_skew": {"median": 0.1, "spread": 0}},
+        {"mixture": {"false_peaks": [1] * 36, "particles": [-1] * 36}},
+        {"mixture": {"false_peaks": [1], "particles": [1]}},
     ],
     ids=str,
 )

@@ -22,7 +22,7 @@ def faint_model():
 
 
 def share_kept(model, image):
-    return len(pick(model, image)) / len(pick(replace(model, usual_skew=None), image))
+    return len(pick(model, image)) / len(pick(replace(model, usual_skew=None, mixture=None), image))
 
 
 def speckled(shape_yx):

@@ -41,7 +41,7 @@ def test_doubtful_micrograph_is_named_in_the_table_the_report_and_the_last_lines
     assert "picks in 2 micrographs" in output.splitlines()[-2]
     assert run("report", "out").exit_code == 0
     page = Path("out/report.html").read_text()
-    listed = re.search("Empty or unlike the training images.*?</table>", page, re.DOTALL)[0]
+    listed = re.search("<h2>Flagged.*?</table>", page, re.DOTALL)[0]
     assert f"{name}.mrc" in listed and words in listed and "good.mrc" not in listed
 
 

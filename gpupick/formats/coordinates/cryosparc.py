@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,16 @@ X, Y = "location/center_x_frac", "location/center_y_frac"
 SCORE, ANGLE = "pick_stats/ncc_score", "pick_stats/angle_rad"
 COMPRESSED = b"\x95CSDAT"
 _LEADING_UID = re.compile(r"\d{18,21}(?=_)")  # cryoSPARC starts a micrograph's name with it
+_RELION_COLUMNS = {
+    "ctf/accel_kv": "rlnVoltage",
+    "ctf/cs_mm": "rlnSphericalAberration",
+    "ctf/amp_contrast": "rlnAmplitudeContrast",
+    "ctf/df1_A": "rlnDefocusU",
+    "ctf/df2_A": "rlnDefocusV",
+    "ctf/df_angle_rad": "rlnDefocusAngle",
+    "ctf/phase_shift_rad": "rlnPhaseShift",
+    "ctf/ctf_fit_to_A": "rlnCtfMaxResolution",
+}
 Fields = dict[str, NDArray[Any]]
 
 
@@ -73,6 +84,18 @@ def read_micrograph_list(path: Path) -> list[Micrograph]:
             names, sizes, fields["uid"].tolist(), groups.tolist(), strict=True
         )
     ]
+
+
+def read_ctf(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each exposure's name, with its optics and its CTF as RELION's columns."""
+    fields = _load_with(path, EXPOSURE_PATH, "give motion-corrected exposures")
+    with suppress(NotCoordinatesError):
+        fields = _load_with(path, "ctf/df1_A", "") | fields
+    known = {column: fields[field] for field, column in _RELION_COLUMNS.items() if field in fields}
+    for column in known.keys() & {"rlnDefocusAngle", "rlnPhaseShift"}:
+        known[column] = np.degrees(known[column])
+    for i, stored in enumerate(fields[EXPOSURE_PATH].tolist()):
+        yield _path_text(stored), {column: f"{values[i]:.6g}" for column, values in known.items()}
 
 
 def _known(pixel_size_angstrom: float) -> float | None:

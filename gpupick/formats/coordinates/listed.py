@@ -54,7 +54,7 @@ def listed_under(folder: Path) -> list[Listed] | None:
         return None  # as for classes or marks that lie in it
     if (store.path / LIST).is_file():
         rows = listed_by(store.path / LIST)
-    elif not (rows := [_of_entry(store, entry) for entry in store.listed()]):
+    elif not (rows := [_of_entry(store, entry) for entry in store.kept()]):
         return None
     return rows if is_top else [row for row in rows if absolute(row.file).startswith(inside)]
 

@@ -14,6 +14,7 @@ from gpupick.errors import InputError
 from gpupick.formats.coordinates.label_set import LabelSet
 from gpupick.formats.folders import absolute
 from gpupick.formats.micrograph import Micrograph, relion_name, without_extension
+from gpupick.formats.picks import Picks
 
 # RELION lets users choose a picker's suffix, so any last word of letters may be one.
 PICKER_SUFFIX = re.compile(r"[_.\- ][A-Za-z]{3,}$")
@@ -152,3 +153,10 @@ def loose_stem(stem: str) -> str:
     """Drop what programs change in a name: letter case, dots, spaces, a uid, a motion suffix."""
     stem = re.sub(r"[.\s]", "_", unicodedata.normalize("NFC", stem).lower())
     return MOTION_SUFFIX.sub("", CRYOSPARC_UID.sub("", stem))
+
+
+def unknown_among(named: Sequence[Micrograph], known: Sequence[Micrograph]) -> list[Micrograph]:
+    """Return the micrographs whose labels would fit none of the known ones."""
+    by_file = {Path(f"{micrograph.name}.star"): micrograph for micrograph in named}
+    _, unmatched = match([LabelSet(file, None, Picks.at([])) for file in by_file], known, Path())
+    return [by_file[labels.source] for labels in unmatched]

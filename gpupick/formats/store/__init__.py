@@ -42,6 +42,8 @@ class State:
     is_uniform: bool = True  # every listed entry has that key
     traces_filaments: bool | None = None  # None until there are picks
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # notes on model.npz, by digest
+    recent_remarks: list[bool] = field(default_factory=list)  # whether the latest scans had any
+    curation: dict[str, Any] | None = None  # the fields of a `facility.curation.Curation`
     gui: dict[str, Any] = field(default_factory=dict)
 
 
@@ -124,6 +126,15 @@ class Store(OutputFolder):
 
     def listed(self) -> list[Entry]:
         return [entry for entry in self.entries() if entry.is_listed]
+
+    def kept(self) -> list[Entry]:
+        """Return the listed entries that curation has not dropped."""
+        return [entry for entry in self.listed() if not entry.dropped]
+
+    def count(self) -> int:
+        """Return how many names the folder has given out, without reading their entries."""
+        with self._journal() as journal:
+            return journal.n_names
 
     def entry(self, name: str) -> Entry | None:
         return next((entry for entry in self.listed() if entry.name == name), None)
@@ -243,7 +254,7 @@ class Store(OutputFolder):
 
     def _success(self, journal: Journal, result: Entry) -> Entry | None:
         holder = journal.get(result.name) or result
-        if (entry := result) == holder:
+        if (entry := result._replace(dropped=holder.dropped)) == holder:
             return entry
         # Another run may have written or withdrawn it since.
         record = self.records.read(result.name)
@@ -252,7 +263,7 @@ class Store(OutputFolder):
         if (on_disk := record.entry.without_mask()) != result._replace(
             settings_key="", own_settings={}
         ):
-            entry = on_disk._replace(own_settings=holder.own_settings)
+            entry = on_disk._replace(own_settings=holder.own_settings, dropped=holder.dropped)
         if not os.path.exists(self.records.output(entry.name, entry.relion_suffix)):
             return None
         journal.put(entry)
@@ -316,7 +327,7 @@ class Store(OutputFolder):
     def write_joined_cs(self) -> None:
         """Join the listed .cs files into the one that cryoSPARC imports."""
         with self.locked("lists"):
-            parts = (self.path / f"{e.name}.cs" for e in self.listed() if e.suffix == ".cs")
+            parts = (self.path / f"{e.name}.cs" for e in self.kept() if e.suffix == ".cs")
             if files := list(filter(Path.exists, parts)):
                 self.write(JOINED_CS, joined_bytes(files))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpupick.formats.micrograph import describe_scale
 from gpupick.formats.output import digest
+from gpupick.formats.verdict import Verdict
 
 _SAMPLE_BYTES = 16384
 
@@ -54,6 +55,7 @@ class Scan(NamedTuple):
     masked_share: float | None = None
     contrast: str | None = None
     packed_mask: str = ""
+    verdict: str = Verdict.GOOD
 
     @property
     def scale_text(self) -> str:
@@ -98,6 +100,7 @@ class Entry(NamedTuple):
     settings_key: str = ""  # of the folder's settings when it was last brought up to date
     is_outdated: bool = False  # it could not be picked again when those changed
     own_settings: Mapping[str, Any] = {}  # those of its batch, which outlast the folder's
+    dropped: str = ""  # why curation keeps it from readers
     remark: str = ""  # is not stored, as it depends on the other entries
 
     @classmethod

@@ -21,10 +21,13 @@ from gpupick.formats.store.entries import Entry
 from gpupick.formats.store.journal import Journal
 
 LIST, TABLE = "autopick.star", "summary.csv"
+_COLUMNS = (
+    "micrograph,coordinates,picks,threshold,score_min,score_median,score_max,seconds,modified,"
+    "error,remark,masked_share,verdict,dropped"
+)
 _HEADERS = {
     LIST: loop_header("coordinate_files", (NAME, COORDINATE_FILE)).encode(),
-    TABLE: b"micrograph,coordinates,picks,threshold,score_min,score_median,score_max,seconds,"
-    b"modified,error,remark,masked_share\r\n",
+    TABLE: f"{_COLUMNS}\r\n".encode(),
 }
 _LINE_ENDS = {LIST: b"\n", TABLE: b"\r\n"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -73,7 +76,7 @@ def _lines(entries: Iterable[Entry], prefix: str) -> dict[str, list[bytes]]:
     listed, table = [], io.StringIO()
     writer = csv.writer(table)
     for entry in entries:
-        if entry.is_listed:
+        if entry.is_listed and not entry.dropped:
             file = prefix + entry.name + entry.relion_suffix
             listed.append(os.fsencode(f"{quoted(entry.listed_name)} {quoted(file)}"))
         if entry.is_listed or entry.error:
@@ -83,7 +86,11 @@ def _lines(entries: Iterable[Entry], prefix: str) -> dict[str, list[bytes]]:
     return {LIST: listed, TABLE: os.fsencode(table.getvalue()).split(_LINE_ENDS[TABLE])[:-1]}
 
 
-def _cells(entry: Entry) -> list[object]:
+def table_row(entry: Entry) -> dict[str, str]:
+    return dict(zip(_COLUMNS.split(","), _cells(entry), strict=True))
+
+
+def _cells(entry: Entry) -> list[str]:
     def number(value: float | None, digits: int) -> str:
         return "" if value is None or not entry.suffix else f"{value:.{digits}f}"
 
@@ -97,6 +104,8 @@ def _cells(entry: Entry) -> list[object]:
         _as_text(entry.error),
         entry.remark,
         number(entry.scan.masked_share, 4),
+        str(entry.suffix and entry.scan.verdict),
+        entry.dropped,
     ]
 
 

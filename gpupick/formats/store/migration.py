@@ -15,6 +15,7 @@ from gpupick.formats.folders import files_under
 from gpupick.formats.micrograph import FROM_CALL
 from gpupick.formats.output import OutputFolder, read_if_there
 from gpupick.formats.store.entries import Entry, Scan
+from gpupick.formats.verdict import Verdict
 
 _SIGNS = ("rows.jsonl", "gui.json", "training.json", "peaks")
 _SIZES = ("diameter", "filament_width")
@@ -32,6 +33,8 @@ def record(name: str, old: dict[str, Any]) -> list[Any]:
     found, segmenting = old["scan"], old.get("segmenting")
     origin = re.search(r"from (.*);", found["scale_text"])
     scan = Scan(**{field: found[field] for field in Scan._fields if field in found})
+    if scan.remark.startswith("judged empty"):
+        scan = scan._replace(verdict=Verdict.EMPTY)
     suffix = next((suffix for suffix in SUFFIXES.values() if suffix in old["files"]), "")
     entry = Entry(
         name, old.get("listed_name", ""), old["location"], old["stamp"], (),

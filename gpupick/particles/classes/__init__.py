@@ -14,7 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats.picks import CLASS_NUMBER, Picks
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.classes.k_means import ANY_ANGLE_DEG, NEAR_AXIS_DEG, align_and_cluster
-from gpupick.particles.classes.tiles import Field
+from gpupick.particles.classes.tiles import Field, equalised
 from gpupick.particles.classes.trust import trust_in
 
 SAMPLE_PICKS = 2000
@@ -29,13 +29,15 @@ class Classes:
     `picks` holds each micrograph's sampled picks, with the column rlnClassNumber. Where most lie in
     trusted classes, each is moved to its class's centre. `averages` is (classes, side, side), two
     diameters across and of the micrographs' contrast. `trust` is 0 for a class that may be aligned
-    noise, and nears 1 as its fine detail becomes reproducible.
+    noise, and nears 1 as its fine detail becomes reproducible. `defocus_um` is (classes, 2):
+    the range of the middle 90% of each one's picks, or NaN where it is unknown.
     """
 
     picks: list[Picks]
     averages: NDArray[np.float32]
     counts: NDArray[np.int64]
     trust: NDArray[np.float64]
+    defocus_um: NDArray[np.float64]
 
     @property
     def shares(self) -> NDArray[np.float64]:
@@ -47,7 +49,10 @@ class Classes:
         return [
             f"{count:,} pick{'s' * int(count > 1)}, {share:.0%}"
             + (f"; trust {trust:.2f}" if trust else no_trust)
-            for count, share, trust in zip(self.counts, self.shares, self.trust, strict=True)
+            + ("" if np.isnan(nearest) else f"; {nearest:.1f} to {furthest:.1f} µm")
+            for count, share, trust, (nearest, furthest) in zip(
+                self.counts, self.shares, self.trust, self.defocus_um, strict=True
+            )
         ]
 
     @property
@@ -75,6 +80,7 @@ def classify(
     n_classes: int | None = None,
     sample: int = SAMPLE_PICKS,
     known_angles: bool = False,
+    defocus_um: Sequence[float | None] | None = None,
     seed: int = 0,
     backend: str | Backend = "cpu",
 ) -> Classes:
@@ -82,6 +88,7 @@ def classify(
 
     `micrographs` are paths or 2-D arrays at any scale, whose pixels `picks` and `diameter_px` are
     in. With `known_angles`, as of a filament's segments, each pick stays near its axis.
+    Each micrograph's `defocus_um` only serves to describe the classes.
     """
     if len(picks) != len(micrographs):
         raise UsageError(f"there are {len(micrographs)} micrographs but {len(picks)} sets of picks")
@@ -105,7 +112,8 @@ def classify(
 
     axis_deg = sampled.angle_deg if known_angles else np.zeros(len(sampled))
     tried_deg = NEAR_AXIS_DEG if known_angles else ANY_ANGLE_DEG
-    poses = align_and_cluster(tiles_at(sampled.xy, axis_deg), n_classes, tried_deg, rng)
+    tiles = equalised(tiles_at(sampled.xy, axis_deg), [rows_of[i] for i in places])
+    poses = align_and_cluster(tiles, n_classes, tried_deg, rng)
     shift_px = poses.shift_diameters * np.exp(1j * np.radians(axis_deg))
     shift_px *= diameters_px.repeat([len(own) for own in picks])
     centred_xy = sampled.xy + np.c_[shift_px.real, shift_px.imag]
@@ -123,7 +131,17 @@ def classify(
     classified = [
         own.with_columns({CLASS_NUMBER: numbers[r]}) for own, r in zip(picks, rows_of, strict=True)
     ]
-    return Classes(classified, np.array([m.mean(axis=0) for m in members]), counts, trust)
+    um = np.array([None] * len(picks) if defocus_um is None else defocus_um, float)
+    um = um.repeat([len(own) for own in picks])
+    ranges_um = np.array([_middle_range(um[numbers == k + 1]) for k in range(len(members))])
+    return Classes(
+        classified, np.array([m.mean(axis=0) for m in members]), counts, trust, ranges_um
+    )
+
+
+def _middle_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    known = values[np.isfinite(values)]
+    return np.quantile(known if len(known) else [np.nan], (0.05, 0.95))
 
 
 def _sampled(picks: Sequence[Picks], count: int, rng: np.random.Generator) -> list[Picks]:

@@ -15,6 +15,7 @@ from gpupick.imaging.scale import shrunk, to_working
 
 WORKING_DIAMETER_PX = 32
 SIDE_PX = 2 * WORKING_DIAMETER_PX
+_PRIOR_PICKS, _WEAK_SHARE, _MOST_GAIN = 4, 0.02, 3
 
 # Of each pixel of a tile, and of each term of its real FFT.
 OFFSET_DIAMETERS = (np.arange(SIDE_PX) - (SIDE_PX - 1) / 2) / WORKING_DIAMETER_PX
@@ -53,3 +54,30 @@ def spectra(tiles: NDArray[np.floating], band: NDArray[np.bool_]) -> NDArray[np.
     from scipy import fft
 
     return np.ascontiguousarray(fft.rfft2(tiles.astype(np.float32, copy=False))[:, band])
+
+
+def equalised(tiles: NDArray[np.float32], rows_of: list[NDArray[np.intp]]) -> NDArray[np.float32]:
+    """Filter each micrograph's tiles so that their mean is like that of all, at each frequency.
+
+    Defocus scales the frequencies, and classes would sort by that before any shape.
+    """
+    from scipy import fft
+
+    terms = fft.rfft2(fft.ifftshift(tiles, (1, 2)))
+    ring = np.rint(2 * abs(WAVE_PER_DIAMETER)).astype(np.intp)
+    size = np.bincount(ring.ravel())
+
+    def profile(rows: NDArray[np.intp] | slice) -> NDArray[np.float64]:
+        return np.bincount(ring.ravel(), terms[rows].mean(axis=0).real.ravel()) / size
+
+    usual = profile(slice(None))
+    for rows in rows_of:
+        own = profile(rows) + (usual - profile(rows)) * _PRIOR_PICKS / (len(rows) + _PRIOR_PICKS)
+        # A Wiener filter, which falls back to the overall contrast where the means are weak.
+        contrast, floor = (
+            np.sqrt((size @ usual**2) / (size @ own**2)),
+            _WEAK_SHARE * (usual**2).max(),
+        )
+        gain = (usual * own + floor * contrast) / (own**2 + floor)
+        terms[rows] *= gain.clip(1 / _MOST_GAIN, _MOST_GAIN)[ring].astype(np.float32)
+    return fft.fftshift(fft.irfft2(terms, tiles.shape[1:]), (1, 2))

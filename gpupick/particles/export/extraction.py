@@ -14,7 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.output import OutputFolder
 from gpupick.imaging.image import Image, open_micrograph
-from gpupick.particles.acquisition import ABERRATION, AMPLITUDE_CONTRAST, VOLTAGE, Acquisition
+from gpupick.particles.acquisition import ASSUMED_OPTICS, Acquisition
 from gpupick.particles.export.boxing import Boxing
 from gpupick.particles.export.stacks import (
     RELION_SYNTAX,
@@ -27,7 +27,7 @@ from gpupick.progress import Progress, silent
 
 PARTICLES = "particles.star"
 # RELION reads no particles without these.
-ASSUMED_OPTICS = {VOLTAGE: "300", ABERRATION: "2.7", AMPLITUDE_CONTRAST: "0.1"}
+
 _CHECKED_MICROGRAPHS, _CHECKED_PICKS, _LEAST_CHECKED_PICKS, _CLEAR_SD = 4, 100, 3, 4.0
 
 _log = logging.getLogger(__name__)

@@ -22,11 +22,10 @@ from gpupick.formats.images.tiff import TiffPage
 from gpupick.formats.picks import flipped
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import border_distance_px
-from gpupick.particles.acquisition import Acquisition
+from gpupick.particles.acquisition import Acquisition, optics_groups
 from gpupick.particles.export.boxing import Boxing
 
 RELION_SYNTAX = re.compile("[#:@%]")  # in an image's path, these start a format or a number
-_GROUP_NAME = "rlnOpticsGroupName"
 _UNSET = {"rlnCtfScalefactor": "1", "rlnCtfBfactor": "0", "rlnPhaseShift": "0"}
 
 
@@ -95,24 +94,11 @@ def write_stack(
 
 
 def write_particles_star(path: Path, stacks: list[Stack]) -> None:
-    """List every particle. Micrographs whose optics agree in all columns share a group."""
-    distinct = {frozenset(stack.optics.items()): stack.optics for stack in stacks}
-    in_order = sorted(distinct, key=lambda key: float(distinct[key].get(relion.GROUP, 1)))
-    number_of = {key: str(number) for number, key in enumerate(in_order, 1)}
-    groups: list[dict[str, str]] = []
-    for key, number in number_of.items():
-        name = distinct[key].get(_GROUP_NAME, f"opticsGroup{number}")
-        if any(group[_GROUP_NAME] == name for group in groups):
-            name += f"_{number}"
-        own = {_GROUP_NAME: name, relion.GROUP: number}
-        groups.append(own | distinct[key] | own)
-
+    groups, numbers = optics_groups([stack.optics for stack in stacks])
     counts = [len(stack.picks) for stack in stacks]
     shared = _table(
-        {relion.NAME: stack.micrograph.listed_name}
-        | {relion.GROUP: number_of[frozenset(stack.optics.items())]}
-        | stack.ctf
-        for stack in stacks
+        {relion.NAME: stack.micrograph.listed_name, relion.GROUP: number} | stack.ctf
+        for stack, number in zip(stacks, numbers, strict=True)
     )
     if len({are_filaments(stack.picks) for stack in stacks}) > 1:
         raise InputError("some micrographs have filaments and others particles; extract each apart")

@@ -31,7 +31,7 @@ _TREES = TreeSettings(
 )
 _MOST_SUMMED_RATE = 20  # more trees than the default take shorter steps
 # From unsure or few labels, more trees, features or windows would only learn their noise.
-_MANY_LABELS, _BRIEF_TREES = 200, 20
+MANY_LABELS, _BRIEF_TREES = 200, 20
 _SURE_WEIGHT = 0.9  # of the average label
 _PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
 # A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and
@@ -84,7 +84,7 @@ class TreeLearner:
         weight = np.concatenate([image.label_weight for image in images])
         is_unsure = bool(np.average(weight, weights=weight) < _SURE_WEIGHT)
         # A few unsure labels weigh so little that each tree takes a short step, and needs the rest.
-        is_brief = is_unsure != (len(weight) < _MANY_LABELS)
+        is_brief = is_unsure != (len(weight) < MANY_LABELS)
         return draw_examples(self.backend, images, self.geometry, self.options.seed, is_brief)
 
     def _start_folds(

@@ -10,6 +10,7 @@ from gpupick.backends.frames import NEUTRAL_GREY, Orientations
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
+from gpupick.particles.mixture import Mixture
 from gpupick.particles.occupancy import UsualSkew, skew_of
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.alignment import align
@@ -29,6 +30,7 @@ from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
 from gpupick.particles.training_picture import TrainingPicture
+from gpupick.particles.verdicts import look_at
 from gpupick.progress import Progress
 
 # A window's side in working pixels, and the orientations at which it is scanned.
@@ -139,6 +141,7 @@ class ParticleFitter:
             calibration=fit.calibration,
             threshold=fit.threshold,
             usual_skew=UsualSkew.of(skews, fit.n_picks),
+            mixture=self._mixture(outcome, exposures) if outcome.detector.on_candidates else None,
             diameter_angstrom=self.dataset.diameter_angstrom(exposures),
             diameter_px=typical(exposures).diameter_px,
             training_shapes=tuple(sorted({exposure.source.shape_yx for exposure in exposures})),
@@ -148,6 +151,7 @@ class ParticleFitter:
                 "options": asdict(self._options),
                 "micrographs": len(exposures),
                 **taught_by,
+                "presence": self._presence(exposures, fit.n_picks),
                 "label_frequency": fit.label_frequency,
                 "held_out_recall": fit.recall if has_recall else None,
                 "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,
@@ -160,6 +164,28 @@ class ParticleFitter:
             auto_masks=self.dataset.masking.kinds,
             picture=_picture(images, geometry.diameter_px),
         )
+
+    def _mixture(self, outcome: Outcome, exposures: list[Exposure]) -> Mixture | None:
+        """Scan with the finished detector, as picking will."""
+        detector, calibration = outcome.detector, outcome.fit.calibration
+        images = self.dataset.labelled_images(exposures, {}, {})
+
+        def scan(image: TrainingImage) -> NDArray[np.float64]:
+            (peaks,) = detector.detect(self._backend, np.ascontiguousarray(image.channels[None]))
+            distance = calibration.distances_diameters(peaks, detector.diameter_px)
+            columns = np.array([calibration.log_odds(peaks.score), calibration.clearance(distance)])
+            return columns[:, image.is_usable(peaks.xy)]
+
+        log_odds, weight = np.concatenate(self._backend.workers.map(scan, images), axis=1)
+        area = sum(image.usable.sum() for image in images) / detector.diameter_px**2
+        return Mixture.of(log_odds, weight, float(area))
+
+    def _presence(self, exposures: list[Exposure], n_picks: list[int]) -> float:
+        """Return how sure the general model is of particles in the images that hold the most."""
+        fullest = np.argsort(n_picks, kind="stable")[-_INSPECTED_IMAGES:]
+        greys = [exposures[i].image.channels[0] for i in fullest]
+        seen = self._backend.workers.map(lambda grey: look_at(self._backend, grey), greys)
+        return round(float(np.mean([one.presence for one in seen])), 3)
 
 
 def _picture(images: list[TrainingImage], diameter_px: float) -> TrainingPicture:

@@ -14,7 +14,7 @@ from gpupick.formats import Picks
 from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
 
-_SAME_PLACE_DIAMETERS = 0.5
+SAME_PLACE_DIAMETERS = 0.5
 _LOG_ODDS_OF_A_MARK = 5.0
 _WEIGHT_RANGE = (0.05, 0.95)
 _UNWANTED_BELOW = 0.25
@@ -38,7 +38,7 @@ def corrected(
     sign = np.concatenate([np.repeat([1, -1], list(map(len, pair))) for pair in pairs])
     if not len(sign):
         return seeded
-    reach_px = _SAME_PLACE_DIAMETERS * diameter_px
+    reach_px = SAME_PLACE_DIAMETERS * diameter_px
     snapped = [_snapped(*pair, reach_px) for pair in zip(seeded, marks, strict=True)]
     control = control_harmonics(seeded, diameter_px, rng)
 
@@ -57,6 +57,13 @@ def corrected(
         _reweighted(image, *own, is_free, factor, reach_px)
         for image, own, (_, is_free), factor in parts
     ]
+
+
+def with_marks(image: TrainingImage, marked: TrainingImage, reach_px: float) -> TrainingImage:
+    """Return the image with another's labels and mistakes in place of the seeds under them."""
+    _, is_free = _snapped(image, np.r_[marked.label_xy, marked.mistake_xy], reach_px)
+    unchanged = np.ones(len(is_free))
+    return _reweighted(image, marked.label_xy, marked.mistake_xy, is_free, unchanged, reach_px)
 
 
 def _votes(

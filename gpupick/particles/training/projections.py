@@ -104,7 +104,7 @@ def with_projections(
     diameter_px = imaging.diameter_px
     coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
     views = imaging.views(coarse, np.zeros((_AVERAGED_VIEWS, 2)), rng)
-    seeded = pseudo_labelled(backend, images, diameter_px)
+    seeded, _ = pseudo_labelled(backend, images, diameter_px)
     area = sum(image.usable.sum() for image in images) / diameter_px**2
     per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
     gain, planted = _gain(seeded, views, diameter_px, rng), []
@@ -130,8 +130,13 @@ def labelled_by(
     again (Saerens et al. 2002). That finds too few faint particles, so the matches set a floor.
     """
     n_planted, prior_odds = planted.probability.sum(), 1.0
+    calibration = planted.calibration
+    distances = [calibration.distances_diameters(found, diameter_px) for found in peaks]
     for _ in range(_PRIOR_ROUNDS):
-        likely = (planted.calibration.apply(found, diameter_px, prior_odds) for found in peaks)
+        likely = (
+            replace(found, score=calibration.probability(found.score, distance, prior_odds))
+            for found, distance in zip(peaks, distances, strict=True)
+        )
         kept = [found[found.score > LEAST_LABEL_WEIGHT] for found in likely]
         images = [i.with_labels(k.xy, k.score) for i, k in zip(images, kept, strict=True)]
         prior_odds = max(sum(image.label_weight.sum() for image in images), n_matches) / n_planted

@@ -25,18 +25,22 @@ _SAME_SIZE = 1.8  # a particle that is so many times larger or smaller is of ano
 
 def pseudo_labelled(
     backend: Backend, images: list[TrainingImage], diameter_px: float
-) -> list[TrainingImage]:
-    """Label the images with weights that are probabilities, and mark their junk as mistakes."""
+) -> tuple[list[TrainingImage], tuple[float, ...]]:
+    """Label the images with weights that are probabilities, and mark their junk as mistakes.
+
+    Also return the probability that each holds any particles.
+    """
     step_px = diameter_px / DIAMETER_PX
 
-    def look(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks]:
+    def look(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks, float]:
         prediction = _predicted(backend, image, step_px)
         peaks = prediction.peaks(LEAST_LABEL_WEIGHT)
         junk = suppress(Picks.at(prediction.junk_places()), _MISTAKE_SPACING_PX)
         junk = clear_of(junk, peaks[peaks.score > 0.25], _MISTAKE_SPACING_PX)
-        return peaks, np.log(prediction.diameter_px_at(peaks.xy) / DIAMETER_PX), junk
+        log_size = np.log(prediction.diameter_px_at(peaks.xy) / DIAMETER_PX)
+        return peaks, log_size, junk, prediction.presence
 
-    peaks, log_sizes, junk = zip(*backend.workers.map(look, images), strict=True)
+    peaks, log_sizes, junk, presence = zip(*backend.workers.map(look, images), strict=True)
     usual = _usual_log_size(np.concatenate(log_sizes), np.concatenate([p.score for p in peaks]))
     labelled = []
     for image, own, log_size, mistakes in zip(images, peaks, log_sizes, junk, strict=True):
@@ -48,7 +52,7 @@ def pseudo_labelled(
         error_xy = random_stream(0, "centring", image.number).normal(size=own.xy.shape)
         xy = to_stored(own.xy + error_xy * _CENTRING_PX * (1 - weight[:, None] / 2), step_px)
         labelled.append(image.with_labels(xy[is_likely], weight[is_likely]))
-    return _without_dense_outliers(labelled, diameter_px)
+    return _without_dense_outliers(labelled, diameter_px), presence
 
 
 def _without_dense_outliers(images: list[TrainingImage], diameter_px: float) -> list[TrainingImage]:

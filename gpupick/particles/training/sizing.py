@@ -26,13 +26,15 @@ _log = logging.getLogger(__name__)
 class Sizing(NamedTuple):
     """Options that have a diameter and a contrast, and warnings for the user about them.
 
-    The network sees the particles best at `seen_share` of that diameter.
+    The network sees the particles best at `seen_share` of that diameter. `probability` is how
+    sure it is of them there, or of centres at the labels.
     """
 
     options: TrainingOptions
     doubts: tuple[str, ...] = ()
     is_sure: bool = True
     seen_share: float = 1.0
+    probability: float = 0.0
 
 
 def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> Sizing:
@@ -80,13 +82,12 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
 
     options = replace(options, contrast=best.contrast)
     if given:
-        return Sizing(options, tuple(doubts), is_sure, best.diameter / given)
+        return Sizing(options, tuple(doubts), is_sure, best.diameter / given, best.probability)
     diameter = float(f"{best.diameter:.3g}")
     _log.info("Found %s particles of about %.0f %s", best.contrast, diameter, unit)
     angstrom, px = (diameter, None) if search.in_angstrom else (None, diameter)
-    return Sizing(
-        replace(options, diameter_angstrom=angstrom, diameter_px=px), tuple(doubts), is_sure
-    )
+    options = replace(options, diameter_angstrom=angstrom, diameter_px=px)
+    return Sizing(options, tuple(doubts), is_sure, probability=best.probability)
 
 
 def _refined(search: ScaleSearch, ladder: list[Population], options: TrainingOptions) -> Population:

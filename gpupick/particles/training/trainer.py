@@ -3,9 +3,12 @@
 import logging
 from dataclasses import replace
 
+from gpupick.engine.suppression import clear_of
 from gpupick.errors import InputError, UsageError
+from gpupick.formats import Picks
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
+from gpupick.particles.training.boosting import MANY_LABELS
 from gpupick.particles.training.corrections import FirstModel
 from gpupick.particles.training.dataset import (
     ENOUGH_MICROGRAPHS,
@@ -19,15 +22,22 @@ from gpupick.particles.training.dataset import (
 )
 from gpupick.particles.training.filaments import fit_filaments
 from gpupick.particles.training.fitting import ParticleFitter
+from gpupick.particles.training.kinds import of_labelled_kind
 from gpupick.particles.training.label_check import LabelCheck
 from gpupick.particles.training.labels import MIN_LABELS, Marks, require_enough
 from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.pseudo_labels import pseudo_labelled
+from gpupick.particles.training.sampling import CLEAR_DIAMETERS
 from gpupick.particles.training.sizing import Sizing, estimate_diameter_and_contrast
+from gpupick.particles.verdicts import PRESENT_SHARE
 from gpupick.progress import Progress, silent
 
 _INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
+# The general model adds to labels only if it finds nearly all of them, and many more.
+_SEEN_AT_LABELS, _FOUND_SHARE, _LEAST_GAIN = 0.25, 0.9, 3
+
+_Sample = tuple[list[Exposure], list[TrainingImage]]
 
 _log = logging.getLogger(__name__)
 
@@ -93,34 +103,71 @@ class Trainer:
         if dataset.options.map:
             model = self._fitter.fit_map(exposures, images, dataset.options.map, progress)
         else:
+            n_labels, taught = count_labels(images), images
             if labels:
                 check = LabelCheck(marks.name, exposures, labels, dataset.options)
                 check.require_inside(mistakes)
                 check.require_signal()
-                require_enough(marks.name, count_labels(images), "lie on usable ice")
+                require_enough(marks.name, n_labels, "lie on usable ice")
+                exposures, taught = self._with_their_kind(marks, n_labels) or (exposures, images)
             else:
-                images = self._pseudo_labelled(images, self._sizing.seen_share)
-            n_labels = count_labels(images) if labels else 0
-            model = self._fitter.fit(exposures, images, progress, n_labels, recounts=not labels)
+                exposures, taught = self._without_labels(exposures, images)
+            model = self._fitter.fit(exposures, taught, progress, n_labels, taught is not images)
         model.training["doubts"] = list(self._sizing.doubts)
         if not self._sizing.is_sure:
             model.training["weak_evidence"] = True
         return model
 
-    def _pseudo_labelled(
-        self, images: list[TrainingImage], seen_share: float
-    ) -> list[TrainingImage]:
+    def _without_labels(self, exposures: list[Exposure], marked: list[TrainingImage]) -> _Sample:
         """Label the images by the general model, as the user's mistakes correct it."""
-        options, backend = self.dataset.options, self.dataset.backend
-        marked = [i.label_xy for i in images], [i.mistake_xy for i in images]
-        labelled = pseudo_labelled(backend, images, seen_share * options.working_diameter_px)
-        if (count := count_labels(labelled)) < MIN_LABELS:
+        options = self.dataset.options
+        exposures, marked, found = self._pseudo_labelled(exposures, marked)
+        if (count := count_labels(found)) < MIN_LABELS:
             raise InputError(
                 f"too few particles were found: {count}, and training needs {MIN_LABELS}; give "
                 "more micrographs, or label some particles"
             )
         rng = random_stream(options.seed, "look-alikes")
-        return corrected(labelled, *marked, options.working_diameter_px, rng)
+        points = [i.label_xy for i in marked], [i.mistake_xy for i in marked]
+        return exposures, corrected(found, *points, options.working_diameter_px, rng)
+
+    def _with_their_kind(self, marks: Marks, n_labels: int) -> _Sample | None:
+        """Add to a few labels what the general model finds of their kind, all over the list."""
+        dataset, options = self.dataset, self.dataset.options
+        is_seen = self._sizing and self._sizing.probability >= _SEEN_AT_LABELS
+        if not is_seen or n_labels >= MANY_LABELS or options.learner == "qda":
+            return None
+        exposures = dataset.sample(marks, dataset.order[:ENOUGH_MICROGRAPHS])
+        marked = dataset.labelled_images(exposures, marks.label_xy, marks.mistake_xy)
+        exposures, marked, found = self._pseudo_labelled(exposures, marked)
+        n_found = sum(map(self._count_found, found, marked))
+        if n_found < _FOUND_SHARE * n_labels or _total_weight(found) < _LEAST_GAIN * n_labels:
+            return None
+        rng = random_stream(options.seed, "kinds")
+        images = of_labelled_kind(found, marked, options.working_diameter_px, rng)
+        return (exposures, images) if _total_weight(images) >= _LEAST_GAIN * n_labels else None
+
+    def _pseudo_labelled(
+        self, exposures: list[Exposure], marked: list[TrainingImage]
+    ) -> tuple[list[Exposure], list[TrainingImage], list[TrainingImage]]:
+        """Return those with particles or marks, and then the general model's labels on them."""
+        assert self._sizing
+        seen_px = self._sizing.seen_share * self.dataset.options.working_diameter_px
+        found, presence = pseudo_labelled(self.dataset.backend, marked, seen_px)
+        least = PRESENT_SHARE * max(presence)
+        kept = [
+            i
+            for i, image in enumerate(marked)
+            if presence[i] >= least or len(image.label_xy) or len(image.mistake_xy)
+        ]
+        if n_left := len(marked) - len(kept):
+            _log.info("Leaving out %d micrographs that show no particles", n_left)
+        return [exposures[i] for i in kept], [marked[i] for i in kept], [found[i] for i in kept]
+
+    def _count_found(self, found: TrainingImage, marked: TrainingImage) -> int:
+        reach_px = CLEAR_DIAMETERS * self.dataset.options.working_diameter_px
+        missed = clear_of(Picks.at(marked.label_xy), Picks.at(found.label_xy), reach_px)
+        return len(marked.label_xy) - len(missed)
 
     def _describe(self, exposures: list[Exposure], is_labelled: bool) -> None:
         n_listed = len(self.dataset.micrographs)
@@ -129,6 +176,10 @@ class Trainer:
                 "Training on %d of %d micrographs, drawn across all", len(exposures), n_listed
             )
         describe_scale(exposures)
+
+
+def _total_weight(images: list[TrainingImage]) -> float:
+    return float(sum(image.label_weight.sum() for image in images))
 
 
 def _continuing(options: TrainingOptions, start: Model) -> TrainingOptions:

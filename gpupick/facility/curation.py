@@ -1,0 +1,192 @@
+"""Drops micrographs from a folder's lists, by their verdicts and the user's rules."""
+
+import logging
+import math
+import operator
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from gpupick.errors import InputError, UsageError
+from gpupick.facility.input_lists import acquisitions_of
+from gpupick.formats.coordinates.relion import PIXEL_SIZE
+from gpupick.formats.folders import absolute
+from gpupick.formats.micrograph import without_extension
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Entry
+from gpupick.formats.store.lists import table_row
+from gpupick.formats.verdict import Verdict
+from gpupick.particles.acquisition import ASSUMED_OPTICS, Acquisition, micrographs_star
+
+KEPT_LIST = "micrographs.star"
+_COMPARISONS = {
+    "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq,
+    "<": operator.lt, ">": operator.gt, "=": operator.eq,
+}  # fmt: skip
+_RULE = re.compile(rf"\s*_?(\w+)\s*({'|'.join(_COMPARISONS)})\s*([^\s<>=].*?)\s*")
+
+_log = logging.getLogger(__name__)
+
+
+class Rule(NamedTuple):
+    column: str
+    comparison: str
+    value: str
+
+    @classmethod
+    def parsed(cls, text: str) -> "Rule":
+        if not (found := _RULE.fullmatch(text)):
+            raise UsageError(
+                f"{text!r} is no rule; give one like 'rlnCtfMaxResolution<6', in quotes"
+            )
+        return cls(*found.groups())
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+    def holds_for(self, row: Mapping[str, str]) -> bool:
+        """`row` has its columns in lower case. No rule holds where there is no value."""
+        text, compare = row.get(self.column.lower(), ""), _COMPARISONS[self.comparison]
+        if math.isnan(_number(self.value)):
+            return bool(text) and compare(text.lower(), self.value.lower())
+        return not math.isnan(_number(text)) and compare(_number(text), _number(self.value))
+
+    def check(self, rows: Sequence[Mapping[str, str]]) -> None:
+        if not (texts := list(filter(None, (row.get(self.column.lower()) for row in rows)))):
+            columns = ", ".join(dict.fromkeys(c for row in rows for c, text in row.items() if text))
+            raise UsageError(f"no micrograph has a value for {self.column}; there are {columns}")
+        if math.isnan(_number(self.value)) and not math.isnan(_number(texts[0])):
+            raise UsageError(
+                f"{self.column} holds numbers such as {texts[0]}, and {self.value!r} is none; "
+                "give a number with a decimal point and no unit"
+            )
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+@dataclass(frozen=True)
+class Curation:
+    """`choices` says, by an entry's name, whether the user accepted or rejected it."""
+
+    rules: Sequence[str] = ()
+    choices: Mapping[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def kept_in(cls, store: Store) -> "Curation | None":
+        stored = store.read_state().curation
+        return None if stored is None else cls(**stored)
+
+    def reason_to_drop(self, entry: Entry, row: Mapping[str, str]) -> str:
+        if entry.name in self.choices:
+            return "" if self.choices[entry.name] else "rejected"
+        if entry.scan.verdict != Verdict.GOOD:
+            return str(entry.scan.verdict)
+        broken = (rule for rule in map(Rule.parsed, self.rules) if not rule.holds_for(row))
+        return next((f"not {rule}" for rule in broken), "")
+
+
+def curate(
+    store: Store, rules: Sequence[str] = (), reject: Sequence[str] = (), accept: Sequence[str] = ()
+) -> list[Entry]:
+    """Add to the folder's curation, and return its entries. New rules replace the earlier ones."""
+    if not (entries := store.listed()):
+        raise InputError(f"{store.path}: holds no picks; give the --out folder of pick or watch")
+    store.require_own(KEPT_LIST)
+    acquisitions = acquisitions_of(store)
+    rows = [_row(entry, acquisitions) for entry in entries] if rules else []
+    for rule in map(Rule.parsed, rules):
+        rule.check(rows)
+    rejected, accepted = (_named(entries, names) for names in (reject, accept))
+    for name in set(reject) & set(accept):
+        raise UsageError(f"{name} is both rejected and accepted; leave one out")
+    with store.editing_state() as state:
+        before = Curation(**state.curation or {})
+        choices = {
+            **before.choices,
+            **dict.fromkeys(rejected, False),
+            **dict.fromkeys(accepted, True),
+        }
+        state.curation = vars(Curation(list(rules or before.rules), choices))
+    entries = apply_curation(store)
+    if any(ASSUMED_OPTICS.keys() - _acquisition(e, acquisitions).optics.keys() for e in entries):
+        _log.warning(
+            "%s assumes 300 kV, a Cs of 2.7 mm and an amplitude contrast of 0.1 where no list gave "
+            "them; pick from the list of a CTF job for yours", KEPT_LIST,
+        )  # fmt: skip
+    return entries
+
+
+def undo_curation(store: Store) -> list[Entry]:
+    if not store.exists:
+        raise InputError(f"{store.path}: holds no picks; give the --out folder of pick or watch")
+    with store.editing_state() as state:
+        state.curation = None
+    return apply_curation(store)
+
+
+def apply_curation(store: Store) -> list[Entry]:
+    """Bring the lists up to date with the folder's curation, and return its entries."""
+    with store.locked("curation"):
+        curation, acquisitions, changes = Curation.kept_in(store), acquisitions_of(store), {}
+        for entry in store.listed():
+            row = _row(entry, acquisitions) if curation and curation.rules else {}
+            if (reason := curation.reason_to_drop(entry, row) if curation else "") != entry.dropped:
+                changes[entry.name] = {"dropped": reason}
+        if changes:
+            store.drop_joined_cs()
+            store.amend(changes)
+        entries = store.listed()
+        if curation:
+            kept = {e.listed_name: _for_relion(e, acquisitions) for e in entries if not e.dropped}
+            store.write(KEPT_LIST, micrographs_star(kept))
+        else:
+            store.delete(KEPT_LIST)
+    return entries
+
+
+def _acquisition(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquisition:
+    return acquisitions.get(entry.listed_name, Acquisition())
+
+
+def _for_relion(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquisition:
+    """The pixel size is the one that the picks were made with. RELION takes 1 for unknown."""
+    taken, size = _acquisition(entry, acquisitions), entry.scan.pixel_size_angstrom or 1
+    optics = taken.optics | {c: v for c, v in ASSUMED_OPTICS.items() if c not in taken.optics}
+    if _number(optics.get(PIXEL_SIZE, "")) != size:
+        optics[PIXEL_SIZE] = f"{size:.6f}"
+    return replace(taken, optics=optics)
+
+
+def _row(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> dict[str, str]:
+    taken = _acquisition(entry, acquisitions)
+    row = table_row(entry._replace(dropped="")) | taken.optics | taken.columns
+    return {column.lower(): text for column, text in row.items()}
+
+
+def _named(entries: Sequence[Entry], names: Sequence[str]) -> list[str]:
+    """Return the entries that these paths, file names or globs mean."""
+
+    def names_of(entry: Entry) -> set[str]:
+        base = os.path.basename(entry.listed_name)  # noqa: PTH119
+        return {entry.name, entry.listed_name, entry.location, base, without_extension(base)}
+
+    found, known = [], [(entry.name, names_of(entry)) for entry in entries] if names else []
+    for name in names:
+        forms = {name, absolute(name)}
+        exact = [one for one, its in known if forms & its]
+        if len(exact) > 1 and name not in exact:
+            raise UsageError(f"{name} may mean {exact[0]} or {exact[1]}; give its folder too")
+        meant = [name] if name in exact else exact
+        meant = meant or [one for one, its in known if any(fnmatchcase(n, name) for n in its)]
+        if not meant:
+            raise UsageError(f"{name} is not among the picked micrographs; see summary.csv")
+        found += meant
+    return found

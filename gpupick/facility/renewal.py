@@ -1,0 +1,109 @@
+"""Checks a folder's model as micrographs come, and replaces one that gpupick taught itself."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+from gpupick.backends.protocol import Backend
+from gpupick.errors import GpupickError, InputError, as_options
+from gpupick.facility.own_model import ENOUGH_MICROGRAPHS, OwnModel, next_training_at
+from gpupick.facility.sampling import evenly
+from gpupick.facility.scanning import LocalScanner
+from gpupick.facility.settings import Recipe, Settings
+from gpupick.formats import Micrograph
+from gpupick.formats.store import Store
+from gpupick.formats.store.entries import Scan
+from gpupick.particles.model import Model
+from gpupick.progress import Progress
+
+_RECENT, _POOR_SHARE = 12, 2 / 3  # micrographs, of which so many have a remark
+_COMPARED, _CLEAR_GAIN = 16, 2  # micrographs, of which a new model must pass so many more
+
+_log = logging.getLogger(__name__)
+
+
+class Renewal:
+    """`news` says why the model was last replaced, and `warning` that it fits poorly now.
+
+    `given` holds the call's micrographs by location.
+    """
+
+    def __init__(self, store: Store, backend: Callable[[], Backend], progress: Progress) -> None:
+        self._store, self._backend, self._progress = store, backend, progress
+        self.news = self.warning = ""
+
+    def before_picking(self, settings: Settings, given: Mapping[str, Micrograph]) -> None:
+        """Train again if the collection has grown severalfold."""
+        if settings.model or not self._note_of_own().get("retrain_at"):
+            return
+        with self._store.locked("model"):
+            own = OwnModel(self._store)
+            collection = [*given.values(), *own.alike(settings, given)]
+            if 0 < self._note_of_own().get("retrain_at", 0) <= len(collection):
+                reason = f"the collection has grown to {len(collection)} micrographs"
+                _log.info("Training again, as %s", reason)
+                if model := self._trained(settings, collection):
+                    self._replace(model, len(collection), reason)
+                else:
+                    own.amend_note(retrain_at=2 * len(collection))
+
+    def after_picking(
+        self, settings: Settings, given: Mapping[str, Micrograph], scans: Sequence[Scan]
+    ) -> None:
+        """Judge the fit by the latest micrographs, and train again if that would mend it."""
+        if not scans:
+            return
+        with self._store.editing_state() as state:
+            recent = [*state.recent_remarks, *(bool(scan.remark) for scan in scans)]
+            recent, state.recent_remarks = recent[-max(_RECENT, len(scans)) :], recent[-_RECENT:]
+        was_poor, self.warning = bool(self.warning), ""
+        if len(recent) < ENOUGH_MICROGRAPHS or sum(recent) < _POOR_SHARE * len(recent):
+            return
+        if not settings.model and self._note_of_own() and self._mended(settings, given):
+            return
+        self.warning = (
+            f"{sum(recent)} of the last {len(recent)} micrographs are bad or unlike the training "
+            "images. If they hold particles, the model fits poorly: train one on them"
+        )
+        if not was_poor:
+            _log.warning("%s", self.warning)
+
+    def _mended(self, settings: Settings, given: Mapping[str, Micrograph]) -> bool:
+        """Each try waits for half as many micrographs again, so a run of bad holes costs little."""
+        with self._store.locked("model"):
+            count, note, own = self._store.count(), self._note_of_own(), OwnModel(self._store)
+            if not (old := own.load()) or count < note.get("check_at", 0):
+                return False
+            own.amend_note(check_at=count + max(ENOUGH_MICROGRAPHS, count // 2))
+            collection = [*given.values(), *own.alike(settings, given)]
+            _log.info("Checking the model, as most of the latest micrographs do not fit it")
+            if not (new := self._trained(settings, collection)):
+                return False
+            sample = evenly(collection, _COMPARED)
+            n_old, n_new = (self._n_passed(Recipe.of(settings, m), sample) for m in (old, new))
+            if is_better := n_new >= n_old + _CLEAR_GAIN:
+                self._replace(new, len(collection), "it did not fit most micrographs")
+            return is_better
+
+    def _note_of_own(self) -> dict[str, int]:
+        """Return nothing for a model that the user has taught."""
+        own = OwnModel(self._store)
+        return {} if own.is_taught else own.note or {}
+
+    def _trained(self, settings: Settings, collection: Sequence[Micrograph]) -> Model | None:
+        try:
+            return OwnModel(self._store).trained(
+                settings, collection, self._backend(), self._progress
+            )
+        except InputError as fault:
+            _log.info("The model stays, as %s", as_options(str(fault)))
+            return None
+
+    def _n_passed(self, recipe: Recipe, sample: Sequence[Micrograph]) -> int:
+        outcomes = (outcome for _, outcome in LocalScanner(recipe, self._backend()).scan(sample))
+        return sum(not isinstance(one, GpupickError) and not one[0].remark for one in outcomes)
+
+    def _replace(self, model: Model, count: int, reason: str) -> None:
+        own = OwnModel(self._store)
+        own.install(model, **(own.note or {}) | next_training_at(model, count))
+        self.news = f"The model was replaced, as {reason}. Earlier micrographs are picked again"
+        _log.info("%s", self.news)

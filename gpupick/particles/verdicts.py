@@ -1,0 +1,55 @@
+"""Judges a micrograph by its masks and its picks, and where those leave doubt, by the network."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import Backend
+from gpupick.formats.verdict import Verdict
+from gpupick.general.junk import Junk
+from gpupick.general.particles import Prediction, predict
+from gpupick.particles.masks import CONTAMINANTS, FILM, THICK, Masked
+from gpupick.particles.mixture import Adjustment
+
+_MOSTLY = 2 / 3  # of the area
+# Within these, an image is like those of training, which saves the network's time.
+_USUAL_DENSITY, _LEAST_STEEPNESS, _USUAL_CONTAMINANTS = (1 / 3, 3.0), 0.5, 0.1
+_EMPTY_DENSITY = 0.03
+_LOOKED_AT_PX = 400  # a side
+PRESENT_SHARE, _SURELY_PRESENT_SHARE = 0.35, 0.7  # of the training images' presence
+_CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
+
+
+def look_at(backend: Backend, grey: NDArray[np.uint8]) -> Prediction:
+    """Show the particle network the middle of a prepared (h, w) image."""
+    top, left = (max(side - _LOOKED_AT_PX, 0) // 2 for side in grey.shape)
+    return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
+
+
+def verdict_on(
+    backend: Backend, masked: Masked, adjustment: Adjustment, usual_presence: float
+) -> Verdict:
+    """Judge an image of particles. `usual_presence` is what the network gave those of training."""
+    (least, most), density = _USUAL_DENSITY, adjustment.density
+    is_usual = least < density < most and adjustment.steepness > _LEAST_STEEPNESS
+    if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or masked.mask.all():
+        return verdict_by_masks(masked, has_particles=is_usual)
+    seen = look_at(backend, masked.prepared.channels[0])
+    is_sure = seen.presence >= _SURELY_PRESENT_SHARE * usual_presence
+    if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
+        return Verdict.CRYSTALLINE
+    is_present = seen.presence >= PRESENT_SHARE * usual_presence
+    return verdict_by_masks(masked, is_present and density > _EMPTY_DENSITY)
+
+
+def verdict_by_masks(masked: Masked, has_particles: bool) -> Verdict:
+    film, contaminants = _share(masked, FILM, THICK), _share(masked, CONTAMINANTS)
+    if film + contaminants > _MOSTLY:
+        return Verdict.FILM if film > contaminants else Verdict.CONTAMINATED
+    if has_particles and not masked.mask.all():
+        return Verdict.GOOD
+    return Verdict.CONTAMINATED if contaminants > _CONTAMINATED_SHARE else Verdict.EMPTY
+
+
+def _share(masked: Masked, *kinds: str) -> float:
+    cells = [masked.junk[kind] for kind in kinds if kind in masked.junk]
+    return sum(np.count_nonzero(one) / one.size for one in cells)
