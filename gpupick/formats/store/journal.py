@@ -22,6 +22,7 @@ from gpupick.formats.store.entries import Entry
 
 _NAME, _CONTENT, _EXPOSURE, _END = range(4)  # the index's columns; the last is a byte offset
 _MOST_SHARING = 16  # only links to one file, as in a test of speed, share a content more often
+_CACHED = 4096
 
 
 class Journal:
@@ -32,6 +33,8 @@ class Journal:
         self.changed: dict[str, Entry] = {}
         self.replaced: list[Entry] = []  # what the changed entries were before
         self._sorted: dict[int, tuple[NDArray[np.uint64], NDArray[np.intp]]] = {}
+        self._saved = functools.lru_cache(_CACHED)(self._read)
+        self._names_with = functools.lru_cache(_CACHED)(self._search)
 
     @property
     def n_names(self) -> int:
@@ -48,7 +51,7 @@ class Journal:
         return entries | self.changed
 
     def get(self, name: str) -> Entry | None:
-        return self.changed.get(name) or next(self._lines_with(_NAME, name), None)
+        return self.changed.get(name) or self._saved(name)
 
     def with_content(self, content: str) -> list[Entry]:
         return [one for one in self._sharing(_CONTENT, content) if one.content == content]
@@ -99,13 +102,21 @@ class Journal:
             file.close()
         vars(self).pop("_index", None)
         self._sorted.clear()
+        self._saved.cache_clear()
+        self._names_with.cache_clear()
 
     def _sharing(self, column: int, key: str) -> Iterator[Entry]:
+        return filter(None, map(self.get, self._names_with(column, key)))
+
+    def _read(self, name: str) -> Entry | None:
+        return next(self._lines_with(_NAME, name), None)
+
+    def _search(self, column: int, key: str) -> list[str]:
         names: dict[str, None] = {}
         for entry in self._lines_with(column, key) if key else ():
             if len(names := names | {entry.name: None}) == _MOST_SHARING:
                 break
-        return filter(None, map(self.get, names))
+        return list(names)
 
     def _lines_with(self, column: int, key: str) -> Iterator[Entry]:
         """Yield the latest first."""
