@@ -16,7 +16,7 @@ from gpupick.formats.store import Store
     cls=options.Command,
     epilog=options.examples(
         "gpupick curate picks/",
-        "gpupick curate picks/ --keep 'rlnCtfMaxResolution<6' --reject m0012 --accept m0031",
+        "gpupick curate picks/ --keep 'rlnCtfMaxResolution<6' --reject m0012",
     ),
 )
 @click.argument("picks", type=options.PATH)

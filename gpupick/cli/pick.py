@@ -201,6 +201,12 @@ def job_from(
 
 
 def show_totals(run: Run, seconds: float) -> None:
+    remarked = run.store.remarked(run.entries.values())
+    if n_bad := sum(entry.scan.verdict != Verdict.GOOD for entry in remarked):
+        if Curation.kept_in(run.store):
+            click.echo(f"The folder is curated: {run.store.path / KEPT_LIST} lists what is kept")
+        else:
+            click.echo(f"To drop the {n_bad} bad micrographs: gpupick curate {run.store.path}")
     n_picks = sum(entry.n_picks for entry in run.entries.values())
     n_micrographs = len(run.entries) - len(run.failed)
     kind = run.model.picks_name if run.model else "picks"
@@ -209,12 +215,6 @@ def show_totals(run: Run, seconds: float) -> None:
         f"({run.done[Need.SCANNING]} scanned, {run.done[Need.SELECTING]} from stored peaks, "
         f"{run.done[Need.NOTHING]} up to date)"
     )
-    remarked = run.store.remarked(run.entries.values())
-    if n_bad := sum(entry.scan.verdict != Verdict.GOOD for entry in remarked):
-        if Curation.kept_in(run.store):
-            click.echo(f"The folder is curated: {run.store.path / KEPT_LIST} lists what is kept")
-        else:
-            click.echo(f"To drop the {n_bad} bad micrographs: gpupick curate {run.store.path}")
     for entry in remarked[:_REMARKS_SHOWN]:
         click.echo(f"Warning: {entry.listed_name}: {entry.remark}", err=True)
     if len(remarked) > _REMARKS_SHOWN:
@@ -307,6 +307,6 @@ def command(
         click.echo("Stopped; the same command goes on from here", err=True)
         sys.exit(128 + stop.signal_number)
     for name, run in runs.items():
-        click.echo(name and f"{name}: ", nl=False)
+        click.echo(name and f"Species {name}:\n", nl=False)
         show_totals(run, time.perf_counter() - start)
     sys.exit(int(any(run.failed for run in runs.values())))

@@ -11,7 +11,6 @@ from gpupick.facility.scanning import LocalScanner
 from gpupick.facility.settings import Recipe, Settings
 from gpupick.formats import Micrograph
 from gpupick.formats.store import Store
-from gpupick.formats.store.entries import Scan
 from gpupick.particles.model import Model
 from gpupick.progress import Progress
 
@@ -47,14 +46,14 @@ class Renewal:
                     own.amend_note(retrain_at=2 * len(collection))
 
     def after_picking(
-        self, settings: Settings, given: Mapping[str, Micrograph], scans: Sequence[Scan]
+        self, settings: Settings, given: Mapping[str, Micrograph], remarks: Sequence[bool]
     ) -> None:
-        """Judge the fit by the latest micrographs, and train again if that would mend it."""
-        if not scans:
+        """Judge the fit by which new scans had a remark, and train again if that would mend it."""
+        if not remarks:
             return
         with self._store.editing_state() as state:
-            recent = [*state.recent_remarks, *(bool(scan.remark) for scan in scans)]
-            recent, state.recent_remarks = recent[-max(_RECENT, len(scans)) :], recent[-_RECENT:]
+            recent = [*state.recent_remarks, *remarks]
+            recent, state.recent_remarks = recent[-max(_RECENT, len(remarks)) :], recent[-_RECENT:]
         was_poor, self.warning = bool(self.warning), ""
         if len(recent) < ENOUGH_MICROGRAPHS or sum(recent) < _POOR_SHARE * len(recent):
             return

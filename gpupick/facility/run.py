@@ -169,13 +169,13 @@ class Run:
         self.renewal.before_picking(self.settings, self._given)
         self.follow_folder()
         while True:
-            claimed, self._new_scans = self.store.claim(micrographs, self._given), list[Scan]()
+            claimed, self._new_remarks = self.store.claim(micrographs, self._given), list[bool]()
             self._work_on(
                 (m if m.name == e.name else replace(m, name=e.name), e) for m, e in claimed
             )
             if not self._is_kept:
                 return
-            self.renewal.after_picking(self.settings, self._given, self._new_scans)
+            self.renewal.after_picking(self.settings, self._given, self._new_remarks)
             if not self.follow_folder():  # else the model or the settings have changed meanwhile
                 break
         self._catch_up()
@@ -350,7 +350,7 @@ class Run:
         if self._are_given:
             self._describe(task.micrograph, entry.scan)
             self.done[need] += 1
-            self._new_scans += [entry.scan] * (need is Need.SCANNING)
+            self._new_remarks += [bool(entry.scan.remark)] * (need is Need.SCANNING)
             self.entries[entry.name] = entry
 
     def _fail(self, task: Task, error: GpupickError) -> None:

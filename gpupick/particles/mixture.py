@@ -5,6 +5,7 @@ training images, scaled and exponentially tilted (Efron and Tibshirani 1996). Fa
 tilt theirs towards low scores. The log odds then remain a line in the score.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -22,8 +23,11 @@ _LOG_ODDS = _LEAST_LOG_ODDS + _BIN_LOG_ODDS * (np.arange(N_BINS) + 0.5)
 _PRIOR_SD = np.array([0.25, 2.0, 0.07, 0.45])
 _MOST_TILT = 0.8  # at -1 the particles would be spread as the false peaks are
 _DISPERSION = 10.0  # of a bin's negative binomial count, as no image follows the model exactly
+_HUBER_SD = 1.5  # a bin pulls no harder beyond this, so a cluster of junk is no faint particles
 _STRAY_PEAKS = 0.05  # in any bin
 _SKEW_PER_LOG_ODDS = 0.25  # a clearer particle adds more to the skew
+# Many false peaks are particles' fringes or debris, and go with them. So the odds fall less.
+_FORGIVEN_FALL = 2
 _ROUNDS, _MOST_STEP = 10, 0.7
 
 
@@ -70,7 +74,8 @@ class Mixture:
         expected = area * np.array([self.false_peaks, self.particles]) + 1e-12
         median, spread = (usual.median, usual.spread) if usual else (0.0, 1.0)
         witness = map(float, (*skew, median, spread))
-        return Adjustment(*_fitted(_histogram(log_odds, weight), expected, *witness))
+        steepness, factor, density = _fitted(_histogram(log_odds, weight), expected, *witness)
+        return Adjustment(steepness, max(factor, min(_FORGIVEN_FALL * factor, 1)), density)
 
 
 def _histogram(log_odds: NDArray[np.float64], weight: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -109,6 +114,7 @@ def _fitted(
         for k in range(N_BINS):
             expected = slopes[0, k] + slopes[1, k] + _STRAY_PEAKS
             variance = expected * (1 + expected / _DISPERSION)
+            variance *= max(abs(count[k] - expected) / math.sqrt(variance) / _HUBER_SD, 1.0)
             _observe(slopes[:, k], count[k] - expected, variance, gradient, information)
             for i in (1, 3):
                 of_skew[i] += slopes[i, k] * share_of_skew[k] / total

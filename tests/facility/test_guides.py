@@ -18,6 +18,7 @@ RESULTS = {
     "walkthrough": ("better", "picks/report.html", "Class2D/first/run_it002_classes.mrcs"),
     "warp": ("taught", "warp/gpupick/m0_autopick.star"),
     "facility": ("picks", "picks/report.html", "picks/m0_overlay.jpg"),
+    "curation": ("agreed", "picks/micrographs.star"),
     "formats": ("topaz.txt", "boxes/m0.box"),
     "relion": ("External/job006", "External/job006/RELION_JOB_EXIT_SUCCESS"),
     "cryosparc": ("gpupick_picks/autopick.cs", "model.npz", "flipped.cs"),

@@ -21,7 +21,7 @@ def shares(folder="out"):
 def test_own_mask_shows_in_the_picks_table_overlay_and_report():
     save_mask("masks/m1.png")
     assert pick("--mask", "masks", "--overlay", "--threshold", 0).exit_code == 0
-    assert list(table()["mics/m1.mrc"])[-1] == "masked_share"
+    assert list(table()["mics/m1.mrc"])[-3] == "masked_share"
     assert shares() == pytest.approx([0, 0.4, 0], abs=0.01)
     (block,) = read_star(Path("out/m1_autopick.star")).values()
     assert min(map(float, block["rlnCoordinateY"])) >= 59

@@ -30,7 +30,7 @@ CHOICES = {"threshold": (0.2, 0.5, 0.8), "stride": (1, 2, 3), "format": ("star",
 
 def scan_numbers(scanner, micrographs):
     """A file holds one number. That is the x of its peaks, and their y tells the stride."""
-    stride = scanner._picker._stride
+    stride = scanner._pickers[0]._stride
     for place, micrograph in enumerate(micrographs):
         if stride == BROKEN_STRIDE or not micrograph.path.exists():
             yield place, InputError(f"{micrograph.path}: cannot be scanned")

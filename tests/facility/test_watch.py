@@ -228,17 +228,17 @@ def test_wait_for_particles_ends_with_a_warning(watch_bare_ice, trainings, n_in_
     assert status()["picked"] == n_in_all and list(map(len, trainings)) == [2, n_in_all]
 
 
-def test_watch_does_not_take_over_a_model_of_too_few_micrographs(watch, trainings):
+def test_watch_replaces_a_model_of_too_few_micrographs(watch, trainings):
     def script():
         yield 5
-        assert status()["state"] == "waiting for micrographs"
+        assert (status()["picked"], status()["model"]) == (3, "")
         helpers.add_micrographs(range(3, 8))
 
     for seed in range(2):
         support.save_micrograph(f"mics/m{seed}.mrc", support.micrograph(seed).image)
     assert support.run("pick", "mics", "--diameter", "150A", "--out", "out").exit_code == 0
     assert watch(script(), "--diameter", "150A").exit_code == 0
-    assert list(map(len, trainings)) == [3, 8]
+    assert list(map(len, trainings)) == [3, 8] and "has grown to 8" in status()["model"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -12,12 +12,23 @@ from tools.general_model.canvas import Canvas, blurred, filtered, log_uniform
 from tools.general_model.imaging import pad, random_ctf
 from tools.general_model.junk import Scale, defects, film, near, opaque
 from tools.general_model.scene import Scene, label_thick, random_scene
+from tools.general_model.shapes import ALL_KINDS, WITH_PARTS
 from tools.general_model.specimen import filaments
 
 _PARTICLE_SIDE_PX, _JUNK_SIDE_PX, _JUNK_CELL_PX = 160, 480, 10
 _PIECE_SIDE_PX = 160
 _LEAST_MASKED_PX = 1.5 * DIAMETER_PX**2
 _HIT_DIAMETERS = 0.22  # so a peak's height is the chance that a particle's centre lies this near
+# Share of the scenes, range of diameters in pixels, kinds of shape and chance of stain.
+_MIX = (
+    (0.50, (15, 26), ALL_KINDS, 0.15),
+    (0.26, (8, 55), ALL_KINDS, 0.17),
+    (0.07, (2.5, 9), ALL_KINDS, 0.1),
+    (0.02, (50, 100), ALL_KINDS, 0.17),
+    (0.03, (15, 28), WITH_PARTS, 0.1),
+    (0.08, (28, 90), WITH_PARTS, 0.1),
+    (0.04, (4, 11), ALL_KINDS, 1),  # a pool of stain around a particle passes for a dark ring
+)
 
 
 def _shares(planes: NDArray[np.generic], cell_px: int) -> NDArray[np.uint8]:
@@ -37,9 +48,9 @@ def for_particles(rng: Generator) -> tuple[NDArray[np.generic], ...]:
 
     Many scenes are at a wrong scale, as most are while the size is sought.
     """
-    sizes_px = [(15, 26), (8, 55), (2.5, 9), (50, 100)][rng.choice(4, p=[0.55, 0.33, 0.1, 0.02])]
-    diameter_px = log_uniform(rng, *sizes_px)
-    scene = random_scene(rng, _PARTICLE_SIDE_PX, diameter_px, rng.choice([0.3, 1.2]))
+    _, sizes_px, kinds, stain_chance = _MIX[rng.choice(len(_MIX), p=[row[0] for row in _MIX])]
+    diameter_px, dirtiness = log_uniform(rng, *sizes_px), rng.choice([0.3, 1.2])
+    scene = random_scene(rng, _PARTICLE_SIDE_PX, diameter_px, dirtiness, None, kinds, stain_chance)
     if rng.random() < 0.06:
         pad(scene.image, rng)
     # The junk network blanks film and thick areas first, but misses some.

@@ -16,7 +16,8 @@ class Scale:
     """What junk is measured against.
 
     `protein` is the phase of a pixel's thickness of protein, and `particle` the darkening of a
-    particle's middle. `dose` is the image's mean, in units of its noise.
+    particle's middle. `dose` is the image's mean, in units of its noise. `peak_phase` is that of a
+    particle's thickest parts.
     """
 
     pixel_size_angstrom: float
@@ -24,6 +25,7 @@ class Scale:
     protein: float
     particle: float
     dose: float
+    peak_phase: float = 0
 
     @property
     def visible(self) -> float:
@@ -145,6 +147,21 @@ def frost(canvas: Canvas, scale: Scale) -> None:
     canvas.phase += phase
     canvas.absorbed += phase * log_uniform(rng, 0.02, 0.3)
     canvas.absorbed += thickness * (scale.visible * log_uniform(rng, 0.1, 2) / size_px)
+
+
+def ice_balls(canvas: Canvas, scale: Scale) -> None:
+    """Smooth, round ice of about the particles' size, which differs from them in its density."""
+    rng, size_px = canvas.rng, scale.diameter_px * log_uniform(canvas.rng, 0.7, 1.4)
+    balls = rng.random((_few_enough(canvas, size_px, 7), 7)) * (0, 0, 0, 0.12, 7, 0, 0.05)
+    balls[:, :2], balls[:, 5] = canvas.places(len(balls)), rng.integers(3, 7, len(balls))
+    balls[:, 2] = size_px / 2 * rng.lognormal(0, rng.uniform(0.1, 0.35), len(balls))
+    thickness = _lumps(canvas.side_px, balls) / size_px
+    canvas.junk[Junk.CONTAMINANT] |= thickness > 0
+    if rng.random() < 0.3:  # drops that have spread
+        thickness = np.minimum(thickness * np.float32(rng.uniform(1, 2)), 0.8)
+    phase = thickness * (scale.peak_phase * log_uniform(rng, 1.4, 6))
+    canvas.phase += phase
+    canvas.absorbed += phase * rng.choice([0, log_uniform(rng, 0.02, 0.3)]).item()
 
 
 def specks(canvas: Canvas, scale: Scale) -> None:

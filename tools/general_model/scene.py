@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from gpupick.general.junk import Junk
-from tools.general_model import imaging, junk, specimen
+from tools.general_model import imaging, junk, shapes, specimen
 from tools.general_model.canvas import Canvas, Plane, blurred, filtered, log_uniform
 from tools.general_model.junk import Scale
 from tools.general_model.specimen import Species
@@ -35,21 +35,23 @@ def random_scene(
     diameter_px: float,
     dirtiness: float,
     filament_width_px: float | None = None,
+    kinds: shapes.Kinds = shapes.ALL_KINDS,
+    stain_chance: float = 0.17,
 ) -> Scene:
     """`dirtiness` multiplies the chance of each kind of junk.
 
     With a filament's width, the specimen is filaments, and the diameter only sets the scale.
     """
     canvas = Canvas(side_px + 2 * _MARGIN_PX, rng)
-    is_stain = rng.random() < 0.17
+    is_stain = rng.random() < stain_chance
     is_virus = rng.random() < (0.03 if is_stain else 0.06)
     sizes_angstrom = (300, 1000) if is_virus else (100, 320) if rng.random() < 0.6 else (60, 1000)
     diameter_angstrom = log_uniform(rng, *sizes_angstrom)
     pixel_size_angstrom = diameter_angstrom / diameter_px
     ctf = imaging.random_ctf(rng, canvas.side_px, pixel_size_angstrom, is_stain)
-    species = specimen.random_species(rng, diameter_px, is_virus)
+    species = specimen.random_species(rng, diameter_px, shapes.VIRUSES if is_virus else kinds)
     # The signal-to-noise ratio is that of a filter which matches all but the finest detail.
-    is_clear = is_stain or is_virus or rng.random() < 0.08
+    is_clear = is_stain or is_virus or rng.random() < (0.08 if kinds is shapes.ALL_KINDS else 0.4)
     snr = log_uniform(rng, 10, 150) if is_clear else 1.7 + log_uniform(rng, 0.7, 26)
     snr *= max(diameter_angstrom / 250, 1) ** rng.uniform(0, 1) * min(diameter_px / 6, 1)
     scale = _scale(canvas, species, ctf, snr, pixel_size_angstrom)
@@ -71,7 +73,9 @@ def random_scene(
         grain = canvas.field(grain_px) * (log_uniform(rng, 0.08, 0.5) * scale.particle)
         canvas.absorbed += grain - rng.random() * blurred(grain, 2 * grain_px)
     if not len(particles) and rng.random() < 0.6:  # in an empty hole, these show the most
-        junk.specks(canvas, scale)
+        (junk.specks, junk.specks, junk.crystalline_ice)[rng.integers(3)](canvas, scale)
+    if len(particles) > 3 and not (is_stain or is_virus) and rng.random() < 0.3:
+        junk.ice_balls(canvas, scale)
     for draw, chance in (junk.IN_STAIN if is_stain else junk.IN_ICE).items():
         if rng.random() < chance * dirtiness:
             draw(canvas, scale)
@@ -95,7 +99,8 @@ def _scale(
     protein = float(snr / np.linalg.norm(blurred(seen, species.diameter_px / 30)))
     darkening = protein * float(np.quantile(seen[alone > 0], 0.85))
     dose = max(log_uniform(canvas.rng, 10, 100), 6 * darkening)
-    return Scale(pixel_size_angstrom, species.diameter_px, protein, darkening, dose)
+    peak_phase = protein * float(blurred(alone, species.diameter_px / 15).max())
+    return Scale(pixel_size_angstrom, species.diameter_px, protein, darkening, dose, peak_phase)
 
 
 def _particles(
@@ -113,11 +118,12 @@ def _particles(
         other = specimen.random_species(rng, diameter_px * log_uniform(rng, 0.7, 1.8))
         share = log_uniform(rng, 0.1, 0.7)
         thickness, particles = specimen.scatter(canvas, other, min(density, 0.5) * share, taken)
+        thickness *= min(2.5 * species.mass / other.mass, 1)  # what is far denser is ice
     own_thickness, own = specimen.scatter(canvas, species, density, taken)
     thickness += own_thickness
     if rng.random() < (0.25 if is_faint else 0.6) and diameter_px > 8:
         thickness += specimen.debris(canvas, species, taken)
-    for _ in range(canvas.count(0.5, 2.5) if rng.random() < 0.15 and diameter_px < 40 else 0):
+    for _ in range(canvas.count(0.5, 2.5) if rng.random() < 0.2 and diameter_px < 40 else 0):
         piled, centres = specimen.clump(canvas, species)
         thickness += piled
         crowding = blurred(canvas.splat(centres, diameter_px**2), diameter_px / 2.5)

@@ -1,5 +1,6 @@
 """Random particles, as unions of balls: rows of x, y, z and radius. Any main axis is z."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +65,14 @@ def oligomer(rng: Generator) -> Balls:
         lobe = np.r_[lobe, lobe * (1, -1, -1, 1)]
     hub = [[0, 0, rng.uniform(-1, 1), rng.uniform(0.4, 1)]] * (rng.random() < 0.35)
     return np.r_[_around_z(lobe, order), np.reshape(hub, (-1, 4))]
+
+
+def loose_lobes(rng: Generator) -> Balls:
+    """Round lobes in a plane, on linkers that do not show."""
+    order = rng.choice([2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8])
+    half_spacing = rng.uniform(1.1, 2.4 if order < 4 else 2)
+    lobes = _around_z(np.array([[half_spacing / np.sin(np.pi / order), 0, 0, 1]]), order)
+    return lobes * rng.lognormal(0, rng.choice([0, 0.12]), lobes.shape)
 
 
 def barrel(rng: Generator) -> Balls:
@@ -134,16 +143,19 @@ def _shell(count: int, rng: Generator, is_vesicle: bool) -> Shape:
     return Shape(points.astype(np.float32), np.pi / 6 * (1 - inner**3 + cargo), n_hull, spread)
 
 
-_SHARES = {
-    globule: 0.17, branched: 0.1, oligomer: 0.17, barrel: 0.11, rod: 0.1, mushroom: 0.09,
-    in_micelle: 0.09, cage: 0.08, "capsid": 0.07, "vesicle": 0.02,
+# Each kind of shape, with its share of the specimens.
+Kinds = Mapping[Callable[[Generator], Balls] | str, float]
+ALL_KINDS: Kinds = {
+    globule: 0.16, branched: 0.09, oligomer: 0.15, loose_lobes: 0.05, barrel: 0.11, rod: 0.1,
+    mushroom: 0.09, in_micelle: 0.08, cage: 0.08, "capsid": 0.07, "vesicle": 0.02,
 }  # fmt: skip
+VIRUSES: Kinds = {"capsid": 1}
+# Seen too closely, their lobes or their pores pass for particles.
+WITH_PARTS: Kinds = {loose_lobes: 0.5, barrel: 0.25, oligomer: 0.15, cage: 0.1}
 
 
-def random_shape(rng: Generator, n_points: int, is_virus: bool = False) -> Shape:
-    kind = (
-        "capsid" if is_virus else list(_SHARES)[rng.choice(len(_SHARES), p=list(_SHARES.values()))]
-    )
+def random_shape(rng: Generator, n_points: int, kinds: Kinds) -> Shape:
+    kind = list(kinds)[rng.choice(len(kinds), p=list(kinds.values()))]
     if isinstance(kind, str):
         return _shell(n_points, rng, kind == "vesicle")
     balls = kind(rng)

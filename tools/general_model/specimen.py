@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from tools.general_model.canvas import Canvas, Plane, add_points, log_uniform
-from tools.general_model.shapes import Shape, random_shape
+from tools.general_model.shapes import ALL_KINDS, Kinds, Shape, random_shape
 
 _TRIES = 12  # to place each particle
 _PROBES = 40  # points of a particle that are tested for overlap
@@ -25,13 +25,17 @@ class Species:
 
     @property
     def point_volume(self) -> float:
-        return self.shape.volume * self.diameter_px**3 / len(self.shape.points)
+        return self.mass / len(self.shape.points)
+
+    @property
+    def mass(self) -> float:
+        return self.shape.volume * self.diameter_px**3
 
     def projected(self, view: int) -> NDArray[np.float32]:
         return self.shape.points @ self.views[view].T * np.float32(self.diameter_px)
 
 
-def random_species(rng: Generator, diameter_px: float, is_virus: bool = False) -> Species:
+def random_species(rng: Generator, diameter_px: float, kinds: Kinds = ALL_KINDS) -> Species:
     # Fewer points give a grainier particle, as finer structure does.
     n_points = int(np.clip(log_uniform(rng, 3, 30) * diameter_px**2, 2 * _PROBES, 12_000))
     spin, turn = rng.uniform(0, 2 * np.pi, (2, 64))
@@ -39,10 +43,12 @@ def random_species(rng: Generator, diameter_px: float, is_virus: bool = False) -
     if rng.random() < 0.5:  # preferred orientation, with a few of the other views
         is_end_on = rng.random(64) < rng.choice([0, 0.1, 0.5, 0.85, 0.95])
         tilt = np.where(is_end_on, 0, np.pi / 2) + rng.normal(0, rng.uniform(0.05, 0.3), 64)
-    shape = random_shape(rng, n_points, is_virus)
+    shape = random_shape(rng, n_points, kinds)
     spread = shape.points.std(axis=0)
     if spread[2] > 2.2 * spread[:2].max():  # thin ice lays a long particle flat
         tilt = np.pi / 2 + rng.normal(0, rng.uniform(0.05, 0.4), 64)
+    elif spread[2] < 0.6 * spread[:2].max() and rng.random() < 0.6:  # and a flat one too
+        tilt = rng.normal(0, rng.uniform(0.02, 0.4), 64)
     views = Rotation.from_euler("zyz", np.c_[spin, tilt, turn]).as_matrix()[:, :2]
     return Species(shape, diameter_px, views.astype(np.float32))
 
@@ -59,7 +65,9 @@ def scatter(
     sizes = (species.diameter_px * rng.lognormal(0, size_spread, count)).astype(np.float32)
     lengths = np.where(rng.random(count) < rng.choice([0, 0.3]), shape.n_hull, len(shape.points))
     weights = species.point_volume * rng.lognormal(0, rng.uniform(0.03, 0.13), count)
-    clearance, overlap = rng.uniform(1, 1.35), rng.choice([0, 0.03, 0.1, 0.2])
+    # Charged particles keep their distance.
+    clearance = rng.uniform(1, 1.35) if rng.random() < 0.85 else rng.uniform(1.35, 2)
+    overlap = rng.choice([0, 0.03, 0.1, 0.2])
     stickiness = rng.choice([0, 0, 0.3, 0.8])
     placed = _place(
         thickness, taken, chance, shape.points, species.views, sizes, lengths, weights,
@@ -123,10 +131,9 @@ def debris(canvas: Canvas, species: Species, taken: NDArray[np.bool_]) -> Plane:
     for _ in range(2):
         piece = random_species(rng, species.diameter_px * log_uniform(rng, 0.35, 1))
         share = piece.diameter_px / species.diameter_px
-        mass_share = piece.shape.volume * share**3 / species.shape.volume
         piece = replace(piece, shape=replace(piece.shape, size_spread=0.2))
         drawn, _ = scatter(canvas, piece, per_square_diameter * share**2, taken)
-        thickness += drawn * min(rng.uniform(0.12, 0.5) / mass_share, 1.3)
+        thickness += drawn * min(rng.uniform(0.12, 0.5) * species.mass / piece.mass, 1.3)
     return thickness
 
 

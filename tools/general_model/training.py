@@ -36,7 +36,8 @@ def _cross_entropy(log_odds: Tensor, share: Tensor) -> Tensor:
 
 
 def _predicted(net: UNet, image: Tensor) -> list[Tensor]:
-    with torch.autocast("cpu", torch.bfloat16):
+    # Without its own instructions, bfloat16 is three times as slow as float32.
+    with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
         return net((image / ACTIVATION_ONE).contiguous(memory_format=torch.channels_last))
 
 
@@ -123,7 +124,12 @@ class Recipe:
 
 RECIPES = {
     "particles": Recipe(
-        architecture.PARTICLES, particle_losses, (Stage(examples.for_particles, 50_000, 34_000),)
+        architecture.PARTICLES,
+        particle_losses,
+        (
+            Stage(examples.for_particles, 50_000, 34_000),
+            Stage(examples.for_particles, 15_000, 10_000, learning_rate=1.2e-3),
+        ),
     ),
     "junk": Recipe(
         architecture.JUNK,
@@ -173,9 +179,10 @@ def train(recipe: Recipe, stage: Stage, seed: int, start: Network | None) -> Net
     return net.in_fixed_point()
 
 
-def make(name: str, seed: int, effort: float, out: Path) -> None:
-    start, recipe, network = time.perf_counter(), RECIPES[name], None
-    for number, stage in enumerate(recipe.stages):
+def make(name: str, seed: int, effort: float, out: Path, refine: bool) -> None:
+    start, recipe = time.perf_counter(), RECIPES[name]
+    network = weights.load(name) if refine else None
+    for number, stage in list(enumerate(recipe.stages))[-1 if refine else 0 :]:
         n_scenes, n_batches = (max(round(effort * n), 1) for n in (stage.n_scenes, stage.n_batches))
         stage = replace(stage, n_scenes=n_scenes, n_batches=n_batches)
         network = train(recipe, stage, len(recipe.stages) * seed + number, network)

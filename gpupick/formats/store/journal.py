@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from gpupick.formats.store.entries import Entry
 
 _NAME, _CONTENT, _EXPOSURE, _END = range(4)  # the index's columns; the last is a byte offset
 _MOST_SHARING = 16  # only links to one file, as in a test of speed, share a content more often
-_CACHED = 4096
+_CACHED_SEARCHES = 64
 
 
 class Journal:
@@ -33,8 +34,7 @@ class Journal:
         self.changed: dict[str, Entry] = {}
         self.replaced: list[Entry] = []  # what the changed entries were before
         self._sorted: dict[int, tuple[NDArray[np.uint64], NDArray[np.intp]]] = {}
-        self._saved = functools.lru_cache(_CACHED)(self._read)
-        self._names_with = functools.lru_cache(_CACHED)(self._search)
+        self._saved_with = functools.lru_cache(_CACHED_SEARCHES)(self._search)
 
     @property
     def n_names(self) -> int:
@@ -51,14 +51,18 @@ class Journal:
         return entries | self.changed
 
     def get(self, name: str) -> Entry | None:
-        return self.changed.get(name) or self._saved(name)
+        return self.changed.get(name) or next(self._lines_with(_NAME, name), None)
 
     def with_content(self, content: str) -> list[Entry]:
-        return [one for one in self._sharing(_CONTENT, content) if one.content == content]
+        return [
+            one
+            for one in self._current(self._saved_with(_CONTENT, content))
+            if one.content == content
+        ]
 
     def of_exposure(self, location: str) -> list[Entry]:
         exposure = exposure_of(location)
-        found = self._sharing(_EXPOSURE, exposure)
+        found = self._current(self._search(_EXPOSURE, exposure))
         return [one for one in found if exposure_of(one.location) == exposure]
 
     def put(self, entry: Entry) -> None:
@@ -102,21 +106,17 @@ class Journal:
             file.close()
         vars(self).pop("_index", None)
         self._sorted.clear()
-        self._saved.cache_clear()
-        self._names_with.cache_clear()
+        self._saved_with.cache_clear()
 
-    def _sharing(self, column: int, key: str) -> Iterator[Entry]:
-        return filter(None, map(self.get, self._names_with(column, key)))
+    def _current(self, saved: list[Entry]) -> Iterator[Entry]:
+        return (self.changed.get(entry.name, entry) for entry in saved)
 
-    def _read(self, name: str) -> Entry | None:
-        return next(self._lines_with(_NAME, name), None)
-
-    def _search(self, column: int, key: str) -> list[str]:
+    def _search(self, column: int, key: str) -> list[Entry]:
         names: dict[str, None] = {}
         for entry in self._lines_with(column, key) if key else ():
             if len(names := names | {entry.name: None}) == _MOST_SHARING:
                 break
-        return list(names)
+        return [entry for name in names for entry in islice(self._lines_with(_NAME, name), 1)]
 
     def _lines_with(self, column: int, key: str) -> Iterator[Entry]:
         """Yield the latest first."""

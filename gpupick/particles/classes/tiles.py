@@ -70,7 +70,8 @@ def equalised(tiles: NDArray[np.float32], rows_of: list[NDArray[np.intp]]) -> ND
     def profile(rows: NDArray[np.intp] | slice) -> NDArray[np.float64]:
         return np.bincount(ring.ravel(), terms[rows].mean(axis=0).real.ravel()) / size
 
-    usual = profile(slice(None))
+    if not (usual := profile(slice(None))).any():
+        return tiles
     for rows in rows_of:
         own = profile(rows) + (usual - profile(rows)) * _PRIOR_PICKS / (len(rows) + _PRIOR_PICKS)
         # A Wiener filter, which falls back to the overall contrast where the means are weak.

@@ -17,7 +17,7 @@ from gpupick.particles.training.labels import MIN_LABELS
 _MISTAKE_SPACING_PX = DIAMETER_PX / 2
 # The network's odds allow for every specimen that an image might show. One set shows just one,
 # so they are sharpened by a temperature.
-_SHARPENING, _EVEN_ODDS = 2, 0.6
+_SHARPENING, _EVEN_ODDS = 2, 0.8
 _CENTRING_PX = 1.5  # the error of an unlikely peak
 _DISC_RADIUS_DIAMETERS, _OUTLIER_SD = 0.4, 4.0
 _SAME_SIZE = 1.8  # a particle that is so many times larger or smaller is of another kind

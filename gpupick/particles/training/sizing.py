@@ -12,7 +12,7 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.projections import read_map
 from gpupick.particles.training.scale_search import Population, ScaleSearch
 
-_FOUND, _WORTH_NAMING, _SURE = 0.6, 0.7, 0.8  # probabilities that there are particles
+_FOUND, _WORTH_NAMING, _SURE = 0.62, 0.7, 0.8  # probabilities that there are particles
 _SEEN_AT_LABELS = 0.15  # the mean probability of a centre there
 _RANGE_AROUND_GIVEN = 0.45, 1.8  # times the diameter; a faint particle may show only its core
 # The pores of dark rings look like particles in stain, and most micrographs are not of stain.

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
@@ -77,9 +77,11 @@ def test_stray_label_on_the_worst_peak_changes_little(separation):
 
 def test_peak_loses_probability_as_it_nears_a_better_one():
     peaks = Picks(np.c_[[0.0, 10, 100, 104, 115], np.zeros(5)], np.arange(5.0)[::-1], np.zeros(5))
-    found = Calibration(2, -3, 0.75).apply(peaks, DIAMETER_PX)
-    assert_array_equal(found.xy[:, 0], [0, 100, 10, 115, 104])
-    assert_allclose(found.score, [expit(5), expit(1), 0.5 * expit(3), 0.6 * expit(-3), 0])
+    calibration = Calibration(2, -3, 0.75)
+    found = calibration.probability(
+        peaks.score, calibration.distances_diameters(peaks, DIAMETER_PX)
+    )
+    assert_allclose(found, [expit(5), 0.5 * expit(3), expit(1), 0, 0.6 * expit(-3)])
 
 
 def test_portable_exponential_is_the_exponential():

@@ -26,6 +26,7 @@ def train():
 
 
 def test_each_micrograph_is_read_once_and_only_when_needed(train, monkeypatch):
+    monkeypatch.setattr("gpupick.particles.training.trainer.MANY_LABELS", 20)
     opened, plain = [], dataset.open_micrograph
     monkeypatch.setattr(
         dataset,

@@ -42,7 +42,8 @@ def test_noise_yields_no_model():
         train_on([micrograph(seed, count=0) for seed in range(3)], None)
 
 
-def test_very_few_labels_get_a_warning(caplog):
+def test_very_few_labels_that_teach_alone_get_a_warning(caplog, monkeypatch):
+    monkeypatch.setattr("gpupick.particles.training.trainer.MANY_LABELS", 0)
     train_on(TRAINING[:1], [XY[0][:12]])
     assert "threshold is rough" in caplog.text
 
