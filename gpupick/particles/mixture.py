@@ -21,7 +21,8 @@ N_BINS, _LEAST_LOG_ODDS, _BIN_LOG_ODDS = 36, -4.0, 0.5
 _LOG_ODDS = _LEAST_LOG_ODDS + _BIN_LOG_ODDS * (np.arange(N_BINS) + 0.5)
 # Normal priors of the two parts' log scales, and then of their tilts. Noise changes least.
 _PRIOR_SD = np.array([0.25, 2.0, 0.07, 0.45])
-_MOST_TILT = 0.8  # at -1 the particles would be spread as the false peaks are
+# At -1 the particles would be spread as the false peaks are. Clearer ones need no higher cut.
+_LEAST_TILT, _MOST_TILT = -0.8, 0.15
 _DISPERSION = 10.0  # of a bin's negative binomial count, as no image follows the model exactly
 _HUBER_SD = 1.5  # a bin pulls no harder beyond this, so a cluster of junk is no faint particles
 _STRAY_PEAKS = 0.05  # in any bin
@@ -126,8 +127,8 @@ def _fitted(
         longest = _solve(information, gradient)
         for i in range(4):
             values[i] += gradient[i] / max(longest / _MOST_STEP, 1.0)
-        values[3] = min(max(values[3], -_MOST_TILT), _MOST_TILT)
-    steepness = max(1 + values[3] - values[2], (1 - _MOST_TILT) / 2)
+        values[3] = min(max(values[3], _LEAST_TILT), _MOST_TILT)
+    steepness = max(1 + values[3] - values[2], (1 + _LEAST_TILT) / 2)
     return steepness, at_even_odds[1] / at_even_odds[0], portable_exp(values[1])
 
 

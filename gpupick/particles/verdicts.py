@@ -1,5 +1,7 @@
 """Judges a micrograph by its masks and its picks, and where those leave doubt, by the network."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +17,8 @@ _MOSTLY = 2 / 3  # of the area
 _USUAL_DENSITY, _LEAST_STEEPNESS, _USUAL_CONTAMINANTS = (1 / 3, 3.0), 0.5, 0.1
 _EMPTY_DENSITY = 0.03
 _LOOKED_AT_PX = 400  # a side
-PRESENT_SHARE, _SURELY_PRESENT_SHARE = 0.35, 0.7  # of the training images' presence
+_SURELY_PRESENT_SHARE = 0.7  # of the training images' presence
+_CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear particles
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
 
@@ -23,6 +26,15 @@ def look_at(backend: Backend, grey: NDArray[np.uint8]) -> Prediction:
     """Show the particle network the middle of a prepared (h, w) image."""
     top, left = (max(side - _LOOKED_AT_PX, 0) // 2 for side in grey.shape)
     return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
+
+
+def least_presence(usual: float) -> float:
+    """Return the presence under which an image is taken to hold no particles.
+
+    That is even odds for a clear specimen. A faint one is all but lost near focus, and gets less.
+    """
+    odds = min(math.sqrt(usual / max(1 - usual, 1e-9)) / _CLEAR_ROOT_ODDS, 1)
+    return odds / (1 + odds)
 
 
 def verdict_on(
@@ -37,7 +49,7 @@ def verdict_on(
     is_sure = seen.presence >= _SURELY_PRESENT_SHARE * usual_presence
     if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
         return Verdict.CRYSTALLINE
-    is_present = seen.presence >= PRESENT_SHARE * usual_presence
+    is_present = seen.presence >= least_presence(usual_presence)
     return verdict_by_masks(masked, is_present and density > _EMPTY_DENSITY)
 
 

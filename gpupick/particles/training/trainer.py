@@ -30,7 +30,7 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.pseudo_labels import pseudo_labelled
 from gpupick.particles.training.sampling import CLEAR_DIAMETERS
 from gpupick.particles.training.sizing import Sizing, estimate_diameter_and_contrast
-from gpupick.particles.verdicts import PRESENT_SHARE
+from gpupick.particles.verdicts import least_presence
 from gpupick.progress import Progress, silent
 
 _INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
@@ -154,7 +154,7 @@ class Trainer:
         assert self._sizing
         seen_px = self._sizing.seen_share * self.dataset.options.working_diameter_px
         found, presence = pseudo_labelled(self.dataset.backend, marked, seen_px)
-        least = PRESENT_SHARE * max(presence)
+        least = least_presence(max(presence))
         kept = [
             i
             for i, image in enumerate(marked)
