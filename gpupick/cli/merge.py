@@ -14,6 +14,7 @@ from gpupick.formats.coordinates.matching import unknown_among
 from gpupick.formats.coordinates.merging import merged
 from gpupick.formats.filaments import are_filaments
 from gpupick.formats.folders import absolute
+from gpupick.formats.store import Store
 from gpupick.imaging.image import open_micrograph
 
 
@@ -71,26 +72,43 @@ def command(
         if any(map(are_filaments, labels.picks.values())):
             raise InputError(f"{path}: holds filaments, whose segments cannot be merged")
     joined = {}
+    stores = _stores_among(pickers)
+    dropped = {absolute(s.micrograph(e).path) for s in stores for e in s.listed() if e.dropped}
+    if dropped:
+        click.echo(f"{len(dropped)} micrographs that curate has dropped get no picks")
     for micrograph in listed:
-        if any(micrograph in labels.picks for labels in each):
+        if absolute(micrograph.path) in dropped:
+            joined[micrograph] = Picks.at([])
+        elif any(micrograph in labels.picks for labels in each):
             own = [labels.picks.get(micrograph, Picks.at([])) for labels in each]
             joined[micrograph] = merged(
                 own, _distance_px(distance, micrograph, each, pixel_size), need
             )
     for path, labels in zip(pickers, each, strict=True):
-        lacks = f"; it lacks {n} micrographs" if (n := len(joined) - len(labels.picks)) else ""
+        lacks = (
+            f"; it lacks {n} micrographs"
+            if (n := sum(m not in labels.picks and absolute(m.path) not in dropped for m in joined))
+            else ""
+        )
         click.echo(f"{path}: {sum(map(len, labels.picks.values()))} picks{lacks}")
     convert(joined, out, None)
     click.echo(f"{sum(map(len, joined.values()))} picks of {len(joined)} micrographs: {out}")
     sys.exit(int(any(labels.unmatched for labels in each)))
 
 
+def _stores_among(pickers: Sequence[Path]) -> list[Store]:
+    return [store for store in map(Store, filter(Path.is_dir, pickers)) if store.exists]
+
+
 def _named_by(pickers: Sequence[Path]) -> list[Micrograph]:
     """Return each micrograph once. An output folder of gpupick knows its own best."""
-    each = sorted((read_labels(path, None) for path in pickers), key=lambda one: not one.scans)
-    listed = list(each[0].picks)
-    for labels in each[1:]:
-        listed += unknown_among(list(labels.picks), listed)
+    stores = _stores_among(pickers)
+    known = ([store.micrograph(entry) for entry in store.listed()] for store in stores)
+    others = (path for path in pickers if path not in [store.path for store in stores])
+    implied = (list(read_labels(path, None).picks) for path in others)
+    listed: list[Micrograph] = []
+    for named in (*known, *implied):
+        listed += unknown_among(named, listed) if listed else named
     return listed
 
 

@@ -202,11 +202,11 @@ def job_from(
 
 def show_totals(run: Run, seconds: float) -> None:
     remarked = run.store.remarked(run.entries.values())
-    if n_bad := sum(entry.scan.verdict != Verdict.GOOD for entry in remarked):
-        if Curation.kept_in(run.store):
-            click.echo(f"The folder is curated: {run.store.path / KEPT_LIST} lists what is kept")
-        else:
-            click.echo(f"To drop the {n_bad} bad micrographs: gpupick curate {run.store.path}")
+    if Curation.kept_in(run.store):
+        n_kept, n_all = len(run.store.kept()), len(run.store.listed())
+        click.echo(f"Curation keeps {n_kept} of {n_all} micrographs: {run.store.path / KEPT_LIST}")
+    elif n_bad := sum(entry.scan.verdict != Verdict.GOOD for entry in remarked):
+        click.echo(f"To drop the {n_bad} bad micrographs: gpupick curate {run.store.path}")
     n_picks = sum(entry.n_picks for entry in run.entries.values())
     n_micrographs = len(run.entries) - len(run.failed)
     kind = run.model.picks_name if run.model else "picks"

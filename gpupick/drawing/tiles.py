@@ -1,6 +1,7 @@
 """Small square pictures of single picks, for galleries and averages."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 TILE_PX = 64
 TILE_DIAMETERS = 2.0
+_CAPTION_LETTERS = 29
 
 
 def cut_tiles(
@@ -52,7 +54,7 @@ def classes_png(
 
     side_px, bar_px, gap_px = 3 * TILE_PX, 6, 10
     n_columns = math.ceil(math.sqrt(len(averages)))
-    cell_xy = np.array([side_px + gap_px, side_px + 30 + gap_px])
+    cell_xy = np.array([side_px + gap_px, side_px + 46 + gap_px])
     size_xy = cell_xy * (n_columns, math.ceil(len(averages) / n_columns)) + gap_px
     sheet = Image.new("RGB", tuple(size_xy.tolist()))
     draw, large, small = ImageDraw.Draw(sheet), sans_font(24), sans_font(12)
@@ -63,7 +65,9 @@ def classes_png(
         y += side_px + 2
         sheet.paste("#404040", (x, y, x + side_px, y + bar_px))
         sheet.paste(GREEN, (x, y, x + round(trust[k] * side_px), y + bar_px))
-        draw.text((x, y + 2 * bar_px), caption, "white", small)
+        draw.text(
+            (x, y + 2 * bar_px), "\n".join(textwrap.wrap(caption, _CAPTION_LETTERS)), "white", small
+        )
     return _png(sheet)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from gpupick.errors import InputError, UsageError
+from gpupick.errors import UsageError
 from gpupick.facility.input_lists import acquisitions_of
 from gpupick.formats.coordinates.relion import PIXEL_SIZE
 from gpupick.formats.folders import absolute
@@ -61,7 +61,7 @@ class Rule(NamedTuple):
         if math.isnan(_number(self.value)) and not math.isnan(_number(texts[0])):
             raise UsageError(
                 f"{self.column} holds numbers such as {texts[0]}, and {self.value!r} is none; "
-                "give a number with a decimal point and no unit"
+                "give a number like that, in the same unit and with a decimal point"
             )
 
 
@@ -74,19 +74,29 @@ def _number(text: str) -> float:
 
 @dataclass(frozen=True)
 class Curation:
-    """`choices` says, by an entry's name, whether the user accepted or rejected it."""
+    """`choices` says, by an entry's name, whether the user accepted it, and its image's digest."""
 
     rules: Sequence[str] = ()
-    choices: Mapping[str, bool] = field(default_factory=dict)
+    choices: Mapping[str, tuple[bool, str]] = field(default_factory=dict)
 
     @classmethod
     def kept_in(cls, store: Store) -> "Curation | None":
         stored = store.read_state().curation
         return None if stored is None else cls(**stored)
 
+    def following(self, entries: Sequence[Entry]) -> "Curation":
+        """Return it with the choices that hold for these. One follows a renamed micrograph."""
+        names, choices = {entry.name for entry in entries}, {}
+        moved = {choice[1]: choice for name, choice in self.choices.items() if name not in names}
+        for entry in entries:
+            choice = self.choices.get(entry.name) or (entry.content and moved.get(entry.content))
+            if choice and choice[1] in ("", entry.content):
+                choices[entry.name] = choice
+        return replace(self, choices=choices)
+
     def reason_to_drop(self, entry: Entry, row: Mapping[str, str]) -> str:
         if entry.name in self.choices:
-            return "" if self.choices[entry.name] else "rejected"
+            return "" if self.choices[entry.name][0] else "rejected"
         if entry.scan.verdict != Verdict.GOOD:
             return str(entry.scan.verdict)
         broken = (rule for rule in map(Rule.parsed, self.rules) if not rule.holds_for(row))
@@ -97,10 +107,9 @@ def curate(
     store: Store, rules: Sequence[str] = (), reject: Sequence[str] = (), accept: Sequence[str] = ()
 ) -> list[Entry]:
     """Add to the folder's curation, and return its entries. New rules replace the earlier ones."""
-    if not (entries := store.listed()):
-        raise InputError(f"{store.path}: holds no picks; give the --out folder of pick or watch")
+    entries = _listed(store)
     store.require_own(KEPT_LIST)
-    acquisitions = acquisitions_of(store)
+    acquisitions = acquisitions_of(store, entries)
     rows = [_row(entry, acquisitions) for entry in entries] if rules else []
     for rule in map(Rule.parsed, rules):
         rule.check(rows)
@@ -109,34 +118,37 @@ def curate(
         raise UsageError(f"{name} is both rejected and accepted; leave one out")
     with store.editing_state() as state:
         before = Curation(**state.curation or {})
-        choices = {
-            **before.choices,
-            **dict.fromkeys(rejected, False),
-            **dict.fromkeys(accepted, True),
-        }
+        chosen = dict.fromkeys(rejected, False) | dict.fromkeys(accepted, True)
+        choices = {e.name: (chosen[e.name], e.content) for e in entries if e.name in chosen}
+        choices = {**before.choices, **choices}
         state.curation = vars(Curation(list(rules or before.rules), choices))
-    entries = apply_curation(store)
-    if any(ASSUMED_OPTICS.keys() - _acquisition(e, acquisitions).optics.keys() for e in entries):
+    if any(ASSUMED_OPTICS.keys() - one.optics.keys() for one in acquisitions.values()):
         _log.warning(
             "%s assumes 300 kV, a Cs of 2.7 mm and an amplitude contrast of 0.1 where no list gave "
             "them; pick from the list of a CTF job for yours", KEPT_LIST,
         )  # fmt: skip
-    return entries
+    return apply_curation(store)
 
 
 def undo_curation(store: Store) -> list[Entry]:
-    if not store.exists:
-        raise InputError(f"{store.path}: holds no picks; give the --out folder of pick or watch")
+    _listed(store)
     with store.editing_state() as state:
         state.curation = None
     return apply_curation(store)
 
 
+def _listed(store: Store) -> list[Entry]:
+    if not (entries := store.listed()):
+        raise store.without_results()
+    return entries
+
+
 def apply_curation(store: Store) -> list[Entry]:
     """Bring the lists up to date with the folder's curation, and return its entries."""
     with store.locked("curation"):
-        curation, acquisitions, changes = Curation.kept_in(store), acquisitions_of(store), {}
-        for entry in store.listed():
+        acquisitions, changes = acquisitions_of(store, entries := store.listed()), {}
+        curation = (stored := Curation.kept_in(store)) and stored.following(entries)
+        for entry in entries:
             row = _row(entry, acquisitions) if curation and curation.rules else {}
             if (reason := curation.reason_to_drop(entry, row) if curation else "") != entry.dropped:
                 changes[entry.name] = {"dropped": reason}
@@ -152,13 +164,9 @@ def apply_curation(store: Store) -> list[Entry]:
     return entries
 
 
-def _acquisition(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquisition:
-    return acquisitions.get(entry.listed_name, Acquisition())
-
-
 def _for_relion(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquisition:
     """The pixel size is the one that the picks were made with. RELION takes 1 for unknown."""
-    taken, size = _acquisition(entry, acquisitions), entry.scan.pixel_size_angstrom or 1
+    taken, size = acquisitions[entry.listed_name], entry.scan.pixel_size_angstrom or 1
     optics = taken.optics | {c: v for c, v in ASSUMED_OPTICS.items() if c not in taken.optics}
     if _number(optics.get(PIXEL_SIZE, "")) != size:
         optics[PIXEL_SIZE] = f"{size:.6f}"
@@ -166,7 +174,7 @@ def _for_relion(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquis
 
 
 def _row(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> dict[str, str]:
-    taken = _acquisition(entry, acquisitions)
+    taken = acquisitions[entry.listed_name]
     row = table_row(entry._replace(dropped="")) | taken.optics | taken.columns
     return {column.lower(): text for column, text in row.items()}
 

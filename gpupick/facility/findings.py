@@ -64,7 +64,7 @@ class Findings:
     def __init__(self, path: Path) -> None:
         self._store = store = Store(path)
         if not (entries := store.entries()):
-            raise InputError(f"{path}: holds no results; give the --out folder of pick or watch")
+            raise store.without_results()
         self.failed = [entry for entry in entries if entry.error]
         self.with_picks = sorted((e for e in entries if e.is_listed), key=lambda e: e.modified_s)
         in_list = {row.listed_name for row in listed_under(path) or ()}
@@ -101,7 +101,7 @@ class Findings:
     @functools.cached_property
     def defocus_um(self) -> dict[str, float]:
         """That of each micrograph that has one, by its listed name."""
-        each = acquisitions_of(self._store).items()
+        each = acquisitions_of(self._store, self.with_picks).items()
         return {name: um for name, one in each if (um := one.defocus_um) is not None}
 
     def flagged(self) -> dict[str, list[tuple[Entry, str]]]:

@@ -1,30 +1,23 @@
-"""A folder's copies of the lists that it was picked from, which hold each micrograph's CTF."""
+"""What a folder has learned of its micrographs from the lists that it was picked from."""
 
 from collections.abc import Iterable
 
-from gpupick.formats.folders import absolute
-from gpupick.formats.output import digest, read_if_there, write_bytes
 from gpupick.formats.store import Store
-from gpupick.particles.acquisition import (
-    Acquisition,
-    lists_among,
-    micrographs_star,
-    read_acquisitions,
-)
+from gpupick.formats.store.entries import Entry
+from gpupick.particles.acquisition import Acquisition, read_acquisitions
 
-_FOLDER = "inputs"
+_NOTE = "acquisitions"  # by the digest of each image, so that they follow it to any name
 
 
-def keep_lists(store: Store, inputs: Iterable[str]) -> None:
-    for path in lists_among(inputs):
-        is_star = path.suffix.lower() == ".star"
-        data = read_if_there(path) if is_star else micrographs_star(read_acquisitions([path]))
-        name = digest(absolute(path).encode(errors="surrogateescape"))
-        if data and data != read_if_there(copy := store.state / _FOLDER / f"{name}.star"):
-            write_bytes(copy, data)
+def keep_acquisitions(store: Store, inputs: Iterable[str], entries: Iterable[Entry]) -> None:
+    if listed := read_acquisitions(inputs):
+        new = {e.content: vars(listed[e.listed_name]) for e in entries if e.listed_name in listed}
+        with store.locked(_NOTE):
+            if (before := store.read_json(_NOTE, {})) != before | new:
+                store.write_json(_NOTE, before | new)
 
 
-def acquisitions_of(store: Store) -> dict[str, Acquisition]:
-    """Return them by listed name. Of two lists that hold a micrograph, the later counts."""
-    copies = (store.state / _FOLDER).glob("*.star")
-    return read_acquisitions(sorted(copies, key=lambda copy: copy.stat().st_mtime_ns))
+def acquisitions_of(store: Store, entries: Iterable[Entry]) -> dict[str, Acquisition]:
+    """Return each entry's by its listed name. It is empty if no list has named the micrograph."""
+    known = store.read_json(_NOTE, {})
+    return {e.listed_name: Acquisition(**known.get(e.content or None, {})) for e in entries}

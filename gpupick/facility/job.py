@@ -43,7 +43,7 @@ class Machines:
 class Job:
     """The folder keeps the `changes`. The rest holds for this call alone.
 
-    `inputs` are the words that named the micrographs. It keeps a copy of any list among them.
+    `inputs` are the words that named the micrographs. It keeps the columns of any list among them.
     """
 
     out: Path

@@ -9,7 +9,8 @@ from gpupick.facility.own_model import ENOUGH_MICROGRAPHS, OwnModel, next_traini
 from gpupick.facility.sampling import evenly
 from gpupick.facility.scanning import LocalScanner
 from gpupick.facility.settings import Recipe, Settings
-from gpupick.formats import Micrograph
+from gpupick.formats import Micrograph, open_image
+from gpupick.formats.folders import absolute
 from gpupick.formats.store import Store
 from gpupick.particles.model import Model
 from gpupick.progress import Progress
@@ -35,9 +36,10 @@ class Renewal:
         if settings.model or not self._note_of_own().get("retrain_at"):
             return
         with self._store.locked("model"):
-            own = OwnModel(self._store)
-            collection = [*given.values(), *own.alike(settings, given)]
-            if 0 < self._note_of_own().get("retrain_at", 0) <= len(collection):
+            own, due = OwnModel(self._store), self._note_of_own().get("retrain_at", 0)
+            if not due or self._store.count() + len(given) < due:
+                return
+            if len(collection := self._collection(settings, given)) >= due:
                 reason = f"the collection has grown to {len(collection)} micrographs"
                 _log.info("Training again, as %s", reason)
                 if model := self._trained(settings, collection):
@@ -73,7 +75,8 @@ class Renewal:
             if not (old := own.load()) or count < note.get("check_at", 0):
                 return False
             own.amend_note(check_at=count + max(ENOUGH_MICROGRAPHS, count // 2))
-            collection = [*given.values(), *own.alike(settings, given)]
+            if not (collection := self._collection(settings, given)):
+                return False
             _log.info("Checking the model, as most of the latest micrographs do not fit it")
             if not (new := self._trained(settings, collection)):
                 return False
@@ -82,6 +85,21 @@ class Renewal:
             if is_better := n_new >= n_old + _CLEAR_GAIN:
                 self._replace(new, len(collection), "it did not fit most micrographs")
             return is_better
+
+    def _collection(self, settings: Settings, given: Mapping[str, Micrograph]) -> list[Micrograph]:
+        """Return what a new model may learn from; nothing if the present one must stay.
+
+        It stays if a user has edited its picks, or if many micrographs have other settings.
+        """
+        store, entries = self._store, self._store.listed()
+        records = filter(None, (store.records.read(entry.name) for entry in entries))
+        alike = [*given.values(), *OwnModel(store).alike(settings, given)]
+        n_unlike = len({entry.location for entry in entries} | given.keys()) - len(alike)
+        if 4 * n_unlike > len(alike) or any(map(store.records.edited_file, records)):
+            return []
+        # A wrong model gives wrong verdicts, so only the user's choices count.
+        unwanted = {e.location for e in entries if e.dropped not in ("", e.scan.verdict)}
+        return [m for m in alike if absolute(m.path) not in unwanted and _opens(m)]
 
     def _note_of_own(self) -> dict[str, int]:
         """Return nothing for a model that the user has taught."""
@@ -106,3 +124,11 @@ class Renewal:
         own.install(model, **(own.note or {}) | next_training_at(model, count))
         self.news = f"The model was replaced, as {reason}. Earlier micrographs are picked again"
         _log.info("%s", self.news)
+
+
+def _opens(micrograph: Micrograph) -> bool:
+    try:
+        open_image(micrograph.path)
+    except InputError:
+        return False
+    return True

@@ -31,7 +31,7 @@ _FLAGS = {  # a title and advice for each kind
     Verdict.FILM: ("Mostly film", _CURATE),
     "doubtful": ("Doubtful", "Read their remarks at the end, and check the pixel size."),
     "few picks": ("Unusually few picks", "Look at them below."),
-    "many picks": ("Unusually many picks", "Look at them below."),
+    "many picks": ("Unusually many picks", ""),
 }
 
 Flagged = dict[str, list[tuple[Entry, str]]]
@@ -83,10 +83,10 @@ def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
         ]
     return [
         *counts,
-        ("micrographs picked", len(found.picked), False),
+        ("micrographs listed", len(found.picked), False),
         ("median per micrograph", np.median(found.count) if found.picked else 0, False),
         ("% of the area masked", 100 * np.mean(masked_shares or [0]), False),
-        ("bad", found.is_bad.sum(), True),
+        ("bad among them", found.is_bad.sum(), True),
         ("dropped by curation", sum(bool(entry.dropped) for entry in found.with_picks), False),
         ("failed", len(found.failed), True),
     ]
@@ -104,7 +104,7 @@ def _actions(found: Findings, flagged: Flagged, folder: str) -> Iterator[str]:
             "square or, if they hold particles, train a model on them."
         )
     for kind, each in flagged.items():
-        if count := sum(not entry.dropped for entry, _ in each):
+        if kind != "many picks" and (count := sum(not entry.dropped for entry, _ in each)):
             title, advice = _FLAGS[kind]
             yield f"{title}: {count} of {len(found.with_picks)}. {advice.format(folder)}"
 

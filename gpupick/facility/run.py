@@ -12,7 +12,7 @@ from pathlib import Path
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.curation import Curation, apply_curation
 from gpupick.facility.dispatch import Dispatcher
-from gpupick.facility.input_lists import keep_lists
+from gpupick.facility.input_lists import keep_acquisitions
 from gpupick.facility.job import Job, Training
 from gpupick.facility.keeping import Request
 from gpupick.facility.mark_files import marks_digest
@@ -27,7 +27,7 @@ from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
 from gpupick.formats.folders import absolute
 from gpupick.formats.output import FullDiskError
-from gpupick.formats.store import JOINED_CS, Store
+from gpupick.formats.store import JOINED_CS, SPECIES_NOTE, Store
 from gpupick.formats.store.entries import Entry, Scan, stamp_of
 from gpupick.formats.store.records import EARLIER_PICKS
 from gpupick.imaging.mask_files import MaskFiles
@@ -35,7 +35,6 @@ from gpupick.particles.model import Model
 from gpupick.progress import Progress, silent
 
 MAX_SCALES_SHOWN = 5
-SPECIES_NOTE = "species"  # in the state of a folder that holds one for each species
 
 _log = logging.getLogger(__name__)
 
@@ -62,10 +61,8 @@ class Run:
     def __init__(self, job: Job, progress: Progress = silent, is_quiet: bool = False) -> None:
         quoted(str(job.out))
         self.job, self.store, self.progress = job, Store(job.out), progress
-        if names := self.store.read_json(SPECIES_NOTE, []):
-            raise UsageError(
-                f"{job.out}: holds a mixture; give {job.out / names[0]}, or another folder"
-            )
+        if self.store.read_json(SPECIES_NOTE, {}):
+            raise self.store.without_results()
         self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
         self.renewal = Renewal(self.store, lambda: self._dispatcher.backend, progress)
         if not is_quiet:
@@ -79,6 +76,7 @@ class Run:
         self._given: dict[str, Micrograph] = {}  # by location
         self._unsettled: dict[str, Written] = {}
         self._wrong_calls: list[str] = []
+        self._new_remarks: list[bool] = []
         self._said: set[str] = set()
         self.key = ""  # of the settings, the model and the marks
         self._is_kept = self._has_dropped_cs = False
@@ -169,7 +167,8 @@ class Run:
         self.renewal.before_picking(self.settings, self._given)
         self.follow_folder()
         while True:
-            claimed, self._new_remarks = self.store.claim(micrographs, self._given), list[bool]()
+            self._new_remarks.clear()
+            claimed = self.store.claim(micrographs, self._given)
             self._work_on(
                 (m if m.name == e.name else replace(m, name=e.name), e) for m, e in claimed
             )
@@ -179,7 +178,7 @@ class Run:
             if not self.follow_folder():  # else the model or the settings have changed meanwhile
                 break
         self._catch_up()
-        keep_lists(self.store, self.job.inputs)
+        keep_acquisitions(self.store, self.job.inputs, self.entries.values())
         if Curation.kept_in(self.store):
             apply_curation(self.store)
 
@@ -240,7 +239,9 @@ class Run:
             return
         with suppress(BlockingIOError), self.store.locked("catching up", wait=False):
             behind = [entry for entry in self.store.listed() if entry.settings_key != self.key]
-            if others := [entry for entry in behind if entry.location not in self._given]:
+            # Other shards see to their own part, unless this call has replaced the model.
+            own = {e.location for e in self.entries.values()} if self.renewal.news else self._given
+            if others := [entry for entry in behind if entry.location not in own]:
                 _log.info("Bringing the folder's %d other micrographs up to date too", len(others))
                 self._work_on([(self.store.micrograph(entry), entry) for entry in others], False)
             with self.store.editing_state() as state:

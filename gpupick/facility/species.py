@@ -9,19 +9,20 @@ from pathlib import Path
 from gpupick.errors import UsageError
 from gpupick.facility.job import Job
 from gpupick.facility.own_model import OwnModel
-from gpupick.facility.run import SPECIES_NOTE, Run, Shard
+from gpupick.facility.run import Run, Shard
 from gpupick.facility.scanning import SHARED_MICROGRAPHS, latest_scans
 from gpupick.facility.settings import Settings
 from gpupick.formats import Micrograph
 from gpupick.formats.folders import absolute
-from gpupick.formats.store import Store
+from gpupick.formats.store import SPECIES_NOTE, Store
 from gpupick.progress import Progress
 
 _log = logging.getLogger(__name__)
 
 
-def species_in(out: Path) -> list[str]:
-    return Store(out).read_json(SPECIES_NOTE, [])
+def species_in(out: Path) -> dict[str, str | None]:
+    """Return each species of a folder, with the path of its labels if it had any."""
+    return Store(out).read_json(SPECIES_NOTE, {})
 
 
 def pick_species(
@@ -32,12 +33,13 @@ def pick_species(
     progress: Progress,
 ) -> dict[str, Run]:
     """`given` has a model or labels for each new species. The folder keeps the earlier ones."""
-    top, names = Store(job.out), list(dict.fromkeys([*species_in(job.out), *given]))
+    top, names = Store(job.out), species_in(job.out)
+    names |= {n: None if p.suffix.lower() == ".npz" else absolute(p) for n, p in given.items()}
     if top.exists:
         raise UsageError(f"{job.out}: holds the picks of one species; give another folder")
     if len(names) < 2:
         raise UsageError("--species is for a mixture; give it for each of two species or more")
-    labels = {name: path for name, path in given.items() if path.suffix.lower() != ".npz"}
+    labels = {n: Path(p) for n, p in names.items() if p and (n in given or Path(p).exists())}
     jobs, models = {}, {}
     for name in names:
         _log.info("Species %s", name)
@@ -50,7 +52,9 @@ def pick_species(
             if run.model.traces_filaments:
                 raise UsageError(f"{name} is of filaments; pick them by a call of their own")
         kept = Settings.kept_in(run.store).changed(jobs[name].changes).model
-        models[name] = absolute(kept if kept and name not in labels else OwnModel(run.store).path)
+        models[name] = absolute(kept or OwnModel(run.store).path)
+    if len({Path(path).read_bytes() for path in models.values()}) < len(models):
+        raise UsageError("two species have the same model; give each its own")
     with top.locked("species"):
         top.write_json(SPECIES_NOTE, names)
     with ExitStack() as stack:
@@ -75,7 +79,10 @@ def pick_species(
 def _job_of(job: Job, name: str, source: Path | None, labels: Mapping[str, Path]) -> Job:
     """A species with labels learns the others' as negatives."""
     job = replace(job, out=job.out / name)
+    if not source:
+        return job
     if name not in labels:
-        return replace(job, changes={**job.changes, "model": absolute(source)}) if source else job
+        return replace(job, changes={**job.changes, "model": absolute(source)})
     negatives = tuple(path for other, path in labels.items() if other != name)
-    return replace(job, training=replace(job.training, labels=(labels[name],), negatives=negatives))
+    training = replace(job.training, labels=(source,), negatives=negatives)
+    return replace(job, changes={**job.changes, "model": None}, training=training)

@@ -52,15 +52,11 @@ class Acquisition:
         return max(axes) / 1e4 if axes else None
 
 
-def lists_among(inputs: Iterable[str | Path]) -> list[Path]:
-    paths = map(Path, inputs)
-    return [path for path in paths if path.suffix.lower() in (".star", ".cs") and path.is_file()]
-
-
 def read_acquisitions(inputs: Iterable[str | Path]) -> dict[str, Acquisition]:
     """Return, by listed name, the micrographs of those inputs that are lists."""
     readers = {".star": _read_star, ".cs": _read_exposures}
-    each = (readers[path.suffix.lower()](path) for path in lists_among(inputs))
+    lists = (path for path in map(Path, inputs) if path.suffix.lower() in readers)
+    each = (readers[path.suffix.lower()](path) for path in lists if path.is_file())
     return {name: one for pairs in each for name, one in pairs}
 
 

@@ -10,9 +10,9 @@ from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model, WorkingImage
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
-from gpupick.particles.verdicts import verdict_by_masks
+from gpupick.particles.verdicts import EMPTY_SHARE, verdict_by_masks
 
-_EMPTY_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
+_FEW_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
 _CHANCE_SD = 3.0
 
 
@@ -29,14 +29,15 @@ def remark_on(
     usual = model.training["picks_per_square_diameter"] * math.prod(inner) * unmasked_share
     count = Selection(model.threshold).n_accepted(peaks, source.shape_yx, diameter_px)
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
-    verdict = verdict or verdict_by_masks(image.masked, is_chance or count >= _EMPTY_SHARE * usual)
+    verdict = verdict or verdict_by_masks(image.masked, is_chance or count >= _FEW_SHARE * usual)
     cause = _likely_cause(model, source)
     counts = f"{count} particles where {usual:.0f} are usual{cause}"
     if verdict != Verdict.GOOD:
         return verdict, f"judged {verdict}: {counts if unmasked_share else 'all of it is masked'}"
-    # Holes differ much in their number of particles, so only a wrong scale makes too few odd.
+    # Holes differ much in their number of particles, so only next to none is odd by itself.
     is_low = cause and (not count or (count < usual / _UNLIKE_FACTOR and not is_chance))
-    is_unlike = is_low or (count > usual * _UNLIKE_FACTOR and not is_chance)
+    is_odd = not usual * EMPTY_SHARE <= count <= usual * _UNLIKE_FACTOR
+    is_unlike = is_low or (is_odd and not is_chance)
     return verdict, f"unlike the training images: {counts}" if is_unlike else ""
 
 

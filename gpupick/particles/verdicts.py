@@ -15,9 +15,9 @@ from gpupick.particles.mixture import Adjustment
 _MOSTLY = 2 / 3  # of the area
 # Within these, an image is like those of training, which saves the network's time.
 _USUAL_DENSITY, _LEAST_STEEPNESS, _USUAL_CONTAMINANTS = (1 / 3, 3.0), 0.5, 0.1
-_EMPTY_DENSITY = 0.03
+EMPTY_SHARE = 0.03  # of the usual particles
 _LOOKED_AT_PX = 400  # a side
-_SURELY_PRESENT_SHARE = 0.7  # of the training images' presence
+_SURE_PRESENCE, _CERTAIN_PRESENCE = 0.7, 0.9
 _CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear particles
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
@@ -46,11 +46,13 @@ def verdict_on(
     if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or masked.mask.all():
         return verdict_by_masks(masked, has_particles=is_usual)
     seen = look_at(backend, masked.prepared.channels[0])
-    is_sure = seen.presence >= _SURELY_PRESENT_SHARE * usual_presence
+    is_sure = seen.presence >= _SURE_PRESENCE
     if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
         return Verdict.CRYSTALLINE
     is_present = seen.presence >= least_presence(usual_presence)
-    return verdict_by_masks(masked, is_present and density > _EMPTY_DENSITY)
+    return verdict_by_masks(
+        masked, is_present and (density > EMPTY_SHARE or seen.presence >= _CERTAIN_PRESENCE)
+    )
 
 
 def verdict_by_masks(masked: Masked, has_particles: bool) -> Verdict:

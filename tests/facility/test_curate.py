@@ -152,3 +152,13 @@ def test_relion_extracts_from_the_list():
     subprocess.run(call.split(), check=True, capture_output=True)
     particles = read_star("Extract/particles.star")["particles"]
     assert len(particles["rlnDefocusU"]) == sum(int(table()[n]["picks"]) for n in NAMES[1:3])
+
+
+def test_columns_and_choices_outlast_a_rewritten_list_and_new_names():
+    run("curate", "out", "--keep", "rlnDefocusU<18000", "--reject", "m1")
+    write_list(NAMES[3:])
+    pick()
+    assert kept() == ["m2", "m3"]
+    Path("mics/m1.mrc").rename("mics/x1.mrc")
+    assert "keeps 2 of 4" in run("pick", Path("mics").absolute(), "--out", "out").stdout
+    assert kept() == ["m2", "m3"]

@@ -77,6 +77,28 @@ def test_run_of_empty_holes_is_a_warning_and_changes_no_model(trainings):
 
 
 def test_bad_micrographs_are_not_trained_on(trainings):
-    add(range(3))
+    add(range(3), count=25)
     add(range(3, 7), count=0)
     assert "on 3 micrographs" in pick("later").stdout
+
+
+@pytest.mark.parametrize("case", ["edited", "own pixel size", "damaged"])
+def test_growth_that_is_no_reason_to_train_again(case, trainings):
+    pick("mics")
+    add(range(5))
+    if case == "edited":
+        with Path("out/m0_autopick.star").open("a") as file:
+            file.write("\n")
+    for path in Path("later").iterdir() if case == "damaged" else ():
+        path.write_text("rubbish")
+    result = pick("later", *("--pixel-size", 4.5) * (case == "own pixel size"))
+    assert len(trainings) == 1 and result.exit_code == (case == "damaged")
+
+
+def test_shard_that_replaces_the_model_brings_the_others_along(trainings):
+    add(range(3))
+    pick("later")
+    add(range(3, 8))
+    pick("later", "--shard", "1/2")
+    pick("later", "--shard", "2/2")
+    assert len(trainings) == 2 and is_picked_with_its_model("later")

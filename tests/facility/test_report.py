@@ -47,7 +47,7 @@ def test_page_holds_its_pictures_and_names_stay_text():
     assert bad in page.text.partition("\nFailed\n")[2]
     assert empty in page.text.partition("\nFlagged\n")[2]
     assert f"{empty}: 0 picks" in page.text.partition("\nEmpty (1)\n")[2]
-    actions = page.text.partition("To act on")[2].partition("micrographs picked")[0]
+    actions = page.text.partition("To act on")[2].partition("micrographs listed")[0]
     assert "1 micrographs failed" in actions and "gpupick curate out" in actions
     assert sum(name.endswith(" picks") for name in page.pictures) == 4
     (average,) = (picture for name, picture in page.pictures.items() if "mean of" in name)

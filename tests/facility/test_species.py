@@ -1,5 +1,7 @@
 """A few labels name a kind, and each object of a mixture goes to one species."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -38,6 +40,9 @@ def test_each_species_gets_an_ordinary_folder_and_each_object_one_pick(trainings
     balls, rings = (read_labels(f"out/{name}", None).picks.values() for name in ("ball", "ring"))
     assert min(cdist(a.xy, b.xy).min() for a, b in zip(balls, rings, strict=True)) > 10
     assert len(trainings) == 2 and len(scanned) == 2 * 3
+    support.run(*CALL, "--species=ball=model.npz", "--reset", "threshold")
+    support.run(*CALL, "--species=ball=ball")
+    assert len(trainings) == 2 and helpers.coordinate_files("out/ball") == before
 
 
 def test_models_serve_as_species_and_a_new_one_reaches_the_other(small_model):
@@ -48,7 +53,9 @@ def test_models_serve_as_species_and_a_new_one_reaches_the_other(small_model):
         support.run(*CALL, "--species=ball=model.npz", "--species=ring=hollow.npz").exit_code == 0
     )
     assert mixtures.shares_found("out/ball")["ball"] > 0.8
-    assert support.run(*CALL, "--species=ring=model.npz").stdout.count("1 scanned") == 2
+    assert "the same model" in support.run(*CALL, "--species=ring=model.npz").stderr
+    replace(small_model, threshold=0.6).save("other.npz")
+    assert support.run(*CALL, "--species=ring=other.npz").stdout.count("1 scanned") == 2
     assert mixtures.shares_found("out/ball")["ball"] < 0.8
 
 

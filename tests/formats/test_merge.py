@@ -47,3 +47,6 @@ def test_output_folder_gives_the_distance(project, small_model):
     run("pick", "mics", "--model", "model.npz", "--backend", "cpu", "--out", "ours")
     assert run("merge", "labels", "ours", "--need", 2, "--out", "agreed").exit_code == 0
     assert [40 <= count <= 45 for count in counts("agreed").values()] == [True] * 3
+    run("curate", "ours", "--reject", "m1")
+    assert "1 micrographs that curate" in run("merge", "labels", "ours", "--out", "agreed").stdout
+    assert [bool(count) for count in counts("agreed").values()] == [True, False, True]

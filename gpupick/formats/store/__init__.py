@@ -28,6 +28,7 @@ from gpupick.formats.store.lists import LIST, TABLE
 from gpupick.formats.store.records import EARLIER_PICKS, Record, Records
 
 JOINED_CS = "autopick.cs"
+SPECIES_NOTE = "species"  # in the state of a folder that holds one for each species
 # A call looks for deleted micrographs among at most this many, and so many for each of its own.
 _ALWAYS_CHECKED, _CHECKED_PER_RESULT = 2000, 20
 
@@ -101,6 +102,12 @@ class Store(OutputFolder):
                     journal.save()
                     self.write_json("store", vars(self.read_state()))
                     remove(self.state / "rows.jsonl")
+
+    def without_results(self) -> InputError:
+        if names := self.read_json(SPECIES_NOTE, {}):
+            folders = " or ".join(str(self.path / name) for name in names)
+            return InputError(f"{self.path}: holds a mixture; give {folders}")
+        return InputError(f"{self.path}: holds no results; give the --out folder of pick or watch")
 
     def portable(self, path: str) -> list[str]:
         """Return a path in a form that survives a move of this folder, or of its project."""

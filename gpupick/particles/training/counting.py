@@ -17,6 +17,8 @@ from gpupick.particles.training.calibration import Fit
 # labels are sure. These bound that distance, times the root of the labels' mean weight.
 _FAINT_AND_CLEAR = 1.7, 2.2
 _FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail of the noise
+# In varied images the clear ones are labelled in full, and picking counts each faint one itself.
+_ALIKE_AND_VARIED, _TRUST_IF_VARIED = (0.25, 0.45), 0.15
 _ROUNDS = 100
 _MOST_SHARE = 0.95  # of the peaks are particles
 _CERTAIN_LOG_ODDS = 50.0
@@ -42,6 +44,7 @@ def recounted(fit: Fit) -> Fit:
     faintness = np.interp(
         (particle - noise) / noise_sd * np.sqrt(sureness), _FAINT_AND_CLEAR, (1, 0)
     )
+    faintness *= np.interp(_spread_of_labels(fit), _ALIKE_AND_VARIED, (1, _TRUST_IF_VARIED))
     trust = np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
     if not (trust := trust * (faintness if n_mixture > n_labelled else 1)):
         return fit
@@ -49,6 +52,12 @@ def recounted(fit: Fit) -> Fit:
     reach = -_CERTAIN_LOG_ODDS, _CERTAIN_LOG_ODDS
     moved = shifted(brentq(lambda log_odds: shifted(log_odds).probability.sum() - count, *reach))
     return replace(moved, label_frequency=fit.label_frequency * n_labelled / count)
+
+
+def _spread_of_labels(fit: Fit) -> float:
+    """Return the standard deviation of the logarithm of each image's share of particles."""
+    each = np.split(fit.probability, np.cumsum(fit.n_peaks)[:-1])
+    return float(np.std([np.log(own.mean()) for own in each if own.any()]))
 
 
 def mixture_count(

@@ -66,10 +66,28 @@ class ScaleSearch:
         def read(n: int) -> _Sample | None:
             return self._read(n, images[n], pixel_sizes[n], finest)
 
+        self._unread = iter(pixel_sizes)
+        self._read_more = lambda numbers: filter(None, dataset.backend.workers.map(read, numbers))
         self._samples: list[_Sample] = []
-        n_wanted, numbers = _LABELLED_MICROGRAPHS if labels else _MICROGRAPHS, iter(pixel_sizes)
-        while more := list(itertools.islice(numbers, n_wanted - len(self._samples))):
-            self._samples += filter(None, dataset.backend.workers.map(read, more))
+        n_wanted = _LABELLED_MICROGRAPHS if labels else _MICROGRAPHS
+        while more := list(itertools.islice(self._unread, n_wanted - len(self._samples))):
+            self._samples += self._read_more(more)
+
+    def keep_clearest(self, population: Population) -> bool:
+        """Go on with those of further micrographs that show it best. Return whether there are any.
+
+        In a collection, bad holes and exposures near focus may be most of the first few.
+        """
+        if not (more := list(self._read_more(list(self._unread)))):
+            return False
+        backend, side_px = self._dataset.backend, math.sqrt(_PIXELS_PER_RUNG / _MICROGRAPHS)
+        seen = backend.workers.map(
+            lambda one: _look(backend, population.diameter, one, (population.contrast,), side_px),
+            samples := self._samples + more,
+        )
+        ranked = np.argsort([-probability for ((probability, _, _),) in seen], kind="stable")
+        self._samples = [samples[i] for i in ranked[:_MICROGRAPHS]]
+        return True
 
     @property
     def fault(self) -> InputError | None:

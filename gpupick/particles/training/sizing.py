@@ -12,7 +12,8 @@ from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.projections import read_map
 from gpupick.particles.training.scale_search import Population, ScaleSearch
 
-_FOUND, _WORTH_NAMING, _SURE = 0.62, 0.7, 0.8  # probabilities that there are particles
+# Probabilities that there are particles.
+_WORTH_A_LOOK, _FOUND, _WORTH_NAMING, _SURE = 0.45, 0.62, 0.7, 0.8
 _SEEN_AT_LABELS = 0.15  # the mean probability of a centre there
 _RANGE_AROUND_GIVEN = 0.45, 1.8  # times the diameter; a faint particle may show only its core
 # The pores of dark rings look like particles in stain, and most micrographs are not of stain.
@@ -47,6 +48,13 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
             return Sizing(replace(options, contrast=options.contrast or "dark"))
         raise search.fault
     ladder, at_given = search.at(search.ladder), search.at([given] if given else [])
+    likeliest = max(ladder + at_given)
+    if (
+        not is_taught
+        and _WORTH_A_LOOK <= likeliest.probability < _SURE
+        and search.keep_clearest(likeliest)
+    ):
+        ladder, at_given = search.at(search.ladder), search.at([given] if given else [])
     best = (
         _at_given(given, at_given, ladder, options) if given else _refined(search, ladder, options)
     )
