@@ -10,9 +10,10 @@ from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image
 from gpupick.particles.model import Model, WorkingImage
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
-from gpupick.particles.verdicts import EMPTY_SHARE, verdict_by_masks
+from gpupick.particles.verdicts import verdict_by_masks
 
-_FEW_SHARE, _UNLIKE_FACTOR = 0.1, 3.0  # of the picks that the training images would give
+# Times the picks that the training images would give.
+_NEXT_TO_NONE, _FEW_SHARE, _UNLIKE_FACTOR = 0.03, 0.1, 3.0
 _CHANCE_SD = 3.0
 
 
@@ -36,7 +37,7 @@ def remark_on(
         return verdict, f"judged {verdict}: {counts if unmasked_share else 'all of it is masked'}"
     # Holes differ much in their number of particles, so only next to none is odd by itself.
     is_low = cause and (not count or (count < usual / _UNLIKE_FACTOR and not is_chance))
-    is_odd = not usual * EMPTY_SHARE <= count <= usual * _UNLIKE_FACTOR
+    is_odd = not usual * _NEXT_TO_NONE <= count <= usual * _UNLIKE_FACTOR
     is_unlike = is_low or (is_odd and not is_chance)
     return verdict, f"unlike the training images: {counts}" if is_unlike else ""
 

@@ -15,9 +15,8 @@ from gpupick.particles.mixture import Adjustment
 _MOSTLY = 2 / 3  # of the area
 # Within these, an image is like those of training, which saves the network's time.
 _USUAL_DENSITY, _LEAST_STEEPNESS, _USUAL_CONTAMINANTS = (1 / 3, 3.0), 0.5, 0.1
-EMPTY_SHARE = 0.03  # of the usual particles
 _LOOKED_AT_PX = 400  # a side
-_SURE_PRESENCE, _CERTAIN_PRESENCE = 0.7, 0.9
+_SURE_PRESENCE = 0.7
 _CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear particles
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
@@ -28,12 +27,14 @@ def look_at(backend: Backend, grey: NDArray[np.uint8]) -> Prediction:
     return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
 
 
-def least_presence(usual: float) -> float:
+def least_presence(usual: float, density: float = 1.0) -> float:
     """Return the presence under which an image is taken to hold no particles.
 
     That is even odds for a clear specimen. A faint one is all but lost near focus, and gets less.
+    The fewer particles the picks show, the surer the network must be.
     """
     odds = min(math.sqrt(usual / max(1 - usual, 1e-9)) / _CLEAR_ROOT_ODDS, 1)
+    odds *= max(math.sqrt(_USUAL_DENSITY[0] / density), 1)
     return odds / (1 + odds)
 
 
@@ -49,10 +50,7 @@ def verdict_on(
     is_sure = seen.presence >= _SURE_PRESENCE
     if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
         return Verdict.CRYSTALLINE
-    is_present = seen.presence >= least_presence(usual_presence)
-    return verdict_by_masks(
-        masked, is_present and (density > EMPTY_SHARE or seen.presence >= _CERTAIN_PRESENCE)
-    )
+    return verdict_by_masks(masked, seen.presence >= least_presence(usual_presence, density))
 
 
 def verdict_by_masks(masked: Masked, has_particles: bool) -> Verdict:
