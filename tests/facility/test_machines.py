@@ -17,7 +17,7 @@ from gpupick.errors import BackendError, DeviceMemoryError
 from gpupick.facility.job import Job, Machines
 from gpupick.facility.run import pick_all
 from gpupick.formats import find_micrographs
-from gpupick.particles.detector import Detector
+from gpupick.particles.particle_model import ParticleModel
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, pick, undisturbed
@@ -134,15 +134,15 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, caplog):
 def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monkeypatch):
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
-    fitted, refused, scan = [], [], Detector.detect
+    fitted, refused, scan = [], [], ParticleModel.find_peaks
 
-    def recording(self, backend, batch, *more, **options):
+    def recording(self, backend, images, stride, batch_size):
         try:
-            found = scan(self, backend, batch, *more, **options)
+            found = scan(self, backend, images, stride, batch_size)
         except DeviceMemoryError:
-            refused.append(len(batch))
+            refused.append(batch_size)
             raise
-        fitted.append(len(batch))
+        fitted.append(batch_size)
         return found
 
     def run_with(limit_bytes, micrographs):
@@ -153,7 +153,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monk
             Job(Path("out"), {"model": "model.npz"}, machines=Machines(backend)), micrographs
         )
 
-    monkeypatch.setattr(Detector, "detect", recording)
+    monkeypatch.setattr(ParticleModel, "find_peaks", recording)
     limit_bytes = 1 << 14
     while run_with(limit_bytes, listed).failed:
         limit_bytes += limit_bytes // 2

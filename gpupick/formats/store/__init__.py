@@ -107,7 +107,7 @@ class Store(OutputFolder):
         if names := self.read_json(SPECIES_NOTE, {}):
             folders = " or ".join(str(self.path / name) for name in names)
             return InputError(f"{self.path}: holds a mixture; give {folders}")
-        return InputError(f"{self.path}: holds no results; give the --out folder of pick or watch")
+        return InputError(f"{self.path}: holds no results; give the output folder of pick or watch")
 
     def portable(self, path: str) -> list[str]:
         """Return a path in a form that survives a move of this folder, or of its project."""
