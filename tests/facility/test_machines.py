@@ -17,6 +17,7 @@ from gpupick.errors import BackendError, DeviceMemoryError
 from gpupick.facility.job import Job, Machines
 from gpupick.facility.run import pick_all
 from gpupick.formats import find_micrographs
+from gpupick.formats.verdict import Verdict
 from gpupick.particles.particle_model import ParticleModel
 from tests import support
 from tests.facility import helpers
@@ -132,6 +133,8 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, caplog):
 
 
 def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monkeypatch):
+    # On images this small, the particle network would need more memory than any batch.
+    monkeypatch.setattr("gpupick.particles.particle_model.verdict_on", lambda *_: Verdict.GOOD)
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
     fitted, refused, scan = [], [], ParticleModel.find_peaks
