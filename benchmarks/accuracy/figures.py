@@ -57,12 +57,15 @@ def found_sizes(s: LabelledSet, _seed: int) -> Figures:
 
 
 def with_wrong_hints(s: LabelledSet, seed: int) -> Figures:
-    """Return the F1 without labels, given a wrong diameter or inverted images."""
+    """Return the F1 without labels, given a wrong diameter or inverted images; 0 if refused."""
 
     def f1(factor: float, sign: int) -> float:
         images = [sign * image for image in images_in(s.folder / "train")]
         size_px = factor * s.diameter_px
-        model = gpupick.train(images, diameter_px=size_px, seed=seed, backend=s.backend)
+        try:
+            model = gpupick.train(images, diameter_px=size_px, seed=seed, backend=s.backend)
+        except gpupick.InputError:
+            return 0.0
         return s.score(s.pick(model, [sign * image for image in s.images]))["f1"]
 
     return {
