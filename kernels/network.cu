@@ -1,12 +1,19 @@
-// The layers of a network in fixed point. Tensors are [row][column][channel].
-// Reference: backends.reference.infer. The constants mirror backends/network.py.
+// The layers of a network in fixed point. Tensors are [image][row][column][channel].
+// Reference: backends.reference.inference. The constants mirror backends/network.py.
 #include "common.cuh"
 
-constexpr int CONVOLVE_THREADS = 128, POOL_THREADS = 256;
-constexpr int CHANNEL_GROUP = 16, ACTIVATION_LIMIT = 4095, POOLED_GAIN = 8;
+constexpr int CONVOLVE_THREADS = 128, POOL_THREADS = 256, GREY_THREADS = 256;
+constexpr int CHANNEL_GROUP = 16, ACTIVATION_LIMIT = 4095, POOLED_GAIN = 8, GREY_GAIN = 4;
 
-// One thread per output pixel and group of channels. A block shares its group, so that all its
-// threads read the same weights. With no `added_rows`, nothing is added.
+// One thread per pixel.
+extern "C" __global__ void __launch_bounds__(GREY_THREADS) centre_grey(
+    const unsigned char* __restrict__ grey, long long n_pixels, short* __restrict__ out) {
+  const long long pixel = (long long)blockIdx.x * GREY_THREADS + threadIdx.x;
+  if (pixel < n_pixels) out[pixel] = (grey[pixel] - NEUTRAL_GREY) * GREY_GAIN;
+}
+
+// One thread per output pixel and group of channels. A block shares its image and group, so
+// that all its threads read the same weights. With no `added_rows`, nothing is added.
 extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 6) convolve(
     const short* __restrict__ source, int source_rows, int source_columns, int n_inputs,
     const int* __restrict__ weights, const int* __restrict__ bias, int side, int stride,
@@ -15,6 +22,9 @@ extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 6) convolve(
     short* __restrict__ out) {
   const long long pixel = (long long)blockIdx.x * CONVOLVE_THREADS + threadIdx.x;
   if (pixel >= (long long)rows * columns) return;
+  source += (long long)blockIdx.z * source_rows * source_columns * n_inputs;
+  added += (long long)blockIdx.z * added_rows * added_columns * n_outputs;
+  out += (long long)blockIdx.z * rows * columns * n_outputs;
   const int y = pixel / columns, x = pixel % columns, group = blockIdx.y * CHANNEL_GROUP;
   const int top = y * stride - padding, left = x * stride - padding;
   // The part of a kernel's row that lies inside the source is one run of values in both.
@@ -49,20 +59,12 @@ extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 6) convolve(
   }
 }
 
-// One block per channel.
+// One block per channel and image.
 extern "C" __global__ void __launch_bounds__(POOL_THREADS, 4) pool(
-    const short* __restrict__ source, long long n_pixels, int n_channels, short* __restrict__ out) {
-  __shared__ long long totals[POOL_THREADS / WARP];
+    const short* __restrict__ source, long long n_pixels, short* __restrict__ out) {
+  source += blockIdx.y * n_pixels * gridDim.x + blockIdx.x;
   long long total = 0;
-  for (long long pixel = threadIdx.x; pixel < n_pixels; pixel += POOL_THREADS) {
-    total += source[pixel * n_channels + blockIdx.x];
-  }
-  total = warp_running_sum(total);
-  if (threadIdx.x % WARP == WARP - 1) totals[threadIdx.x / WARP] = total;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    total = 0;
-    for (int warp = 0; warp < POOL_THREADS / WARP; warp++) total += totals[warp];
-    out[blockIdx.x] = min(int(POOLED_GAIN * total / n_pixels), ACTIVATION_LIMIT);
-  }
+  for (long long pixel = threadIdx.x; pixel < n_pixels; pixel += POOL_THREADS) total += source[pixel * gridDim.x];
+  total = block_total(total);
+  if (threadIdx.x == 0) out[blockIdx.y * gridDim.x + blockIdx.x] = min(int(POOLED_GAIN * total / n_pixels), ACTIVATION_LIMIT);
 }

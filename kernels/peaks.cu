@@ -1,5 +1,5 @@
 // Reduces hits to peaks. One thread per pixel of the batch.
-// Reads hits[image], appends rows to peaks. Reference: backends.reference.peaks.
+// Reads hits[image], appends rows to peaks. Reference: backends.reference.scanning.
 #include "common.cuh"
 
 constexpr int PEAK_THREADS = 256;

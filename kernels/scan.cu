@@ -2,7 +2,11 @@
 // One block per tile of one image in one orientation. After each stage the block compacts its
 // survivors; when few are left, warps share out the trees instead of the windows.
 // Reads tables[image][frame]. A scan raises hits[image]; a search for candidates appends rows.
-// References: backends.reference.scan and candidates.
+// Reference: backends.reference.scanning.
+//
+// Scattered windows would crowd onto a few banks of shared memory. So every fourth row of a shared
+// tile is a word longer, which spreads the candidates' lattice over all banks, and windows are
+// listed bank by bank and then dealt out to the warps like cards.
 #include "common.cuh"
 
 constexpr int TILE_WIDTH = 64;
@@ -11,7 +15,6 @@ constexpr int TILE_WINDOWS = TILE_WIDTH * TILE_HEIGHT;
 constexpr int SCAN_WARPS = 8;
 constexpr int SCAN_THREADS = SCAN_WARPS * WARP;
 constexpr int CROWDED_PER_LANE = 4;  // windows that share one read of each test while many live
-constexpr int CANDIDATE_COLUMNS = 6;
 constexpr int SUBPIXEL_BITS = 6;
 constexpr int MIDDLE = 1 << (SUBPIXEL_BITS - 1);  // the vertex of a window's own centre
 
@@ -38,10 +41,20 @@ struct Tile {
   }
 };
 
-// Gives the listed windows the template's scores, up to the ceiling.
-__device__ __forceinline__ void start_scores(const unsigned* table, int row_stride, Program program,
-                                             const unsigned short* living, int n_living,
-                                             int ceiling, int* scores) {
+// The offset of a window's first corner in its table.
+__device__ __forceinline__ int corner_of(int window, int row_bytes) {
+  return window / TILE_WIDTH * row_bytes + window % TILE_WIDTH * 4;
+}
+
+// Numbers a tile's windows so that those which start on one bank follow each other.
+__device__ __forceinline__ int window_by_bank(int number, int row_bytes) {
+  const int bank = number / (2 * TILE_HEIGHT), v = number % TILE_HEIGHT, half = number / TILE_HEIGHT % 2;
+  return v * TILE_WIDTH + half * WARP + ((bank - v * row_bytes / 4) & (WARP - 1));
+}
+
+// Gives the listed windows the template's scores.
+__device__ __forceinline__ void start_scores(const unsigned* table, int row_bytes, Program program,
+                                             const unsigned short* living, int n_living, int* scores) {
   const int bias = program.start[0].x;
   for (int first = threadIdx.x; first < n_living; first += CROWDED_PER_LANE * SCAN_THREADS) {
     int window[CROWDED_PER_LANE];
@@ -55,31 +68,27 @@ __device__ __forceinline__ void start_scores(const unsigned* table, int row_stri
     for (int box = 1; box <= program.n_start_boxes; box++) {
       const int4 offsets = program.start[box];
 #pragma unroll
-      for (int i = 0; i < CROWDED_PER_LANE; i++) {
-        total[i] += weighted_box(table + window[i] / TILE_WIDTH * row_stride + window[i] % TILE_WIDTH, offsets, 1);
-      }
+      for (int i = 0; i < CROWDED_PER_LANE; i++) total[i] += weighted_box(table, corner_of(window[i], row_bytes), offsets);
     }
 #pragma unroll
-    for (int i = 0; i < CROWDED_PER_LANE; i++) scores[window[i]] = min(int(total[i]), ceiling);
+    for (int i = 0; i < CROWDED_PER_LANE; i++) scores[window[i]] = total[i];
   }
 }
 
 // Adds trees [begin, end) to the scores of the listed windows.
 template <int PER_LANE>
-__device__ __forceinline__ void add_trees(const unsigned* table, int row_stride, Program program,
+__device__ __forceinline__ void add_trees(const unsigned* table, int row_bytes, Program program,
                                           int begin, int end, const unsigned short* living,
                                           int n_living, int* scores) {
   const int lane = threadIdx.x % WARP;
   const int groups = (n_living + PER_LANE * WARP - 1) / (PER_LANE * WARP);
   const int slices = min(end - begin, PER_LANE > 1 ? 1 : SCAN_WARPS);
   for (int task = threadIdx.x / WARP; task < groups * slices; task += SCAN_WARPS) {
-    const int first = task / slices * PER_LANE * WARP + lane;
-    const unsigned* corner[PER_LANE];
-    int total[PER_LANE];
+    const int first = (lane * groups + task / slices) * PER_LANE;
+    int corner[PER_LANE], total[PER_LANE];
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      const int window = living[min(first + i * WARP, n_living - 1)];
-      corner[i] = table + window / TILE_WIDTH * row_stride + window % TILE_WIDTH;
+      corner[i] = corner_of(living[min(first + i, n_living - 1)], row_bytes);
       total[i] = 0;
     }
     for (int tree = begin + task % slices; tree < end; tree += slices) {
@@ -89,14 +98,14 @@ __device__ __forceinline__ void add_trees(const unsigned* table, int row_stride,
         const int4 bounds = test[0], a = test[1], b = test[2], c = test[3];
         unsigned value[PER_LANE];
 #pragma unroll
-        for (int i = 0; i < PER_LANE; i++) value[i] = weighted_box(corner[i], a, 1) - bounds.x;
+        for (int i = 0; i < PER_LANE; i++) value[i] = weighted_box(table, corner[i], a) - bounds.x;
         if (b.w) {
 #pragma unroll
-          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(corner[i], b, 1);
+          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], b);
         }
         if (c.w) {
 #pragma unroll
-          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(corner[i], c, 1);
+          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], c);
         }
 #pragma unroll
         for (int i = 0; i < PER_LANE; i++) leaf[i] = 2 * leaf[i] + (value[i] <= unsigned(bounds.y));
@@ -106,12 +115,12 @@ __device__ __forceinline__ void add_trees(const unsigned* table, int row_stride,
     }
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      if (first + i * WARP < n_living) atomicAdd(&scores[living[first + i * WARP]], total[i]);
+      if (first + i < n_living) atomicAdd(&scores[living[first + i]], total[i]);
     }
   }
 }
 
-// Called by whole warps. Keeps a warp's windows together, which spares bank conflicts.
+// Called by whole warps. Keeps a warp's windows together and in order.
 __device__ __forceinline__ void append(bool keep, int window, unsigned short* list, int* count) {
   const int lane = threadIdx.x % WARP;
   const unsigned kept = __ballot_sync(ALL_LANES, keep);
@@ -134,8 +143,8 @@ __device__ __forceinline__ unsigned vertex(const int* own, int step) {
   return ((rise << SUBPIXEL_BITS) + bend / 2) / bend;
 }
 
-// With a `capacity` of 0, `out` is the hits. Else it is a table of candidates, whose row 0 counts them
-// all, those past the capacity too. Tiles then overlap, as their outermost windows are only neighbours.
+// With a `capacity` of 0, `out` is the hits. Else it is a table of candidates. Tiles then overlap, as
+// their outermost windows are only neighbours.
 template <bool TILE_IS_SHARED>
 __device__ __forceinline__ void scan_tile(
     const unsigned* tables, int n_frames, int n_channels, int rows, int columns,
@@ -174,53 +183,53 @@ __device__ __forceinline__ void scan_tile(
   };
 
   // The windows that need the template. A candidate's neighbours may lie two pixels outside the image.
-  unsigned short* started = living[is_listing];
-  int* n_started = &n_living[is_listing ? 3 : 0];
   if (threadIdx.x < 4) n_living[threadIdx.x] = 0;
   __syncthreads();
-  for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
+  const auto needs_template = [&](int window) {
     const int u = left + window % TILE_WIDTH, v = top + window / TILE_WIDTH;
-    const bool on_grid = u < grid_columns && v < grid_rows && (is_listing || on_lattice(window));
-    append(on_grid && is_inside(window, 2 * is_listing), window, started, n_started);
+    return u < grid_columns && v < grid_rows && (is_listing || on_lattice(window)) && is_inside(window, 2 * is_listing);
+  };
+  for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
+    append(needs_template(window), window, living[1], &n_living[3]);
   }
   __syncthreads();
-  int count = *n_started, row_stride = columns;
 
+  const int row_bytes = TILE_IS_SHARED ? 4 * (TILE_WIDTH + window_px) + 1 : 4 * columns;
   if (TILE_IS_SHARED) {
-    row_stride = TILE_WIDTH + window_px;
-    const int tile_rows = TILE_HEIGHT + window_px;
-    const int used_rows = count ? min(tile_rows, rows - top) : 0;
+    const int tile_rows = TILE_HEIGHT + window_px, channel_words = (tile_rows * row_bytes + 3) / 4;
+    const int used_rows = n_living[3] ? min(tile_rows, rows - top) : 0;
     const int x = threadIdx.x % (SCAN_THREADS / 2), half = threadIdx.x / (SCAN_THREADS / 2);
     for (int channel = 0; channel < n_channels; channel++) {
-      for (int column = x; column < min(row_stride, columns - left); column += SCAN_THREADS / 2) {
+      for (int column = x; column < min(TILE_WIDTH + window_px, columns - left); column += SCAN_THREADS / 2) {
         const unsigned* from = table + (long long)channel * rows * columns + column;
-        unsigned* to = shared_table + channel * tile_rows * row_stride + column;
+        unsigned* to = shared_table + channel * channel_words + column;
 #pragma unroll 8
-        for (int y = half; y < used_rows; y += 2) to[y * row_stride] = __ldg(from + y * columns);
+        for (int y = half; y < used_rows; y += 2) to[y * row_bytes / 4] = __ldg(from + y * columns);
       }
     }
     table = shared_table;
     __syncthreads();
   }
 
-  const int ceiling = program.start[0].y;
-  start_scores(table, row_stride, program, started, count, is_listing ? SCORE_LIMIT : ceiling, scores);
+  start_scores(table, row_bytes, program, living[1], n_living[3], scores);
   __syncthreads();
 
-  if (is_listing) {
-    for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
-      const int u = window % TILE_WIDTH, v = window / TILE_WIDTH;
+  for (int number = threadIdx.x; number < TILE_WINDOWS; number += SCAN_THREADS) {
+    const int window = window_by_bank(number, row_bytes), u = window % TILE_WIDTH, v = window / TILE_WIDTH;
+    bool is_listed = needs_template(window);
+    if (is_listing) {
       const bool is_inner = u && v && u <= step_x && v <= step_y && left + u < grid_columns - 1 && top + v < grid_rows - 1;
       const int* own = scores + window;
       const bool may_be = is_inner && is_inside(window, 0), peaks = may_be && is_maximum(own);
       vertices[window] = peaks ? vertex(own, 1) | vertex(own, TILE_WIDTH) << 8 : MIDDLE | MIDDLE << 8;
-      append(peaks || (may_be && on_lattice(window)), window, living[0], &n_living[0]);
+      is_listed = peaks || (may_be && on_lattice(window));
     }
-    __syncthreads();
-    count = n_living[0];
-    for (int i = threadIdx.x; i < count; i += SCAN_THREADS) scores[living[0][i]] = min(scores[living[0][i]], ceiling);
-    __syncthreads();
+    append(is_listed, window, living[0], &n_living[0]);
   }
+  __syncthreads();
+  int count = n_living[0];
+  for (int i = threadIdx.x; i < count; i += SCAN_THREADS) scores[living[0][i]] = min(scores[living[0][i]], program.start[0].y);
+  __syncthreads();
 
   int stage = 0;
   for (int begin = 0; stage < n_stages && count; stage++) {
@@ -228,9 +237,9 @@ __device__ __forceinline__ void scan_tile(
     const bool next_restarts = stage + 1 < n_stages && stages[3 * stage + 5];
     const unsigned short* list = living[stage % 2];
     if (count > CROWDED_PER_LANE * SCAN_THREADS / 2) {
-      add_trees<CROWDED_PER_LANE>(table, row_stride, program, begin, end, list, count, scores);
+      add_trees<CROWDED_PER_LANE>(table, row_bytes, program, begin, end, list, count, scores);
     } else {
-      add_trees<1>(table, row_stride, program, begin, end, list, count, scores);
+      add_trees<1>(table, row_bytes, program, begin, end, list, count, scores);
     }
     __syncthreads();
     for (int first = threadIdx.x / WARP * WARP; first < count; first += SCAN_THREADS) {
@@ -255,10 +264,10 @@ __device__ __forceinline__ void scan_tile(
       const int along = (vertices[window] & 255) - MIDDLE, below = (vertices[window] >> 8) - MIDDLE;
       const int2 centre = tile.centre(window);
       unsigned* row = out + (slot + 1LL) * CANDIDATE_COLUMNS;
-      row[0] = tile.image, row[1] = tile.orientation;
-      row[2] = (top + window / TILE_WIDTH) * grid_columns + left + window % TILE_WIDTH, row[3] = scores[window];
-      row[4] = centre.x + ((along * cos - below * sin) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
-      row[5] = centre.y + ((along * sin + below * cos) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
+      row[IMAGE] = tile.image, row[ORIENTATION] = tile.orientation;
+      row[WINDOW] = (top + window / TILE_WIDTH) * grid_columns + left + window % TILE_WIDTH, row[SCORE] = scores[window];
+      row[CENTRE_X] = centre.x + ((along * cos - below * sin) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
+      row[CENTRE_Y] = centre.y + ((along * sin + below * cos) >> SUBPIXEL_BITS) - ONE_PIXEL / 2;
     }
   }
 }

@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 
 from benchmarks.speed.conftest import backend_or_skip
 from gpupick.backends.frames import frames_for
+from gpupick.backends.protocol import to_host
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings, boost_trees
-from gpupick.imaging.prepare import prepare
 
 WINDOW_PX, POSITIVES, NEGATIVES, FEATURES = 50, 1200, 3100, 30_000
 BOOSTING = TreeSettings(n_trees=50, depth=4, n_bins=64, features_per_level=None)
@@ -29,7 +29,7 @@ def finished(backend, result):
 @functools.cache
 def scanning_job(workload):
     detector = workload.model().detector
-    image = prepare(workload.unseen_image(), workload.specimen.diameter_px).channels
+    image = workload.prepared_image()
     frames = frames_for(image.shape[1:], detector.cascade.window_px, detector.orientations)
     cpu = backend_or_skip("cpu")  # the tests hold it to the reference
     tables = cpu.tables(image[None], frames)
@@ -51,15 +51,15 @@ def test_scanning(timed, work, any_backend, operation):
     job = {
         "tables": lambda: backend.tables(images, frames),
         "scan": lambda: backend.scan(tables, frames, cascade),
-        "peaks": lambda: backend.peaks(hits, 5),
-        "all three": lambda: backend.peaks(
-            backend.scan(backend.tables(images, frames), frames, cascade), 5
+        "peaks": lambda: to_host(backend, backend.peaks(hits, 5)),
+        "all three": lambda: to_host(
+            backend, backend.peaks(backend.scan(backend.tables(images, frames), frames, cascade), 5)
         ),
     }[operation]
 
     def check(result):
         if operation in ("tables", "scan"):
-            assert_array_equal(backend.to_host(result[-1:]), expected[operation])
+            assert_array_equal(to_host(backend, result[-1:]), expected[operation])
         else:
             assert len(expected["peaks"])
             assert_array_equal(result[result[:, 0] == 0], expected["peaks"])
@@ -86,19 +86,15 @@ def training_job(tiny):
     return windows.clip(0, 255).astype(np.uint8), rng.permutation(features), positive, weights
 
 
-@pytest.mark.parametrize("operation", ["feature_bins", "best_interval", "best_splits"])
+@pytest.mark.parametrize("operation", ["feature_bins", "best_interval"])
 def test_searching(timed, tiny, any_backend, operation):
-    windows, features, positive, weights = training_job(tiny)
-    derivatives = np.stack([positive * 1000 - 300, np.full(len(positive), 200)], 1).astype(np.int32)
-    everything = np.arange(len(features), dtype=np.int32)[None]
+    windows, features, _, weights = training_job(tiny)
 
     def job_on(backend):
         if operation == "feature_bins":
             return lambda: backend.feature_bins(windows, features, 256).low
         matrix = backend.feature_bins(windows, features, 256)
-        if operation == "best_interval":
-            return lambda: backend.best_interval(matrix, weights).leaf
-        return lambda: backend.best_splits(matrix, derivatives, everything, 1000.0).leaf
+        return lambda: backend.best_interval(matrix, weights).leaf
 
     check = functools.partial(assert_array_equal, job_on(backend_or_skip("cpu"))())
     rounds = 1 if any_backend.name == "reference" else 3

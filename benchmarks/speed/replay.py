@@ -14,7 +14,7 @@ ON_THE_CARD = (
     "peaks",
     "candidates",
     "feature_bins",
-    "best_splits",
+    "boost",
     "best_interval",
 )
 _SAMPLED_VALUES = 61

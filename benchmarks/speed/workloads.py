@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import gpupick
+from gpupick.backends import open_backend
 from gpupick.formats import Micrograph, Picks, open_image, read_labels, write_picks
 from gpupick.imaging.scale import border_distance_px, to_stored
+from gpupick.particles.masks import PADDING_ALONE
 from gpupick.scoring import match, precision_recall
 from gpupick.simulation import Specimen, simulate
 
@@ -92,6 +94,12 @@ class Workload:
         rows, columns = (np.arange(side) // self.repeats for side in self.shape_yx)
         noise = np.random.default_rng(number).standard_normal(self.shape_yx, np.float32)
         return image.take(rows, 0).take(columns, 1) + noise * (image.std() / 2)
+
+    def prepared_image(self) -> np.ndarray:
+        """Return the first test micrograph as a scan takes it, if it is at the working scale."""
+        images = [self.unseen_image()]
+        batch = PADDING_ALONE.start(open_backend("cpu"), images, self.specimen.diameter_px)
+        return batch.prepared.channels[0]
 
     def files(self, count: int, dtype: str = "float32", tiles: tuple[int, int] = (1, 1)) -> Path:
         """Return a folder of links to the test micrographs in turn, each tiled so many times."""

@@ -40,10 +40,10 @@ def open_backend(
 
 def gpu_count() -> int:
     """Return how many GPUs the driver shows."""
-    from gpupick.backends.cuda.backend import device_count
+    from gpupick.backends.cuda.card import real_cupy
 
     try:
-        return device_count()
+        return real_cupy().cuda.runtime.getDeviceCount()
     except Exception as error:  # CuPy is missing, or its driver; they share no base
         raise BackendError(f"found no GPU ({error}); see gpupick doctor") from None
 

@@ -38,7 +38,8 @@ class Frames:
     """Turned grids of window positions, each of which covers the image.
 
     `placement` is (per_quarter, 4), as `placements` gives it, for each frame's first pixel.
-    Only every `stride`th row and column of a grid is scanned.
+    Only every `stride`th row and column of a grid is scanned. Turned pixels are rounded to
+    multiples of 2**`grey_shift`.
     """
 
     image_shape: tuple[int, int]
@@ -47,6 +48,7 @@ class Frames:
     grid_shape: tuple[int, int]
     placement: NDArray[np.int32]
     stride: int
+    grey_shift: int
 
     @property
     def table_shape(self) -> tuple[int, int]:
@@ -73,7 +75,11 @@ def placements(
 
 @functools.lru_cache(maxsize=64)
 def frames_for(
-    image_shape: tuple[int, int], window_px: int, orientations: Orientations, stride: int = 1
+    image_shape: tuple[int, int],
+    window_px: int,
+    orientations: Orientations,
+    stride: int = 1,
+    grey_shift: int = 0,
 ) -> Frames:
     """Return the frames in which to scan an image."""
     height, width = image_shape
@@ -84,4 +90,6 @@ def frames_for(
     columns = width + 2 * math.ceil((width * cos + height * sin - width).max() / 2 - 1e-6)
     centres = np.tile([(width - 1) / 2, (height - 1) / 2], (len(angle_deg), 1))
     placement = placements(centres, angle_deg, (rows + window_px - 1, columns + window_px - 1))
-    return Frames(image_shape, window_px, orientations, (rows, columns), placement, stride)
+    return Frames(
+        image_shape, window_px, orientations, (rows, columns), placement, stride, grey_shift
+    )

@@ -1,15 +1,25 @@
 """A convolutional network in fixed point, as every backend reads it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.frames import NEUTRAL_GREY
+
 ACTIVATION_ONE = 128
 ACTIVATION_LIMIT = 4095  # no activation is further from 0
 POOLED_GAIN = 8  # means are small, and would otherwise lose their digits
+GREY_GAIN = 4  # from grey levels to activations
 CHANNEL_GROUP = 16  # every layer has a multiple of this many outputs
 NOTHING = -1
+
+
+def activations(inputs: NDArray[Any]) -> NDArray[np.int16]:
+    """Return a network's inputs, which may be grey levels, as activations."""
+    is_grey = inputs.dtype == np.uint8
+    return (inputs.astype(np.int16) - NEUTRAL_GREY) * GREY_GAIN if is_grey else inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,9 @@
-"""A small, seeded run of every operation, to compare a backend with the reference."""
+"""A small, seeded run of every operation, to compare a backend with the reference.
 
+Its inputs take every kernel down each branch that real work does, as planted faults test.
+"""
+
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,10 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.frames import Orientations, frames_for
+from gpupick.backends.frames import NEUTRAL_GREY, Orientations, frames_for, placements
 from gpupick.backends.network import ACTIVATION_LIMIT, Layer, Network
-from gpupick.backends.protocol import Backend, Cascade, Stages, Template, Trees
+from gpupick.backends.preparation import CONTAMINANT, FEATURE_CHANNELS, THICK, JunkRule, Preparation
+from gpupick.backends.protocol import Backend, Boosting, Cascade, Pooling, Stages, Template, Trees
 from gpupick.backends.reference import ReferenceBackend
+from gpupick.backends.shrinking import PIXEL_DTYPES
+
+Results = Iterator[tuple[str, list[Any]]]
+
+# Windows, channels, images and orientations. A tile of the third needs the opt-in to shared memory,
+# and fits the 64 KB that most cards give. One of the last fits on no card.
+_SCANS = (
+    (9, 1, (2, 13, 19), Orientations(2, 2)),
+    (9, 1, (1, 35, 67), Orientations()),
+    (22, 2, (1, 9, 13), Orientations()),
+    (99, 5, (1, 9, 13), Orientations(1, 2)),
+)
 
 
 def random_boxes(
@@ -69,40 +86,91 @@ def random_network(rng: np.random.Generator, n_inputs: int) -> Network:
     add(3, 32, source=2, added=3)
     add(2, 16, source=4, stride=2)
     add(3, 16, source=1, added=5, added_scale=2, floor=-ACTIVATION_LIMIT)
-    return Network(tuple(layers), outputs=(3, 4, 6))
+    return Network(tuple(layers), outputs=(6, 3, 4))
 
 
 def first_disagreement(backend: Backend) -> str | None:
     """Return the first operation whose result differs from the reference's, or None."""
-    for (operation, found), (_, expected) in zip(
-        _results(backend), _results(ReferenceBackend(threads=1)), strict=True
-    ):
+    for (operation, found), expected in zip(results(backend), _expected(), strict=True):
         if not all(map(np.array_equal, found, expected)):
             return operation
     return None
 
 
-def _results(backend: Backend) -> Iterator[tuple[str, list[NDArray[Any]]]]:
-    rng = np.random.default_rng(0)
-    images = rng.integers(0, 256, (2, 1, 23, 37), np.uint8)
-    frames = frames_for(images.shape[2:], 9, Orientations(2, 2))
-    tables = backend.tables(images, frames)
-    yield "tables", [backend.to_host(tables)]
-    cascade = random_cascade(rng, 9, 1, depth=2, ends=(2, 4, 7))
-    hits = backend.scan(tables, frames, cascade)
-    yield "scan", [backend.to_host(hits)]
-    yield "peaks", [backend.peaks(hits, 2.5)]
-    yield "candidates", [backend.candidates(tables, replace(frames, stride=3), cascade)]
-    windows = rng.integers(0, 256, (101, 1, 9, 9), np.uint8)
-    matrix = backend.feature_bins(windows, random_boxes(rng, (7, 2), 9, 1), n_bins=16)
-    yield "feature_bins", [backend.to_host(matrix.bins), matrix.low, matrix.step]
-    pairs = rng.integers(0, 1000, (len(windows), 2), np.int32)
-    candidates = np.tile(np.arange(7, dtype=np.int32), (2, 1))
-    splits = backend.best_splits(
-        matrix, pairs - np.array([500, 0], np.int32), candidates, damping=100.0
+def results(backend: Backend) -> Results:
+    """Yield each operation's name and what it gave."""
+    for part in (_shrinking, _preparing, _scanning, _learning):
+        for operation, arrays in part(backend, np.random.default_rng(0)):
+            yield operation, backend.download(*arrays)
+
+
+@functools.cache
+def _expected() -> list[list[NDArray[Any]]]:
+    return [arrays for _, arrays in results(ReferenceBackend(threads=1))]
+
+
+def _shrinking(backend: Backend, rng: np.random.Generator) -> Results:
+    """A hot pixel, in each type; then none; then so many that they are none."""
+    noise = rng.normal(0, 1, (30, 61))
+    hot, many = noise.copy(), noise.copy()
+    hot[7, 60], hot[20, 9], many[::9, ::13] = 120, 120, 120
+    images = [(abs(hot) if kind.kind == "u" else hot).astype(kind) for kind in PIXEL_DTYPES]
+    images += [image.astype(np.float32) for image in (noise, many)]
+    yield "shrink", [backend.shrink(backend.upload(image), 1.7, True) for image in images]
+
+
+def _preparing(backend: Backend, rng: np.random.Generator) -> Results:
+    """Padding of both kinds, junk of each flag, a ramp and an outlier; then a broken image."""
+    image = (rng.normal(0, 1, (131, 134)) + np.linspace(5, 9, 134)).astype(np.float32)
+    image[:9], image[:, -9:], image[60:64, 60:64] = image[9], 7, -40
+    rules = JunkRule(0, 4000, THICK), JunkRule(3, 1000, CONTAMINANT)
+    preparation = Preparation(4, network=random_network(rng, FEATURE_CHANNELS), rules=rules)
+    prepared = backend.prepare([np.where(image > 11, np.nan, image), image], preparation)
+    yield "prepare", [prepared.channels, prepared.unmasked, prepared.cells]
+    grey = rng.integers(0, 256, (1, 23, 37, 1), np.uint8)
+    yield "infer", backend.infer(random_network(rng, 1), grey)
+
+
+def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
+    tall = rng.integers(0, 256, (2, 1, 530, 42), np.uint8)
+    tall[0, :, :40] = NEUTRAL_GREY
+    yield "tables", [backend.tables(tall[:1, ..., :3], frames_for((530, 3), 1, Orientations()))]
+    yield (
+        "match_excess",
+        [backend.match_excess(tall[..., :90, :], random_cascade(rng, 9, 1, 1, (1,)))],
     )
-    yield "best_splits", [splits.feature, splits.bin_bounds, splits.leaf]
-    splits = backend.best_interval(matrix, pairs)
+    at = placements([(0, 2.5), (30, 40)], [20, 0], (17, 17))
+    yield "windows", [backend.windows(tall[:, 0], at, 17)]
+    for window_px, n_channels, shape, orientations in _SCANS:
+        images = rng.integers(0, 256, (shape[0], n_channels, *shape[1:]), np.uint8)
+        # The first two stages pass whole tiles, and the others thin them out.
+        cascade = random_cascade(rng, window_px, n_channels, depth=2, ends=(0, 1, 2, 4, 6))
+        cascade.stages.floor[:2] = -protocol.SCORE_LIMIT
+        frames = frames_for(
+            shape[1:], window_px, orientations, 1, protocol.least_grey_shift(cascade)
+        )
+        yield "tables", [tables := backend.tables(images, frames)]
+        yield "scan", [hits := backend.scan(tables, frames, cascade)]
+        yield "peaks", [backend.peaks(hits, 2.5)]
+        yield (
+            "candidates",
+            [found := backend.candidates(tables, replace(frames, stride=1 + shape[0]), cascade)],
+        )
+        yield "pooled", [backend.pooled(found, shape, Pooling(1.5, 3, 2))]
+
+
+def _learning(backend: Backend, rng: np.random.Generator) -> Results:
+    """Several blocks of features, and then of samples."""
+    windows = rng.integers(0, 256, (1100, 2, 5, 5), np.uint8)
+    for n_windows, shape in (40, (130, 1)), (len(windows), (5, 4)):
+        matrix = backend.feature_bins(windows[:n_windows], random_boxes(rng, shape, 5, 2), 40)
+        yield "feature_bins", [matrix.bins, matrix.low, matrix.step]
+    weights = np.sort(rng.integers(0, 1000, (len(windows), 2), np.int32))[:, ::-1].copy()
+    splits = backend.best_interval(matrix, weights)
     yield "best_interval", [splits.feature, splits.bin_bounds, splits.leaf]
-    activations = rng.integers(-ACTIVATION_LIMIT, ACTIVATION_LIMIT, (23, 37, 1), np.int16)
-    yield "infer", backend.infer(random_network(rng, n_inputs=1), activations)
+    start = rng.normal(0, 8 * protocol.SCORE_ONE, len(windows)).astype(np.int32)
+    candidates = rng.integers(0, 5, (2, 4, 3), np.int32)
+    boosting = Boosting(
+        weights.astype(np.float32), start, candidates, np.array([0.8, 0.4]), 500.0, 1.0
+    )
+    yield "boost", list(vars(backend.boost(matrix, boosting)).values())

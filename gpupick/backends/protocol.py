@@ -3,15 +3,17 @@
 Backends sum integers only, so all of them give the same answers, bit for bit.
 """
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import Frames
+from gpupick.backends.frames import ONE_PIXEL, Frames
 from gpupick.backends.network import Network
-from gpupick.backends.shrinking import Taps
+from gpupick.backends.preparation import Preparation, Prepared
 from gpupick.backends.workers import Workers
 
 # A feature is a weighted sum of up to three boxes, each a row of these columns.
@@ -39,7 +41,26 @@ ORIENTATION, WINDOW, SCORE, CENTRE_X, CENTRE_Y = range(1, 6)
 CANDIDATE_COLUMNS = 6
 SUBPIXEL_BITS = 6  # a candidate is centred to 1/64 of a pixel
 
-BackendArray = Any  # lives where its backend computes; only that backend may look inside
+POOLING_SHIFT = 12  # pooling rounds centres to 1/16 of a pixel
+POOLING_MARGIN = 32  # of those steps, which makes every centre positive
+ODDS_BITS, KERNEL_SHIFT = 12, 7  # the best neighbour's odds, and what the kernel's weights lose
+
+# The matched filter's responses that `match_excess` counts.
+MATCH_STRIDE_PX = 3  # the response changes little over so few pixels
+MATCH_BLOCK = 12  # windows along each side; blocks this large vary independently
+STRONG_MEDIANS = 3  # two standard deviations of noise
+MOSTLY_MASKED = 1 << 14
+
+# Boosting looks probabilities up, as exponentials differ between processors.
+LOGISTIC_SHIFT, LOGISTIC_STEPS = 8, 2048
+_STEPS = np.arange(LOGISTIC_STEPS) - LOGISTIC_STEPS // 2 + 0.5
+LOGISTIC = (1 / (1 + np.exp(-_STEPS * (1 << LOGISTIC_SHIFT) / SCORE_ONE))).astype(np.float32)
+NEWTON_ONE, NEWTON_LIMIT = 256, 16  # a leaf's step in fixed point, and the most log odds it takes
+
+# It lives where its backend computes, and may not be ready until `download` returns it. Any method
+# that takes one also takes a NumPy array. It belongs to the thread that made it.
+BackendArray = Any
+Strides = tuple[int, int, int]  # of a table: from one channel, row and column to the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +146,50 @@ class Splits:
     leaf: NDArray[np.uint8]
 
 
+@dataclass(frozen=True, eq=False)
+class Boosting:
+    """Trees to grow on the logistic loss.
+
+    `weights` is (n_samples, 2): each sample's weight, and the positive part of that. The first
+    column's sum, times the copies, is at most 2**30. `damping` is in the same unit. `start` is the
+    samples' fixed-point log odds. `candidates` is (n_trees, depth, width): the features open to
+    each level. A leaf is clipped to `most_log_odds`, and then shrunk by its tree's rate.
+    """
+
+    weights: NDArray[np.float32]
+    start: NDArray[np.int32]
+    candidates: NDArray[np.int32]
+    rates: NDArray[np.float64]
+    damping: float
+    most_log_odds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    """A test passes for the bins up to its `cut`. That and `feature` are (n_trees, depth).
+
+    `history` is (n_trees, n_samples): the fixed-point log odds after each tree.
+    """
+
+    feature: NDArray[np.int32]
+    cut: NDArray[np.int32]
+    leaves: NDArray[np.int32]
+    history: NDArray[np.int32]
+
+
+class Pooling(NamedTuple):
+    """The radii of `Backend.pooled`."""
+
+    peak_px: float
+    pool_px: float
+    apart_px: float
+
+    def passes(self) -> list[tuple[int, int]]:
+        """Return each pass's radii in steps: in which a peak is unbeaten, and in which it pools."""
+        peak, pool, apart = (round(px * (ONE_PIXEL >> POOLING_SHIFT)) for px in self)
+        return [(peak, pool), (apart, 0)]
+
+
 class Backend(Protocol):
     """The computations that dominate training and picking. Threads may call it at once."""
 
@@ -135,10 +200,30 @@ class Backend(Protocol):
     def describe(self) -> str:
         """Name the hardware."""
 
-    def shrink(self, image: Any, rows: Taps, columns: Taps) -> NDArray[np.float32]:
-        """Resample a NumPy or CuPy image, adding down each column and then along the row."""
+    def upload(self, array: Any) -> BackendArray:
+        """Return an array where this backend computes, ready for any thread to read."""
 
-    def tables(self, images: NDArray[np.uint8], frames: Frames) -> BackendArray:
+    def download(self, *arrays: BackendArray) -> list[NDArray[Any]]:
+        """Wait once, and return this backend's arrays as NumPy arrays."""
+
+    def shrink(self, image: Any, step_px: float, without_hot_pixels: bool = False) -> BackendArray:
+        """Resample a NumPy or CuPy image to float32, by `area_taps` down and then along.
+
+        A NumPy image gives a NumPy array, since it costs less to bin than to upload.
+        """
+
+    def prepare(
+        self,
+        images: Sequence[BackendArray],
+        preparation: Preparation,
+        cells: NDArray[np.uint8] | None = None,
+    ) -> Prepared:
+        """Mask, flatten and quantise float32 (h, w) images of one shape.
+
+        `cells` is (n, rows, columns): flags that are known beforehand.
+        """
+
+    def tables(self, images: BackendArray, frames: Frames) -> BackendArray:
         """Turn (n, channels, h, w) images into each frame and integrate them.
 
         Returns uint32 (n, frames, channels, *frames.table_shape). Entry [y, x] is the sum,
@@ -148,22 +233,43 @@ class Backend(Protocol):
     def scan(self, tables: BackendArray, frames: Frames, cascade: Cascade) -> BackendArray:
         """Return uint32 (n, h, w): the best hit centred on each pixel, or 0 where none is."""
 
-    def peaks(self, hits: BackendArray, radius_px: float) -> NDArray[np.int64]:
-        """Return the hits that none within the radius beats, as rows sorted by image, y and x.
+    def peaks(self, hits: BackendArray, radius_px: float) -> BackendArray:
+        """Return the hits that none within the radius beats, as int64 rows by image, y and x.
 
-        `hits` is what `scan` returned, or its copy on the host. Of equal hits the first in reading
-        order wins.
+        Of equal hits the first in reading order wins.
         """
 
-    def candidates(
-        self, tables: BackendArray, frames: Frames, cascade: Cascade
-    ) -> NDArray[np.int32]:
+    def candidates(self, tables: BackendArray, frames: Frames, cascade: Cascade) -> BackendArray:
         """Run the stages only on candidates; return those that pass, by image, orientation, window.
 
         Candidates are the template's local maxima and the windows that the stride leaves, but none
         at a grid's edge. Before the ceiling, a maximum beats its eight neighbours in the grid, or
         ties with later ones; parabolas through it and its neighbours give its centre.
+        The frames' `grey_shift` is at least `least_grey_shift`.
         """
+
+    def pooled(
+        self, candidates: BackendArray, shape: tuple[int, int, int], pooling: Pooling
+    ) -> BackendArray:
+        """Return the peaks among the candidates of (n, h, w) images, as rows in `ranked` order.
+
+        A peak is a candidate that none within `peak_px` beats. It takes the summed odds and the
+        mean place of all within `pool_px`, weighted by Epanechnikov's kernel: one step of mean
+        shift. Those that a better one then lies within `apart_px` of are dropped. The candidates
+        are sorted by image, and centred within two pixels of it.
+        """
+
+    def match_excess(self, images: BackendArray, cascade: Cascade) -> BackendArray:
+        """Count the template's strong matches, less those of opposite contrast, in blocks.
+
+        `images` is uint8 (n, 1, h, w), and neutral grey where masked. Returns int16 (n, rows,
+        columns), with `MOSTLY_MASKED` for a block in which half the responses or more are 0.
+        """
+
+    def windows(
+        self, channels: BackendArray, placements: NDArray[np.int32], side_px: int
+    ) -> BackendArray:
+        """Cut uint8 (n, channels, side, side) windows from an image, as `tables` turns it."""
 
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
@@ -173,18 +279,11 @@ class Backend(Protocol):
         Each feature's range over all copies and windows is cut into equal bins.
         """
 
-    def best_splits(
-        self,
-        matrix: FeatureBins,
-        derivatives: NDArray[np.int32],
-        candidates: NDArray[np.int32],
-        damping: float,
-    ) -> Splits:
-        """Grow one tree, a level at a time, for (n_samples, 2) gradients and curvatures.
+    def boost(self, matrix: FeatureBins, boosting: Boosting) -> Boosted:
+        """Grow each tree a level at a time, and give its leaves a Newton step and a line search.
 
-        Row i of `candidates` lists the features open to level i. The winner has the greatest
-        sum over leaves of gradient**2 / (curvature + damping); ties go to the earlier feature
-        and the lower cut. Sums over all copies of all samples must fit 31 bits.
+        A level's winner has the greatest sum over leaves of gradient**2 / (curvature + damping);
+        ties go to the earlier feature and the lower cut. There are at most 8 copies.
         """
 
     def best_interval(self, matrix: FeatureBins, weights: NDArray[np.int32]) -> Splits:
@@ -194,11 +293,39 @@ class Backend(Protocol):
         The discriminant gives one answer within the returned bounds and the other outside.
         """
 
-    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
-        """Run a network on (rows, columns, channels) activations, and return its outputs."""
+    def infer(self, network: Network, inputs: BackendArray) -> list[BackendArray]:
+        """Run a network on int16 (n, rows, columns, channels) activations; return its outputs.
 
-    def to_host(self, array: BackendArray) -> NDArray[Any]:
-        """Return one of this backend's arrays as a NumPy array."""
+        Grey levels, as uint8 with one channel, are first centred and multiplied by `GREY_GAIN`.
+        """
+
+
+def to_host(backend: Backend, array: BackendArray) -> NDArray[Any]:
+    return backend.download(array)[0]
+
+
+def by_image(table: NDArray[Any], n_images: int) -> list[NDArray[Any]]:
+    """Split a table whose rows are sorted by image."""
+    if n_images == 1:
+        return [table]
+    return np.split(table, np.searchsorted(table[:, IMAGE], np.arange(1, n_images)))
+
+
+def tie_break(table: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Return a number for each candidate that no neighbour shares. Of equals the lower wins."""
+    return table[:, WINDOW] << ORIENTATION_BITS | table[:, ORIENTATION]
+
+
+def ranked(table: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Sort a table of candidates by image, and then from the best to the worst."""
+    order = (tie_break(table) - (table[:, SCORE].astype(np.int64) << 32)).argsort()
+    return table.take(order[table[order, IMAGE].astype(np.int16).argsort(kind="stable")], axis=0)
+
+
+def match_grid(shape_yx: tuple[int, ...], window_px: int) -> tuple[int, int]:
+    """Return the rows and columns of windows that `match_excess` looks at."""
+    rows, columns = (max((side - window_px) // MATCH_STRIDE_PX + 1, 0) for side in shape_yx)
+    return rows, columns
 
 
 def hit_score(hits: NDArray[Any]) -> NDArray[np.int32]:
@@ -211,6 +338,28 @@ def hit_orientation(hits: NDArray[Any]) -> NDArray[np.int32]:
     return (~hits & ((1 << ORIENTATION_BITS) - 1)).astype(np.int32)
 
 
+def feature_spans(boxes: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return bounds on the sums of (n, 3, 6) features' negative and of their positive weights."""
+    start, size, weight = boxes[..., LEFT:WIDTH], boxes[..., WIDTH:WEIGHT], boxes[..., WEIGHT]
+    area, end = size.prod(axis=2), start + size
+    overlap = (end[:, :2].min(axis=1) - start[:, :2].max(axis=1)).clip(0).prod(axis=1)
+    overlap *= boxes[:, 0, CHANNEL] == boxes[:, 1, CHANNEL]
+    area[:, :2] -= overlap[:, None]
+    parts = np.c_[area * weight, overlap * weight[:, :2].sum(axis=1)]
+    return parts.clip(max=0).sum(axis=1), parts.clip(min=0).sum(axis=1)
+
+
+@functools.lru_cache(maxsize=16)
+def least_grey_shift(cascade: Cascade) -> int:
+    """Return how many bits grey levels must lose for any feature's values to fit 16 bits.
+
+    A vector then holds twice as many windows. The usual three bits add 1% to the noise's variance.
+    """
+    negative, positive = feature_spans(cascade.boxes)
+    span = int((positive - negative).max(initial=0))
+    return next(shift for shift in range(9) if (255 >> shift) * span < 0xFFFF)
+
+
 def quarter_turned(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDArray[np.int32]:
     """Return boxes turned about the window's centre, from +column towards +row."""
     for _ in range(turns):
@@ -221,18 +370,15 @@ def quarter_turned(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDAr
     return boxes
 
 
-def box_offsets(
-    boxes: NDArray[np.int32], row_stride: int, channel_stride: int
-) -> NDArray[np.int32]:
+def box_offsets(boxes: NDArray[np.int32], strides: Strides) -> NDArray[np.int32]:
     """Return (..., 4): each box's first corner in a flat table, its width, height and weight."""
-    corner = boxes[..., CHANNEL] * channel_stride + boxes[..., TOP] * row_stride + boxes[..., LEFT]
-    columns = [corner, boxes[..., WIDTH], boxes[..., HEIGHT] * row_stride, boxes[..., WEIGHT]]
+    channel, row, column = strides
+    corner = boxes[..., CHANNEL] * channel + boxes[..., TOP] * row + boxes[..., LEFT] * column
+    columns = [corner, boxes[..., WIDTH] * column, boxes[..., HEIGHT] * row, boxes[..., WEIGHT]]
     return np.stack(columns, axis=-1)
 
 
-def packed_tests(
-    cascade: Cascade, quarters: int, row_stride: int, channel_stride: int
-) -> NDArray[np.int32]:
+def packed_tests(cascade: Cascade, quarters: int, strides: Strides) -> NDArray[np.int32]:
     """Return (quarters, n_trees, depth, 4, 4): per test, (low, span, 0, 0) and its box offsets."""
     trees = cascade.trees
     tests = np.zeros((quarters, *trees.feature.shape, 1 + MAX_BOXES, 4), np.int32)
@@ -240,20 +386,18 @@ def packed_tests(
     tests[..., 0, 1] = trees.bounds[..., 1] - trees.bounds[..., 0]
     for turns in range(quarters):
         boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
-        tests[turns, ..., 1:, :] = box_offsets(boxes, row_stride, channel_stride)[trees.feature]
+        tests[turns, ..., 1:, :] = box_offsets(boxes, strides)[trees.feature]
     return tests
 
 
-def packed_template(
-    cascade: Cascade, quarters: int, row_stride: int, channel_stride: int
-) -> NDArray[np.int32]:
+def packed_template(cascade: Cascade, quarters: int, strides: Strides) -> NDArray[np.int32]:
     """Return (quarters, 1 + n_boxes, 4): (bias, ceiling, 0, 0) and the template's box offsets."""
     template = cascade.template
     packed = np.zeros((quarters, 1 + len(template.boxes), 4), np.int32)
     packed[:, 0, :2] = template.bias, template.ceiling
     for turns in range(quarters):
         boxes = quarter_turned(template.boxes, cascade.window_px, turns)
-        packed[turns, 1:] = box_offsets(boxes, row_stride, channel_stride)
+        packed[turns, 1:] = box_offsets(boxes, strides)
     return packed
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -76,10 +76,19 @@ def shrink_file(
 
 def shrink_array(image: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:
     """Resample a host image of any real dtype, byte order and strides."""
+    return shrink_blocks(row_blocks(image), rows, columns)
+
+
+def row_blocks(image: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Yield an array's rows in blocks that `shrink_blocks` takes."""
     dtype = image.dtype if image.dtype in PIXEL_DTYPES else np.float32
-    tops = range(0, len(image), _ARRAY_BLOCK_ROWS)
-    blocks = (np.ascontiguousarray(image[top : top + _ARRAY_BLOCK_ROWS], dtype) for top in tops)
-    return shrink_blocks(blocks, rows, columns)
+    for top in range(0, len(image), _ARRAY_BLOCK_ROWS):
+        yield np.ascontiguousarray(image[top : top + _ARRAY_BLOCK_ROWS], dtype)
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """Return a NumPy or CuPy array as the former."""
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def _for_numba(pixels: NDArray[Any]) -> tuple[NDArray[Any], bool | None]:

@@ -1,7 +1,6 @@
 """Turning images on the host: training's windows and the cpu backend's tables.
 
-Both share one compiled sampler, and so one file, as Numba's cache misses a change in another.
-Reference: `reference.turned`.
+Reference: `reference.scanning.turned`.
 """
 
 import numba
@@ -14,12 +13,18 @@ from gpupick.compiling import compiled
 
 @compiled
 def turn_and_integrate(
-    image: NDArray[np.uint8], placement: NDArray[np.int32], table: NDArray[np.uint32]
+    image: NDArray[np.uint8],
+    placement: NDArray[np.int32],
+    grey_shift: int,
+    table: NDArray[np.uint32],
 ) -> None:
     row = np.empty(table.shape[1] - 1, np.uint8)
-    table[0] = 0
+    table[0], step = 0, np.float32(1 << grey_shift)
+    per_step, most = np.float32(1) / step, np.float32(255 >> grey_shift)
     for v in range(len(table) - 1):
         _sample_row(image, placement, v, row)
+        for u in range(len(row) if grey_shift else 0):
+            row[u] = np.int32(min(np.rint(row[u] * per_step), most) * step)
         above, below = table[v, 1:], table[v + 1, 1:]
         table[v + 1, 0] = total = 0
         for u in range(len(row)):

@@ -39,7 +39,8 @@ def qda_learner(backend: Backend, matrix: FeatureBins) -> WeakLearner:
 
     def learn(weights: NDArray[np.int32]) -> WeakTest:
         split = backend.best_interval(matrix, weights)
-        return WeakTest(int(split.feature[0]), value_bounds(matrix, split)[0], split.leaf[0] == 1)
+        bounds = value_bounds(matrix, split.feature, *split.bin_bounds.T)
+        return WeakTest(int(split.feature[0]), bounds[0], split.leaf[0] == 1)
 
     return learn
 

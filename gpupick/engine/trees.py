@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import VALUE_LIMIT, FeatureBins, Splits, Stages, Trees
+from gpupick.backends.protocol import VALUE_LIMIT, FeatureBins, Stages, Trees
 
 
-def value_bounds(matrix: FeatureBins, splits: Splits) -> NDArray[np.int32]:
-    """Return a tree's (depth, 2) bounds as feature values. The end bins are open-ended."""
-    low, step = matrix.low[splits.feature], matrix.step[splits.feature]
-    first, last = splits.bin_bounds.T
+def value_bounds(
+    matrix: FeatureBins,
+    feature: NDArray[np.int32],
+    first: NDArray[np.int32],
+    last: NDArray[np.int32],
+) -> NDArray[np.int32]:
+    """Return the (..., 2) feature values that span these bins. The end bins are open-ended."""
+    low, step = matrix.low[feature], matrix.step[feature]
     least = np.where(first == 0, -VALUE_LIMIT, low + first * step)
     greatest = np.where(last == matrix.n_bins - 1, VALUE_LIMIT, low + (last + 1) * step - 1)
-    return np.stack([least, greatest], axis=1).astype(np.int32)
+    return np.stack([least, greatest], axis=-1).astype(np.int32)
 
 
 def joined(parts: Sequence[Trees]) -> Trees:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.imaging.prepare import GREY_LEVELS_PER_SD
+from gpupick.backends.preparation import GREY_LEVELS_PER_SD
 
 _STRENGTH = (1.0, 8.0)  # over the filament's own contrast
 _BEADS = 5

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import placements
+from gpupick.backends.median import SD_PER_MEDIAN_DEVIATION
 from gpupick.backends.turning import cut_windows
 from gpupick.filaments.tracing import STEP_PX, WIDTH_PX, pixels_at
 from gpupick.formats.filaments import Line, direction_deg, resampled
-from gpupick.imaging.median import SD_PER_MEDIAN_DEVIATION
 
 _SIDE_PX = round(3 * WIDTH_PX) + 1
 _OFFSET_PX = np.abs(np.arange(_SIDE_PX) - _SIDE_PX // 2)

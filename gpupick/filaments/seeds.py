@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
+from gpupick.backends.median import SD_PER_MEDIAN_DEVIATION
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.backends.turning import cut_windows
 from gpupick.backends.workers import Workers
 from gpupick.filaments.mass import is_even, mass_along
 from gpupick.filaments.symmetry import is_symmetric
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, trace_hits
-from gpupick.imaging.median import SD_PER_MEDIAN_DEVIATION
 
 _ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
 _PIECE_PX, _PIECES = round(WIDTH_PX), 9

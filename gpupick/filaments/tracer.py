@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations, frames_for
-from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade
+from gpupick.backends.protocol import SCORE_ONE, Backend, Cascade, to_host
 from gpupick.engine.cascade import template_weights, unit_score
 from gpupick.filaments.junctions import untangled
 from gpupick.filaments.symmetry import is_symmetric
@@ -52,7 +52,7 @@ class Tracer:
             channels = dimmed.astype(np.uint8).take(channels)
         frames = frames_for(mask.shape, self.cascade.window_px, self.orientations)
         found = backend.scan(backend.tables(channels[None], frames), frames, self.cascade)
-        return hidden(backend.to_host(found)[0], mask)
+        return hidden(to_host(backend, found)[0], mask)
 
     def traces(self, hits: NDArray[np.uint32], channels: NDArray[np.uint8]) -> list[Trace]:
         found = (t for t in trace_hits(hits, self.orientations) if t.evidence >= _LEAST_EVIDENCE)

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.network import ACTIVATION_ONE
-from gpupick.backends.protocol import Backend
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 from gpupick.general import weights
 from gpupick.general.junk import Junk
 
 DIAMETER_PX = 20.0
-GREY_GAIN = 4  # from grey levels to activations
 CELL_PX = 4
 # A cell's outputs: the log odds of a centre in each quarter, log(size / DIAMETER_PX), and junk.
 CENTRES, SIZE, JUNK = slice(0, 4), 4, slice(5, 5 + len(Junk))
+N_OUTPUTS = JUNK.stop
+_TRANSPOSED_OUTPUTS = [0, 2, 1, *range(3, N_OUTPUTS)]  # two quarters lie off the diagonal
 
 _QUARTER_PX = CELL_PX // 2
 _BLUR_QUARTERS = 1.0  # a clear particle's peak is flat on top
@@ -82,17 +82,17 @@ class Prediction:
         return self.cells[y, x]
 
 
-def predict(backend: Backend, grey: NDArray[np.uint8], also_transposed: bool = False) -> Prediction:
+def predict(backend: Backend, grey: BackendArray, also_transposed: bool = False) -> Prediction:
     """Run the network on an (h, w) image. A second look at its transpose evens out errors."""
-    inputs = (grey[..., None].astype(np.int16) - NEUTRAL_GREY) * GREY_GAIN
-    views = [backend.infer(weights.load("particles"), inputs)]
-    if also_transposed:
-        cells, presence = backend.infer(weights.load("particles"), inputs.swapaxes(0, 1))
-        cells[..., [1, 2]] = cells[..., [2, 1]]  # the quarters that lie off the diagonal
-        views.append([cells.swapaxes(0, 1), presence])
-    unit = np.float32(len(views) * ACTIVATION_ONE)
-    mean_cells, mean_presence = (np.add.reduce(one) / unit for one in zip(*views, strict=True))
-    return Prediction(float(_logistic(mean_presence[0, 0, 0])), mean_cells.astype(np.float32))
+    network, inputs = weights.load("particles"), grey[None, :, :, None]
+    queued = backend.infer(network, inputs)
+    queued += backend.infer(network, inputs.swapaxes(1, 2)) if also_transposed else []
+    cells, presence, *transposed = (one[0, ..., :N_OUTPUTS] for one in backend.download(*queued))
+    if transposed:
+        cells = cells + transposed[0].swapaxes(0, 1)[..., _TRANSPOSED_OUTPUTS]
+        presence = presence + transposed[1]
+    unit = np.float32((1 + also_transposed) * ACTIVATION_ONE)
+    return Prediction(float(_logistic(presence[0, 0, 0] / unit)), cells / unit)
 
 
 def _logistic(log_odds: NDArray[np.float32]) -> NDArray[np.float32]:

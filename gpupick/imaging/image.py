@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.shrinking import on_host, row_blocks
 from gpupick.errors import InputError, UsageError, positive
 from gpupick.formats import ImageFile, Micrograph, open_image
 from gpupick.formats.micrograph import FROM_CALL, FROM_HEADER, FROM_LIST, describe_scale
 
 MicrographLike = Any  # a path, a listed `Micrograph`, or a 2-D NumPy or CuPy array
-_BLOCK_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,7 @@ class Image:
         pixels = self.pixels
         if isinstance(pixels, ImageFile):
             return pixels.row_blocks()
-        if not isinstance(pixels, np.ndarray):
-            pixels = pixels.get()
-        return (pixels[top : top + _BLOCK_ROWS] for top in range(0, len(pixels), _BLOCK_ROWS))
+        return row_blocks(on_host(pixels))
 
     def diameter_px(self, diameter_angstrom: float) -> float:
         if self.pixel_size_angstrom is None:

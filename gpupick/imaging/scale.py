@@ -4,7 +4,6 @@ Working pixel i is centred on stored position (i + 0.5) * step_px - 0.5.
 """
 
 import io
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,18 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends import hot_pixels
 from gpupick.backends.frames import MAX_SIDE_PX
-from gpupick.backends.protocol import Backend
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks, shrink_file
 from gpupick.compiling import compiled, helper
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile
-from gpupick.imaging.hot_pixels import spike_and_limit, without_spikes
 from gpupick.imaging.image import Image
 
 MIN_DIAMETER_PX = 6.0
 BAND_PIXELS = 1 << 22
-_MOST_HOT_SHARE = 0.002  # of the pixels
 
 
 def working_shape(shape_yx: tuple[int, int], step_px: float) -> tuple[int, int]:
@@ -68,10 +66,10 @@ def _border_distance_px(xy: NDArray[np.float64], height: int, width: int) -> NDA
 
 def shrunk(
     backend: Backend, image: Image, diameter_px: float, working_diameter_px: float
-) -> NDArray[np.float32]:
+) -> BackendArray:
     """Read a micrograph, resampled so that a particle has the working diameter.
 
-    Hot pixels are left out.
+    Hot pixels are left out. Only an array that was on a card stays there.
     """
     step_px, (height, width) = diameter_px / working_diameter_px, image.shape_yx
     if not MIN_DIAMETER_PX <= diameter_px <= min(height, width):
@@ -85,34 +83,10 @@ def shrunk(
             f"{image.title}: is {max(height, width) / diameter_px:.0f} diameters across, past "
             f"the limit of {MAX_SIDE_PX / working_diameter_px:.0f}; check the diameter, or crop"
         )
-    taps = area_taps(height, step_px), area_taps(width, step_px)
-    if isinstance(image.pixels, ImageFile):
-        pixels = _shrunk_file(image.pixels, *taps)
-    else:
-        pixels = backend.shrink(image.pixels, *taps)
-    spike, limit = spike_and_limit(pixels)
-    if spike == math.inf:
-        raise not_finite(image)
-    if spike > limit > 0:
-        limit *= max(step_px, 1 / step_px)  # resampling lowers the steps of noise by this much
-        pixels = _without_hot_pixels(image, limit, taps, otherwise=pixels)
-    return pixels
-
-
-def _without_hot_pixels(
-    image: Image, limit: float, taps: tuple[Taps, Taps], otherwise: NDArray[np.float32]
-) -> NDArray[np.float32]:
-    """Hot pixels are rare. If many pass the limit, it was measured on padding or a grid bar."""
-    n_replaced = 0
-
-    def cleaned(rows: NDArray[Any]) -> NDArray[np.float32]:
-        nonlocal n_replaced
-        pixels = without_spikes(rows, limit)
-        n_replaced += int(np.count_nonzero(pixels != rows.astype(np.float32, copy=False)))
-        return pixels
-
-    pixels = shrink_blocks(map(cleaned, image.row_blocks()), *taps)
-    return pixels if n_replaced <= _MOST_HOT_SHARE * math.prod(image.shape_yx) else otherwise
+    if not isinstance(file := image.pixels, ImageFile):
+        return backend.shrink(image.pixels, step_px, True)
+    pixels = _shrunk_file(file, area_taps(height, step_px), area_taps(width, step_px))
+    return hot_pixels.cleared(pixels, file.row_blocks, file.shape_yx, step_px)
 
 
 def _shrunk_file(file: ImageFile, rows: Taps, columns: Taps) -> NDArray[np.float32]:

@@ -7,14 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.frames import Frames, Orientations, frames_for
-from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray, Cascade
-from gpupick.engine.pooling import pooled_peaks
+from gpupick.backends.frames import ONE_PIXEL, Frames, Orientations, frames_for
+from gpupick.backends.protocol import (
+    SCORE_ONE,
+    Backend,
+    BackendArray,
+    Cascade,
+    Pooling,
+    by_image,
+    to_host,
+)
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _POOL_RADIUS_DIAMETERS = 0.35
+# The backend drops every peak this near a better one. The host then takes the rest one by one.
+_SAME_PEAK_DIAMETERS = 0.15
 _LATTICE_PX = 4  # a coarser one, or none, costs faint particles 0.01 to 0.03 of AP
 
 
@@ -30,56 +39,78 @@ class Detector:
     stride: int = 1  # scans every so many windows along each axis; no part of a model file
     on_candidates: bool = False  # the trees run only on `candidates`, not on every window
 
-    def detect(self, backend: Backend, images: NDArray[np.uint8]) -> list[Picks]:
+    def detect(self, backend: Backend, images: BackendArray) -> list[Picks]:
         """Return the peaks of each of (n, channels, h, w) images, by falling score."""
-        if not self.on_candidates:
-            return self.peaks(backend, self.scan(backend, images))
-        return [self.pooled(found) for found in self.candidates(backend, images)]
+        return self.read(to_host(backend, self.start(backend, images)), len(images))
 
-    def candidates(self, backend: Backend, images: NDArray[np.uint8]) -> list[NDArray[np.int32]]:
-        """Return each image's table of the candidates that pass, in every orientation.
+    def start(self, backend: Backend, images: BackendArray) -> BackendArray:
+        """Do the backend's part of `detect`, without waiting for it."""
+        if self.on_candidates:
+            shape = len(images), images.shape[2], images.shape[3]
+            return backend.pooled(self._candidates(backend, images), shape, self._pooling)
+        hits = self.scan(backend, images)
+        radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
+        return hits if self.by_components else backend.peaks(hits, radius_px)
+
+    def read(self, found: NDArray[Any], n_images: int) -> list[Picks]:
+        """Return the peaks in what `start` gave, once it is on the host."""
+        if self.on_candidates:
+            peaks = [self.as_picks(table) for table in by_image(found, n_images)]
+        elif self.by_components:
+            floor = int(self.cascade.stages.floor[-1])
+            peaks = [component_peaks(hits, floor, self.step_deg, self.stride) for hits in found]
+        else:
+            peaks = [_centroids(table, self.step_deg) for table in by_image(found, n_images)]
+        return [suppress(own, self.suppression_px) for own in peaks]
+
+    def candidates(self, backend: Backend, channels: BackendArray) -> NDArray[np.int32]:
+        """Return the table of an image's candidates that pass, in every orientation.
 
         They are the matched filter's local maxima, and a lattice for particles that it misplaces.
         """
-        frames = self._frames(images, _LATTICE_PX * self.stride)
-        table = backend.candidates(backend.tables(images, frames), frames, self.cascade)
-        return _by_image(table, len(images))
+        return to_host(backend, self._candidates(backend, channels[None]))
 
-    def pooled(self, candidates: NDArray[np.int32]) -> Picks:
+    def pooled(
+        self, backend: Backend, candidates: NDArray[np.int32], shape_yx: tuple[int, int]
+    ) -> Picks:
         """Return the peaks among one image's candidates, by falling score."""
-        peak_px = _PEAK_RADIUS_DIAMETERS * self.diameter_px
-        pool_px, apart_px = _POOL_RADIUS_DIAMETERS * self.diameter_px, float(self.suppression_px)
-        return Picks(*pooled_peaks(candidates, peak_px, pool_px, apart_px, self.step_deg))
+        found = backend.pooled(candidates, (1, *shape_yx), self._pooling)
+        return self.read(to_host(backend, found), 1)[0]
 
-    def scan(self, backend: Backend, images: NDArray[np.uint8]) -> BackendArray:
+    def as_picks(self, table: NDArray[np.int32]) -> Picks:
+        angle_deg = table[:, protocol.ORIENTATION] * np.float64(self.step_deg)
+        xy = table[:, protocol.CENTRE_X :] / ONE_PIXEL
+        return Picks(xy, table[:, protocol.SCORE] / SCORE_ONE, angle_deg)
+
+    def scan(self, backend: Backend, images: BackendArray) -> BackendArray:
         """Return the hits of all the windows of (n, channels, h, w) images, candidates or not."""
         frames = self._frames(images, self.stride)
         return backend.scan(backend.tables(images, frames), frames, self.cascade)
-
-    def peaks(self, backend: Backend, hits: BackendArray) -> list[Picks]:
-        """Return each image's peaks, by falling score."""
-        if self.by_components:
-            floor, maps = int(self.cascade.stages.floor[-1]), backend.to_host(hits)
-            found = [component_peaks(one, floor, self.step_deg, self.stride) for one in maps]
-        else:
-            radius_px = max(_PEAK_RADIUS_DIAMETERS * self.diameter_px, 1.5 * self.stride)
-            tables = _by_image(backend.peaks(hits, radius_px), hits.shape[0])
-            found = [_centroids(table, self.step_deg) for table in tables]
-        return [suppress(peaks, self.suppression_px) for peaks in found]
 
     @property
     def step_deg(self) -> float:
         """A round particle has no angle."""
         return self.orientations.step_deg if self.orientations.count > 1 else np.nan
 
-    def _frames(self, images: NDArray[np.uint8], stride: int) -> Frames:
-        return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, stride)
+    @property
+    def _pooling(self) -> Pooling:
+        size_px = self.diameter_px
+        return Pooling(
+            _PEAK_RADIUS_DIAMETERS * size_px,
+            _POOL_RADIUS_DIAMETERS * size_px,
+            _SAME_PEAK_DIAMETERS * size_px,
+        )
 
+    def _candidates(self, backend: Backend, images: BackendArray) -> BackendArray:
+        frames = self._frames(
+            images, _LATTICE_PX * self.stride, protocol.least_grey_shift(self.cascade)
+        )
+        return backend.candidates(backend.tables(images, frames), frames, self.cascade)
 
-def _by_image(table: NDArray[Any], n_images: int) -> list[NDArray[Any]]:
-    if n_images == 1:
-        return [table]
-    return np.split(table, np.searchsorted(table[:, protocol.IMAGE], np.arange(1, n_images)))
+    def _frames(self, images: BackendArray, stride: int, grey_shift: int = 0) -> Frames:
+        return frames_for(
+            images.shape[2:], self.cascade.window_px, self.orientations, stride, grey_shift
+        )
 
 
 def _centroids(table: NDArray[np.int64], step_deg: float) -> Picks:

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from gpupick.backends.protocol import Backend
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.preparation import Prepared
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import Segmenting
 from gpupick.filaments.tracer import Tracer, as_axes
@@ -29,16 +33,20 @@ class FilamentModel(Model):
         if stride != 1:
             raise UsageError("filaments are traced through every window; leave out `stride`")
 
+    def start_scan(self, backend: Backend, prepared: Prepared, stride: int) -> list[BackendArray]:
+        """Tracing is done on the host, and reads the image as well as its hits."""
+        return [prepared.channels]
+
     def find_peaks(
-        self, backend: Backend, images: Sequence[WorkingImage], stride: int, batch_size: int
+        self, backend: Backend, images: Sequence[WorkingImage], stride: int, *scanned: NDArray[Any]
     ) -> list[Found]:
-        return [self._trace(backend, image) for image in images]
+        return [self._trace(backend, *one) for one in zip(images, scanned[0], strict=True)]
 
     def units_warning(self, pixel_size_angstrom: float | None) -> str:
         return "" if pixel_size_angstrom else TRACKS_IN_PIXELS
 
-    def _trace(self, backend: Backend, image: WorkingImage) -> Found:
-        detector, channels, mask = self.detector, image.masked.prepared.channels, image.masked.mask
+    def _trace(self, backend: Backend, image: WorkingImage, channels: NDArray[np.uint8]) -> Found:
+        detector, mask = self.detector, image.masked.mask
         tracer = Tracer(detector.cascade, detector.orientations, self.clutter)
         traces = tracer.traces(tracer.scan(backend, channels, mask), channels)
         step_px = image.diameter_px / detector.diameter_px

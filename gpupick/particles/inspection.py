@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations
-from gpupick.backends.protocol import Backend, Cascade, Stages
+from gpupick.backends.protocol import Backend, Cascade, Stages, to_host
 from gpupick.particles.detector import Detector
 
 _COUNTED_SIDE_PX = 200  # of each image; more would slow training and change the shares little
@@ -32,8 +32,8 @@ def windows_left(
     def count(n_stages: int) -> int:
         upright = Detector(first_stages(cascade, n_stages), Orientations(), cascade.window_px)
         if on_candidates:
-            return sum(len(upright.candidates(backend, middle)[0]) for middle in middles)
-        hits = (backend.to_host(upright.scan(backend, middle)) for middle in middles)
+            return sum(len(upright.candidates(backend, middle[0])) for middle in middles)
+        hits = (to_host(backend, upright.scan(backend, middle)) for middle in middles)
         return sum(int(np.count_nonzero(one)) for one in hits)
 
     counts = backend.workers.map(count, range(1, 1 + len(cascade.stages.end)))

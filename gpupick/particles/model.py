@@ -9,7 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import Backend
+from gpupick.backends.preparation import Prepared
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.engine import model_file
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import Segmenting
@@ -73,13 +74,14 @@ class Model(ABC):
         """Refuse the options that this model cannot follow."""
 
     @abstractmethod
-    def find_peaks(
-        self, backend: Backend, images: Sequence[WorkingImage], stride: int, batch_size: int
-    ) -> list[Found]:
-        """Return the peaks in images of one shape: centres, or points along filaments' axes.
+    def start_scan(self, backend: Backend, prepared: Prepared, stride: int) -> list[BackendArray]:
+        """Hand a batch to the backend, and return what `find_peaks` will need on the host."""
 
-        At most `batch_size` images are on the device at once.
-        """
+    @abstractmethod
+    def find_peaks(
+        self, backend: Backend, images: Sequence[WorkingImage], stride: int, *scanned: NDArray[Any]
+    ) -> list[Found]:
+        """Return the peaks in a batch: centres, or points along filaments' axes."""
 
     def units_warning(self, pixel_size_angstrom: float | None) -> str:
         """Say if picks lack their usual units at this pixel size; else return ""."""

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import SCORE_ONE, Backend
+from gpupick.backends.preparation import Prepared
+from gpupick.backends.protocol import SCORE_ONE, Backend, BackendArray
 from gpupick.engine.cascade import unit_score
 from gpupick.errors import UsageError
 from gpupick.filaments.segments import Segmenting
@@ -17,7 +18,7 @@ from gpupick.imaging.scale import to_stored_within
 from gpupick.particles.masks import AUTO_MASKS, Masked, is_masked
 from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.model import Found, Model, WorkingImage
-from gpupick.particles.occupancy import NO_EVIDENCE, UsualSkew, skew_of
+from gpupick.particles.occupancy import NO_EVIDENCE, Skew, UsualSkew, skew_of
 from gpupick.particles.probability import Calibration
 from gpupick.particles.remarks import remark_on
 from gpupick.particles.verdicts import verdict_on
@@ -52,16 +53,20 @@ class ParticleModel(Model):
         if stride not in range(1, 1 + (most := int(self.detector.diameter_px // 2))):
             raise UsageError(f"the stride is {stride}; for this model give 1 to {most}")
 
-    def find_peaks(
-        self, backend: Backend, images: Sequence[WorkingImage], stride: int, batch_size: int
-    ) -> list[Found]:
-        detector, raw = replace(self.detector, stride=stride), []
-        for start in range(0, len(images), batch_size):
-            batch = [i.masked.prepared.channels[None] for i in images[start : start + batch_size]]
-            raw += detector.detect(backend, np.concatenate(batch) if batch[1:] else batch[0])
-        return [self._judged(backend, *pair) for pair in zip(images, raw, strict=True)]
+    def start_scan(self, backend: Backend, prepared: Prepared, stride: int) -> list[BackendArray]:
+        peaks = replace(self.detector, stride=stride).start(backend, prepared.channels)
+        if not self.usual_skew:
+            return [peaks]
+        return [peaks, backend.match_excess(prepared.unmasked, self.detector.cascade)]
 
-    def _judged(self, backend: Backend, image: WorkingImage, peaks: Picks) -> Found:
+    def find_peaks(
+        self, backend: Backend, images: Sequence[WorkingImage], stride: int, *scanned: NDArray[Any]
+    ) -> list[Found]:
+        peaks = replace(self.detector, stride=stride).read(scanned[0], len(images))
+        skews = map(skew_of, scanned[1]) if self.usual_skew else [NO_EVIDENCE] * len(images)
+        return [self._judged(backend, *one) for one in zip(images, peaks, skews, strict=True)]
+
+    def _judged(self, backend: Backend, image: WorkingImage, peaks: Picks, skew: Skew) -> Found:
         """Return the unmasked peaks in stored pixels, with probabilities for scores."""
         working_px, masked = self.detector.diameter_px, image.masked
         if np.count_nonzero(on_junk := is_masked(masked.mask, peaks.xy)):
@@ -69,7 +74,9 @@ class ParticleModel(Model):
         verdict = None
         if calibration := self.calibration:
             distance = calibration.distances_diameters(peaks, working_px)
-            steepness, factor, _ = adjustment = self._adjustment(masked, peaks.score, distance)
+            steepness, factor, _ = adjustment = self._adjustment(
+                masked, peaks.score, distance, skew
+            )
             if self.mixture:
                 verdict = verdict_on(backend, masked, adjustment, self.training["presence"])
                 factor *= 1 if verdict in (Verdict.GOOD, Verdict.FILM) else _ODDS_IF_BAD
@@ -81,13 +88,12 @@ class ParticleModel(Model):
         return Found(peaks, *remark_on(self, image, peaks, verdict))
 
     def _adjustment(
-        self, masked: Masked, score: NDArray[np.float64], distance: NDArray[np.float64]
+        self, masked: Masked, score: NDArray[np.float64], distance: NDArray[np.float64], skew: Skew
     ) -> Adjustment:
         calibration, usual = self.calibration, self.usual_skew
-        skew = skew_of(masked.blanked(), self.detector.cascade) if usual else NO_EVIDENCE
         if not (calibration and self.mixture):
             return Adjustment(factor=usual.occupancy(skew) if usual else 1.0)
-        area = (masked.mask.size - np.count_nonzero(masked.mask)) / self.detector.diameter_px**2
+        area = masked.n_unmasked / self.detector.diameter_px**2
         return self.mixture.adjustment(
             calibration.log_odds(score), calibration.clearance(distance), area, skew, usual
         )

@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import length_hint
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import open_backend
-from gpupick.backends.protocol import Backend
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.engine.suppression import clear_of
 from gpupick.errors import DeviceMemoryError, GpupickError, InputError, UsageError, positive
 from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmenting
@@ -28,9 +28,9 @@ from gpupick.formats.finding import GLOB_CHARACTER
 from gpupick.formats.verdict import Verdict
 from gpupick.imaging.image import Image, MicrographLike, open_micrograph
 from gpupick.imaging.mask_files import MaskFiles, MaskPaths
-from gpupick.imaging.scale import shrunk
+from gpupick.imaging.scale import not_finite, shrunk
 from gpupick.length import Length
-from gpupick.particles.masks import Masking
+from gpupick.particles.masks import Masked, Masking
 from gpupick.particles.model import Found, Model, WorkingImage
 from gpupick.particles.selection import Selection
 
@@ -60,18 +60,14 @@ class Scanned:
     mask: NDArray[np.bool_]
 
 
-class _Read(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Read:
     source: Image
     diameter_px: float
-    pixels: NDArray[np.float32]
+    pixels: BackendArray
+    covered: NDArray[np.bool_] | None
     seconds: float
     for_exclusion: "_Read | None"
-
-
-@dataclass(frozen=True, eq=False)
-class _Loaded(WorkingImage):
-    seconds: float
-    for_exclusion: "_Loaded | None" = None
 
 
 class Picker:
@@ -144,7 +140,9 @@ class Picker:
 
     def pick(self, image: MicrographLike, pixel_size_angstrom: float | None = None) -> Picks:
         """Pick one micrograph: a path, or a NumPy or CuPy array."""
-        (scanned,) = self._scan([self._mask(self._read(self._open(image, pixel_size_angstrom)))])
+        (scanned,) = self._scan_group([image], pixel_size_angstrom)
+        if isinstance(scanned, GpupickError):
+            raise scanned
         return self.select(scanned)
 
     def pick_many(
@@ -226,9 +224,13 @@ class Picker:
         """
         sources = [_unless_failed(self._open, one, pixel_size_angstrom) for one in group]
         read = [_unless_failed(self._read, source) for source in sources]
-        loaded = [_unless_failed(self._mask, item) for item in read]
-        scanned = iter(self._scan([item for item in loaded if isinstance(item, _Loaded)]))
-        return [next(scanned) if isinstance(item, _Loaded) else item for item in loaded]
+        by_shape, scanned = defaultdict(list), dict[_Read, Scanned | GpupickError]()
+        for item in read:
+            if isinstance(item, _Read):
+                by_shape[item.pixels.shape].append(item)
+        for items in by_shape.values():
+            scanned.update(zip(items, self._scan_in_batches(items), strict=True))
+        return [scanned.get(item, item) for item in read]
 
     def _open(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> Image:
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
@@ -240,52 +242,52 @@ class Picker:
         if excluder := self._excluder:
             other_px = diameter_px * excluder.model.size_relative_to(self.model)
             other = excluder._read(source, other_px)
-        pixels = shrunk(self.backend, source, diameter_px, self.model.detector.diameter_px)
-        return _Read(source, diameter_px, pixels, time.perf_counter() - start, other)
+        working_px = self.model.detector.diameter_px
+        pixels = shrunk(self.backend, source, diameter_px, working_px)
+        covered = self._masking.covered(source, diameter_px / working_px, pixels.shape)
+        return _Read(source, diameter_px, pixels, covered, time.perf_counter() - start, other)
 
-    def _mask(self, read: _Read) -> _Loaded:
-        start, working_px, other = time.perf_counter(), self.model.detector.diameter_px, None
-        if self._excluder and read.for_exclusion:
-            other = self._excluder._mask(read.for_exclusion)
-        step_px, bright = read.diameter_px / working_px, self.model.contrast == "bright"
-        masked = self._masking.apply(
-            self.backend, read.source, read.pixels, step_px, working_px, bright
-        )
-        seconds = read.seconds + time.perf_counter() - start
-        return _Loaded(read.source, read.diameter_px, masked, seconds, other)
-
-    def _scan(self, batch: list[_Loaded]) -> list[Scanned]:
-        by_shape, scanned = defaultdict(list), {}
-        for item in batch:
-            by_shape[item.masked.mask.shape].append(item)
-        for group in by_shape.values():
-            start = time.perf_counter()
-            found = self._find_peaks(group)
-            seconds = (time.perf_counter() - start) / len(group)
-            for item, (peaks, verdict, remark) in zip(group, found, strict=True):
-                if self._excluder and item.for_exclusion:
-                    peaks = self._excluder._remove_own(peaks, item.for_exclusion)
-                source, diameter_px, mask = item.source, item.diameter_px, item.masked.mask
-                scanned[item] = Scanned(
-                    source, diameter_px, peaks, verdict, remark, item.seconds + seconds, mask
-                )
-        return [scanned[item] for item in batch]
-
-    def _find_peaks(self, images: list[_Loaded]) -> list[Found]:
+    def _scan_in_batches(self, items: list[_Read]) -> list[Scanned | GpupickError]:
         """Halve the batches until they fit the device's memory."""
-        while True:
-            size = min(self.batch_size, len(images))
+        done: list[Scanned | GpupickError] = []
+        while batch := items[len(done) :][: self.batch_size]:
             try:
-                return self.model.find_peaks(self.backend, images, self._stride, size)
+                done += self._scan(batch)
             except DeviceMemoryError:
-                if size == 1:
+                if len(batch) == 1:
                     raise
-                self.batch_size = min(self.batch_size, size // 2)
+                self.batch_size = min(self.batch_size, len(batch) // 2)
+        return done
 
-    def _remove_own(self, peaks: Picks, item: _Loaded) -> Picks:
+    def _scan(self, items: list[_Read]) -> list[Scanned | GpupickError]:
+        """Take images of one shape from their working pixels to their peaks, with one wait."""
+        start, backend, model = time.perf_counter(), self.backend, self.model
+        pixels, covered = zip(*((item.pixels, item.covered) for item in items), strict=True)
+        is_bright = model.contrast == "bright"
+        batch = self._masking.start(backend, pixels, model.detector.diameter_px, is_bright, covered)
+        queued = model.start_scan(backend, batch.prepared, self._stride)
+        cells, *scanned = backend.download(batch.prepared.cells, *queued)
+        masks = batch.each(batch.prepared.channels, cells)
+        images = [
+            WorkingImage(i.source, i.diameter_px, m) for i, m in zip(items, masks, strict=True)
+        ]
+        found = model.find_peaks(backend, images, self._stride, *scanned)
+        seconds = (time.perf_counter() - start) / len(items)
+
+        def finished(item: _Read, masked: Masked, own: Found) -> Scanned | GpupickError:
+            if not masked.is_finite:
+                return not_finite(item.source)
+            if self._excluder and item.for_exclusion:
+                own = own._replace(peaks=self._excluder._remove_own(own.peaks, item.for_exclusion))
+            return Scanned(item.source, item.diameter_px, *own, item.seconds + seconds, masked.mask)
+
+        return list(map(finished, items, masks, found))
+
+    def _remove_own(self, peaks: Picks, item: _Read) -> Picks:
         """Drop another model's peaks that lie on what this one picks."""
-        own = self._scan([item])[0].peaks
-        accepted = own[own.score >= self.selection.threshold]
+        (own,) = self._scan([item])
+        assert isinstance(own, Scanned)
+        accepted = own.peaks[own.peaks.score >= self.selection.threshold]
         return clear_of(peaks, accepted, _EXCLUDED_DIAMETERS * item.diameter_px)
 
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from gpupick.formats import Picks
 from gpupick.formats.micrograph import SAME_PIXEL_SIZE
 from gpupick.formats.verdict import Verdict
@@ -24,9 +22,9 @@ def remark_on(
 
     If the model has given no verdict, the count of picks decides.
     """
-    source, diameter_px, mask = image.source, image.diameter_px, image.masked.mask
+    source, diameter_px = image.source, image.diameter_px
     inner = (max(side / diameter_px - 2 * BORDER_DIAMETERS, 0) for side in source.shape_yx)
-    unmasked_share = 1 - int(np.count_nonzero(mask)) / mask.size
+    unmasked_share = image.masked.n_unmasked / image.masked.mask.size
     usual = model.training["picks_per_square_diameter"] * math.prod(inner) * unmasked_share
     count = Selection(model.threshold).n_accepted(peaks, source.shape_yx, diameter_px)
     is_chance = abs(count - usual) <= _CHANCE_SD * math.sqrt(usual + 1)
@@ -47,7 +45,7 @@ def remark_on_filaments(model: Model, image: WorkingImage, axes: Picks) -> tuple
     has_any = bool((axes.score >= model.threshold).any())
     if (verdict := verdict_by_masks(image.masked, has_any)) == Verdict.GOOD:
         return verdict, ""
-    if image.masked.mask.all() or has_any:
+    if not image.masked.n_unmasked or has_any:
         return verdict, f"judged {verdict}: {'most' if has_any else 'all'} of it is masked"
     return verdict, f"judged {verdict}: no filaments{_likely_cause(model, image.source)}"
 

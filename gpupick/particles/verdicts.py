@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpupick.backends.protocol import Backend
+from gpupick.backends.protocol import Backend, BackendArray
 from gpupick.formats.verdict import Verdict
 from gpupick.general.junk import Junk
 from gpupick.general.particles import Prediction, predict
@@ -21,7 +20,7 @@ _CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear part
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
 
-def look_at(backend: Backend, grey: NDArray[np.uint8]) -> Prediction:
+def look_at(backend: Backend, grey: BackendArray) -> Prediction:
     """Show the particle network the middle of a prepared (h, w) image."""
     top, left = (max(side - _LOOKED_AT_PX, 0) // 2 for side in grey.shape)
     return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
@@ -44,9 +43,9 @@ def verdict_on(
     """Judge an image of particles. `usual_presence` is what the network gave those of training."""
     (least, most), density = _USUAL_DENSITY, adjustment.density
     is_usual = least < density < most and adjustment.steepness > _LEAST_STEEPNESS
-    if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or masked.mask.all():
+    if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or not masked.n_unmasked:
         return verdict_by_masks(masked, has_particles=is_usual)
-    seen = look_at(backend, masked.prepared.channels[0])
+    seen = look_at(backend, masked.channels[0])
     is_sure = seen.presence >= _SURE_PRESENCE
     if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
         return Verdict.CRYSTALLINE
@@ -57,11 +56,10 @@ def verdict_by_masks(masked: Masked, has_particles: bool) -> Verdict:
     film, contaminants = _share(masked, FILM, THICK), _share(masked, CONTAMINANTS)
     if film + contaminants > _MOSTLY:
         return Verdict.FILM if film > contaminants else Verdict.CONTAMINATED
-    if has_particles and not masked.mask.all():
+    if has_particles and masked.n_unmasked:
         return Verdict.GOOD
     return Verdict.CONTAMINATED if contaminants > _CONTAMINATED_SHARE else Verdict.EMPTY
 
 
 def _share(masked: Masked, *kinds: str) -> float:
-    cells = [masked.junk[kind] for kind in kinds if kind in masked.junk]
-    return sum(np.count_nonzero(one) / one.size for one in cells)
+    return sum(np.count_nonzero(masked.junk(kind)) for kind in kinds) / masked.cells.size

@@ -17,7 +17,7 @@ from tools.emulator import emulated_cupy
 @pytest.fixture
 def gpu(monkeypatch):
     monkeypatch.setattr(
-        "gpupick.backends.cuda.backend._real_cupy", partial(emulated_cupy, checked=False)
+        "gpupick.backends.cuda.card.real_cupy", partial(emulated_cupy, checked=False)
     )
     monkeypatch.setattr("gpupick.backends._has_driver", lambda: True)
 
@@ -28,7 +28,9 @@ def test_auto_takes_a_gpu_that_agrees(gpu):
 
 def test_auto_says_why_it_passes_over_a_faulty_gpu_and_cuda_refuses(gpu, monkeypatch, caplog):
     sound = CudaBackend.peaks
-    monkeypatch.setattr(CudaBackend, "peaks", lambda *arguments: sound(*arguments)[1:])
+    monkeypatch.setattr(
+        CudaBackend, "peaks", lambda backend, hits, radius_px, *more: sound(backend, hits, 1, *more)
+    )
     with caplog.at_level(logging.INFO, "gpupick"):
         assert open_backend("auto").name == "cpu"
     assert "`peaks` disagrees" in caplog.text

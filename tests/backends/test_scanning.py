@@ -20,10 +20,11 @@ from gpupick.backends.protocol import (
     Trees,
     hit_orientation,
     hit_score,
+    to_host,
 )
-from gpupick.backends.reference import turned
-from gpupick.backends.turning import cut_windows
-from gpupick.engine.cascade import NO_FLOOR, template_alone, without_rejection
+from gpupick.backends.reference.scanning import turned
+from gpupick.engine import haar
+from gpupick.engine.cascade import NO_FLOOR, template_alone, template_weights, without_rejection
 from tests.support import backend_named
 from tools.emulator import emulated_cupy
 
@@ -32,14 +33,7 @@ REFERENCE = backend_named("reference")
 
 def hits_of(backend, images, cascade, orientations=None, stride=1):
     frames = frames_for(images.shape[2:], cascade.window_px, orientations or Orientations(), stride)
-    return backend.to_host(backend.scan(backend.tables(images, frames), frames, cascade))
-
-
-def uploaded(backend, array):
-    if not isinstance(backend, CudaBackend):
-        return array
-    with backend._on_stream():
-        return backend._upload(array)
+    return to_host(backend, backend.scan(backend.tables(images, frames), frames, cascade))
 
 
 def brute_force_score(window, cascade):
@@ -70,7 +64,7 @@ def brute_force_score(window, cascade):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 37), (35, 2), (19, 67)])
 def test_upright_table_sums_the_padded_image(backend, shape):
     images = np.random.default_rng(shape).integers(0, 256, (2, 2, *shape), np.uint8)
-    tables = backend.to_host(backend.tables(images, frames_for(shape, 5, Orientations())))
+    tables = to_host(backend, backend.tables(images, frames_for(shape, 5, Orientations())))
     padded = np.pad(images, [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=128)
     for y, x in np.ndindex(tables.shape[-2:]):
         assert_array_equal(tables[:, 0, :, y, x], padded[..., :y, :x].sum(axis=(2, 3)))
@@ -81,11 +75,11 @@ def test_turned_tables_match_the_reference(backend, window_px):
     images = np.random.default_rng(1).integers(0, 256, (2, 2, 21, 43), np.uint8)
     frames = frames_for((21, 43), window_px, Orientations(3, 1))
     assert_array_equal(
-        backend.to_host(backend.tables(images, frames)), REFERENCE.tables(images, frames)
+        to_host(backend, backend.tables(images, frames)), REFERENCE.tables(images, frames)
     )
 
 
-def test_turning_agrees_with_scipy():
+def test_turning_agrees_with_scipy(backend):
     from scipy.ndimage import gaussian_filter, map_coordinates
 
     image = gaussian_filter(np.random.default_rng(0).uniform(0, 255, (41, 57)), 1).astype(np.uint8)
@@ -96,7 +90,9 @@ def test_turning_agrees_with_scipy():
         image * 1.0, [19.6 + u * sin + v * cos, 30.3 + u * cos - v * sin], order=1
     )
     assert np.abs(turned(image, at[0], (15, 15)) - expected).max() < 1
-    assert_array_equal(cut_windows(image[None], at, 15)[0, 0], turned(image, at[0], (15, 15)))
+    assert_array_equal(
+        to_host(backend, backend.windows(image[None], at, 15))[0, 0], turned(image, at[0], (15, 15))
+    )
 
 
 @pytest.mark.parametrize("depth", range(1, protocol.MAX_DEPTH + 1))
@@ -187,13 +183,14 @@ def test_large_window_on_many_channels_matches_the_reference(quick_backend):
 
 
 def candidates_of(backend, images, cascade, orientations=None, stride=5):
-    frames = frames_for(images.shape[2:], cascade.window_px, orientations or Orientations(), stride)
-    return backend.candidates(backend.tables(images, frames), frames, cascade)
+    geometry = images.shape[2:], cascade.window_px, orientations or Orientations(), stride
+    frames = frames_for(*geometry, protocol.least_grey_shift(cascade))
+    return to_host(backend, backend.candidates(backend.tables(images, frames), frames, cascade))
 
 
 def test_candidates_are_the_templates_maxima_and_a_lattice_scored_as_by_a_scan(backend):
     rng = np.random.default_rng(7)
-    images = 100 * rng.integers(0, 3, (1, 2, 35, 67), np.uint8)  # few greys, so that some tie
+    images = 96 * rng.integers(0, 3, (1, 2, 35, 67), np.uint8)  # few greys, so that some tie
     cascade = random_cascade(rng, 7, 2, 3, ends=(1, 3))
     boxes = np.int32([[1, 2, 2, 3, 3, 2], [0, 3, 3, 1, 1, -1]])
     cascade = replace(cascade, template=Template(boxes, -1700, 500))
@@ -227,6 +224,34 @@ def test_candidates_of_a_batch_match_the_reference(backend, shape, window_px, or
     expected = candidates_of(REFERENCE, images, cascade, orientations)
     assert len(expected) > 50
     assert_array_equal(candidates_of(backend, images, cascade, orientations), expected)
+
+
+@pytest.mark.parametrize("kind", haar.TYPES)
+def test_the_largest_features_are_exact_on_black_and_white(backend, kind):
+    cells = np.int32(haar.TYPES[kind])
+    boxes = np.zeros((1, protocol.MAX_BOXES, 6), np.int32)
+    boxes[0, : len(cells), 1:] = cells * np.r_[np.tile(35 // cells[0, 2:4], 2), 1]
+    weights = template_weights(Template(boxes[0], 0, 0), 1, 35)
+    # Each extreme, and a bound just short of it; then bounds that nothing lies within.
+    least, most = (248 * int(weights[side].sum()) for side in (weights < 0, weights > 0))
+    bounds = [(least + 1, protocol.VALUE_LIMIT), (-protocol.VALUE_LIMIT, most - 1), (1, 7)]
+    trees = Trees(np.zeros((1, 3), np.int32), np.int32([bounds]), np.int32([range(8)]))
+    cascade = Cascade(35, boxes, trees, Stages(*np.int32([[1], [NO_FLOOR], [0]])))
+    images = np.uint8([255 * (weights < 0), 255 * (weights > 0)])
+    assert protocol.least_grey_shift(cascade) == 3
+    found = candidates_of(backend, images, cascade, stride=17)
+    assert found[:, protocol.SCORE].tolist() == [0b010, 0b100]
+
+
+@pytest.mark.parametrize("grey_shift", [1, 3, 8])
+def test_greys_round_to_the_nearest_step_and_ties_to_even(backend, grey_shift):
+    frames = frames_for((1, 256), 1, Orientations(), 1, grey_shift)
+    table = to_host(
+        backend, backend.tables(np.arange(256, dtype=np.uint8)[None, None, None], frames)
+    )
+    step = 1 << grey_shift
+    expected = [min(round(grey / step) * step, 256 - step) for grey in range(256)]
+    assert np.diff(table[0, 0, 0, 1]).tolist() == expected
 
 
 @pytest.mark.parametrize("orientations", [Orientations(), Orientations(3, 2)])
@@ -263,12 +288,14 @@ def test_peaks_equal_brute_force_even_with_ties(backend, radius_px):
             if np.hypot(row - y, column - x) <= radius_px
         )
     ]
-    peaks = backend.peaks(uploaded(backend, hits), radius_px)
+    peaks = to_host(backend, backend.peaks(backend.upload(hits), radius_px))
     assert_array_equal(peaks[:, :3], expected)
     assert_array_equal(peaks, REFERENCE.peaks(hits, radius_px))
-    assert_array_equal(backend.peaks(hits, radius_px), peaks, "from a copy on the host")
+    assert_array_equal(
+        to_host(backend, backend.peaks(hits, radius_px)), peaks, "from a copy on the host"
+    )
 
 
 def test_no_hits_give_no_peaks(backend):
-    peaks = backend.peaks(uploaded(backend, np.zeros((2, 5, 7), np.uint32)), 2)
+    peaks = to_host(backend, backend.peaks(np.zeros((2, 5, 7), np.uint32), 2))
     assert peaks.shape == (0, protocol.PEAK_COLUMNS)

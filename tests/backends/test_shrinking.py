@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.protocol import to_host
 from gpupick.backends.shrinking import PIXEL_DTYPES, area_taps, shrink_array, shrink_blocks
 from tests.support import backend_named
 
@@ -36,12 +36,28 @@ def test_every_dtype_shrinks_to_the_same_bits(backend, dtype, step_px):
         if dtype.kind == "f"
         else rng.integers(0, 1 << 16, (29, 43)).astype(dtype)
     )
-    given = image
-    if isinstance(backend, CudaBackend):
-        given = backend._cupy.asarray(image)
-        given.device.synchronize()  # as opening an array does
-    expected = backend_named("reference").shrink(image, *taps_for(image, step_px))
-    assert_array_equal(backend.shrink(given, *taps_for(image, step_px)), expected)
+    found = to_host(backend, backend.shrink(backend.upload(image), step_px))
+    assert_array_equal(found, backend_named("reference").shrink(image, step_px))
+
+
+@pytest.mark.parametrize("step_px", [0.8, 3.3])
+@pytest.mark.parametrize(
+    ("places", "value", "is_mended"),
+    [
+        ([(5, 0), (40, 31)], 900, True),
+        ([(8, 8)], np.inf, False),
+        (list(np.ndindex(6, 1)), 900, False),
+    ],
+)
+def test_only_a_few_finite_hot_pixels_are_left_out(backend, step_px, places, value, is_mended):
+    clean = np.random.default_rng(0).normal(size=(47, 53)).astype(np.float32)
+    image = clean.copy()
+    image[tuple(np.transpose(places))] = value
+    found = to_host(backend, backend.shrink(backend.upload(image), step_px, True))
+    reference = backend_named("reference")
+    assert (abs(found - reference.shrink(clean, step_px)).max() < 3) == is_mended
+    if np.isfinite(value):
+        assert_array_equal(found, reference.shrink(image, step_px, True))
 
 
 def test_float16_is_exact_on_a_processor_that_cannot_convert_it(tmp_path):
@@ -59,8 +75,9 @@ def test_whole_step_gives_the_mean_of_each_block():
 def test_size_of_blocks_changes_nothing(seed):
     rng = np.random.default_rng(seed)
     image = rng.normal(size=rng.integers(1, 70, 2)).astype(np.float32)
-    taps, rows = taps_for(image, float(np.exp(rng.uniform(-1.2, 2.5)))), rng.integers(1, 12)
+    step_px, rows = float(np.exp(rng.uniform(-1.2, 2.5))), rng.integers(1, 12)
     blocks = (image[top : top + rows] for top in range(0, len(image), rows))
     assert_array_equal(
-        shrink_blocks(blocks, *taps), backend_named("reference").shrink(image, *taps)
+        shrink_blocks(blocks, *taps_for(image, step_px)),
+        backend_named("reference").shrink(image, step_px),
     )

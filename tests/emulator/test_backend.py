@@ -11,7 +11,7 @@ import pytest
 import gpupick
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.backends.parity import first_disagreement
-from gpupick.backends.shrinking import area_taps
+from gpupick.backends.protocol import to_host
 from gpupick.errors import DeviceMemoryError
 from tests.support import assert_same_picks, micrograph, pick, train_on
 from tools.emulator import emulated_cupy
@@ -27,7 +27,7 @@ def unfinished(cupy, images):
 
 
 def shrink(backend, array):
-    return backend.shrink(array, *(area_taps(side, 2) for side in array.shape))
+    return to_host(backend, backend.shrink(array, 2))
 
 
 @pytest.mark.parametrize("on_device", [False, True])
@@ -83,12 +83,12 @@ def test_a_full_card_is_one_error_whatever_asked_for_the_memory():
     cupy = emulated_cupy(checked=False, memory_limit_bytes=LIMIT_BYTES)
     backend, image = CudaBackend(1, cupy=cupy), cupy.zeros((8, 8), np.float32)
     cupy.cuda.Device().synchronize()
-    backend.to_host(image)  # this thread now has its stream
+    to_host(backend, image)  # this thread now has its stream
     filler = cupy.empty(cupy.cuda.Device().mem_info[0], np.uint8)
     with pytest.raises(DeviceMemoryError, match="allocating"):
         shrink(backend, image)
     with ThreadPoolExecutor(1) as pool, pytest.raises(DeviceMemoryError, match="MemoryAllocation"):
-        pool.submit(backend.to_host, image).result()
+        pool.submit(backend.download, image).result()
     with pytest.raises(DeviceMemoryError, match="CUDA_ERROR_OUT_OF_MEMORY"), backend._on_stream():
         backend._kernels.static_shared_bytes("shrink")
     del filler

@@ -48,9 +48,7 @@ def statuses(out):
 def test_every_operation_has_a_step_before_any_timing():
     names = list(STEPS)
     assert (
-        {"shrink", "scan", "best_splits", "infer"}
-        < set(OPERATIONS)
-        < set(names[: names.index("whole")])
+        {"shrink", "scan", "boost", "infer"} < set(OPERATIONS) < set(names[: names.index("whole")])
     )
 
 
@@ -73,7 +71,7 @@ def test_sanitizers_reach_the_opt_in_on_the_card_with_the_least_shared_memory(tm
 
 def test_the_steps_that_train_and_pick_pass_on_sound_kernels(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tools.hardware_check.tasks.PROCESS_COUNTS", (2,))
-    for step in ("whole", "picking", "processes", "training", "paper"):
+    for step in ("start_up", "whole", "picking", "processes", "training", "paper"):
         getattr(rehearsal(tmp_path), *STEPS[step].task)()
     figures = ("f1", "lock_ms", "files_a_second_by_processes", "training_s", "micrograph_ms")
     printed = capsys.readouterr().out
@@ -91,7 +89,7 @@ def test_planted_faults_are_brought_back_and_stop_nothing_else(tmp_path):
     assert all(text in log for text in ("Traceback", "no_such_name", "nor_this_one"))
     with np.load(out / "differences.npz") as arrays:
         np.testing.assert_allclose(arrays["shrink.found"] - arrays["shrink.expected"], 1, atol=1e-4)
-        assert {"shrink.image", "shrink.rows.weights", "peaks.hits"} <= set(arrays)
+        assert {"shrink.image", "shrink.step_px", "peaks.hits"} <= set(arrays)
 
 
 def test_a_cut_off_keeps_what_was_done(tmp_path):

@@ -18,7 +18,7 @@ from gpupick.facility.job import Job, Machines
 from gpupick.facility.run import pick_all
 from gpupick.formats import find_micrographs
 from gpupick.formats.verdict import Verdict
-from gpupick.particles.particle_model import ParticleModel
+from gpupick.particles.picker import Picker
 from tests import support
 from tests.facility import helpers
 from tests.facility.helpers import coordinate_files, pick, undisturbed
@@ -27,9 +27,9 @@ from tools.emulator import emulated_cupy
 pytestmark = pytest.mark.usefixtures("project")
 TWO_GPUS = """
 from tools.emulator import emulated_cupy
-from gpupick.backends.cuda import backend
+from gpupick.backends.cuda import card
 
-backend._real_cupy = lambda: emulated_cupy(checked=False, device_count=2)
+card.real_cupy = lambda: emulated_cupy(checked=False, device_count=2)
 """
 
 
@@ -137,15 +137,15 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monk
     monkeypatch.setattr("gpupick.particles.particle_model.verdict_on", lambda *_: Verdict.GOOD)
     helpers.add_micrographs(range(3, 9))
     expected, listed = undisturbed(), find_micrographs("mics").micrographs
-    fitted, refused, scan = [], [], ParticleModel.find_peaks
+    fitted, refused, scan = [], [], Picker._scan
 
-    def recording(self, backend, images, stride, batch_size):
+    def recording(self, items):
         try:
-            found = scan(self, backend, images, stride, batch_size)
+            found = scan(self, items)
         except DeviceMemoryError:
-            refused.append(batch_size)
+            refused.append(len(items))
             raise
-        fitted.append(batch_size)
+        fitted.append(len(items))
         return found
 
     def run_with(limit_bytes, micrographs):
@@ -156,7 +156,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monk
             Job(Path("out"), {"model": "model.npz"}, machines=Machines(backend)), micrographs
         )
 
-    monkeypatch.setattr(ParticleModel, "find_peaks", recording)
+    monkeypatch.setattr(Picker, "_scan", recording)
     limit_bytes = 1 << 14
     while run_with(limit_bytes, listed).failed:
         limit_bytes += limit_bytes // 2

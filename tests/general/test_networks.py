@@ -7,10 +7,11 @@ from scipy.spatial import cKDTree
 
 from gpupick.backends.network import ACTIVATION_LIMIT, CHANNEL_GROUP
 from gpupick.backends.parity import random_network
+from gpupick.backends.preparation import Preparation
+from gpupick.backends.reference.preparing import block_features
 from gpupick.general import weights
-from gpupick.general.junk import Junk, block_features, junk_log_odds
+from gpupick.general.junk import Junk
 from gpupick.general.particles import DIAMETER_PX, predict
-from gpupick.imaging.prepare import prepare
 from tests.support import backend_named, micrograph
 
 CPU = backend_named("cpu")
@@ -21,8 +22,12 @@ def at_network_scale(seed=0, diameter_px=DIAMETER_PX, **changes):
     return micrograph(seed, **scale | changes)
 
 
+def prepared(image):
+    return CPU.prepare([image], Preparation(10)).channels[0, 0]
+
+
 def predicted(image, **options):
-    return predict(CPU, prepare(image, DIAMETER_PX).channels[0], **options)
+    return predict(CPU, prepared(image), **options)
 
 
 def test_the_weights_are_under_two_megabytes():
@@ -50,9 +55,8 @@ def test_a_saved_network_loads_the_same(tmp_path):
 
 def test_every_backend_gives_the_same_outputs(quick_backend):
     image = at_network_scale().image[:77, :93].copy()
-    grey = prepare(image, DIAMETER_PX).channels[0]
+    grey = prepared(image)
     assert_array_equal(predict(quick_backend, grey).cells, predict(CPU, grey).cells)
-    assert_array_equal(*(junk_log_odds(one, image, 10, False) for one in (quick_backend, CPU)))
 
 
 @pytest.mark.parametrize("also_transposed", [False, True])
@@ -79,23 +83,11 @@ def test_presence_needs_particles_of_its_own_size_and_contrast():
     assert max(predicted(other).presence for other in others) < 0.4
 
 
-def test_features_of_blocks_ignore_gain_offset_and_contrast():
-    image = at_network_scale().image
-    changed = block_features(np.float32(500) - 7 * image, 10, -1.0)
-    assert_allclose(changed, block_features(image, 10, 1.0), atol=3)
-
-
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_bad_row_or_column_is_a_defect(axis):
     image = at_network_scale().image.copy()
     np.moveaxis(image, axis, 0)[84] -= 4 * image.std()
-    is_defect = np.moveaxis(junk_log_odds(CPU, image, 10, False)[..., Junk.DEFECT] > 0, axis, 0)
+    log_odds = CPU.infer(weights.load("junk"), block_features(image, Preparation(10))[None])[0]
+    is_defect = np.moveaxis(log_odds[0, ..., Junk.DEFECT] > 0, axis, 0)
     assert is_defect[8].mean() > 0.9
     assert not np.delete(is_defect, [7, 8, 9], axis=0).any()
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (2, 3), (9, 40), (10, 10), (19, 21)])
-@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e30])
-def test_any_image_has_finite_features(shape, scale):
-    image = (scale * np.random.default_rng(0).normal(size=shape)).astype(np.float32)
-    assert np.abs(block_features(image, min(10, *shape), 1.0)).max() <= ACTIVATION_LIMIT

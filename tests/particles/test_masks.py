@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 import gpupick
 from gpupick.errors import InputError
 from gpupick.formats.images.mrc import write_mrc
-from gpupick.particles.masks import AUTO_MASKS, is_masked
+from gpupick.particles.masks import is_masked
 from tests.support import SPECIMEN, micrograph, pick, save_micrograph, train_on
 
 UNSEEN, DIAMETER_PX = micrograph(7), SPECIMEN.diameter_px
@@ -137,7 +137,7 @@ def test_film_that_holds_labels_is_picked(tmp_path, darker_sd, is_labelled):
     )
     assert n_there > 4
     assert n_picked >= 0.7 * n_there if is_labelled else n_picked == 0
-    assert (model.auto_masks == AUTO_MASKS) != is_labelled
+    assert ({"thick areas", "film"} <= set(model.auto_masks)) != is_labelled
 
 
 def test_model_trained_with_masks_off_keeps_them_off():

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.testing import assert_array_equal
 from scipy import stats
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.particles.occupancy import NO_EVIDENCE, Skew, UsualSkew, _template_response, skew_of
+from gpupick.backends.protocol import to_host
+from gpupick.particles.occupancy import NO_EVIDENCE, Skew, UsualSkew, skew_of
 from tests.support import micrograph, pick, train_on
 
 FAINT = {"snr": 0.04, "count": 110}
@@ -37,19 +37,17 @@ def plain_response(image, cascade):
     return np.einsum("yxij,ij->yx", windows[::3, ::3], kernel)
 
 
-def test_template_response_is_a_correlation(small_model):
-    image, cascade = speckled((83, 131)), small_model.detector.cascade
-    found = _template_response(image, cascade.template.boxes, cascade.window_px)
-    assert_array_equal(found, plain_response(image, cascade))
+def skew_in(backend, image, cascade):
+    return skew_of(to_host(backend, backend.match_excess(image[None, None], cascade))[0])
 
 
-def test_skew_is_the_trimmed_mean_of_the_blocks_excess(small_model):
+def test_skew_is_the_trimmed_mean_of_the_blocks_excess(backend, small_model):
     image, cascade = speckled((221, 329)), small_model.detector.cascade
     response = plain_response(image, cascade)
     limit = 3 * np.quantile(np.abs(response), 0.5, method="higher")
     excess = np.sign(response) * (np.abs(response) > limit)
     blocks = excess[:60, :96].reshape(5, 12, 8, 12).mean(axis=(1, 3)).ravel()
-    skew = skew_of(image[None], cascade)
+    skew = skew_in(backend, image, cascade)
     assert skew.value == pytest.approx(stats.trim_mean(blocks, 0.1))
     # SciPy's error is Tukey and McLaughlin's, which differs from Yuen's by under 1% here.
     assert skew.standard_error == pytest.approx(stats.mstats.trimmed_stde(blocks), rel=0.01)
@@ -58,8 +56,8 @@ def test_skew_is_the_trimmed_mean_of_the_blocks_excess(small_model):
 @pytest.mark.parametrize(
     "image", [speckled((20, 300)), speckled((110, 110)), np.full((300, 300), NEUTRAL_GREY, "u1")]
 )
-def test_small_or_masked_image_gives_no_evidence(small_model, image):
-    assert skew_of(image[None], small_model.detector.cascade) == NO_EVIDENCE
+def test_small_or_masked_image_gives_no_evidence(backend, small_model, image):
+    assert skew_in(backend, image, small_model.detector.cascade) == NO_EVIDENCE
 
 
 def test_occupancy_rises_smoothly_from_nothing_to_one():

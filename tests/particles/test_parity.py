@@ -65,22 +65,42 @@ def test_batches_of_mixed_shapes_give_each_image_its_own_picks(
         assert_same_picks(picks, pick(small_model, image, threshold=0))
 
 
-def test_a_batch_is_one_launch_of_the_scan(small_model):
+@pytest.mark.parametrize("on_card", [False, True])
+def test_a_batch_sleeps_once_and_downloads_little_into_pinned_memory(small_model, on_card):
     cupy = emulated_cupy(checked=False)
-    picker = gpupick.Picker(
-        small_model, CudaBackend(threads=1, cupy=cupy), batch_size=4, auto_mask=False
-    )
-    assert len(list(picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5))) == 4
-    del cupy.counts.launches["convolve"], cupy.counts.launches["pool"]  # of the verdicts
-    assert cupy.counts.launches == {
-        "turn_and_sum_rows": 1,
-        "sum_columns": 1,
-        "scan_shared_tiles": 1,
-    }
+    images = [micrograph(2, shape_yx=(704, 704), count=100).image] * 3  # 470 working pixels across
+    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=3)
+    found = list(picker.pick_many(list(map(cupy.asarray, images)) if on_card else images, 5))
+    assert_same_picks(found[2][1], pick(small_model, images[2]))
+    assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["quantise"] == 1
+    # A CuPy array is waited for as it is opened, as another stream may still be writing it.
+    assert +cupy.counts.waits == {"sleeping": 1} | ({"spinning": 3} if on_card else {})
+    assert list(cupy.counts.downloaded_bytes) == ["pinned"]
+    assert cupy.counts.downloaded_bytes["pinned"] < 100_000 * len(images)
+
+
+def test_a_broken_array_on_the_card_is_refused_alone(small_model):
+    backend, image = backend_named("emulated-unchecked"), tiny(3).image
+    images = map(backend.upload, (np.where(image == image.max(), np.nan, image), image))
+    (_, broken), (_, sound) = gpupick.Picker(small_model, backend).scan_many(list(images), 5)
+    assert isinstance(broken, gpupick.InputError) and "NaN" in str(broken)
+    assert len(sound.peaks) > 10
+
+
+def test_boosting_waits_once_however_many_trees_it_grows():
+    def n_waits(trees):
+        cupy = emulated_cupy(checked=False)
+        train_on([tiny(0)], backend=CudaBackend(1, cupy=cupy), trees=trees, features=8)
+        return cupy.counts.launches["add_leaves"], cupy.counts.waits
+
+    (few, waits), (many, more_waits) = n_waits(1), n_waits(4)
+    assert many == 4 * few and list(waits) == ["sleeping"]
+    # The only further ones count what passes each stage.
+    assert more_waits["sleeping"] - waits["sleeping"] < 4
 
 
 def test_batches_shrink_to_stay_under_the_memory_cap(small_model, monkeypatch):
-    monkeypatch.setattr("gpupick.backends.cuda.backend.TABLE_BYTES_CAP", 400_000)  # two tables
+    monkeypatch.setattr("gpupick.backends.cuda.scanning.TABLE_BYTES_CAP", 400_000)  # two tables
     picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=emulated_cupy(checked=False)))
     for image, picks in picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5):
         assert_same_picks(picks, pick(small_model, image))

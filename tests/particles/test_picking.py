@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpupick
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
-from gpupick.imaging.prepare import prepare
 from gpupick.scoring import match
 from tests.support import (
     SPECIMEN,
@@ -146,17 +145,6 @@ def test_hot_and_dead_pixels_are_not_picked(small_model):
     assert f1(pick(small_model, image), UNSEEN) > 0.95
 
 
-def test_preparing_matches_a_plain_flattening():
-    from scipy.ndimage import gaussian_filter
-
-    image = np.random.default_rng(2).normal(50, 3, (151, 203)).astype(np.float32)
-    flat = image - gaussian_filter(image, 28)
-    assert (
-        np.abs(prepare(image, 16).channels[0] - (128 + 20 * flat / flat.std()).clip(1, 255)).mean()
-        < 0.6
-    )
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_suppression_equals_brute_force(seed):
     rng = np.random.default_rng(seed)
@@ -202,7 +190,7 @@ def test_groups_grow_as_far_as_memory_allows(small_model, monkeypatch, most_pixe
     monkeypatch.setattr("gpupick.particles.picker._GROUP_PIXELS", most_pixels)
     monkeypatch.setattr("gpupick.particles.picker._GROUP_SECONDS", np.inf)
     picker, found = gpupick.Picker(small_model, "cpu", threads=1), []
-    scan = picker._scan
-    monkeypatch.setattr(picker, "_scan", lambda group: found.append(len(group)) or scan(group))
+    scan = picker._scan_in_batches
+    monkeypatch.setattr(picker, "_scan_in_batches", lambda one: found.append(len(one)) or scan(one))
     list(picker.scan_many([UNSEEN.image[:180, :210]] * 12, 5))  # 120 x 140 at the working scale
     assert found == sizes

@@ -87,7 +87,9 @@ def test_filament_model_traces_what_it_traced():
     segments = specimens.pick(model, specimens.micrograph(10))
     assert model.summary() == then["summary"]
     assert len(segments) == then["n_segments"]
-    assert_allclose(np.c_[segments.xy, segments.score][::20], then["xy_score"], atol=1e-3)
+    # The release prepared images in floats, and some pixels round to another grey level.
+    assert_allclose(segments.xy[::20], np.array(then["xy_score"])[:, :2], atol=0.2)
+    assert_allclose(segments.score[::20], np.array(then["xy_score"])[:, 2], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["particles.npz", "filaments.npz", "grid2/work/model.npz"])

@@ -25,6 +25,8 @@ class Counts:
     launches: Counter[str] = field(default_factory=Counter)
     global_loads: Counter[str] = field(default_factory=Counter)
     shared_loads: Counter[str] = field(default_factory=Counter)
+    waits: Counter[str] = field(default_factory=Counter)  # "sleeping" and "spinning"
+    downloaded_bytes: Counter[str] = field(default_factory=Counter)  # "pinned" and "pageable"
     contexts: set[int] = field(default_factory=set)  # the devices that hold one
     allocations: int = 0
     pinned_allocations: int = 0
@@ -137,6 +139,12 @@ class Memory:
         address = host.ctypes.data
         with self.timeline.lock:
             return any(0 <= address - start < len(block) for start, block in self._pinned.items())
+
+    def count_download(self, host: np.ndarray) -> None:
+        with self.timeline.lock:
+            self._counts.downloaded_bytes["pinned" if self.is_pinned(host) else "pageable"] += (
+                host.nbytes
+            )
 
     def enqueue(self, what: str, read: Iterable[View], written: Iterable[View]) -> Operation:
         """Queue work on the current stream, unless it could collide with another stream's."""

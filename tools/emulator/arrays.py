@@ -75,6 +75,9 @@ class ndarray:
     def reshape(self, *shape: Any) -> "ndarray":
         return ndarray(self._allocation, self._contiguous("reshape").reshape(*shape))
 
+    def swapaxes(self, axis1: int, axis2: int) -> "ndarray":
+        return ndarray(self._allocation, self._data.swapaxes(axis1, axis2))
+
     def view(self, dtype: DTypeLike) -> "ndarray":
         return ndarray(self._allocation, self._data.view(dtype))
 
@@ -96,6 +99,7 @@ class ndarray:
             raise RuntimeError("get: out must be C-contiguous")
         with self._memory.visiting(self._allocation.device_id):
             operation = self._memory.enqueue("get", [self._view], [])
+        self._memory.count_download(host)
         values = self._data.copy()
         poison(host)  # until the host has waited, the values have not arrived
         poisoned = host.tobytes()
@@ -179,6 +183,16 @@ def ascontiguousarray(memory: Memory, a: ndarray, dtype: DTypeLike | None = None
         raise TypeError(f"ascontiguousarray takes a device array, got a host {type(a).__name__}")
     dtype = a.dtype if dtype is None else dtype
     return a if a.flags.c_contiguous and a.dtype == dtype else _copy(memory, a, dtype)
+
+
+def stack(memory: Memory, tup: list[ndarray]) -> ndarray:
+    if not all(isinstance(part, ndarray) for part in tup):
+        raise TypeError("stack takes device arrays")
+    values = np.stack([part._data for part in tup], casting="no")
+    out = empty(memory, values.shape, values.dtype)
+    memory.enqueue("stack", [part._view for part in tup], [out._view])
+    out._data[...] = values
+    return out
 
 
 def _copy(memory: Memory, source: ndarray, dtype: DTypeLike) -> ndarray:

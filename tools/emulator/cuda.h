@@ -129,6 +129,7 @@ template <From from, class T>
   EMULATOR_ATOMIC(name, unsigned long long, updated)
 
 EMULATOR_ATOMICS(atomicAdd, emulator::Word(old) + value)
+EMULATOR_ATOMICS(atomicExch, value)
 EMULATOR_ATOMICS(atomicOr, old | value)
 EMULATOR_ATOMICS(atomicMin, value < old ? value : old)
 EMULATOR_ATOMICS(atomicMax, value > old ? value : old)

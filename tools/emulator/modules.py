@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cupy_backends.cuda.api.driver import CUDADriverError
 
-from gpupick.backends.cuda.backend import OUT_OF_MEMORY_STATUS
+from gpupick.backends.cuda.card import OUT_OF_MEMORY_STATUS
 from gpupick.backends.cuda.launch import (
     MAX_BLOCK,
     MAX_GRID,

@@ -8,7 +8,7 @@ from cupy.cuda.memory import OutOfMemoryError
 from cupy.cuda.runtime import CUDARuntimeError, cudaDevAttrMaxSharedMemoryPerBlockOptin
 from cupy_backends.cuda.api.driver import CUDADriverError
 
-from gpupick.backends.cuda.backend import OUT_OF_MEMORY_STATUS
+from gpupick.backends.cuda.card import OUT_OF_MEMORY_STATUS
 from tools.emulator import arrays
 from tools.emulator.allocations import Counts, Memory
 from tools.emulator.devices import Device, check_device_id
@@ -33,7 +33,7 @@ def emulated_cupy(
     if shared_limit_bytes > MAX_SHARED_BYTES:
         raise ValueError(f"shared_limit_bytes is {shared_limit_bytes}, above {MAX_SHARED_BYTES}")
     counts = Counts()
-    timeline = Timeline(device_count)
+    timeline = Timeline(device_count, counts.waits)
     memory = Memory(timeline, counts, memory_limit_bytes)
     machine = Machine(memory, counts, checked, reverse, shared_limit_bytes)
 
@@ -43,7 +43,7 @@ def emulated_cupy(
         return timeline.new_stream(non_blocking, timeline.thread.device_id)
 
     def new_event(block: bool = False, disable_timing: bool = False) -> Event:
-        return Event(timeline)
+        return Event(timeline, block)
 
     def device_properties(device: int, /) -> dict[str, bytes]:
         check_device_id(memory, device)
@@ -60,6 +60,7 @@ def emulated_cupy(
         empty=partial(arrays.empty, memory),
         zeros=partial(arrays.zeros, memory),
         asarray=partial(arrays.asarray, memory),
+        stack=partial(arrays.stack, memory),
         ascontiguousarray=partial(arrays.ascontiguousarray, memory),
         cuda=SimpleNamespace(
             Device=partial(Device, memory),

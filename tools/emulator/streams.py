@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -40,7 +40,8 @@ class _ThreadState(threading.local):
 class Timeline:
     """The streams of one emulated machine, and what the host knows of their progress."""
 
-    def __init__(self, device_count: int) -> None:
+    def __init__(self, device_count: int, waits: Counter[str]) -> None:
+        self.waits = waits
         self.lock = threading.RLock()
         self.device_count = device_count
         self.thread = _ThreadState()
@@ -92,6 +93,7 @@ class Timeline:
 
     def wait_for_device(self, device_id: int) -> None:
         with self.lock:
+            self.waits["spinning"] += 1
             for stream in list(self._streams):
                 if stream.device_id == device_id:
                     self.wait(stream._clock)
@@ -134,12 +136,14 @@ class Stream:
 class Event:
     """Stands in for `cupy.cuda.Event`. One that was never recorded waits for nothing."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
+    def __init__(self, timeline: Timeline, sleeps: bool = False) -> None:
+        self._timeline, self._sleeps = timeline, sleeps
         self._clock: Clock = {}
 
     def record(self, stream: Stream | None = None) -> None:
         _, self._clock = self._timeline.enqueue(stream or self._timeline.current_stream())
 
     def synchronize(self) -> None:
+        with self._timeline.lock:
+            self._timeline.waits["sleeping" if self._sleeps else "spinning"] += 1
         self._timeline.wait(self._clock)

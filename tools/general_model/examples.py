@@ -5,9 +5,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from gpupick.general.junk import Junk, block_features
+from gpupick.backends.cpu import CpuBackend
+from gpupick.backends.cpu.survey import block_features, survey
+from gpupick.backends.preparation import THICK, Preparation
+from gpupick.general.junk import Junk
 from gpupick.general.particles import CELL_PX, DIAMETER_PX
-from gpupick.imaging.prepare import prepare
 from tools.general_model.canvas import Canvas, blurred, filtered, log_uniform
 from tools.general_model.imaging import pad, random_ctf
 from tools.general_model.junk import Scale, defects, film, near, opaque
@@ -43,6 +45,9 @@ def _is_known(diameter_px: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.exp(-((np.log(diameter_px / DIAMETER_PX) / 0.8) ** 6))
 
 
+_CPU, _PREPARATION = CpuBackend(1), Preparation(_JUNK_CELL_PX)
+
+
 def for_particles(rng: Generator) -> tuple[NDArray[np.generic], ...]:
     """Return the prepared image, its centres, sizes and junk, and how often to invert it.
 
@@ -57,18 +62,18 @@ def for_particles(rng: Generator) -> tuple[NDArray[np.generic], ...]:
     missed = rng.random((2, 1, 1)) < np.array([0.4, 0.1])[:, None, None]
     blanked = (scene.junk[[Junk.FILM, Junk.THICK]] & ~missed).any(axis=0, keepdims=True)
     thick = _shares(blanked, _JUNK_CELL_PX)[0] > rng.uniform(0, 128)
-    prepared = prepare(scene.image, DIAMETER_PX, thick=thick)
+    prepared = _CPU.prepare([scene.image], _PREPARATION, thick[None] * np.uint8(THICK))
     x, y = scene.particles[:, :2].T
     row, column = (
         np.clip(v, 0, _PARTICLE_SIDE_PX - 1).astype(int) // _JUNK_CELL_PX for v in (y, x)
     )
-    shows = ~prepared.blank[row, column]
+    shows = prepared.cells[0, row, column] == 0
     particles = scene.particles[shows & (_is_known(scene.particles[:, 2]) > 0.01)]
     centres, log_size = _centres(particles)
     # Inverted and at a wrong scale, pools of stain and the pores of rings pass for particles.
     inverted_share = (0.07 if 11 < diameter_px < 30 else 0.3) * (2 if scene.is_stain else 1)
     return (
-        prepared.channels,
+        prepared.channels[0],
         centres,
         log_size,
         _shares(scene.junk, CELL_PX),
@@ -150,7 +155,9 @@ def _spread(image: NDArray[np.float32]) -> float:
 def _on_cells(
     image: NDArray[np.float32], junk: NDArray[np.bool_], is_padding: NDArray[np.bool_]
 ) -> tuple[NDArray[np.generic], ...]:
-    features = block_features(np.ascontiguousarray(image), _JUNK_CELL_PX, 1.0).transpose(2, 0, 1)
+    features = block_features(
+        survey(np.ascontiguousarray(image), _PREPARATION), _JUNK_CELL_PX
+    ).transpose(2, 0, 1)
     spoiled = _shares(junk, _JUNK_CELL_PX).clip(max=85) * np.uint8(3)  # a third spoils a cell
     spoiled[junk.mean(axis=(1, 2)) > 0.92] = 0  # what covers the whole image is its background
     return features, spoiled, _shares(is_padding, _JUNK_CELL_PX)

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from gpupick.backends.frames import NEUTRAL_GREY
-from gpupick.backends.network import ACTIVATION_ONE, Network
+from gpupick.backends.network import ACTIVATION_ONE, GREY_GAIN, Network
 from gpupick.general import weights
 from gpupick.general.junk import Junk
-from gpupick.general.particles import CENTRES, GREY_GAIN, JUNK, SIZE
+from gpupick.general.particles import CENTRES, JUNK, SIZE
 from tools.general_model import architecture, examples
 from tools.general_model.architecture import Step, UNet
 

@@ -41,6 +41,7 @@ STEPS = {
     "machine": Step(("machine",), 30),
     "compile": Step(("compile_kernels",), 60),
     **{name: Step(("operation", name), 20) for name in OPERATIONS},
+    "start_up": Step(("start_up",), 20),
     **_sanitized("memcheck"),
     "whole": Step(("whole",), 200),  # it simulates the inputs and compiles the host's code too
     "picking": Step(("picking",), 60),

@@ -16,14 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from gpupick.backends.protocol import Backend, FeatureBins
+from gpupick.backends.cuda.card import Listing
+from gpupick.backends.protocol import Backend
 
 OPERATIONS = tuple(
     name
     for name, member in vars(Backend).items()
-    if inspect.isfunction(member) and name[0] != "_" and name not in ("describe", "to_host")
+    if inspect.isfunction(member)
+    and name[0] != "_"
+    and name not in ("describe", "upload", "download")
 )
-ON_THE_CARD = ("image", "tables", "hits")  # parameters that take a device array
 MAX_SAVED_BYTES = 12 << 20
 
 
@@ -51,8 +53,10 @@ class Shadow:
         expected, found = method(**given), {}
         wanted = dict(_arrays("expected", expected))
         try:
-            result = getattr(self._card, name)(*(self._uploaded(*item) for item in given.items()))
-            found = {key: self._on_host(array) for key, array in _arrays("found", result)}
+            # A host's image would be shrunk on the host.
+            image = {"image": self._card.upload(given["image"])} if "image" in given else {}
+            queued = dict(_arrays("found", getattr(self._card, name)(**given | image)))
+            found = dict(zip(queued, self._card.download(*queued.values()), strict=True))
             for (key, ours), theirs in zip(found.items(), wanted.values(), strict=True):
                 np.testing.assert_array_equal(ours, theirs, key)
             trace = ""
@@ -66,17 +70,6 @@ class Shadow:
                 inputs = (pair for item in given.items() for pair in _arrays(*item))
                 self._save(name, found | wanted | dict(inputs))
         return expected
-
-    def _uploaded(self, parameter: str, value: Any) -> Any:
-        if isinstance(value, FeatureBins):
-            return dataclasses.replace(value, bins=self._uploaded("tables", value.bins))
-        if parameter not in ON_THE_CARD:
-            return value
-        with self._card._on_stream():
-            return self._card._upload(value)
-
-    def _on_host(self, array: Any) -> np.ndarray:
-        return array if isinstance(array, np.ndarray) else self._card.to_host(array)
 
     def _save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
         """Keep the first failure of each operation, within the size that can be brought back."""
@@ -95,6 +88,9 @@ class Shadow:
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield every array and number in a value, by a dotted name."""
+    if isinstance(value, Listing):
+        yield name, value
+        return
     if dataclasses.is_dataclass(value):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, tuple | list):

@@ -21,7 +21,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,23 +32,18 @@ from benchmarks.speed.workloads import Workload, workloads
 from gpupick.backends import open_backend, parity
 from gpupick.backends.cuda import launch
 from gpupick.backends.cuda.backend import CudaBackend
-from gpupick.backends.frames import Orientations, frames_for
-from gpupick.backends.protocol import Backend
-from gpupick.backends.shrinking import PIXEL_DTYPES, area_taps
+from gpupick.backends.frames import frames_for
+from gpupick.backends.protocol import Backend, to_host
 from gpupick.backends.workers import Workers, usable_cores
 from gpupick.facility.devices import Processes
 from gpupick.facility.job import Machines
 from gpupick.facility.scanning import LocalScanner, Outcomes
 from gpupick.facility.settings import Recipe, Settings
 from gpupick.formats import Micrograph, find_micrographs
-from gpupick.imaging.prepare import prepare
 from gpupick.simulation import Specimen, simulate
 from tools.hardware_check.__main__ import FIGURES_MARK
 from tools.hardware_check.shadow import OPERATIONS, Shadow
 
-# A tile of the first needs the opt-in to shared memory, and fits the 64 KB that every card gives.
-# One of the second fits on no card.
-LARGE_WINDOWS = ({"window_px": 50, "n_channels": 1}, {"window_px": 99, "n_channels": 5})
 PROCESS_COUNTS = (2, 4)
 PAPER_TARGET_MS, TRAINING_TARGET_S, TARGET_FILES_A_SECOND = 0.25, 1.0, 500
 
@@ -58,23 +53,7 @@ def report(**figures: object) -> None:
 
 
 def exercise(backend: Backend) -> None:
-    """Call every operation, with inputs that give every kernel several blocks."""
-    list(parity._results(backend))
-    rng = np.random.default_rng(1)
-    for dtype in PIXEL_DTYPES:
-        image = rng.uniform(0, 100, (29, 43)).astype(dtype)
-        backend.shrink(image, *(area_taps(side, 2.37) for side in image.shape))
-    for size in LARGE_WINDOWS:
-        cascade = parity.random_cascade(rng, **size, depth=4, ends=(0, 2, 5))
-        images = rng.integers(0, 256, (1, size["n_channels"], 35, 67), np.uint8)
-        frames = frames_for(images.shape[2:], cascade.window_px, Orientations(1, 2))
-        tables = backend.tables(images, frames)
-        backend.scan(tables, frames, cascade)
-        backend.candidates(tables, replace(frames, stride=3), cascade)
-    windows = rng.integers(0, 256, (1100, 1, 5, 5), np.uint8)
-    matrix = backend.feature_bins(windows, parity.random_boxes(rng, (3, 4), 5, 1), n_bins=40)
-    derivatives = rng.integers((-500, 0), 500, (len(windows), 2), np.int32)
-    backend.best_splits(matrix, derivatives, np.tile(np.int32([0, 1, 2]), (4, 1)), damping=100.0)
+    list(parity.results(backend))
 
 
 def median_seconds(job: Callable[[], object], rounds: int) -> float:
@@ -156,6 +135,12 @@ class Tasks:
             exercise(shadow)
         assert shadow.calls[name], "nothing called it"
 
+    def start_up(self) -> None:
+        """The check that `auto` makes, in which each operation feeds the next on the card."""
+        start = time.perf_counter()
+        assert parity.first_disagreement(self.card) is None
+        report(check_s=round(time.perf_counter() - start, 2))
+
     def without_pool(self) -> None:
         """For the sanitizers. The pool would hide small overruns and stale reads."""
         if not self.emulate:  # its stand-in has no pool
@@ -233,13 +218,13 @@ class Tasks:
         """Upload, tables, scan and peaks of a batch, with one wait at its end."""
         workload, cpu = self._workload("paper"), open_backend("cpu")
         detector = workload.model().detector
-        image = prepare(workload.unseen_image(), workload.specimen.diameter_px).channels
+        image = workload.prepared_image()
         images = np.stack([image[:, :64, :64]] if self.emulate else [image] * 32)
         frames = frames_for(images.shape[2:], detector.cascade.window_px, detector.orientations)
 
         def job(backend=self.card):
             hits = backend.scan(backend.tables(images, frames), frames, detector.cascade)
-            return backend.peaks(hits, 5)
+            return to_host(backend, backend.peaks(hits, 5))
 
         ms = 1e3 * median_seconds(job, 1 if self.emulate else 20) / len(images)
         report(

@@ -5,36 +5,60 @@ from __future__ import annotations  # or those of the inner functions are built 
 import itertools
 import math
 import platform
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends import protocol
-from gpupick.backends.cpu import convolution, features, peaks, scan, simd, splits
+from gpupick.backends.cpu import (
+    convolution,
+    features,
+    matching,
+    peaks,
+    preparing,
+    scan,
+    simd,
+    splits,
+)
+from gpupick.backends.cpu.boosting import boost
+from gpupick.backends.cpu.candidates import candidate_rows, gathered_tests
+from gpupick.backends.cpu.pooling import local_maxima
 from gpupick.backends.frames import Frames
-from gpupick.backends.network import Network
-from gpupick.backends.protocol import Cascade, FeatureBins, Splits
-from gpupick.backends.shrinking import Taps, shrink_array
-from gpupick.backends.turning import turn_and_integrate
-from gpupick.backends.workers import Workers
+from gpupick.backends.host import HostBackend
+from gpupick.backends.hot_pixels import shrink_on_host
+from gpupick.backends.network import Network, activations
+from gpupick.backends.preparation import Preparation, Prepared
+from gpupick.backends.protocol import Boosted, Boosting, Cascade, FeatureBins, Pooling, Splits
+from gpupick.backends.turning import cut_windows, turn_and_integrate
 
 
-class CpuBackend:
+class CpuBackend(HostBackend):
     """See `protocol.Backend` for what each method takes and returns."""
 
     name = "cpu"
-    batch_size = 1
-
-    def __init__(self, threads: int | None = None) -> None:
-        self.workers = Workers(threads)
 
     def describe(self) -> str:
         return f"{platform.machine()}, {self.workers.threads} threads"
 
-    def shrink(self, image: Any, rows: Taps, columns: Taps) -> NDArray[np.float32]:
-        return shrink_array(image if isinstance(image, np.ndarray) else image.get(), rows, columns)
+    shrink = staticmethod(shrink_on_host)
+
+    def prepare(
+        self,
+        images: Sequence[NDArray[np.float32]],
+        preparation: Preparation,
+        cells: NDArray[np.uint8] | None = None,
+    ) -> Prepared:
+        channels, unmasked = (
+            np.empty((len(images), 1, *images[0].shape), np.uint8) for _ in range(2)
+        )
+        flags = np.zeros((len(images), *preparation.cells_shape(images[0].shape)), np.uint8)
+        if cells is not None:
+            flags |= cells
+        for i, image in enumerate(images):
+            preparing.prepare_one(image, preparation, channels[i, 0], unmasked[i, 0], flags[i])
+        return Prepared(channels, unmasked, flags)
 
     def tables(self, images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
         shape = (len(images), len(frames.placement), images.shape[1], *frames.table_shape)
@@ -44,7 +68,9 @@ class CpuBackend:
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
-            turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
+            turn_and_integrate(
+                images[image, channel], frames.placement[frame], frames.grey_shift, out[index]
+            )
 
         self.workers.map(integrate, itertools.product(*map(range, shape[:3])))
         return out
@@ -72,14 +98,15 @@ class CpuBackend:
         placement, window_px, stride, template, _, leaves, stages = scan.program_for(
             cascade, frames
         )
-        tests = scan.gathered_tests(cascade, frames.orientations.quarters)
+        tests = gathered_tests(cascade, frames.orientations.quarters, frames.grey_shift)
 
         def search(task: tuple[int, int, tuple[int, int]]) -> NDArray[np.int32]:
             image, orientation, (top, bottom) = task
             turns, frame = divmod(orientation, len(placement))
-            return scan.candidate_rows(
-                tables[image, frame], placement[frame], window_px, stride, template[turns],
-                tests[turns], leaves, stages, frames.image_shape, (image, orientation), top, bottom,
+            return candidate_rows(
+                tables[image, frame], placement[frame], window_px, stride, frames.grey_shift,
+                template[turns], tests[turns], leaves, stages, frames.image_shape,
+                (image, orientation), top, bottom,
             )  # fmt: skip
 
         bands = self.workers.spans(frames.grid_shape[0])
@@ -87,11 +114,33 @@ class CpuBackend:
         parts = self.workers.map(search, tasks)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def pooled(
+        self, candidates: NDArray[np.int32], shape: tuple[int, int, int], pooling: Pooling
+    ) -> NDArray[np.int32]:
+        tables = protocol.by_image(np.ascontiguousarray(candidates), shape[0])
+        for peak, pool in pooling.passes():
+            tables = [local_maxima(table, *shape[1:], peak, pool) for table in tables]
+        return protocol.ranked(np.concatenate(tables))
+
+    def match_excess(self, images: NDArray[np.uint8], cascade: Cascade) -> NDArray[np.int16]:
+        grid = protocol.match_grid(images.shape[2:], cascade.window_px)
+        response = np.empty(grid, np.int32)
+        out = np.empty((len(images), *(n // protocol.MATCH_BLOCK for n in grid)), np.int16)
+        for image, excess in zip(images, out, strict=True):
+            matching.fill_responses(image[0], cascade.template.boxes, cascade.window_px, response)
+            matching.count_excess(response, excess)
+        return out
+
+    def windows(
+        self, channels: NDArray[np.uint8], placements: NDArray[np.int32], side_px: int
+    ) -> NDArray[np.uint8]:
+        return cut_windows(np.ascontiguousarray(channels), placements, side_px)
+
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
     ) -> FeatureBins:
         side = windows.shape[-1] + 1
-        offsets = protocol.box_offsets(boxes, side, side * side)
+        offsets = protocol.box_offsets(boxes, (side * side, side, 1))
         spans = self.workers.spans(len(windows))
         ranges = np.array(self.workers.map(lambda s: features.ranges(windows, offsets, *s), spans))
         low = ranges[:, 0].min(axis=0)
@@ -100,31 +149,8 @@ class CpuBackend:
         self.workers.map(lambda s: features.fill_bins(windows, offsets, low, step, *s, bins), spans)
         return FeatureBins(bins, low, step, n_bins)
 
-    def best_splits(
-        self,
-        matrix: FeatureBins,
-        derivatives: NDArray[np.int32],
-        candidates: NDArray[np.int32],
-        damping: float,
-    ) -> Splits:
-        pairs = splits.packed_pairs(derivatives)
-        leaf = np.zeros(matrix.bins.shape[1:], np.uint8)
-        feature = np.empty(len(candidates), np.int32)
-        bounds = np.zeros((len(candidates), 2), np.int32)
-
-        def search(level: int, span: tuple[int, int]) -> tuple[float, int, int]:
-            share = candidates[level, span[0] : span[1]]
-            return splits.best_cut(
-                matrix.bins, share, pairs, leaf, 1 << level, matrix.n_bins, damping
-            )
-
-        for level in range(len(candidates)):
-            found = self.workers.map(
-                partial(search, level), self.workers.spans(candidates.shape[1])
-            )
-            _, feature[level], bounds[level, 1] = max(found, key=lambda cut: cut[0])
-            leaf[:] = 2 * leaf + (matrix.bins[feature[level]] <= int(bounds[level, 1]))
-        return Splits(feature, bounds, leaf)
+    def boost(self, matrix: FeatureBins, boosting: Boosting) -> Boosted:
+        return boost(self.workers, matrix, boosting)
 
     def best_interval(self, matrix: FeatureBins, weights: NDArray[np.int32]) -> Splits:
         pairs = splits.packed_pairs(weights)
@@ -137,8 +163,6 @@ class CpuBackend:
         bounds = np.array([[low, high]], np.int32)
         return Splits(np.array([feature], np.int32), bounds, leaf.view(np.uint8))
 
-    def infer(self, network: Network, inputs: NDArray[np.int16]) -> list[NDArray[np.int16]]:
-        return convolution.infer(network, inputs)
-
-    def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
-        return array
+    def infer(self, network: Network, inputs: NDArray[Any]) -> list[NDArray[np.int16]]:
+        each = (convolution.infer(network, activations(one)) for one in inputs)
+        return list(map(np.stack, zip(*each, strict=True)))

@@ -1,7 +1,6 @@
 """Vectors of eight integers for compiled code, in portable LLVM.
 
-No loop of the scan would be auto-vectorised. After changing this file, delete `__pycache__`, as
-Numba's cache of the scan does not notice.
+No loop of the scan would be auto-vectorised.
 """
 
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8
@@ -23,6 +23,7 @@ class _Vector(numba.types.Type):
 
 _VECTOR, _INT32 = _Vector(), ir.IntType(32)
 _LLVM_VECTOR = ir.VectorType(_INT32, LANES)
+_HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
 @register_model(_Vector)
@@ -69,39 +70,61 @@ def store(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return numba.void(array, numba.int64, _VECTOR), build
 
 
+def _splat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_LLVM_VECTOR(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, _LLVM_VECTOR(None))
+
+
 @intrinsic
 def splat(_typing: Any, value: Any) -> Any:
-    def build(builder: Any, value: Any) -> Any:
-        first = builder.insert_element(_LLVM_VECTOR(None), value, _INT32(0))
-        return builder.shuffle_vector(first, first, _LLVM_VECTOR(None))
+    return _VECTOR(numba.int32), _emits(_splat)
 
-    return _VECTOR(numba.int32), _emits(build)
+
+def _lanewise(operation: Callable[..., Any], lanes: Any = _LLVM_VECTOR) -> Any:
+    def build(builder: Any, *vectors: Any) -> Any:
+        result = operation(builder, *(builder.bitcast(vector, lanes) for vector in vectors))
+        return builder.bitcast(result, _LLVM_VECTOR)
+
+    return intrinsic(lambda _typing, a, b: (_VECTOR(a, b), _emits(build)))
+
+
+def _within(builder: Any, value: Any, span: Any) -> Any:
+    return builder.sext(builder.icmp_unsigned("<=", value, span), value.type)
+
+
+_ARITHMETIC = ir.IRBuilder.add, ir.IRBuilder.sub, ir.IRBuilder.mul, _within
+# `within` is -1 where 0 <= value <= span, and else 0.
+add, sub, mul, within = map(_lanewise, _ARITHMETIC)
+# These take each lane for two numbers of 16 bits.
+add_halves, sub_halves, mul_halves, within_halves = (_lanewise(one, _HALVES) for one in _ARITHMETIC)
+bits_and, shift_right = _lanewise(ir.IRBuilder.and_), _lanewise(ir.IRBuilder.lshr)
 
 
 @intrinsic
-def add(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.add)
+def lane_numbers(_typing: Any) -> Any:
+    return _VECTOR(), _emits(lambda _: _LLVM_VECTOR(list(range(LANES))))
+
+
+def _reducing(operation: str) -> Callable[..., Any]:
+    def build(builder: Any, vector: Any) -> Any:
+        name, kind = (
+            f"llvm.vector.reduce.{operation}.v{LANES}i32",
+            ir.FunctionType(_INT32, [_LLVM_VECTOR]),
+        )
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.sext(builder.call(reduce, [vector]), ir.IntType(64))
+
+    return _emits(build)
 
 
 @intrinsic
-def sub(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.sub)
+def total(_typing: Any, vector: Any) -> Any:
+    return numba.int64(vector), _reducing("add")
 
 
 @intrinsic
-def mul(_typing: Any, a: Any, b: Any) -> Any:
-    return _VECTOR(a, b), _emits(ir.IRBuilder.mul)
-
-
-@intrinsic
-def append_bit(_typing: Any, bits: Any, value: Any, span: Any) -> Any:
-    """2 * bits + (0 <= value <= span)."""
-
-    def build(builder: Any, bits: Any, value: Any, span: Any) -> Any:
-        passes = builder.sext(builder.icmp_unsigned("<=", value, span), _LLVM_VECTOR)
-        return builder.sub(builder.add(bits, bits), passes)
-
-    return _VECTOR(bits, value, span), _emits(build)
+def greatest(_typing: Any, vector: Any) -> Any:
+    return numba.int64(vector), _reducing("smax")
 
 
 @intrinsic
@@ -146,16 +169,30 @@ def lanes_above(_typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def transpose(_typing: Any, source: Any, offset: Any, starts: Any, out: Any, index: Any) -> Any:
-    """out[index + 8 * i + lane] = source[offset + starts[lane] + i], for i and lane below 8."""
+def transpose_halves(
+    _typing: Any, source: Any, offset: Any, starts: Any, shift: Any, out: Any, index: Any
+) -> Any:
+    """Put 16 bits of source[offset + starts[lane] + i] >> shift into out[index + 8 * i + lane].
+
+    `i` and `lane` are below 8. The upper halves take the same from `starts[8 + lane]`.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def vector_at(array: int, index: Any) -> Any:
             data = context.make_array(signature.args[array])(context, builder, arguments[array])
             return builder.bitcast(builder.gep(data.data, [index]), _LLVM_VECTOR.as_pointer())
 
-        firsts = [builder.extract_value(arguments[2], lane) for lane in range(LANES)]
+        firsts = [builder.extract_value(arguments[2], lane) for lane in range(2 * LANES)]
         rows = [builder.load(vector_at(0, builder.add(arguments[1], f)), align=4) for f in firsts]
+        down = _splat(builder, arguments[3])
+        up = builder.sub(_LLVM_VECTOR([16] * LANES), down)
+        blend = ir.VectorType(_INT32, 2 * LANES)(
+            [i + 2 * LANES * (i % 2) for i in range(2 * LANES)]
+        )
+        for i in range(LANES):
+            pair = builder.lshr(rows[i], down), builder.shl(rows[LANES + i], up)
+            both = builder.shuffle_vector(*(builder.bitcast(one, _HALVES) for one in pair), blend)
+            rows[i] = builder.bitcast(both, _LLVM_VECTOR)
         # Each round swaps one bit of the row's number with the same bit of the lane's.
         for bit in (4, 2, 1):
             low = _LLVM_VECTOR([i + (LANES - bit) * bool(i & bit) for i in range(LANES)])
@@ -165,7 +202,7 @@ def transpose(_typing: Any, source: Any, offset: Any, starts: Any, out: Any, ind
                 for i in range(LANES)
             ]
         for i, row in enumerate(rows):
-            at = builder.add(arguments[4], ir.IntType(64)(i * LANES))
-            builder.store(row, vector_at(3, at), align=4)
+            at = builder.add(arguments[5], ir.IntType(64)(i * LANES))
+            builder.store(row, vector_at(4, at), align=4)
 
-    return numba.void(source, numba.int64, starts, out, numba.int64), build
+    return numba.void(source, numba.int64, starts, numba.int32, out, numba.int64), build

@@ -1,4 +1,4 @@
-"""Each boosting round's search. Reference: `reference.best_splits` and `best_interval`."""
+"""Each boosting round's search. Reference: `reference.learning`."""
 
 import math
 

@@ -10,8 +10,8 @@ from gpupick.backends.frames import NEUTRAL_GREY, placements
 from gpupick.backends.protocol import Backend
 from gpupick.backends.turning import cut_windows
 from gpupick.imaging.image import MicrographLike, open_micrograph
-from gpupick.imaging.prepare import prepare
 from gpupick.imaging.scale import shrunk, to_working
+from gpupick.particles.masks import PADDING_ALONE
 
 WORKING_DIAMETER_PX = 32
 SIDE_PX = 2 * WORKING_DIAMETER_PX
@@ -37,8 +37,9 @@ class Field:
     def read(cls, backend: Backend, micrograph: MicrographLike, diameter_px: float) -> Self:
         image = open_micrograph(micrograph)
         pixels = shrunk(backend, image, diameter_px, WORKING_DIAMETER_PX)
-        prepared = prepare(pixels, WORKING_DIAMETER_PX)
-        return cls(prepared.channels, diameter_px / WORKING_DIAMETER_PX, image.shape_yx)
+        step_px = diameter_px / WORKING_DIAMETER_PX
+        masked = PADDING_ALONE.apply(backend, image, pixels, step_px, WORKING_DIAMETER_PX)
+        return cls(masked.channels, step_px, image.shape_yx)
 
     def cut(self, xy: NDArray[np.float64], angle_deg: NDArray[np.float64]) -> NDArray[np.float32]:
         """Return (n, side, side) tiles, with each angle turned to +x."""

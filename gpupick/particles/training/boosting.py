@@ -74,7 +74,10 @@ class TreeLearner:
         progress("Testing on held-out labels", 0.8)
         detectors, bands = zip(*folds, strict=True)
         candidates = map(np.concatenate, zip(*bands, strict=True))
-        peaks = self.backend.workers.map(detectors[0].pooled, candidates)
+        peaks = self.backend.workers.map(
+            lambda pair: detectors[0].pooled(self.backend, pair[0], pair[1].shape_yx),
+            zip(candidates, images, strict=True),
+        )
         fit = fit_calibration(images, peaks, self.geometry.diameter_px)
         score_at = fit.calibration.score_at
         least_score = min(score_at(_LEAST_PROBABILITY), score_at(0.5) - _POOLED_LOG_ODDS)
@@ -114,8 +117,8 @@ class TreeLearner:
     ) -> NDArray[np.int32]:
         margin_px = self.geometry.window_px // 2
         first = max(top - margin_px, 0)
-        rows = np.ascontiguousarray(image.channels[None, :, first : bottom + margin_px])
-        (table,) = detector.candidates(self.backend, rows)
+        rows = np.ascontiguousarray(image.channels[:, first : bottom + margin_px])
+        table = detector.candidates(self.backend, rows)
         y = table[:, CENTRE_Y] / ONE_PIXEL + first
         inside = table.compress((top <= y) & (y < bottom), axis=0)
         inside[:, CENTRE_Y] += first * ONE_PIXEL

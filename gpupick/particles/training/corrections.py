@@ -84,7 +84,7 @@ class FirstModel:
             detector, candidates = start.detector, None
             is_alike = detector.diameter_px == self.dataset.options.working_diameter_px
             if detector.on_candidates and is_alike:
-                (candidates,) = detector.candidates(backend, image.channels[None])
+                candidates = detector.candidates(backend, image.channels)
             self._found[key] = _Found(picks, candidates)
         return self._found[key]
 

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpupick.backends.frames import placements
-from gpupick.backends.protocol import Backend
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.protocol import Backend, to_host
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks, find_micrographs
 from gpupick.formats.filaments import are_filaments, lines_of, resampled
@@ -48,6 +47,7 @@ class TrainingImage:
     label is a particle, which is below 1 for seeds.
     """
 
+    backend: Backend
     number: int
     channels: NDArray[np.uint8]
     usable: NDArray[np.bool_]
@@ -66,7 +66,7 @@ class TrainingImage:
     ) -> NDArray[np.uint8]:
         """Return (n, channels, side, side) windows whose +x axis lies at the given angles."""
         at = placements(xy, np.broadcast_to(angle_deg, len(xy)), (side_px, side_px))
-        return cut_windows(self.channels, at, side_px)
+        return to_host(self.backend, self.backend.windows(self.channels, at, side_px))
 
     def is_usable(self, xy: NDArray[np.float64]) -> NDArray[np.bool_]:
         x, y = np.clip(np.rint(xy), 0, np.array(self.shape_yx[::-1]) - 1).astype(np.int64).T
@@ -169,6 +169,7 @@ class Dataset:
             rows = self._band(whole, share, np.r_[label_xy[:, 1], mistake_xy[:, 1]])
             usable, origin_xy = whole.usable[rows], (0, rows.start)
             band = TrainingImage(
+                self.backend,
                 whole.number,
                 whole.channels[:, rows],
                 usable,
@@ -215,7 +216,7 @@ class Dataset:
             inner = (slice(border_px, -border_px),) * 2
             usable = np.zeros_like(masked.mask)
             usable[inner] = ~masked.mask[inner]
-            image = TrainingImage(number, masked.prepared.channels, usable)
+            image = TrainingImage(self.backend, number, masked.channels, usable)
             self._exposures[key] = Exposure(source, diameter_px, step_px, image, masked)
         return self._exposures[key]
 

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations
+from gpupick.backends.protocol import Cascade, to_host
 from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
 from gpupick.particles.mixture import Mixture
-from gpupick.particles.occupancy import UsualSkew, skew_of
+from gpupick.particles.occupancy import Skew, UsualSkew, skew_of
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.alignment import align
 from gpupick.particles.training.boosting import TreeLearner
@@ -130,7 +131,7 @@ class ParticleFitter:
         taught_by: dict[str, int],
     ) -> ParticleModel:
         fit, cascade = outcome.fit, outcome.detector.cascade
-        skews = self._backend.workers.map(lambda e: skew_of(e.masked.blanked(), cascade), exposures)
+        skews = self._backend.workers.map(lambda one: self._skew(one, cascade), exposures)
         n_micrographs = sum(image.share_of_micrograph for image in images)
         sample = [image.channels for image in images[:_INSPECTED_IMAGES]]
         area = sum(image.usable.sum() for image in images) / geometry.diameter_px**2
@@ -164,6 +165,10 @@ class ParticleFitter:
             auto_masks=self.dataset.masking.kinds,
             picture=_picture(images, geometry.diameter_px),
         )
+
+    def _skew(self, exposure: Exposure, cascade: Cascade) -> Skew:
+        excess = self._backend.match_excess(exposure.masked.blanked()[None], cascade)
+        return skew_of(to_host(self._backend, excess)[0])
 
     def _mixture(self, outcome: Outcome, exposures: list[Exposure]) -> Mixture | None:
         """Scan with the finished detector, as picking will."""

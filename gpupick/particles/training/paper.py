@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.integral_image import feature_values, integrate
-from gpupick.backends.protocol import MAX_BINS, Backend, Cascade, Stages, Trees, hit_orientation
+from gpupick.backends.protocol import (
+    MAX_BINS,
+    Backend,
+    Cascade,
+    Stages,
+    Trees,
+    hit_orientation,
+    to_host,
+)
 from gpupick.engine import haar
 from gpupick.engine.adaboost import StageSamples, qda_learner, train_restarting_stages
 from gpupick.engine.cascade import assemble
@@ -173,7 +181,7 @@ class _Supply:
         if earlier is None:
             angle_deg = self.rng.uniform(0, 360, allowed.sum())
         else:
-            hits = self.backend.to_host(earlier.scan(self.backend, image.channels[None]))[0]
+            hits = to_host(self.backend, earlier.scan(self.backend, image.channels[None]))[0]
             allowed &= hits > 0
             angle_deg = hit_orientation(hits[allowed]) * np.float64(earlier.orientations.step_deg)
         return np.argwhere(allowed)[:, ::-1].astype(np.float64), angle_deg

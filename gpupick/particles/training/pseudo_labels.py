@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gpupick.backends.protocol import Backend
-from gpupick.backends.shrinking import area_taps
 from gpupick.engine.suppression import clear_of, suppress
 from gpupick.formats import Picks
 from gpupick.general.particles import DIAMETER_PX, Prediction, predict
-from gpupick.imaging.prepare import prepare
 from gpupick.imaging.scale import to_stored
+from gpupick.particles.masks import PADDING_ALONE
 from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage, random_stream
 from gpupick.particles.training.labels import MIN_LABELS
 
@@ -80,8 +79,8 @@ def _without_dense_outliers(images: list[TrainingImage], diameter_px: float) -> 
 def _predicted(backend: Backend, image: TrainingImage, step_px: float) -> Prediction:
     grey = image.channels[0]
     if step_px != 1:
-        pixels = backend.shrink(grey, *(area_taps(side, step_px) for side in grey.shape))
-        grey = prepare(pixels, DIAMETER_PX).channels[0]
+        pixels = backend.shrink(backend.upload(grey), step_px)
+        grey = PADDING_ALONE.start(backend, [pixels], DIAMETER_PX).prepared.channels[0, 0]
     return predict(backend, grey, also_transposed=True)
 
 

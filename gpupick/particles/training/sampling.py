@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.frames import ONE_PIXEL, Orientations
-from gpupick.backends.protocol import CENTRE_X, ORIENTATION, SCORE, SCORE_ONE, Backend, Template
+from gpupick.backends.frames import Orientations
+from gpupick.backends.protocol import SCORE_ONE, Backend, Template
 from gpupick.backends.workers import Workers
 from gpupick.engine.cascade import template_alone
 from gpupick.engine.soft_cascade import Samples
@@ -85,13 +85,8 @@ def draw_examples(
     kept_share = SCAN_BUDGET_PX / sum(image.usable.size for image in images)
 
     def find(image: TrainingImage) -> tuple[Picks, NDArray[np.float64]]:
-        (table,) = finder.candidates(backend, image.channels[None])
-        table = table.compress(image.is_usable(table[:, CENTRE_X:] / ONE_PIXEL), axis=0)
-        xy, angle_deg = (
-            table[:, CENTRE_X:] / ONE_PIXEL,
-            table[:, ORIENTATION] * np.float64(finder.step_deg),
-        )
-        found = Picks(xy, table[:, SCORE] / SCORE_ONE, angle_deg)
+        found = finder.as_picks(finder.candidates(backend, image.channels))
+        found = found[image.is_usable(found.xy)]
         rng = random_stream(seed, "thinning", image.number)
         return _thinned(found, _roles(image, found, geometry), kept_share, rng)
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.backends.protocol import Backend
-from gpupick.backends.shrinking import area_taps
+from gpupick.backends.protocol import Backend, BackendArray, to_host
 from gpupick.errors import InputError
 from gpupick.general.particles import DIAMETER_PX, Prediction, predict
 from gpupick.imaging.image import Image, open_micrograph
-from gpupick.imaging.scale import MIN_DIAMETER_PX, shrunk, to_working
+from gpupick.imaging.scale import MIN_DIAMETER_PX, not_finite, shrunk, to_working
 from gpupick.particles.masks import FILM, PADDING, THICK, Masking, is_masked
 from gpupick.particles.model import CONTRASTS
 from gpupick.particles.training.dataset import Dataset
@@ -42,7 +41,7 @@ class Population(NamedTuple):
 class _Sample:
     """A micrograph, binned about as far as the smallest diameter allows, and its labels there."""
 
-    pixels: NDArray[np.float32]
+    pixels: BackendArray
     pixel_size: float
     label_xy: NDArray[np.float64] | None
 
@@ -132,13 +131,15 @@ class ScaleSearch:
         self, n: int, image: Image, pixel_size: float, least_diameter: float
     ) -> _Sample | None:
         """Return None if the image is unusable. What the user's mask covers is blanked."""
-        least_px = max(least_diameter / pixel_size, MIN_DIAMETER_PX)
+        backend, least_px = self._dataset.backend, max(least_diameter / pixel_size, MIN_DIAMETER_PX)
         step_px = max(round(least_px / DIAMETER_PX), 1)  # a whole step keeps the noise white
         label_xy = to_working(self._labels[n], step_px) if self._labels else None
         try:
             if min(image.shape_yx) < least_px:
                 raise InputError(f"{image.title}: is too small to hold a particle")
-            pixels = shrunk(self._dataset.backend, image, least_px, least_px / step_px)
+            pixels = to_host(backend, shrunk(backend, image, least_px, least_px / step_px))
+            if not np.isfinite(pixels).all():
+                raise not_finite(image)
             if files := self._dataset.masking.files:
                 covered = files.covered(image, step_px, (len(pixels), pixels.shape[1]))
                 pixels[covered] = np.median(pixels)
@@ -147,7 +148,9 @@ class ScaleSearch:
         except InputError as fault:
             self._faults.append(fault)
             return None
-        return _Sample(pixels, pixel_size * step_px, label_xy) if np.ptp(pixels) else None
+        if not np.ptp(pixels):
+            return None
+        return _Sample(backend.upload(pixels), pixel_size * step_px, label_xy)
 
 
 def _ladder(images: dict[int, Image], pixel_sizes: dict[int, float]) -> list[float]:
@@ -169,10 +172,10 @@ def _look(
     pixels, label_xy = _cropped(sample, round(step_px * side_px))
     if min(pixels.shape) < step_px * DIAMETER_PX:
         return [(0, 0, 0)] * len(contrasts)
-    pixels = backend.shrink(pixels, *(area_taps(side, step_px) for side in pixels.shape))
+    pixels = backend.shrink(pixels, step_px)
     label_xy = None if label_xy is None else to_working(label_xy, step_px)
-    masked = (_BLANKING.automatic(backend, pixels, DIAMETER_PX, c == "bright") for c in contrasts)
-    return [_judged(predict(backend, one.prepared.channels[0]), label_xy) for one in masked]
+    batches = [_BLANKING.start(backend, [pixels], DIAMETER_PX, c == "bright") for c in contrasts]
+    return [_judged(predict(backend, one.prepared.channels[0, 0]), label_xy) for one in batches]
 
 
 def _judged(
@@ -206,9 +209,7 @@ def _pooled(
     return Population(float(likelihood * not_stray), size, contrast)
 
 
-def _cropped(
-    sample: _Sample, side_px: int
-) -> tuple[NDArray[np.float32], NDArray[np.float64] | None]:
+def _cropped(sample: _Sample, side_px: int) -> tuple[BackendArray, NDArray[np.float64] | None]:
     """Return a square in the middle or around the most central label, and the labels in it."""
     size_xy, xy = np.array(sample.pixels.shape[::-1]), sample.label_xy
     middle = size_xy / 2 if xy is None else xy[np.abs(xy - np.median(xy, 0)).sum(axis=1).argmin()]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import Orientations, frames_for
-from gpupick.backends.protocol import Backend, Cascade, hit_score
+from gpupick.backends.protocol import Backend, Cascade, hit_score, to_host
 from gpupick.engine import model_file
 from gpupick.engine.cascade import unit_score
 from gpupick.imaging.scale import to_bytes
@@ -58,7 +58,7 @@ def scan(backend: Backend, cascade: Cascade, planes: NDArray[np.uint8]) -> NDArr
     """Return the hits of the windows that lie wholly inside (channels, h, w) planes."""
     frames = frames_for(planes.shape[1:], cascade.window_px, Orientations())
     hits = backend.scan(backend.tables(planes[None], frames), frames, cascade)
-    return trimmed(backend.to_host(hits)[0], cascade.window_px // 2)
+    return trimmed(to_host(backend, hits)[0], cascade.window_px // 2)
 
 
 def with_context(planes: NDArray[np.uint8], hits: NDArray[np.uint32]) -> NDArray[np.uint8]:

@@ -23,7 +23,7 @@ GRID_XY = 30.0 + 25 * np.argwhere(np.ones((100, 60)))  # no peak suppresses anot
 
 def image_labelled_at(xy):
     usable = np.ones((1540, 2540), bool)
-    return TrainingImage(0, usable[None].view(np.uint8), usable).with_labels(xy)
+    return TrainingImage(None, 0, usable[None].view(np.uint8), usable).with_labels(xy)
 
 
 @cache

@@ -93,7 +93,7 @@ def test_model_from_bands_picks_well_and_expects_whole_micrographs(small_budget)
 @pytest.mark.parametrize(("n_micrographs", "n_each"), [(150, 2), (60, 45)])
 def test_every_label_is_learned(n_micrographs, n_each):
     made = [simulate(SPECIMEN, 100 + number) for number in range(n_micrographs)]
-    model = train_on(made, [one.particles.xy[:n_each] for one in made])
+    model = train_on(made, [one.particles.xy[:n_each] for one in made], auto_mask=False)
     assert model.training["micrographs"] == n_micrographs
     assert model.training["labels"] == n_micrographs * n_each
     assert f1(pick(model, micrograph(7).image), micrograph(7)) > 0.95

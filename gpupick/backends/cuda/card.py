@@ -1,0 +1,137 @@
+"""One card: its streams, its memory, and the copies to and from it.
+
+Each calling thread has its own stream, so one thread's copies overlap another's kernels.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.cuda.launch import Kernels
+from gpupick.backends.protocol import BackendArray
+from gpupick.backends.workers import Workers
+from gpupick.errors import BackendError, DeviceMemoryError
+
+WARP = 32
+OUT_OF_MEMORY_STATUS = 2  # in the runtime and in the driver alike
+_KEPT_CONSTANTS = 64  # for each thread
+
+
+def real_cupy() -> Any:
+    import cupy
+
+    return cupy
+
+
+def blocks(count: int, per_block: int) -> int:
+    return -(-count // per_block)
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Rows that kernels append to a table in no order, laid out as in common.cuh.
+
+    If they overflow, `again` takes the first two entries and queues them with more room, so no pick
+    is ever dropped. `finish` puts them in order on the host.
+    """
+
+    table: BackendArray
+    again: Callable[[int, int], "Listing"]
+    finish: Callable[[NDArray[np.int32]], NDArray[Any]]
+
+
+class Card:
+    def __init__(self, threads: int | None = None, device: int = 0, cupy: Any = None) -> None:
+        cupy = cupy or real_cupy()
+        n_devices = cupy.cuda.runtime.getDeviceCount()
+        if not 0 <= device < n_devices:
+            raise BackendError(f"there is no GPU number {device}; {n_devices} can be seen")
+        self.workers = Workers(threads)
+        self._cupy, self._device = cupy, device
+        self._kernels = Kernels(cupy)
+        self._thread = threading.local()
+
+    def describe(self) -> str:
+        name = self._cupy.cuda.runtime.getDeviceProperties(self._device)["name"].decode()
+        return f"{name}, device {self._device}"
+
+    def upload(self, array: Any) -> BackendArray:
+        with self._on_stream():
+            uploaded = self._on_card(array)
+            self._wait()
+        return uploaded
+
+    def download(self, *arrays: BackendArray) -> list[NDArray[Any]]:
+        with self._on_stream():
+            tables = [one.table if isinstance(one, Listing) else one for one in arrays]
+            copies = [self._start_download(table) for table in tables]
+            if not all(isinstance(table, np.ndarray) for table in tables):
+                self._wait()
+        return [self._arrived(*pair) for pair in zip(arrays, copies, strict=True)]
+
+    def _start_download(self, array: BackendArray) -> NDArray[Any]:
+        if isinstance(array, np.ndarray):
+            return array
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        pinned = self._cupy.cuda.alloc_pinned_memory(array.nbytes)
+        host = np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
+        return self._on_card(array).get(out=host, blocking=False)
+
+    def _arrived(self, array: BackendArray, copy: NDArray[Any]) -> NDArray[Any]:
+        """Pinned memory is slow to allocate, so results leave it for the pool to hand out again."""
+        if not isinstance(array, Listing):
+            return array if array is copy else copy.copy()
+        count, earlier_count = copy[0, :2].tolist()
+        if count >= len(copy) or earlier_count:
+            return self.download(array.again(count, earlier_count))[0]
+        return array.finish(copy[1 : 1 + count])
+
+    def _wait(self) -> None:
+        """Sleep until this thread's stream is done. The default wait would spin on a core."""
+        self._thread.event.record()
+        self._thread.event.synchronize()
+
+    def _on_card(self, array: Any) -> BackendArray:
+        """Queue a copy if one is needed. CuPy stages an upload in pinned memory, and goes on."""
+        if isinstance(array, np.ndarray):
+            return self._cupy.asarray(np.ascontiguousarray(array), array.dtype)
+        return self._cupy.ascontiguousarray(array)
+
+    def _constant(self, make: Callable[..., Any], *arguments: Hashable) -> list[Any]:
+        """Return what `make` does, with its arrays uploaded once for this thread."""
+        return self._thread.constants(make, *arguments)
+
+    def _make_constant(self, make: Callable[..., Any], *arguments: Hashable) -> list[Any]:
+        made = make(*arguments)
+        return [self._on_card(one) if isinstance(one, np.ndarray) else one for one in made]
+
+    @contextlib.contextmanager
+    def _on_stream(self) -> Iterator[None]:
+        """Select the card and this thread's stream, and report any lack of memory as one error."""
+        thread, cuda = self._thread, self._cupy.cuda
+        try:
+            # Leaving a `with` block would select card 0 again, and so create a context there.
+            cuda.Device(self._device).use()
+            if not hasattr(thread, "stream"):
+                thread.event = cuda.Event(block=True, disable_timing=True)
+                thread.stream = cuda.Stream(non_blocking=True)
+                thread.constants = functools.lru_cache(_KEPT_CONSTANTS)(self._make_constant)
+            with thread.stream:
+                yield
+        except (
+            cuda.memory.OutOfMemoryError,  # the pool
+            cuda.runtime.CUDARuntimeError,  # a context, a stream or pinned memory
+            cuda.driver.CUDADriverError,  # a module, which loads at its first launch
+        ) as error:
+            if getattr(error, "status", OUT_OF_MEMORY_STATUS) != OUT_OF_MEMORY_STATUS:
+                raise
+            raise DeviceMemoryError(
+                f"GPU {self._device} is out of memory ({error}); free some, or use the CPU"
+            ) from None
