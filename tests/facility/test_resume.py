@@ -124,7 +124,7 @@ def test_threshold_border_and_distance_mean_what_they_say():
     inside = ((every.xy >= 39.5) & (every.xy <= np.array([203, 151]) - 40.5)).all(axis=1)
     assert 0 < inside.sum() < len(every)
     np.testing.assert_array_equal(written().xy, every.xy[inside])
-    pick("--threshold", 0, "--min-distance", "60px")
+    pick("--threshold", 0, "--border", "0px", "--min-distance", "60px")
     assert pdist(every.xy).min() < 58 < pdist(written().xy).min()
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import gpupick
+from gpupick.backends import open_backend
 from gpupick.backends.frames import Orientations
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
 from gpupick.errors import InputError, UsageError
@@ -24,6 +25,7 @@ from gpupick.formats.filaments import (
     resampled,
     track_px,
 )
+from gpupick.particles.masks import FILM, PADDING, THICK, Masking
 from gpupick.scoring.filaments import filament_scores, match_filaments
 from tests.filaments.specimens import (
     PIXEL_ANGSTROM,
@@ -95,11 +97,20 @@ def test_segments_on_carbon_are_left_out(model):
         assert ((x > on_ice.min()) & (x < on_ice.max())).all() == auto_mask
 
 
-def test_filaments_are_not_taken_for_the_edge_of_film(model):
-    picker = gpupick.Picker(model, "cpu", pixel_size_angstrom=10)
+def masked_among_ribbons(kinds):
     small = {"shape_yx": (260, 300), "pixel_size_angstrom": 10, "shape": "ribbon"}
     images = [micrograph(i, count=1 + i % 6, snr=(0.1, 0.5, 2)[i % 3], **small) for i in range(24)]
-    assert max(s.mask.mean() for _, s in picker.scan_many([i.image for i in images])) < 0.02
+    masking = Masking(kinds, among_filaments=True)
+    return masking.start(open_backend("cpu"), [one.image for one in images], 8).prepared.cells
+
+
+def test_filaments_are_not_taken_for_the_edge_of_film():
+    assert not masked_among_ribbons((THICK, FILM)).any()
+
+
+@pytest.mark.xfail(strict=True, reason="one that is seen edge on, along a row, sums like a bad row")
+def test_filaments_are_not_taken_for_bad_rows():
+    assert not masked_among_ribbons((PADDING,)).any()
 
 
 def test_two_rough_straight_lines_are_enough_to_learn_from():
