@@ -2,20 +2,29 @@
 
 import ctypes
 import logging
+import math
+import sys
 
 from gpupick.backends.protocol import Backend
+from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError, UsageError
 
 BACKEND_NAMES = ("auto", "cuda", "cpu", "reference")
+_CUDA_START_S = 1.5  # an estimate: importing CuPy, making a context, and the parity check
 
 _log = logging.getLogger(__name__)
 
 
 def open_backend(
-    name: str | Backend = "auto", *, threads: int | None = None, device: int | None = None
+    name: str | Backend = "auto",
+    *,
+    threads: int | None = None,
+    device: int | None = None,
+    core_seconds: float = math.inf,
 ) -> Backend:
     """Return the named backend. `auto` says why when it passes over a GPU.
 
+    It does so for a job whose `core_seconds` the threads finish before CUDA would have started.
     Naming a device asks for the GPU, so `auto` does not fall back then.
     """
     if not isinstance(name, str):
@@ -26,16 +35,23 @@ def open_backend(
         from gpupick.backends.reference import ReferenceBackend
 
         return ReferenceBackend(threads)
-    if name == "cuda" or (name == "auto" and (device is not None or _has_driver())):
+    if name == "cuda" or (name == "auto" and device is not None):
+        return _checked_cuda(threads, device or 0)
+    if name == "auto" and _has_driver():
         try:
-            return _checked_cuda(threads, device or 0)
+            if repays_cuda(core_seconds, threads):
+                return _checked_cuda(threads, 0)
+            _log.info("Using the CPU, as so small a job ends before a GPU would have started")
         except BackendError as error:
-            if name == "cuda" or device is not None:
-                raise
             _log.info("Using the CPU, as %s", error)
     from gpupick.backends.cpu import CpuBackend
 
     return CpuBackend(threads)
+
+
+def repays_cuda(core_seconds: float, threads: int | None) -> bool:
+    is_started = "cupy" in sys.modules
+    return is_started or core_seconds / (threads or usable_cores()) > _CUDA_START_S
 
 
 def gpu_count() -> int:

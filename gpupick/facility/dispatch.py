@@ -2,10 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpupick.backends import repays_cuda
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 THREADS_A_PROCESS = 8  # many more would wait for the interpreter lock
 FILES_WORTH_PROCESSES = 2000  # each takes a second or two to start
+SCAN_CORE_SECONDS = 0.01  # about what a card takes over of a micrograph, in each orientation
 
 _log = logging.getLogger(__name__)
 
@@ -31,12 +33,19 @@ class Dispatcher:
         self._cluster: ClusterScanner | None = None
         self._processes: Processes | None = None
         self._has_chosen = False
+        self._backend: Backend | None = None
+        self._core_seconds, self._repays_cuda = 0.0, False
 
-    @functools.cached_property
-    def backend(self) -> Backend:
+    def backend_for(self, core_seconds: float) -> Backend:
+        """`auto` starts CUDA once all the work so far, with this, would have repaid that."""
         machines = self._machines
-        # The machine that drives a cluster need not have its workers' GPUs.
-        return local_backend(replace(machines, backend="auto") if machines.scheduler else machines)
+        if machines.scheduler:  # the machine that drives a cluster need not have its workers' GPUs
+            machines = replace(machines, backend="auto")
+        self._core_seconds += core_seconds
+        repays = machines.backend == "auto" and repays_cuda(self._core_seconds, machines.threads)
+        if not self._backend or (repays and not self._repays_cuda and self._backend.name == "cpu"):
+            self._backend, self._repays_cuda = local_backend(machines, self._core_seconds), repays
+        return self._backend
 
     @property
     def n_unreported(self) -> int:
@@ -45,13 +54,15 @@ class Dispatcher:
 
     def pick(self, outputs: Outputs, tasks: Sequence[Task]) -> Results:
         """Scan and write. Yield each task's place in the list with its result, in any order."""
+        n_scans = len(tasks) * outputs.recipe.model.detector.orientations.count
+        backend = functools.partial(self.backend_for, n_scans * SCAN_CORE_SECONDS)
         if not self._has_chosen:
-            self._choose(len(tasks))
+            self._choose(len(tasks), backend)
             self._has_chosen = True
         if self._processes:
             return self._processes.run(functools.partial(_pick_here, outputs), tasks)
         if not self._cluster:
-            return _pick_here(outputs, self.backend, tasks)
+            return _pick_here(outputs, backend(), tasks)
         self._cluster.use(outputs.recipe)
         return outputs.from_scans(tasks, self._cluster, self._machines.threads)
 
@@ -59,7 +70,7 @@ class Dispatcher:
         if opened := self._cluster or self._processes:
             opened.close()
 
-    def _choose(self, n_files: int) -> None:
+    def _choose(self, n_files: int, backend: Callable[[], Backend]) -> None:
         machines = self._machines
         if machines.scheduler:
             from gpupick.facility.cluster import ClusterScanner
@@ -70,7 +81,7 @@ class Dispatcher:
         per_card = (machines.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
         if per_card > 1 and n_files >= FILES_WORTH_PROCESSES and isinstance(machines.backend, str):
             # With no card named, `auto` must settle once for all the processes.
-            shared = machines if machines.devices else replace(machines, backend=self.backend.name)
+            shared = machines if machines.devices else replace(machines, backend=backend().name)
             try:
                 return self._start(shared, numbers * per_card)
             except BackendError as error:  # a card may admit only one process

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.curation import Curation, apply_curation
 from gpupick.facility.dispatch import Dispatcher
@@ -64,7 +65,7 @@ class Run:
         if self.store.read_json(SPECIES_NOTE, {}):
             raise self.store.without_results()
         self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
-        self.renewal = Renewal(self.store, lambda: self._dispatcher.backend, progress)
+        self.renewal = Renewal(self.store, self._training_backend, progress)
         if not is_quiet:
             self._request.report_kept()
         self.settings = self._request.settings()
@@ -94,6 +95,12 @@ class Run:
                 "leave it out"
             )
         return own.standing(settings, self.job.training, is_partial=False)
+
+    def _training_backend(self) -> Backend:
+        from gpupick.particles.training.options import core_seconds
+
+        options = self.settings.training_options() | self.job.training.options
+        return self._dispatcher.backend_for(core_seconds(options))
 
     def close(self) -> None:
         self._dispatcher.close()
@@ -128,7 +135,7 @@ class Run:
                     self._request.settings(),
                     training or self.job.training,
                     micrographs,
-                    lambda: self._dispatcher.backend,
+                    self._training_backend,
                     self.progress,
                 )
                 if is_new:

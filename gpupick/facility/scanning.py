@@ -1,5 +1,6 @@
 """Scans micrographs for their peaks. A scanner only reads."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -118,7 +119,9 @@ def device_numbers(machines: Machines) -> tuple[int, ...]:
         raise BackendError(f"--devices all {error}") from None
 
 
-def local_backend(machines: Machines) -> Backend:
+def local_backend(machines: Machines, core_seconds: float = math.inf) -> Backend:
     """Return the backend of this process: that of the first device, if any is named."""
     device = next(iter(device_numbers(machines)), None)
-    return open_backend(machines.backend, threads=machines.threads, device=device)
+    return open_backend(
+        machines.backend, threads=machines.threads, device=device, core_seconds=core_seconds
+    )

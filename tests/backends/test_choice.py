@@ -11,6 +11,9 @@ from gpupick import BackendError, UsageError
 from gpupick.backends import open_backend
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.backends.workers import Workers
+from gpupick.facility.dispatch import Dispatcher
+from gpupick.facility.job import Machines
+from tests import support
 from tools.emulator import emulated_cupy
 
 
@@ -24,6 +27,42 @@ def gpu(monkeypatch):
 
 def test_auto_takes_a_gpu_that_agrees(gpu):
     assert open_backend("auto").name == "cuda"
+
+
+def test_auto_takes_the_cpu_until_the_work_repays_starting_cuda(gpu, monkeypatch, caplog):
+    monkeypatch.delitem(sys.modules, "cupy")
+    dispatcher = Dispatcher(Machines(threads=4))
+    with caplog.at_level(logging.INFO, "gpupick"):
+        assert [dispatcher.backend_for(2.5).name for _ in range(4)] == ["cpu"] * 2 + ["cuda"] * 2
+    assert caplog.text.count("so small a job") == 1
+    assert open_backend("cuda", core_seconds=0).name == "cuda"
+    assert open_backend("auto", device=0, core_seconds=0).name == "cuda"
+
+
+def test_a_program_that_has_imported_cupy_gets_the_gpu_for_any_job(gpu):
+    assert open_backend("auto", core_seconds=0).name == "cuda"
+
+
+@pytest.mark.parametrize(
+    ("name", "major", "driver", "runtime", "reason"),
+    [
+        (b"Tesla P100", 6, 13_000, 13_000, "does not support a Tesla P100"),
+        (b"Tesla V100", 7, 13_000, 13_000, "does not support a Tesla V100"),
+        (b"Tesla V100", 7, 12_040, 13_000, "driver is older"),
+        (b"Tesla V100", 7, 12_040, 12_090, ""),
+    ],
+)
+def test_doctor_tells_an_old_card_that_it_needs_cuda12(
+    monkeypatch, name, major, driver, runtime, reason
+):
+    cupy = emulated_cupy(checked=False)
+    cupy.cuda.runtime.getDeviceProperties = lambda _: {"name": name, "major": major, "minor": 0}
+    cupy.cuda.runtime.driverGetVersion = lambda: driver
+    cupy.cuda.runtime.runtimeGetVersion = lambda: runtime
+    monkeypatch.setattr("gpupick.backends.cuda.card.real_cupy", lambda: cupy)
+    said = support.run("doctor").stdout
+    assert (reason or "V100, device 0; agrees") in said
+    assert ("extra cuda12" in said) == bool(reason)
 
 
 def test_auto_says_why_it_passes_over_a_faulty_gpu_and_cuda_refuses(gpu, monkeypatch, caplog):

@@ -45,9 +45,9 @@ def emulated_cupy(
     def new_event(block: bool = False, disable_timing: bool = False) -> Event:
         return Event(timeline, block)
 
-    def device_properties(device: int, /) -> dict[str, bytes]:
+    def device_properties(device: int, /) -> dict[str, Any]:
         check_device_id(memory, device)
-        return {"name": b"Emulated GPU"}
+        return {"name": b"Emulated GPU", "major": 9, "minor": 0}
 
     def device_attribute(attribute: int, device: int, /) -> int:
         check_device_id(memory, device)
@@ -74,6 +74,8 @@ def emulated_cupy(
                 CUDARuntimeError=CUDARuntimeError,
                 cudaDevAttrMaxSharedMemoryPerBlockOptin=cudaDevAttrMaxSharedMemoryPerBlockOptin,
                 deviceGetAttribute=device_attribute,
+                driverGetVersion=lambda: 13_000,
+                runtimeGetVersion=lambda: 13_000,
                 getDevice=lambda: timeline.thread.device_id,
                 getDeviceCount=lambda: device_count,
                 getDeviceProperties=device_properties,

@@ -21,6 +21,8 @@ from gpupick.errors import BackendError, DeviceMemoryError
 WARP = 32
 OUT_OF_MEMORY_STATUS = 2  # in the runtime and in the driver alike
 _KEPT_CONSTANTS = 64  # for each thread
+_CUDA_13, _OLDEST_IN_CUDA_13 = 13_000, (7, 5)  # which leaves out the P100 and the V100
+_USE_CUDA_12 = "uninstall cupy-cuda13x, and install gpupick's extra cuda12"
 
 
 def real_cupy() -> Any:
@@ -46,12 +48,21 @@ class Listing:
     finish: Callable[[NDArray[np.int32]], NDArray[Any]]
 
 
+def _require_usable(runtime: Any, device: int) -> None:
+    is_cuda_13 = runtime.runtimeGetVersion() >= _CUDA_13
+    if is_cuda_13 and 0 < runtime.driverGetVersion() < _CUDA_13:
+        raise BackendError(f"the driver is older than CUDA 13; {_USE_CUDA_12}")
+    if not 0 <= device < (n_devices := runtime.getDeviceCount()):
+        raise BackendError(f"there is no GPU number {device}; {n_devices} can be seen")
+    card = runtime.getDeviceProperties(device)
+    if is_cuda_13 and (card["major"], card["minor"]) < _OLDEST_IN_CUDA_13:
+        raise BackendError(f"CUDA 13 does not support a {card['name'].decode()}; {_USE_CUDA_12}")
+
+
 class Card:
     def __init__(self, threads: int | None = None, device: int = 0, cupy: Any = None) -> None:
         cupy = cupy or real_cupy()
-        n_devices = cupy.cuda.runtime.getDeviceCount()
-        if not 0 <= device < n_devices:
-            raise BackendError(f"there is no GPU number {device}; {n_devices} can be seen")
+        _require_usable(cupy.cuda.runtime, device)
         self.workers = Workers(threads)
         self._cupy, self._device = cupy, device
         self._kernels = Kernels(cupy)

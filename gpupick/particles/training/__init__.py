@@ -10,7 +10,7 @@ from gpupick.errors import UsageError
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.labels import LabelsLike, read_marks
-from gpupick.particles.training.options import TrainingOptions
+from gpupick.particles.training.options import TrainingOptions, core_seconds
 from gpupick.particles.training.trainer import Trainer
 from gpupick.progress import Progress, silent
 
@@ -40,7 +40,10 @@ def train(
     given = TrainingOptions(**options)
     if keep_classes is not None and labels is None:
         raise UsageError("`keep_classes` chooses among classified picks; give those as `labels`")
-    dataset = Dataset(micrographs, given, open_backend(backend, threads=threads, device=device))
+    engine = open_backend(
+        backend, threads=threads, device=device, core_seconds=core_seconds(options)
+    )
+    dataset = Dataset(micrographs, given, engine)
     progress("Reading micrographs", 0.0)
     marks = read_marks(labels, negatives, dataset.micrographs, given, keep_classes)
     model = Trainer(dataset).train(marks, progress)

@@ -1,7 +1,8 @@
 """What a training is asked to do, checked before any work starts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from gpupick.errors import UsageError, positive
 from gpupick.filaments.tracing import WIDTH_PX
@@ -15,6 +16,12 @@ DEFAULT_FEATURES = 1000
 MAX_TREES = 400
 PAPER_STAGES = (3, 7, 12, 18)
 MAX_QDA_FEATURES = 200  # their votes then cannot overflow a score
+
+
+def core_seconds(options: Mapping[str, Any]) -> float:
+    """Return roughly what a training takes of one core, which says if it is worth a GPU's start."""
+    has_width = options.get("filament_width_angstrom") or options.get("filament_width_px")
+    return 30.0 if has_width or options.get("preset") == "paper" else 3.0
 
 
 @dataclass(frozen=True)
