@@ -21,13 +21,14 @@ from gpupick.backends.shrinking import PIXEL_DTYPES
 
 Results = Iterator[tuple[str, list[Any]]]
 
-# Windows, channels, images and orientations. A tile of the third needs the opt-in to shared memory,
-# and fits the 64 KB that most cards give. One of the last fits on no card.
+# Windows, channels, images, orientations and the candidates' stride. The first leaves tiles empty,
+# and the second overflows its table. A tile of the third needs the opt-in to shared memory, and fits
+# the 64 KB that most cards give. One of the last fits on no card.
 _SCANS = (
-    (9, 1, (2, 13, 19), Orientations(2, 2)),
-    (9, 1, (1, 35, 67), Orientations()),
-    (22, 2, (1, 9, 13), Orientations()),
-    (99, 5, (1, 9, 13), Orientations(1, 2)),
+    (9, 1, (2, 3, 85), Orientations(2, 2), 3),
+    (9, 1, (1, 35, 67), Orientations(), 1),
+    (22, 2, (1, 9, 13), Orientations(), 1),
+    (99, 5, (1, 9, 13), Orientations(1, 2), 2),
 )
 
 
@@ -113,7 +114,7 @@ def _shrinking(backend: Backend, rng: np.random.Generator) -> Results:
     """A hot pixel, in each type; then none; then so many that they are none."""
     noise = rng.normal(0, 1, (30, 61))
     hot, many = noise.copy(), noise.copy()
-    hot[7, 60], hot[20, 9], many[::9, ::13] = 120, 120, 120
+    hot[7, 60], hot[20, 9], hot[3, 3], many[::9, ::13] = 120, 120, 1e-5, 120
     images = [(abs(hot) if kind.kind == "u" else hot).astype(kind) for kind in PIXEL_DTYPES]
     images += [image.astype(np.float32) for image in (noise, many)]
     yield "shrink", [backend.shrink(backend.upload(image), 1.7, True) for image in images]
@@ -123,9 +124,10 @@ def _preparing(backend: Backend, rng: np.random.Generator) -> Results:
     """Padding of both kinds, junk of each flag, a ramp and an outlier; then a broken image."""
     image = (rng.normal(0, 1, (131, 134)) + np.linspace(5, 9, 134)).astype(np.float32)
     image[:9], image[:, -9:], image[60:64, 60:64] = image[9], 7, -40
-    rules = JunkRule(0, 4000, THICK), JunkRule(3, 1000, CONTAMINANT)
+    rules = JunkRule(0, 650, THICK), JunkRule(3, 0, CONTAMINANT)
     preparation = Preparation(4, network=random_network(rng, FEATURE_CHANNELS), rules=rules)
-    prepared = backend.prepare([np.where(image > 11, np.nan, image), image], preparation)
+    images = [np.where(image > 11, np.nan, image), image]
+    prepared = backend.prepare(images, preparation)
     yield "prepare", [prepared.channels, prepared.unmasked, prepared.cells]
     grey = rng.integers(0, 256, (1, 23, 37, 1), np.uint8)
     yield "infer", backend.infer(random_network(rng, 1), grey)
@@ -141,11 +143,11 @@ def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
     )
     at = placements([(0, 2.5), (30, 40)], [20, 0], (17, 17))
     yield "windows", [backend.windows(tall[:, 0], at, 17)]
-    for window_px, n_channels, shape, orientations in _SCANS:
+    for window_px, n_channels, shape, orientations, stride in _SCANS:
         images = rng.integers(0, 256, (shape[0], n_channels, *shape[1:]), np.uint8)
         # The first two stages pass whole tiles, and the others thin them out.
         cascade = random_cascade(rng, window_px, n_channels, depth=2, ends=(0, 1, 2, 4, 6))
-        cascade.stages.floor[:2] = -protocol.SCORE_LIMIT
+        cascade.stages.floor[:] = [-protocol.SCORE_LIMIT] * 2 + [-protocol.SCORE_ONE] * 3
         frames = frames_for(
             shape[1:], window_px, orientations, 1, protocol.least_grey_shift(cascade)
         )
@@ -154,7 +156,7 @@ def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
         yield "peaks", [backend.peaks(hits, 2.5)]
         yield (
             "candidates",
-            [found := backend.candidates(tables, replace(frames, stride=1 + shape[0]), cascade)],
+            [found := backend.candidates(tables, replace(frames, stride=stride), cascade)],
         )
         yield "pooled", [backend.pooled(found, shape, Pooling(1.5, 3, 2))]
 
@@ -162,12 +164,15 @@ def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
 def _learning(backend: Backend, rng: np.random.Generator) -> Results:
     """Several blocks of features, and then of samples."""
     windows = rng.integers(0, 256, (1100, 2, 5, 5), np.uint8)
-    for n_windows, shape in (40, (130, 1)), (len(windows), (5, 4)):
+    weights = np.sort(rng.integers(0, 1000, (len(windows), 2), np.int32))[:, ::-1].copy()
+    for n_windows, shape in (40, (260, 1)), (len(windows), (5, 4)):
         matrix = backend.feature_bins(windows[:n_windows], random_boxes(rng, shape, 5, 2), 40)
         yield "feature_bins", [matrix.bins, matrix.low, matrix.step]
-    weights = np.sort(rng.integers(0, 1000, (len(windows), 2), np.int32))[:, ::-1].copy()
-    splits = backend.best_interval(matrix, weights)
-    yield "best_interval", [splits.feature, splits.bin_bounds, splits.leaf]
+        is_positive = abs(windows[:n_windows].mean(axis=(1, 2, 3)) - 128) < 7
+        splits = backend.best_interval(
+            matrix, weights[:n_windows] * np.c_[is_positive, ~is_positive]
+        )
+        yield "best_interval", [splits.feature, splits.bin_bounds, splits.leaf]
     start = rng.normal(0, 8 * protocol.SCORE_ONE, len(windows)).astype(np.int32)
     candidates = rng.integers(0, 5, (2, 4, 3), np.int32)
     boosting = Boosting(
