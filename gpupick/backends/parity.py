@@ -22,8 +22,8 @@ from gpupick.backends.shrinking import PIXEL_DTYPES
 Results = Iterator[tuple[str, list[Any]]]
 
 # Windows, channels, images, orientations and the candidates' stride. The first leaves tiles empty,
-# and the second overflows its table. A tile of the third needs the opt-in to shared memory, and fits
-# the 64 KB that most cards give. One of the last fits on no card.
+# and the second overflows its table. A tile of the third needs the opt-in to shared memory, and
+# fits the 64 KB that most cards give. One of the last fits on no card.
 _SCANS = (
     (9, 1, (2, 3, 85), Orientations(2, 2), 3),
     (9, 1, (1, 35, 67), Orientations(), 1),

@@ -28,6 +28,8 @@ def prepare_one(
     found = survey(image, preparation)
     if np.isnan(found.gain):
         cells |= spec.NOT_FINITE
+        image = np.zeros_like(image)
+        found = survey(image, preparation)
     if preparation.network:
         log_odds = convolution.infer(preparation.network, block_features(found, cell_px))[0]
         _flag_junk(log_odds, _rule_table(preparation.rules), cells)
