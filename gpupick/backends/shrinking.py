@@ -1,8 +1,10 @@
 """Resampling by area, in one pass over blocks of rows, so a file is never held whole."""
 
 import functools
+import io
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numba
@@ -12,6 +14,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from gpupick.compiling import compiled, helper
+from gpupick.formats.images.image_file import ImageFile
 
 PIXEL_DTYPES = tuple(map(np.dtype, ("f4", "f2", "i1", "u1", "i2", "u2")))
 _ARRAY_BLOCK_ROWS = 256  # bounds the copy that another dtype or layout needs
@@ -57,21 +60,19 @@ def shrink_blocks(blocks: Iterable[NDArray[Any]], rows: Taps, columns: Taps) -> 
     return out
 
 
-def shrink_file(
-    descriptor: int,
-    start: int,
-    shape_yx: tuple[int, int],
-    dtype: np.dtype[Any],
-    rows: Taps,
-    columns: Taps,
-) -> NDArray[np.float32] | None:
-    """Read and resample the pixels from byte `start` on, in one call without the interpreter lock.
-
-    Return None if a read fails or the file ends early.
-    """
-    out = np.empty((len(rows.first), len(columns.first)), np.float32)
-    like = _for_numba(np.empty(0, dtype))
-    return out if _add_file(descriptor, start, shape_yx, *like, rows, columns, out) else None
+def shrink_stored(image: NDArray[Any] | ImageFile, step_px: float) -> NDArray[np.float32]:
+    """Resample a file or a host array. A plain file takes one call without the interpreter lock."""
+    if not isinstance(image, ImageFile):
+        return shrink_array(image, *(area_taps(side, step_px) for side in image.shape))
+    rows, columns = (area_taps(side, step_px) for side in image.shape_yx)
+    if image.raw_start is not None:
+        out = np.empty((len(rows.first), len(columns.first)), np.float32)
+        layout = image.raw_start, image.shape_yx, *_for_numba(np.empty(0, image.dtype))
+        with suppress(OSError), io.FileIO(image.path) as file:
+            if _add_file(file.fileno(), *layout, rows, columns, out):
+                return out
+    # If that failed, the file's own reader names the cause.
+    return shrink_blocks(image.row_blocks(), rows, columns)
 
 
 def shrink_array(image: NDArray[Any], rows: Taps, columns: Taps) -> NDArray[np.float32]:

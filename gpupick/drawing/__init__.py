@@ -1,6 +1,7 @@
 """Pictures of micrographs and their picks."""
 
-from .overlay import BLUE, GREEN, RED, YELLOW, Circles, grey_picture, overlay_bytes, save_overlay
+from .grey import grey_picture
+from .overlay import BLUE, GREEN, RED, YELLOW, Circles, overlay_bytes, overlay_picture, save_overlay
 
 __all__ = [
     "BLUE",
@@ -10,5 +11,6 @@ __all__ = [
     "Circles",
     "grey_picture",
     "overlay_bytes",
+    "overlay_picture",
     "save_overlay",
 ]

@@ -1,5 +1,7 @@
 """An image with circles or a tinted mask on it. Row 0 is at the top."""
 
+import functools
+import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -7,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
+from gpupick.drawing.grey import grey_picture, shape_of
 from gpupick.formats.filaments import TUBE_ID
 from gpupick.formats.images.image_file import ImageFile
 from gpupick.formats.output import atomic_output
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
 # Bright, because the picture is mid-grey.
 GREEN, RED, YELLOW, BLUE = "#00ffb0", "#ff4020", "#ffe000", "#40c0ff"
 
-_SMOOTHING_DIAMETERS = 0.04
 _OVERSAMPLING = 3  # Pillow draws jagged outlines, so they are drawn large and reduced
 _LINE_PX = 2
 _MASK_OPACITY = 80  # of 255
@@ -73,12 +74,25 @@ def overlay_bytes(
     groups: Sequence[Circles],
     diameter_px: float,
     *,
+    file_format: Literal["png", "jpeg"] = "png",
+    **options: Any,
+) -> bytes:
+    """Return `overlay_picture`, encoded."""
+    picture, encoded = overlay_picture(image, groups, diameter_px, **options), BytesIO()
+    picture.save(encoded, file_format, quality=85, subsampling=0, compress_level=1)
+    return encoded.getvalue()
+
+
+def overlay_picture(
+    image: NDArray[Any] | ImageFile,
+    groups: Sequence[Circles],
+    diameter_px: float,
+    *,
     title: str = "",
     mask: NDArray[np.bool_] | None = None,
     max_side_px: int = 1200,
-    file_format: Literal["png", "jpeg"] = "png",
-) -> bytes:
-    """Return the encoded picture of an (h, w) image, at most `max_side_px` long, above a legend.
+) -> "Image":
+    """Return the picture of an (h, w) image, at most `max_side_px` long, above a legend.
 
     `mask` spans the image at any scale, and is tinted.
     """
@@ -91,13 +105,10 @@ def overlay_bytes(
         tint = Image.fromarray(mask * np.uint8(_MASK_OPACITY))
         picture.paste(RED, mask=tint.resize(picture.size, Image.Resampling.NEAREST))
         legend.append((f"masked ({mask.mean():.1%})", RED))
+    zoom_xy = np.divide(picture.size, shape_of(image)[::-1])
     for group in groups:
-        picture.paste(
-            group.colour, mask=_outlines(group, diameter_px, shape_of(image), picture.size)
-        )
-    encoded = BytesIO()
-    _with_legend(picture, legend).save(encoded, file_format, quality=85, subsampling=0)
-    return encoded.getvalue()
+        _draw_group(picture, group, min(diameter_px / 2 * zoom_xy[0], max_side_px), zoom_xy)
+    return _with_legend(picture, legend)
 
 
 def save_tinted(
@@ -112,104 +123,66 @@ def save_tinted(
         picture.save(file, "png", compress_level=1)
 
 
-def shape_of(image: NDArray[Any] | ImageFile) -> tuple[int, ...]:
-    return image.shape_yx if isinstance(image, ImageFile) else image.shape
+def _draw_group(picture: "Image", group: Circles, radius_px: float, zoom_xy: NDArray[Any]) -> None:
+    from PIL import ImageDraw
 
-
-def binned(image: NDArray[Any] | ImageFile, factor: int) -> NDArray[np.float32]:
-    """Return the means of squares, without holding a whole file.
-
-    It is not compiled, so that the GUI's first picture need not wait for Numba.
-    """
-    from PIL import Image
-
-    height, width = shape_of(image)
-    n_rows = np.bincount(np.arange(height) // factor).astype(np.float32)
-    sums = np.zeros((len(n_rows), width), np.float32)
-    blocks = image.row_blocks() if isinstance(image, ImageFile) else [image]
-    with np.errstate(invalid="ignore", over="ignore"):
-        for y, row in enumerate(row for block in blocks for row in block):
-            sums[y // factor] += row
-    return np.asarray(Image.fromarray(sums).reduce((factor, 1))) / n_rows[:, None]
-
-
-def grey_picture(
-    image: NDArray[Any] | ImageFile,
-    diameter_px: float,
-    max_side_px: int,
-    mask: NDArray[np.bool_] | None = None,
-) -> "Image":
-    """Return an (h, w) image reduced, and smoothed so that faint particles show.
-
-    What a `mask` of any scale covers has no say in the contrast.
-    """
-    from PIL import Image
-
-    zoom = min(1, max_side_px / max(shape_yx := shape_of(image)))
-    height, width = (max(1, round(side * zoom)) for side in shape_yx)
-    factor = int(1 / zoom)
-    whole = 0, 0, shape_yx[1] / factor, shape_yx[0] / factor
-    coarse = Image.fromarray(binned(image, factor))
-    reduced = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR, whole))
-    smooth = _blurred(reduced, _SMOOTHING_DIAMETERS * diameter_px * zoom)
-    is_ice = np.ones(smooth.shape, bool)
-    if mask is not None:
-        is_ice = ~np.asarray(Image.fromarray(mask).resize((width, height)))
-    # Quartiles, so that a large ice blob or a black border does not wash the particles out.
-    lower, median, upper = np.percentile(smooth[is_ice] if is_ice.any() else smooth, [25, 50, 75])
-    black, white = median + np.array([-3, 3]) * ((upper - lower) or smooth.std())
-    return Image.fromarray(np.interp(smooth, [black, white], [0, 255]).astype(np.uint8))
-
-
-def _blurred(image: NDArray[np.float32], sd_px: float) -> NDArray[np.float32]:
-    """A Gaussian filter, as importing SciPy's would delay the page's first picture."""
-    reach = int(4 * sd_px + 0.5)
-    if not reach:
-        return image
-    weights = np.exp(-np.square(np.arange(-reach, reach + 1) / sd_px) / 2)
-    weights = (weights / weights.sum()).astype(np.float32)
-    for _ in range(2):
-        rows = np.pad(np.ascontiguousarray(image), ((reach, reach), (0, 0)), "symmetric")
-        image = np.einsum("yxk,k->yx", sliding_window_view(rows, len(weights), 0), weights).T
-    return image
-
-
-def _outlines(
-    group: Circles, diameter_px: float, shape_yx: tuple[int, ...], size_xy: tuple[int, int]
-) -> "Image":
-    """Return the mask of a group's circles and ticks."""
-    from PIL import Image, ImageDraw
-
-    mask = Image.new("L", (size_xy[0] * _OVERSAMPLING, size_xy[1] * _OVERSAMPLING))
-    draw = ImageDraw.Draw(mask)
-    zoom_xy = np.divide(mask.size, shape_yx[::-1])
-    radius = diameter_px / 2 * zoom_xy[0]
-    # Thin lines keep small circles from hiding their particles.
-    line_px = int(np.clip(radius / 8, _OVERSAMPLING, _LINE_PX * _OVERSAMPLING))
-    centres = (group.centres + 0.5) * zoom_xy - 0.5
+    centres = (group.centres + 0.5) * zoom_xy
     if group.tube is not None:
         for number in np.unique(group.tube):
-            draw.line(centres[group.tube == number].ravel().tolist(), 160, _OVERSAMPLING)
-        dot = max(radius / 4, 1.5 * _OVERSAMPLING)
-        for centre in centres:
-            draw.ellipse(np.rint([*(centre - dot), *(centre + dot)]).tolist(), 255)
-        return mask.reduce(_OVERSAMPLING)
-    angles = np.broadcast_to(np.radians(group.angle_deg), len(centres))
-    for centre, angle in zip(centres, angles, strict=True):
+            ImageDraw.Draw(picture).line(
+                centres[group.tube == number].ravel().tolist(), group.colour
+            )
+        dot_px = max(radius_px / 4, 1.5)
+        _draw_rings(picture, group.colour, centres, dot_px, dot_px, np.nan)
+    else:
+        # Thin lines keep small circles from hiding their particles.
+        line_px = np.clip(radius_px / 8, 1, _LINE_PX)
+        _draw_rings(picture, group.colour, centres, radius_px, line_px, group.angle_deg)
+
+
+def _draw_rings(
+    picture: "Image",
+    colour: str,
+    centres: NDArray[np.float64],
+    radius_px: float,
+    line_px: float,
+    angle_deg: ArrayLike,
+) -> None:
+    """Each ring is drawn once for each place within a pixel and each angle, and then pasted."""
+    from PIL import Image, ImageColor, ImageDraw
+
+    reach_px, radius = int(radius_px) + 2, radius_px * _OVERSAMPLING
+    width, ink = int(line_px * _OVERSAMPLING + 0.5), ImageColor.getrgb(colour)
+
+    @functools.lru_cache(maxsize=_OVERSAMPLING**2)
+    def ring(phase_x: int, phase_y: int, angle_deg: float | None) -> Image.Image:
+        mask = Image.new("L", (2 * reach_px * _OVERSAMPLING,) * 2)
+        draw, centre = ImageDraw.Draw(mask), np.add((phase_x, phase_y), reach_px * _OVERSAMPLING)
         box = np.rint([*(centre - radius), *(centre + radius)]).tolist()
-        draw.ellipse(box, outline=255, width=line_px)
-        if np.isfinite(angle):
-            rim = radius * np.array([np.cos(angle), np.sin(angle)])
-            draw.line([*(centre + 0.55 * rim), *(centre + rim)], fill=255, width=line_px)
-    return mask.reduce(_OVERSAMPLING)
+        draw.ellipse(box, outline=255, width=width)
+        if angle_deg is not None:
+            rim = radius * np.array([np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))])
+            draw.line([*(centre + 0.55 * rim), *(centre + rim)], fill=255, width=width)
+        return mask.reduce(_OVERSAMPLING)
+
+    is_seen = (abs(centres - np.divide(picture.size, 2)) < np.add(picture.size, reach_px)).all(1)
+    pixels, phases = np.divmod(
+        np.floor(centres[is_seen] * _OVERSAMPLING).astype(int), _OVERSAMPLING
+    )
+    angles = np.broadcast_to(np.asarray(angle_deg, float), len(centres))[is_seen]
+    for i in np.lexsort([*phases.T, angles]):
+        angle = angles[i] if np.isfinite(angles[i]) else None
+        picture.paste(ink, (pixels[i] - reach_px).tolist(), ring(*phases[i].tolist(), angle))
 
 
 def sans_font(size_px: int) -> "FreeTypeFont":
-    """Pillow's own font has no Å, µ or accents."""
-    from matplotlib import get_data_path
+    """Pillow's own font has no Å, µ or accents. Matplotlib has one, but is slow to import."""
     from PIL import ImageFont
 
-    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size_px)
+    matplotlib = importlib.util.find_spec("matplotlib")
+    assert matplotlib and matplotlib.origin
+    fonts = Path(matplotlib.origin).parent / "mpl-data" / "fonts" / "ttf"
+    return ImageFont.truetype(fonts / "DejaVuSans.ttf", size_px)
 
 
 def _with_legend(picture: "Image", entries: Sequence[tuple[str, str]]) -> "Image":

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupick.drawing.overlay import GREEN, YELLOW, binned, sans_font
+from gpupick.backends.shrinking import shrink_stored
+from gpupick.drawing.overlay import GREEN, YELLOW, sans_font
 from gpupick.formats import ImageFile
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def cut_tiles(
 
     step_px = TILE_DIAMETERS * diameter_px / TILE_PX
     factor = max(1, int(step_px))
-    small = binned(image, factor)
+    small = shrink_stored(image, factor)
     small = (small - np.median(small)) / (small.std() or 1)
     offsets = (np.arange(TILE_PX) - (TILE_PX - 1) / 2) * step_px
     turns = np.exp(1j * np.radians(np.nan_to_num(angle_deg)))[:, None, None]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image as Pillow
 
-from gpupick.drawing.overlay import binned, grey_picture
+from gpupick.drawing import grey_picture
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import not_finite
 
@@ -29,7 +29,7 @@ def picture_of(source: Image, detail_px: float) -> Picture:
     side_px = max(source.shape_yx)
     wanted_px = np.clip(side_px * _PIXELS_PER_DIAMETER / detail_px, *_SIDES_PX)
     step_px = max(1, round(side_px / wanted_px))
-    pixels = binned(source.pixels, step_px)
+    pixels = _binned(source, step_px)
     if not np.isfinite(pixels).all():
         raise not_finite(source)
     picture = grey_picture(pixels - _background(pixels), detail_px / step_px, max(pixels.shape))
@@ -47,6 +47,16 @@ def mask_url(mask: NDArray[np.bool_] | None) -> str | None:
 
 def png_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _binned(source: Image, factor: int) -> NDArray[np.float32]:
+    """Return the means of squares. It is not compiled, so that the first picture need not wait."""
+    n_rows = np.bincount(np.arange(source.shape_yx[0]) // factor).astype(np.float32)
+    sums = np.zeros((len(n_rows), source.shape_yx[1]), np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for y, row in enumerate(row for block in source.row_blocks() for row in block):
+            sums[y // factor] += row
+    return np.asarray(Pillow.fromarray(sums).reduce((factor, 1))) / n_rows[:, None]
 
 
 def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:

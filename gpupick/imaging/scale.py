@@ -3,9 +3,7 @@
 Working pixel i is centred on stored position (i + 0.5) * step_px - 0.5.
 """
 
-import io
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from gpupick.backends import hot_pixels
 from gpupick.backends.frames import MAX_SIDE_PX
 from gpupick.backends.protocol import Backend, BackendArray
-from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_blocks, shrink_file
+from gpupick.backends.shrinking import Taps, area_taps, shrink_array, shrink_stored
 from gpupick.compiling import compiled, helper
 from gpupick.errors import InputError
 from gpupick.formats import ImageFile
@@ -85,18 +83,7 @@ def shrunk(
         )
     if not isinstance(file := image.pixels, ImageFile):
         return backend.shrink(image.pixels, step_px, True)
-    pixels = _shrunk_file(file, area_taps(height, step_px), area_taps(width, step_px))
-    return hot_pixels.cleared(pixels, file.row_blocks, file.shape_yx, step_px)
-
-
-def _shrunk_file(file: ImageFile, rows: Taps, columns: Taps) -> NDArray[np.float32]:
-    """Where the quick way fails, the file's own reader tries again and names the cause."""
-    pixels = None
-    if file.raw_start is not None:
-        with suppress(OSError), io.FileIO(file.path) as opened:
-            layout = file.raw_start, file.shape_yx, file.dtype
-            pixels = shrink_file(opened.fileno(), *layout, rows, columns)
-    return shrink_blocks(file.row_blocks(), rows, columns) if pixels is None else pixels
+    return hot_pixels.cleared(shrink_stored(file, step_px), file.row_blocks, file.shape_yx, step_px)
 
 
 def working_bands(image: Image, step_px: float) -> Iterator[tuple[slice, NDArray[np.float32]]]:

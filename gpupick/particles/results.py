@@ -1,10 +1,9 @@
 """Saves and draws the picks of one micrograph, for scripts and notebooks."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpupick.drawing import Circles, overlay_bytes
+from gpupick.drawing import Circles, overlay_picture
 from gpupick.errors import InputError, UsageError, positive
 from gpupick.formats import Picks
 from gpupick.formats.coordinates.converting import FORMAT_OF_EXTENSION
@@ -37,15 +36,12 @@ def save_picks(
 
 def draw_picks(picks: Picks, micrograph: MicrographLike, diameter_px: float) -> "Image":
     """Return the micrograph with a circle about each pick, as a Pillow image."""
-    from PIL import Image
-
     _require_picks(picks, "draw_picks(picks, micrograph, diameter_px)")
     image = open_micrograph(micrograph)
     positive("the diameter", diameter_px)
     is_on_card = hasattr(image.pixels, "__cuda_array_interface__")
     pixels = image.pixels.get() if is_on_card else image.pixels
-    circles = Circles.of(picks)
-    return Image.open(BytesIO(overlay_bytes(pixels, [circles], diameter_px)))
+    return overlay_picture(pixels, [Circles.of(picks)], diameter_px)
 
 
 def _require_picks(picks: object, call: str) -> None:
