@@ -11,6 +11,7 @@ from gpupick.errors import UsageError
 
 MIN_BOX_PX, MAX_BOX_PX = 8, 2048
 BACKGROUND_SHARE = 0.75  # of the box is the diameter beyond which all is background
+_BATCH_PIXELS = 1 << 18  # stays in the core's own cache
 
 
 @dataclass(frozen=True)
@@ -42,35 +43,53 @@ class Boxing:
                 f"{self.box_px} px; give a larger box"
             )
 
-    def cut(self, image: NDArray[Any], x: int, y: int) -> NDArray[np.float32]:
-        """Return the box whose pixel `output_px // 2` lies at x, y. Edge pixels repeat outwards."""
-        offsets = np.arange(self.box_px) - self.box_px // 2
-        rows = np.clip(y + offsets, 0, image.shape[0] - 1)
-        columns = np.clip(x + offsets, 0, image.shape[1] - 1)
-        box = _fourier_cropped(image[np.ix_(rows, columns)].astype(np.float64), self.output_px)
+    def cut(self, image: NDArray[Any], xy: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return the boxes whose pixel `output_px // 2` lies at each of (n, 2) points.
+
+        Edge pixels repeat outwards.
+        """
+        boxes = np.empty((len(xy), self.output_px, self.output_px), np.float32)
         outside, planes, fit = _background(self)
-        box -= planes @ (fit @ box[outside])
-        spread = box[outside].std() or 1.0
-        return (box / (-spread if self.invert else spread)).astype(np.float32)
+        batch = max(1, _BATCH_PIXELS // self.box_px**2)
+        whole = np.empty((batch, self.box_px, self.box_px), np.float32)
+        for start in range(0, len(xy), batch):
+            corners = xy[start : start + batch] - self.box_px // 2
+            for box, (left, top) in zip(whole, corners.tolist(), strict=False):
+                _copy_box(image, left, top, box)
+            flat = _fourier_cropped(whole[: len(corners)], self.output_px).reshape(len(corners), -1)
+            flat -= flat[:, outside] @ fit @ planes
+            spread = flat[:, outside].std(axis=1, keepdims=True)
+            flat /= np.where(spread, spread, 1) * np.float32(-1 if self.invert else 1)
+            boxes[start : start + batch] = flat.reshape(-1, *boxes.shape[1:])
+        return boxes
 
 
-def _fourier_cropped(box: NDArray[np.float64], side_px: int) -> NDArray[np.float64]:
+def _copy_box(image: NDArray[Any], left: int, top: int, out: NDArray[np.float32]) -> None:
+    """One pixel's level is taken off, so that a large offset costs float32 no digits later."""
+    side_px = len(out)
+    pixels = image[max(top, 0) : top + side_px, max(left, 0) : left + side_px]
+    if pixels.shape != out.shape:
+        rows, columns = np.arange(top, top + side_px), np.arange(left, left + side_px)
+        pixels = image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    np.subtract(pixels, pixels[side_px // 2, side_px // 2], out, dtype=np.float32)
+
+
+def _fourier_cropped(boxes: NDArray[np.float32], side_px: int) -> NDArray[np.float32]:
+    """Only the columns that are kept go through the second transform."""
     from scipy import fft
 
-    if side_px == len(box):
-        return box
+    if side_px == boxes.shape[1]:
+        return boxes
     half = side_px // 2
-    kept = fft.rfft2(box)[np.r_[: half + 1, 1 - half : 0], : half + 1]
+    kept = fft.fft(fft.rfft(boxes)[..., : half + 1], axis=1)[:, np.r_[: half + 1, 1 - half : 0]]
     return fft.irfft2(kept, (side_px, side_px))
 
 
 @functools.lru_cache(maxsize=4)
-def _background(
-    boxing: Boxing,
-) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
-    """Return the background's mask, the (side, side, 3) terms of a plane, and what fits them."""
+def _background(boxing: Boxing) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[Any]]:
+    """Return the background's flat indices, the (3, side²) terms of a plane, and what fits them."""
     side_px = boxing.output_px
-    y, x = np.indices((side_px, side_px), np.float64) - side_px // 2
-    outside = np.hypot(x, y) > boxing.background_px / 2 * side_px / boxing.box_px
-    planes = np.stack([np.ones_like(x), x, y], axis=-1)
-    return outside, planes, np.linalg.pinv(planes[outside]).astype(np.float64)
+    y, x = np.indices((side_px, side_px), np.float64).reshape(2, -1) - side_px // 2
+    (outside,) = np.nonzero(np.hypot(x, y) > boxing.background_px / 2 * side_px / boxing.box_px)
+    planes = np.stack([np.ones_like(x), x, y])
+    return outside, planes.astype(np.float32), np.linalg.pinv(planes[:, outside]).astype(np.float32)

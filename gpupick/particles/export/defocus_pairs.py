@@ -81,7 +81,10 @@ def carry_picks(
 
 def _carry(path: Path, pair: Pair, picks: Picks | None, pixel_size_angstrom: float | None) -> None:
     if picks is None:
-        raise InputError(f"{pair.far.path}: has no coordinate file; pick it first")
+        raise InputError(
+            f"{pair.far.path}: has no coordinate file; pick it first, or accept it if "
+            "`gpupick curate` dropped it"
+        )
     far, near = (open_micrograph(side, pixel_size_angstrom) for side in (pair.far, pair.near))
     alignment = align_pair(far, near, pair.defocus_um, pair.voltage_kv)
     carried = alignment.carried(picks, near.shape_yx)

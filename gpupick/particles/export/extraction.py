@@ -26,7 +26,6 @@ from gpupick.particles.export.stacks import (
 from gpupick.progress import Progress, silent
 
 PARTICLES = "particles.star"
-# RELION reads no particles without these.
 
 _CHECKED_MICROGRAPHS, _CHECKED_PICKS, _LEAST_CHECKED_PICKS, _CLEAR_SD = 4, 100, 3, 4.0
 
@@ -111,7 +110,7 @@ def _refuse_bright(picks: Mapping[Micrograph, Picks], settings: Extraction) -> N
         with suppress(InputError):
             image, boxing = settings.open(micrograph)
             pixels, xy = image.pixels.read(), picks[micrograph].xy[: _CHECKED_PICKS - len(boxes)]
-            boxes += (boxing.cut(pixels, x, y) for x, y in np.rint(xy).astype(int))
+            boxes += list(boxing.cut(pixels, np.rint(xy).astype(int)))
         if len(boxes) >= _CHECKED_PICKS:
             break
     if len(boxes) < _LEAST_CHECKED_PICKS:

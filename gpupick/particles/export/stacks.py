@@ -79,10 +79,7 @@ def write_stack(
     if isinstance(source.pixels, TiffPage):  # RELION's astigmatism angle is in this row order too
         image, picks = image[::-1], flipped(picks, len(image))
     pixel_size_angstrom = source.pixel_size_angstrom * boxing.box_px / boxing.output_px
-    shape = (len(picks), boxing.output_px, boxing.output_px)
-    boxes = np.empty(shape, np.float32)
-    for box, (x, y) in zip(boxes, picks.xy.astype(int), strict=True):
-        box[:] = boxing.cut(image, x, y)
+    boxes = boxing.cut(image, picks.xy.astype(int))
     write_mrc(path, boxes, pixel_size_angstrom, is_stack=True)
     optics = acquisition.optics | {
         relion.PIXEL_SIZE: f"{source.pixel_size_angstrom:.6f}",
