@@ -36,15 +36,16 @@ def _nearest_kept(xy: NDArray[np.float64], reach_px: float, least_px: float) -> 
     cell_px = max(reach_px, max(width, height) / np.sqrt(len(xy)))
     # Each cell holds a chain of the points kept in it.
     latest = np.full((int(height / cell_px) + 3, int(width / cell_px) + 3), -1)
-    earlier, distance_px = np.full(len(xy), -1), np.full(len(xy), reach_px)
+    earlier, distance_px = np.empty(len(xy), np.int64), np.empty(len(xy))
     for i in range(len(xy)):
         row, column = int((xy[i, 1] - top) / cell_px) + 1, int((xy[i, 0] - left) / cell_px) + 1
+        squared = np.inf
         for cell in range(9):
             other = latest[row + cell // 3 - 1, column + cell % 3 - 1]
             while other >= 0:
                 dx, dy = xy[i, 0] - xy[other, 0], xy[i, 1] - xy[other, 1]
-                distance_px[i] = min(distance_px[i], np.sqrt(dx * dx + dy * dy))
-                other = earlier[other]
+                squared, other = min(squared, dx * dx + dy * dy), earlier[other]
+        distance_px[i] = min(reach_px, np.sqrt(squared))
         if distance_px[i] >= least_px:
             earlier[i], latest[row, column] = latest[row, column], i
     return distance_px

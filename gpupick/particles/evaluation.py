@@ -141,7 +141,8 @@ def read_picks(picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph]
     for micrograph in truth.labels:
         if micrograph not in picks:
             raise InputError(
-                f"{picks_path}: holds no picks for {micrograph.path}; pick it, or leave it out"
+                f"{picks_path}: holds no picks for {micrograph.path}; pick it, accept it if "
+                "`gpupick curate` dropped it, or leave it out"
             )
     return {micrograph: picks[micrograph] for micrograph in truth.labels}
 
