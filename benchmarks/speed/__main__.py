@@ -1,7 +1,8 @@
 """Times every backend present and the peers, and writes speed.md, speed.png and speed.json.
 
 Other arguments go to pytest, and all are optional. --data DIR: real data, with particles/.
---topaz EXECUTABLE. --work DIR: where the files are kept. --tiny: tiny inputs, to test the harness.
+--topaz EXECUTABLE. --release DIR: a checkout to compare with. --work DIR: where the files are kept.
+--tiny: tiny inputs, to test the harness.
 -k EXPRESSION: only some jobs, such as "headline or lock", or "trpv1 and not topaz".
 """
 

@@ -30,12 +30,8 @@ def run_together(commands, folder):
     assert {process.wait() for process in running} == {0}
 
 
-def test_relion(once, tmp_path, headline):
-    """RELION's picker has one thread, so each core gets a process of its own."""
-    executable, (name, workload) = installed("relion_autopick"), headline
-    n_processes = usable_cores()
-    (tmp_path / "in").symlink_to(workload.files(2 * n_processes))
-    names, commands = sorted(f"in/{path.name}" for path in (tmp_path / "in").iterdir()), []
+def relion_lists(folder, names, workload, count):
+    """Deal the micrographs out to so many STAR lists, and return their names."""
     optics = {
         "rlnOpticsGroupName": ["one"],
         "rlnOpticsGroup": ["1"],
@@ -44,14 +40,23 @@ def test_relion(once, tmp_path, headline):
         "rlnAmplitudeContrast": ["0.1"],
         "rlnMicrographPixelSize": [str(workload.pixel_size_angstrom)],
     }
+    for i in range(count):
+        share = names[i::count]
+        listed = {"rlnMicrographName": share, "rlnOpticsGroup": ["1"] * len(share)}
+        write_star(folder / f"{i}.star", {"optics": optics, "micrographs": listed})
+    return [f"{i}.star" for i in range(count)]
+
+
+def test_relion(once, tmp_path, headline):
+    """RELION's picker has one thread, so each core gets a process of its own."""
+    executable, (name, workload) = installed("relion_autopick"), headline
+    (tmp_path / "in").symlink_to(workload.files(2 * usable_cores()))
+    names = sorted(f"in/{path.name}" for path in (tmp_path / "in").iterdir())
     diameter = workload.specimen.diameter_angstrom
     sizes = f"--LoG_diam_min {0.7 * diameter} --LoG_diam_max {diameter}"
     options = f"--LoG --shrink 0 --lowpass 20 {sizes}".split()
-    for i in range(n_processes):
-        share = names[i::n_processes]
-        listed = {"rlnMicrographName": share, "rlnOpticsGroup": ["1"] * len(share)}
-        write_star(tmp_path / f"{i}.star", {"optics": optics, "micrographs": listed})
-        commands.append([executable, "--i", f"{i}.star", "--odir", "out/", *options])
+    lists = relion_lists(tmp_path, names, workload, usable_cores())
+    commands = [[executable, "--i", listed, "--odir", "out/", *options] for listed in lists]
 
     def check(_):
         assert workload.f1(picks_in(tmp_path / "out" / "in" / "m00000_autopick.star")) > LEAST_F1

@@ -16,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--tiny", action="store_true", help="tiny inputs, to test the harness")
     parser.addoption("--data", type=Path, help="the folder of real data, with particles/")
     parser.addoption("--topaz", default="topaz", help="the Topaz executable")
+    parser.addoption("--release", type=Path, help="a checkout of an earlier release, to compare")
     default = Path(tempfile.gettempdir()) / "gpupick-benchmarks"
     parser.addoption("--work", type=Path, default=default, help="where the files are kept")
 

@@ -31,7 +31,8 @@ class Report:
         yield  # raises if the job failed its check
         benchmark = item.funcargs["benchmark"]
         notes = dict(benchmark.extra_info)
-        name, seconds = notes.pop("name"), benchmark.stats["median"] - notes.get("start_up_s", 0)
+        name = notes.pop("name")
+        seconds = notes.pop("seconds", benchmark.stats["median"]) - notes.get("start_up_s", 0)
         assert seconds > 0, "the job took less than its start-up varies; run it again"
         self.results[name] = notes | {"seconds": seconds / notes["items"]}
         summary = {"tiny": self._tiny, "hardware": _hardware(), "results": self.results}
@@ -41,7 +42,7 @@ class Report:
 
     def tables(self) -> str:
         unshown = dict(self.results)
-        tables = [table(self.results, unshown) for table in (_headline, _scaling)]
+        tables = [table(self.results, unshown) for table in (_headline, _commands, _scaling)]
         shown = (_markdown(rows) for rows in (*tables, _others(unshown)) if rows[1:])
         return "\n\n".join([self._title(), *shown]) + "\n"
 
@@ -106,6 +107,22 @@ def _headline(results: dict, unshown: dict) -> list[list[str]]:
         rows.append(row)
         for job in jobs:
             unshown.pop(job, None)
+    return rows
+
+
+def _commands(results: dict, unshown: dict) -> list[list[str]]:
+    """A ratio is the other's time over ours."""
+    rows = [["Command or call", "Small", "The release takes", "Large", "The release takes", "Peer"]]
+    for job in dict.fromkeys(name.rpartition(" ")[0] for name in results if "`" in name):
+        row, peers = [job], []
+        for size in ("small", "large"):
+            own, release, peer = (
+                unshown.pop(f"{job} {size}/{runner}", {}).get("seconds")
+                for runner in ("cpu", "release", "RELION")
+            )
+            row += [_duration(own) if own else "", _times(release, own) if own and release else ""]
+            peers += [f"RELION {_times(peer, own)} on the {size}"] if own and peer else []
+        rows.append([*row, "; ".join(peers)])
     return rows
 
 
