@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,28 +25,64 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def cache_folder() -> Path | None:
+    """Return where this file's compiled code would be written, if anywhere."""
+    with suppress(RuntimeError, OSError):
+        return Path(FunctionCache(compiled).cache_path)
+    return None
+
+
+def installed_cache_folder(source: str = __file__) -> Path:
+    return Path(source).with_name("__pycache__")
+
+
 class _PackageCache(FunctionCache):
     """Numba's own goes by the function's file, and misses changes to what that imports."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._stem = f"{self._impl.filename_base}.{package_digest()}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._stem, package_digest())
-
-    def load_overload(self, *arguments: Any) -> Any:
-        with suppress(OSError):
-            return super().load_overload(*arguments)
-        return None
+        installed = installed_cache_folder(function.__code__.co_filename)
+        self._cache_file = _Overloads(Path(self.cache_path), installed, self._impl.filename_base)
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError):  # as when the quota is full
-            for file in Path(self.cache_path).glob(f"{self._impl.filename_base}.*"):
-                if not file.name.startswith(self._stem):
-                    file.unlink(missing_ok=True)
             super().save_overload(*arguments)
+
+
+@dataclass(frozen=True)
+class _Overloads:
+    """A function's code for each signature and processor. The install's is read, even if read-only.
+
+    Each has an index of its own, as processes that add to one at once can swap their entries.
+    """
+
+    writable: Path
+    installed: Path
+    name: str
+
+    def load(self, key: Any) -> Any:
+        for folder in dict.fromkeys([self.installed, self.writable]):
+            with suppress(OSError):
+                if code := self._file(folder, key).load(key):
+                    return code
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        for file in self.writable.glob(f"{self.name}.*"):
+            if package_digest() not in file.name:
+                file.unlink(missing_ok=True)
+        self._file(self.writable, key).save(key, code)
+
+    def _file(self, folder: Path, key: Any) -> IndexDataCacheFile:
+        stem = f"{self.name}.{package_digest()}.{_digest(repr(key).encode())}"
+        return IndexDataCacheFile(folder, stem, package_digest())
 
 
 @functools.cache
 def package_digest() -> str:
     sources = sorted(map(str, Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in sources)).hexdigest()[:16]
+    return _digest(b"".join(Path(file).read_bytes() for file in sources))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

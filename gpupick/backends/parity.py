@@ -62,7 +62,7 @@ def random_cascade(
     )
     floor = np.full(len(ends), -protocol.SCORE_ONE // 2, np.int32)
     restart = (np.arange(len(ends)) % 3 == 2).astype(np.int32)
-    start = boxes[:3, 0]
+    start = boxes[:3, 0].copy()
     mean = (
         (start[:, protocol.WIDTH] * start[:, protocol.HEIGHT]) @ start[:, protocol.WEIGHT] * 127.5
     )

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,8 +30,10 @@ COMMANDS = (
     "pair",
     "extract",
     "sections",
+    "compile",
     "doctor",
 )
+_PICKING_COMMANDS = ("demo", "gui", "train", "pick", "watch")
 
 
 def _collect_garbage_sparingly() -> None:
@@ -44,6 +47,10 @@ class _Commands(Group):
         if args is None:  # it runs as a program
             use_utf_8()
             _collect_garbage_sparingly()
+            if sys.argv[1:] and sys.argv[1] in _PICKING_COMMANDS:
+                from gpupick.cli.first_run import compile_in_parallel
+
+                compile_in_parallel()
         return super().main(args, *more, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

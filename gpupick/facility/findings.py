@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.workers import Workers
 from gpupick.drawing import Circles, overlay_bytes
 from gpupick.drawing.tiles import cut_tiles
 from gpupick.errors import InputError, as_options
@@ -139,39 +140,36 @@ class Findings:
         masked = [entry for entry in self.picked if entry.scan.masked_share and not entry.remark]
         return sorted(masked, key=lambda entry: -(entry.scan.masked_share or 0))[:count]
 
-    def overlays(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, bytes]]:
-        for entry, image in self._with_images(entries):
-            groups, record = (
-                [Circles.of(listed_picks(self._store, entry))],
-                self._store.records.read(entry.name),
-            )
-            jpeg = overlay_bytes(
+    def overlays(self, entries: Sequence[Entry]) -> list[tuple[Entry, bytes]]:
+        def drawn(entry: Entry, image: ImageFile) -> tuple[Entry, bytes]:
+            record = self._store.records.read(entry.name)
+            return entry, overlay_bytes(
                 image,
-                groups,
+                [Circles.of(listed_picks(self._store, entry))],
                 entry.scan.diameter_px,
                 mask=record.entry.scan.mask if record else None,
                 max_side_px=1000,
                 file_format="jpeg",
             )
-            yield entry, jpeg
+
+        return Workers().map(lambda pair: drawn(*pair), self._with_images(entries))
 
     def tiles(self) -> tuple[Tiles, Tiles]:
         """Return a sample of the picks, and the best of the peaks below the threshold."""
-        kept: list[tuple[float, NDArray[np.float32]]] = []
-        rejected = kept.copy()
         sample = evenly([entry for entry in self.picked if entry.n_picks] or self.picked, N_SAMPLED)
-        for entry, image in self._with_images(sample):
-            picks, (_, peaks) = (
-                listed_picks(self._store, entry),
-                self._store.records.read_with_peaks(entry.name),
-            )
-            picks = picks[np.array(evenly(range(len(picks)), TILES_PER_MICROGRAPH), int)]
-            below = peaks[peaks.score < (entry.threshold or 0)][:REJECTS_PER_MICROGRAPH]
-            xy, angle_deg = np.r_[picks.xy, below.xy], np.r_[picks.angle_deg, below.angle_deg]
-            pixels = cut_tiles(image, xy, angle_deg, entry.scan.diameter_px)
-            kept += zip(picks.score, pixels[: len(picks)], strict=True)
-            rejected += zip(below.score, pixels[len(picks) :], strict=True)
+        each = Workers().map(lambda pair: self._scored_tiles(*pair), self._with_images(sample))
+        kept, rejected = ([tile for own in each for tile in own[side]] for side in (0, 1))
         return _by_score(kept), _by_score(rejected)
+
+    def _scored_tiles(self, entry: Entry, image: ImageFile) -> tuple[list[Any], list[Any]]:
+        picks = listed_picks(self._store, entry)
+        picks = picks[np.array(evenly(range(len(picks)), TILES_PER_MICROGRAPH), int)]
+        _, peaks = self._store.records.read_with_peaks(entry.name)
+        below = peaks[peaks.score < (entry.threshold or 0)][:REJECTS_PER_MICROGRAPH]
+        xy, angle_deg = np.r_[picks.xy, below.xy], np.r_[picks.angle_deg, below.angle_deg]
+        pixels = cut_tiles(image, xy, angle_deg, entry.scan.diameter_px)
+        scored = list(zip(np.r_[picks.score, below.score], pixels, strict=True))
+        return scored[: len(picks)], scored[len(picks) :]
 
     def picked_images(self, n_picks: int) -> list[PickedImage]:
         """Return micrographs from all over the folder that hold about so many picks."""

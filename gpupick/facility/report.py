@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupick import __version__
+from gpupick.backends.workers import Workers
 from gpupick.drawing.pages import render
 from gpupick.drawing.plots import counts_over_defocus, counts_over_time, score_histogram
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
@@ -110,21 +111,28 @@ def _actions(found: Findings, flagged: Flagged, folder: str) -> Iterator[str]:
 
 
 def _pictures(found: Findings) -> dict[str, Any]:
-    thresholds = evenly(sorted({entry.threshold or 0 for entry in found.picked}), 3)
-    times_s = np.array([entry.modified_s for entry in found.picked])
+    plots = Workers().start(_plots, [found])  # they hold the interpreter lock, and the rest hardly
     picks, rejected = found.tiles()
     return {
-        "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
-        "counts": counts_over_time(
-            times_s, found.count, found.usual, found.is_outlier, found.is_bad
-        ),
-        "defocus": _by_defocus(found),
         **_classes(found),
         "overlays": _overlays(found),
         "n_averaged": len(picks.score),
         "average": tile_png(picks.pixels.mean(axis=0)) if len(picks.score) else None,
         "gallery": _gallery(picks, rejected),
         "tile_diameters": TILE_DIAMETERS,
+        **next(plots),
+    }
+
+
+def _plots(found: Findings) -> dict[str, bytes | None]:
+    thresholds = evenly(sorted({entry.threshold or 0 for entry in found.picked}), 3)
+    times_s = np.array([entry.modified_s for entry in found.picked])
+    return {
+        "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
+        "counts": counts_over_time(
+            times_s, found.count, found.usual, found.is_outlier, found.is_bad
+        ),
+        "defocus": _by_defocus(found),
     }
 
 

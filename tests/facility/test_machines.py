@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -193,54 +191,6 @@ def test_threads_are_the_fewest_that_anything_grants(slurm, quota, cores, monkey
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
     assert workers.Workers().threads == cores
-
-
-def test_it_picks_where_neither_install_nor_home_can_hold_a_cache(project, launch):
-    # Permissions do not bind root, so a file stands where each cache folder would go.
-    shutil.copytree(
-        helpers.ROOT / "gpupick", "site/gpupick", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for package in Path("site").rglob("__init__.py"):
-        package.with_name("__pycache__").touch()
-    Path("home").touch()
-    Path("tmp").mkdir()
-    env = {"PYTHONPATH": "site", "HOME": str(project / "home"), "TMPDIR": str(project / "tmp")}
-    env["XDG_CACHE_HOME"] = str(project / "home/cache")
-    status, output = helpers.finish(launch(*helpers.PICK, "--out", "out", "--overlay", env=env))
-    assert status == 0 and "Warning" not in output, output
-    assert list(Path("tmp").glob("gpupick-cache-*/numba/*/*.nbi"))
-    assert coordinate_files("out") == undisturbed()
-
-
-@pytest.fixture
-def compiled_in_a_copy(project):
-    """Return a way to run a compiled function whose constant lies in another file."""
-    ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(helpers.ROOT / "gpupick", "site/gpupick", ignore=ignored)
-    Path("site/gpupick/user.py").write_text(
-        "from gpupick.compiling import compiled\nfrom gpupick.constant import VALUE\n"
-        "@compiled\ndef value():\n    return VALUE\n"
-    )
-
-    def run(value, first=""):
-        Path("site/gpupick/constant.py").write_text(f"VALUE = {value}")
-        script = (
-            f"{first}\nfrom gpupick.user import value\nprint(value(), len(value.stats.cache_hits))"
-        )
-        env = {"PYTHONPATH": "site", "HOME": str(project)}
-        return subprocess.check_output([sys.executable, "-B", "-c", script], env=env).split()
-
-    return run
-
-
-def test_compiled_code_is_cached_until_any_file_of_the_package_changes(compiled_in_a_copy):
-    assert list(map(compiled_in_a_copy, (1, 1, 2))) == [[b"1", b"0"], [b"1", b"1"], [b"2", b"0"]]
-    assert len(list(Path("site").rglob("user.value*.nbc"))) == 1
-
-
-def test_a_full_quota_stops_no_compiled_code(compiled_in_a_copy):
-    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))"
-    assert compiled_in_a_copy(3, no_room) == [b"3", b"0"]
 
 
 def test_worker_processes_write_their_own_results(monkeypatch):

@@ -21,16 +21,29 @@ class Basis:
     filters: NDArray[np.complex64]
 
     def expand(
-        self, terms: NDArray[np.complex64], shifts_diameters: NDArray[np.complex128]
+        self,
+        terms: NDArray[np.complex64],
+        shifts_diameters: NDArray[np.complex128],
+        steps_diameters: NDArray[np.complex128],
     ) -> NDArray[np.complex64]:
-        """Return (n, k) coefficients about a point x + iy in each of (n, terms) spectra in BAND.
+        """Return (n, steps, k) coefficients of (n, terms) spectra in BAND, about shift + step.
 
-        Turning a tile by t multiplies order m by exp(i m t).
+        Points are x + iy. Turning a tile by t multiplies order m by exp(i m t).
         """
-        phase = (2 * np.pi * shifts_diameters[:, None] * WAVE_PER_DIAMETER[BAND].conj()).real
-        phase = phase.astype(np.float32)
-        shifted = terms * (np.cos(phase) + 1j * np.sin(phase))
-        return (shifted.view(np.float32) @ self.filters.view(np.float32).T).view(np.complex64)
+        shifted = terms * _phase_ramps(shifts_diameters)
+        # All tiles take the same steps, so the filters take them instead.
+        filters = (self.filters * _phase_ramps(-steps_diameters)[:, None]).reshape(-1, BAND.sum())
+        products = shifted.view(np.float32) @ filters.view(np.float32).T
+        return products.view(np.complex64).reshape(len(terms), len(steps_diameters), -1)
+
+
+def _phase_ramps(shifts_diameters: NDArray[np.complex128]) -> NDArray[np.complex64]:
+    shift, wave = (
+        shifts_diameters.astype(np.complex64),
+        WAVE_PER_DIAMETER[BAND].astype(np.complex64),
+    )
+    phase = 2 * np.pi * (np.outer(shift.real, wave.real) + np.outer(shift.imag, wave.imag))
+    return np.stack([np.cos(phase), np.sin(phase)], axis=-1).view(np.complex64)[..., 0]
 
 
 @functools.cache

@@ -44,22 +44,21 @@ def align_and_cluster(
     turn = rng.integers(len(turns), size=n)
     for i, step in enumerate(_STEPS_DIAMETERS):
         wanted = round(n_classes ** min(i / _GROWING_ROUNDS, 1))
-        aligned = (basis.expand(terms, shift) * turns[turn].conj()).view(np.float32)
+        candidates = basis.expand(terms, shift, step * _DIRECTIONS)
+        aligned = (candidates[:, 0] * turns[turn].conj()).view(np.float32)
         means, costs = _means_and_costs(aligned, _bisected(aligned, member_of, wanted))
         turned = (means.view(np.complex64)[:, None] * turns).view(np.float32)
         for rows in np.array_split(np.arange(n), -(-n // _BLOCK_TILES)):
             tried = shift[rows, None] + step * _DIRECTIONS
-            tried /= np.maximum(abs(tried) / _MAX_SHIFT_DIAMETERS, 1)
-            candidates = np.stack([basis.expand(terms[rows], at) for at in tried.T], axis=1)
-            fits = np.tensordot(candidates.view(np.float32), turned, (2, 2))
+            fits = np.tensordot(candidates[rows].view(np.float32), turned, (2, 2))
+            fits[abs(tried) > _MAX_SHIFT_DIAMETERS] = -np.inf
             fits -= costs[rows, None, :, None]
             best = fits.reshape(len(rows), -1).argmax(axis=1)
             best_step, member_of[rows], turn[rows] = np.unravel_index(best, fits.shape[1:])
             shift[rows] = tried[np.arange(len(rows)), best_step]
     direction = np.exp(1j * np.radians(angles_deg[turn]))
-    for k in np.unique(
-        member_of
-    ):  # a class may drift; its centre is where its picks are on average
+    # A class may drift. Its centre is where its picks are on average.
+    for k in np.unique(member_of):
         own = member_of == k
         shift[own] -= (shift[own] / direction[own]).mean() * direction[own]
     return Poses(member_of, shift, angles_deg[turn])

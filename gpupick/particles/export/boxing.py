@@ -11,7 +11,7 @@ from gpupick.errors import UsageError
 
 MIN_BOX_PX, MAX_BOX_PX = 8, 2048
 BACKGROUND_SHARE = 0.75  # of the box is the diameter beyond which all is background
-_BATCH_PIXELS = 1 << 18  # stays in the core's own cache
+_BATCH_PIXELS = 1 << 19  # stays in the core's own cache
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Boxing:
             )
 
     def cut(self, image: NDArray[Any], xy: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Return the boxes whose pixel `output_px // 2` lies at each of (n, 2) points.
+        """Return the boxes whose pixel `output_px // 2` lies at each of (n, 2) points in the image.
 
         Edge pixels repeat outwards.
         """
-        boxes = np.empty((len(xy), self.output_px, self.output_px), np.float32)
-        outside, planes, fit = _background(self)
+        boxes = np.empty((len(xy), self.output_px**2), np.float32)
+        (weights, planes, fit), sign = _background(self), -1 if self.invert else 1
         batch = max(1, _BATCH_PIXELS // self.box_px**2)
         whole = np.empty((batch, self.box_px, self.box_px), np.float32)
         for start in range(0, len(xy), batch):
@@ -57,21 +57,26 @@ class Boxing:
             for box, (left, top) in zip(whole, corners.tolist(), strict=False):
                 _copy_box(image, left, top, box)
             flat = _fourier_cropped(whole[: len(corners)], self.output_px).reshape(len(corners), -1)
-            flat -= flat[:, outside] @ fit @ planes
-            spread = flat[:, outside].std(axis=1, keepdims=True)
-            flat /= np.where(spread, spread, 1) * np.float32(-1 if self.invert else 1)
-            boxes[start : start + batch] = flat.reshape(-1, *boxes.shape[1:])
-        return boxes
+            flat -= np.inner(flat, fit) @ planes
+            spread = np.sqrt(np.square(flat) @ weights)[:, None]
+            np.multiply(flat, sign / np.where(spread, spread, 1), boxes[start : start + batch])
+        return boxes.reshape(-1, self.output_px, self.output_px)
 
 
 def _copy_box(image: NDArray[Any], left: int, top: int, out: NDArray[np.float32]) -> None:
     """One pixel's level is taken off, so that a large offset costs float32 no digits later."""
     side_px = len(out)
-    pixels = image[max(top, 0) : top + side_px, max(left, 0) : left + side_px]
+    rows, columns = (_inside(*pair, side_px) for pair in zip((top, left), image.shape, strict=True))
+    pixels = image[top + rows.start : top + rows.stop, left + columns.start : left + columns.stop]
+    np.subtract(pixels, pixels[0, 0], out[rows, columns], dtype=np.float32)
     if pixels.shape != out.shape:
-        rows, columns = np.arange(top, top + side_px), np.arange(left, left + side_px)
-        pixels = image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-    np.subtract(pixels, pixels[side_px // 2, side_px // 2], out, dtype=np.float32)
+        out[rows, : columns.start] = out[rows, columns.start, None]
+        out[rows, columns.stop :] = out[rows, columns.stop - 1, None]
+        out[: rows.start], out[rows.stop :] = out[rows.start], out[rows.stop - 1]
+
+
+def _inside(start: int, image_px: int, side_px: int) -> slice:
+    return slice(max(-start, 0), min(image_px - start, side_px))
 
 
 def _fourier_cropped(boxes: NDArray[np.float32], side_px: int) -> NDArray[np.float32]:
@@ -86,10 +91,11 @@ def _fourier_cropped(boxes: NDArray[np.float32], side_px: int) -> NDArray[np.flo
 
 
 @functools.lru_cache(maxsize=4)
-def _background(boxing: Boxing) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[Any]]:
-    """Return the background's flat indices, the (3, side²) terms of a plane, and what fits them."""
+def _background(boxing: Boxing) -> tuple[NDArray[np.float32], ...]:
+    """Return the weights that average the background, a plane's (3, side²) terms, and their fit."""
     side_px = boxing.output_px
     y, x = np.indices((side_px, side_px), np.float64).reshape(2, -1) - side_px // 2
-    (outside,) = np.nonzero(np.hypot(x, y) > boxing.background_px / 2 * side_px / boxing.box_px)
+    outside = np.hypot(x, y) > boxing.background_px / 2 * side_px / boxing.box_px
     planes = np.stack([np.ones_like(x), x, y])
-    return outside, planes.astype(np.float32), np.linalg.pinv(planes[:, outside]).astype(np.float32)
+    parts = outside / outside.sum(), planes, np.linalg.pinv(planes * outside).T
+    return tuple(np.ascontiguousarray(part, np.float32) for part in parts)

@@ -14,6 +14,7 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.output import OutputFolder
 from gpupick.imaging.image import Image, open_micrograph
+from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.acquisition import ASSUMED_OPTICS, Acquisition
 from gpupick.particles.export.boxing import Boxing
 from gpupick.particles.export.stacks import (
@@ -110,6 +111,7 @@ def _refuse_bright(picks: Mapping[Micrograph, Picks], settings: Extraction) -> N
         with suppress(InputError):
             image, boxing = settings.open(micrograph)
             pixels, xy = image.pixels.read(), picks[micrograph].xy[: _CHECKED_PICKS - len(boxes)]
+            xy = xy[border_distance_px(xy, image.shape_yx) >= 0]
             boxes += list(boxing.cut(pixels, np.rint(xy).astype(int)))
         if len(boxes) >= _CHECKED_PICKS:
             break

@@ -1,0 +1,29 @@
+"""gpupick compile"""
+
+import logging
+
+import click
+
+from gpupick.cli.console import progress_bar
+from gpupick.cli.help import examples
+from gpupick.compiling import cache_folder, installed_cache_folder
+from gpupick.errors import InputError
+from gpupick.facility.precompiling import compile_everything
+
+
+@click.command("compile", epilog=examples("gpupick compile"))
+def command() -> None:
+    """Compile the CPU code now, so that no later run waits for it.
+
+    Run by the owner of a shared install, it serves all its users. Run it once on each kind of
+    processor, and again after an upgrade.
+    """
+    if not (folder := cache_folder()):
+        raise InputError("no folder can hold compiled code; name one in NUMBA_CACHE_DIR")
+    logging.getLogger("gpupick").setLevel(logging.ERROR)  # the jobs' remarks concern nobody
+    with progress_bar() as progress:
+        compile_everything(progress)
+    if folder == installed_cache_folder():
+        click.echo(f"Compiled into {folder.parent}, for all who use this install")
+    else:
+        click.echo(f"Compiled into {folder.parent}, for those whose cache that is")
