@@ -58,6 +58,7 @@ COMMANDS = {
 OF_ONE_SIZE = {
     "demo": (f"demo {_CPU} --out out", "overlay.png"),
     "inspect": ("inspect model.npz --out out/a.png", "a.png"),
+    "compile": ("compile", "../model.npz"),
     "doctor": ("doctor", "../model.npz"),
 }
 CALLS = {

@@ -1,13 +1,10 @@
 """Whole trainings, from files to a model."""
 
-import statistics
-import timeit
 
 import pytest
 
 import gpupick
 from benchmarks.speed.commands import in_new_process, picks_in
-from benchmarks.speed.replay import Replay
 from benchmarks.speed.workloads import linked
 from gpupick.formats import Micrograph, write_picks
 
@@ -41,17 +38,8 @@ def test_a_tenth_of_the_labels(timed, work, backend, tmp_path):
 def test_training_on_faint_particles(timed, first_headline, backend):
     name, workload = first_headline
     workload.training_files()
-    replay = Replay(backend)
-    model, n_answers = workload.train(replay), len(replay.answers)
-    host_s = statistics.median(timeit.repeat(lambda: workload.train(replay), number=1, repeat=3))
-    assert len(replay.answers) == n_answers
-
-    def check(found):
-        assert found.to_bytes() == model.to_bytes()
-        picks_well(workload, 0.6)(found)
-
-    name = f"train {name}/{backend.name}"
-    timed(name, lambda: workload.train(backend), check, rounds=2, host_s=host_s)
+    check = picks_well(workload, 0.6)
+    timed(f"train {name}/{backend.name}", lambda: workload.train(backend), check, rounds=2)
 
 
 def test_a_million_labels(benchmark, work, tiny, tmp_path):

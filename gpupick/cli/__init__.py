@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -46,6 +47,8 @@ class _Commands(Group):
     def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> Any:
         if args is None:  # it runs as a program
             use_utf_8()
+            # Our threads use all the cores. More inside NumPy would only spin beside them.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             _collect_garbage_sparingly()
             if sys.argv[1:] and sys.argv[1] in _PICKING_COMMANDS:
                 from gpupick.cli.first_run import compile_in_parallel

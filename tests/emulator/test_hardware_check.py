@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from benchmarks.speed import comparisons
 from tools.emulator import emulated_cupy
 from tools.hardware_check.__main__ import ROOT, STEPS
 from tools.hardware_check.shadow import OPERATIONS
@@ -71,11 +72,12 @@ def test_sanitizers_reach_the_opt_in_on_the_card_with_the_least_shared_memory(tm
 
 def test_the_steps_that_train_and_pick_pass_on_sound_kernels(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tools.hardware_check.tasks.PROCESS_COUNTS", (2,))
-    for step in ("start_up", "whole", "picking", "processes", "training", "paper"):
-        getattr(rehearsal(tmp_path), *STEPS[step].task)()
-    figures = ("f1", "lock_ms", "files_a_second_by_processes", "training_s", "micrograph_ms")
+    for step in ("start_up", "whole", "processes", *comparisons.NAMES):
+        task, *arguments = STEPS[step].task
+        getattr(rehearsal(tmp_path), task)(*arguments)
     printed = capsys.readouterr().out
-    assert all(f'"{name}": ' in printed for name in figures)
+    assert all(f'"{name}": ' in printed for name in ("f1", "files_a_second_by_processes"))
+    assert printed.count('"times_the_cores": ') == len(comparisons.NAMES)
 
 
 def test_planted_faults_are_brought_back_and_stop_nothing_else(tmp_path):

@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.speed import comparisons
 from gpupick.formats.output import write_bytes
 from tools.hardware_check.shadow import OPERATIONS
 
@@ -44,10 +45,8 @@ STEPS = {
     "start_up": Step(("start_up",), 20),
     **_sanitized("memcheck"),
     "whole": Step(("whole",), 200),  # it simulates the inputs and compiles the host's code too
-    "picking": Step(("picking",), 60),
+    **{name: Step(("comparison", name), 60) for name in comparisons.NAMES},
     "processes": Step(("processes",), 60),
-    "training": Step(("training",), 40),
-    "paper": Step(("paper",), 60),
     **_sanitized("racecheck"),
     **_sanitized("initcheck"),
     **_sanitized("synccheck"),
@@ -92,7 +91,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.hardware_check", description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS, help="default: all")
-    parser.add_argument("--seconds", type=float, default=465, help="the limit for all steps")
+    parser.add_argument("--seconds", type=float, default=570, help="the limit for all steps")
     parser.add_argument("--kernels", type=Path, default=ROOT / "kernels", help="other sources")
     parser.add_argument("--emulate", action="store_true", help="rehearse, with tiny inputs")
     work = Path(tempfile.gettempdir(), "gpupick-benchmarks")

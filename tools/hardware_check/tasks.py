@@ -17,6 +17,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,13 +28,13 @@ from pathlib import Path
 import numpy as np
 
 import gpupick
+from benchmarks.speed.comparisons import Comparisons
 from benchmarks.speed.lock_time import lock_time
 from benchmarks.speed.workloads import Workload, workloads
 from gpupick.backends import open_backend, parity
 from gpupick.backends.cuda import launch
 from gpupick.backends.cuda.backend import CudaBackend
-from gpupick.backends.frames import frames_for
-from gpupick.backends.protocol import Backend, to_host
+from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers, usable_cores
 from gpupick.facility.devices import Processes
 from gpupick.facility.job import Machines
@@ -45,7 +46,14 @@ from tools.hardware_check.__main__ import FIGURES_MARK
 from tools.hardware_check.shadow import OPERATIONS, Shadow
 
 PROCESS_COUNTS = (2, 4)
-PAPER_TARGET_MS, TRAINING_TARGET_S, TARGET_FILES_A_SECOND = 0.25, 1.0, 500
+# On an H100 with 16 cores: the least items a second, and the least ratio to all the cores.
+TARGETS = {
+    "arrays": (3000, 4),
+    "files": (1300, 0),
+    "paper": (0, 10),
+    "filaments": (0, 3),
+    "training": (2, 0),
+}
 
 
 def report(**figures: object) -> None:
@@ -54,16 +62,6 @@ def report(**figures: object) -> None:
 
 def exercise(backend: Backend) -> None:
     list(parity.results(backend))
-
-
-def median_seconds(job: Callable[[], object], rounds: int) -> float:
-    job()
-    seconds = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        job()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
 
 
 class _Outcomes:
@@ -173,24 +171,23 @@ class Tasks:
         assert len({model.to_bytes() for model in unattended}) == 1
         report(picks=len(expected[0][1]), f1=round(workload.f1(expected[0][1]), 3))
 
-    def picking(self) -> None:
-        """Faint files, from the page cache to picks."""
-        (model, files), cpu = self._model_and_files(), open_backend("cpu")
-
-        def job(backend, files=files):
-            return lambda: sum(1 for _ in gpupick.Picker(model, backend).pick_many(files))
-
-        rate = {}
-        for backend in (self.card, cpu):
-            rate[backend.name] = round(len(files) / median_seconds(job(backend), 1), 1)
-            report(files_a_second=rate, target=TARGET_FILES_A_SECOND)
-        report(target_met=self._met(rate["cuda"] >= max(TARGET_FILES_A_SECOND, rate["cpu"])))
-        held_s, _, processor_s = lock_time(job(self.card))
-        report(lock_ms=1e3 * held_s / len(files), processor_ms=1e3 * processor_s / len(files))
-        self._profile(job(self.card, files[:16]))
+    def comparison(self, name: str) -> None:
+        """Time a job on the card and on all the cores, which must give the same result."""
+        jobs = Comparisons(workloads(Path(self.work), tiny=self.emulate), self.emulate)
+        (job, count), (on_cores, _) = map(getattr(jobs, name), (self.card, open_backend("cpu")))
+        np.testing.assert_equal(job(), on_cores())
+        card, cores = (count / self._median_seconds(one) for one in (job, on_cores))
+        report(items_a_second={"cuda": card, "cpu": cores}, times_the_cores=card / cores)
+        if name in TARGETS and not self.emulate:  # the emulator's times mean nothing
+            rate, ratio = TARGETS[name]
+            report(target_met=card >= max(rate, ratio * cores))
+        if name == "files":
+            held_s, _, processor_s = lock_time(job)
+            report(lock_ms=1e3 * held_s / count, processor_ms=1e3 * processor_s / count)
+        self._profile(job)
 
     def processes(self) -> None:
-        """The same files to peaks, by several processes on the card, as a long list is picked."""
+        """Faint files to peaks, by several processes on the card, as a long list is picked."""
         (model, files), rate = self._model_and_files(), {}
         listed = find_micrographs(files).micrographs
         ((_, expected),) = gpupick.Picker(model, "cpu").scan_many(files[:1])
@@ -204,34 +201,6 @@ class Tasks:
                     rate[count] = round(len(listed) / (time.perf_counter() - start), 1)
             report(files_a_second_by_processes=rate)
             np.testing.assert_equal(peaks[0].table(), expected.peaks.table())
-
-    def training(self) -> None:
-        workload, seconds = self._workload("faint"), {}
-        for backend in (self.card, open_backend("cpu")):
-            job = functools.partial(self._train, workload, backend)
-            seconds[backend.name] = round(median_seconds(job, 1 if self.emulate else 3), 3)
-            report(training_s=seconds, target=TRAINING_TARGET_S)
-        report(target_met=self._met(seconds["cuda"] <= TRAINING_TARGET_S))
-        self._profile(functools.partial(self._train, workload, self.card))
-
-    def paper(self) -> None:
-        """Upload, tables, scan and peaks of a batch, with one wait at its end."""
-        workload, cpu = self._workload("paper"), open_backend("cpu")
-        detector = workload.model().detector
-        image = workload.prepared_image()
-        images = np.stack([image[:, :64, :64]] if self.emulate else [image] * 32)
-        frames = frames_for(images.shape[2:], detector.cascade.window_px, detector.orientations)
-
-        def job(backend=self.card):
-            hits = backend.scan(backend.tables(images, frames), frames, detector.cascade)
-            return to_host(backend, backend.peaks(hits, 5))
-
-        ms = 1e3 * median_seconds(job, 1 if self.emulate else 20) / len(images)
-        report(
-            micrograph_ms=ms, target=PAPER_TARGET_MS, target_met=self._met(ms <= PAPER_TARGET_MS)
-        )
-        self._profile(job)
-        np.testing.assert_array_equal(job(), job(cpu))
 
     def hardware_tests(self) -> None:
         """Files that need a package which this machine lacks are named, and fail nothing."""
@@ -248,8 +217,8 @@ class Tasks:
         assert not outcomes.counts["failed"]
         assert outcomes.counts["passed"], "no test ran, so the card was not tested"
 
-    def _met(self, is_met: bool) -> bool | None:
-        return None if self.emulate else is_met  # the emulator's times mean nothing
+    def _median_seconds(self, job: Callable[[], object]) -> float:
+        return statistics.median(timeit.repeat(job, number=1, repeat=1 if self.emulate else 3))
 
     def _workload(self, name: str) -> Workload:
         return workloads(Path(self.work), tiny=self.emulate)[name]
@@ -317,12 +286,12 @@ class Tasks:
         report(launches_and_total_ms=summary)
 
 
+def _scan(recipe: Recipe, backend: Backend, micrographs: list[Micrograph]) -> Outcomes:
+    return LocalScanner(recipe, backend).scan(micrographs)
+
+
 if __name__ == "__main__":
     tasks = Tasks(**json.loads(sys.argv[1]))
     faulthandler.enable()
     faulthandler.dump_traceback_later(tasks.limit_s - 1)  # says where a step hangs
     getattr(tasks, sys.argv[2])(*sys.argv[3:])
-
-
-def _scan(recipe: Recipe, backend: Backend, micrographs: list[Micrograph]) -> Outcomes:
-    return LocalScanner(recipe, backend).scan(micrographs)
