@@ -44,6 +44,7 @@ FAULTS = {
         "tables",
     ),
     "added layer": ("network.cu", "x >> added_scale", "x", "prepare"),
+    "second tile of windows": ("features.cu", "share.tile * WARP + ", "", "feature_bins"),
     "second slice of samples": ("splits.cu", "slice < n_slices &&", "slice < 1 &&", "boost"),
     "second block of rows": (
         "splits.cu",

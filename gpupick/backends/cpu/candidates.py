@@ -1,4 +1,4 @@
-"""The cascade on candidates alone. Reference: `reference.candidates`.
+"""The cascade on candidates alone. Reference: `reference.scanning`.
 
 Candidates lie apart, so their tables are first copied side by side, sixteen to a vector.
 """

@@ -1,4 +1,4 @@
-"""Runs a whole network in one compiled call. Reference: backends.reference.infer.
+"""Runs a whole network in one compiled call. Reference: `reference.inference`.
 
 All tensors lie in one buffer, each inside a margin of zeros, so no loop tests for an edge.
 """

@@ -1,4 +1,4 @@
-"""Every feature on every training window. Reference: `reference.feature_bins`.
+"""Every feature on every training window. Reference: `reference.learning`.
 
 Windows are integrated in blocks, side by side, so one feature of a block is a few vector sums.
 """

@@ -1,4 +1,4 @@
-"""The template's strong matches in blocks of windows. Reference: `reference.match_excess`."""
+"""The template's strong matches in blocks of windows. Reference: `reference.scanning`."""
 
 import numba
 import numpy as np

@@ -1,4 +1,4 @@
-"""From hits to peaks. Reference: `reference.peaks`."""
+"""From hits to peaks. Reference: `reference.scanning`."""
 
 import numba
 import numpy as np

@@ -1,4 +1,4 @@
-"""The cascade on every window, eight neighbours to a vector. Reference: `reference.scan`."""
+"""The cascade on every window, eight neighbours to a vector. Reference: `reference.scanning`."""
 
 import functools
 from typing import Any
