@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from numba.extending import register_jitable
 # Built into the compiled functions that call it, which takes less compiling. Called from Python,
 # it is plain Python.
 helper = register_jitable(error_model="numpy")
+failed_saves: list[OSError] = []  # they cost a run only time, but fail `gpupick compile`
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -45,8 +47,10 @@ class _PackageCache(FunctionCache):
         self._cache_file = _Overloads(Path(self.cache_path), installed, self._impl.filename_base)
 
     def save_overload(self, *arguments: Any) -> None:
-        with suppress(OSError):  # as when the quota is full
+        try:
             super().save_overload(*arguments)
+        except OSError as error:  # as when the quota is full
+            failed_saves.append(error)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class _Overloads:
 
     def load(self, key: Any) -> Any:
         for folder in dict.fromkeys([self.installed, self.writable]):
-            with suppress(OSError):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):  # damaged, so compile again
                 if code := self._file(folder, key).load(key):
                     return code
         return None

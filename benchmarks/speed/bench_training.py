@@ -1,6 +1,5 @@
 """Whole trainings, from files to a model."""
 
-
 import pytest
 
 import gpupick

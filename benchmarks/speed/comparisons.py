@@ -74,10 +74,10 @@ def _picking(
 ) -> Job:
     picker = gpupick.Picker(model, backend)
 
-    def job() -> np.ndarray:
+    def job() -> list[dict]:
         found = [picks for _, picks in picker.pick_many(images, pixel_size_angstrom)]
         assert all(map(len, found))
-        return found[-1].table()
+        return [picks.table() for picks in found]
 
     return job, len(images)
 

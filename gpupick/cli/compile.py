@@ -1,12 +1,13 @@
 """gpupick compile"""
 
 import logging
+import os
 
 import click
 
 from gpupick.cli.console import progress_bar
 from gpupick.cli.help import examples
-from gpupick.compiling import cache_folder, installed_cache_folder
+from gpupick.compiling import cache_folder, failed_saves, installed_cache_folder
 from gpupick.errors import InputError
 from gpupick.facility.precompiling import compile_everything
 
@@ -21,8 +22,11 @@ def command() -> None:
     if not (folder := cache_folder()):
         raise InputError("no folder can hold compiled code; name one in NUMBA_CACHE_DIR")
     logging.getLogger("gpupick").setLevel(logging.ERROR)  # the jobs' remarks concern nobody
+    os.umask(os.umask(0) & ~0o055)  # others must be able to read the code
     with progress_bar() as progress:
         compile_everything(progress)
+    if failed_saves:
+        raise InputError(f"{folder.parent}: the code could not be saved ({failed_saves[0]})")
     if folder == installed_cache_folder():
         click.echo(f"Compiled into {folder.parent}, for all who use this install")
     else:

@@ -4,30 +4,37 @@ import atexit
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 from numba.core import event
 
 from gpupick.backends.workers import usable_cores
+from gpupick.compiling import cache_folder
 
 
 def compile_in_parallel() -> None:
     event.register("numba:compile", _Starter())
 
 
+def _started() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "gpupick.facility.compiling_ahead"],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+
+
 class _Starter(event.Listener):
     is_started = False
 
     def on_start(self, _event: event.Event) -> None:
-        if not self.is_started and usable_cores() > 1:
-            self.is_started, quiet = True, subprocess.DEVNULL
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gpupick.facility.compiling_ahead"],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=quiet,
-                stdout=quiet,
-                stderr=quiet,
-            )
-            atexit.register(process.kill)
+        if not self.is_started:
+            self.is_started = True
+            if usable_cores() > 1 and cache_folder():
+                with suppress(OSError):  # as at a login node's limit of processes
+                    atexit.register(_started().kill)
 
     def on_end(self, _event: event.Event) -> None:
         pass

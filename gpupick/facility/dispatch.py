@@ -43,7 +43,8 @@ class Dispatcher:
             machines = replace(machines, backend="auto")
         self._core_seconds += core_seconds
         repays = machines.backend == "auto" and repays_cuda(self._core_seconds, machines.threads)
-        if not self._backend or (repays and not self._repays_cuda and self._backend.name == "cpu"):
+        should_try_cuda = repays and not self._repays_cuda
+        if not self._backend or (should_try_cuda and self._backend.name == "cpu"):
             self._backend, self._repays_cuda = local_backend(machines, self._core_seconds), repays
         return self._backend
 

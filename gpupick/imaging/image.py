@@ -1,7 +1,7 @@
 """The handle on one image, whether it is a file, a page of a stack, or a NumPy or CuPy array."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,8 +66,13 @@ class Image:
         return describe_scale(self.pixel_size_angstrom, self.pixel_size_from, diameter_px)
 
 
-def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | None = None) -> Image:
-    """Check a micrograph's header. A given pixel size beats a list's, which beats the header's."""
+def open_micrograph(
+    micrograph: MicrographLike, pixel_size_angstrom: float | None = None, is_written: bool = False
+) -> Image:
+    """Check a micrograph's header. A given pixel size beats a list's, which beats the header's.
+
+    A CuPy array is waited for, unless the caller knows that it `is_written`.
+    """
     sizes = [(positive("the pixel size", pixel_size_angstrom), FROM_CALL)]
     if isinstance(micrograph, Micrograph):
         sizes.append((micrograph.pixel_size_angstrom, FROM_LIST))
@@ -79,12 +84,18 @@ def open_micrograph(micrograph: MicrographLike, pixel_size_angstrom: float | Non
         sizes.append((pixels.pixel_size_angstrom, FROM_HEADER))
     else:
         name, path, pixels = "the array", Path("the array"), _checked_array(micrograph)
+        if not is_written:
+            wait_until_written([pixels])
     size, origin = next((pair for pair in sizes if pair[0] is not None), (None, ""))
     return Image(Micrograph(path, name, name), pixels, size, origin)
 
 
 def _checked_array(array: Any) -> Any:
-    pixels = _finished(array) if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+    if hasattr(array, "__cuda_array_interface__") and not _is_cupy(array):
+        raise InputError(
+            f"the array: is a {type(array).__name__} on a GPU; wrap it in cupy.asarray"
+        )
+    pixels = array if _is_cupy(array) else np.asarray(array)
     if len(pixels.shape) != 2 or 0 in pixels.shape or pixels.dtype.kind not in "fiu":
         raise InputError(
             f"the array: has shape {pixels.shape} and dtype {pixels.dtype}; give one 2-D image of "
@@ -93,16 +104,16 @@ def _checked_array(array: Any) -> Any:
     return pixels
 
 
-def _finished(array: Any) -> Any:
-    """Wait until a CuPy array is written.
+def wait_until_written(micrographs: Iterable[Any]) -> None:
+    """Wait once for each card that holds one of these.
 
-    The whole card is waited for: the stream that writes it belongs to the caller's thread, and
-    this may be another.
+    The whole card is waited for: the stream that writes an array belongs to the caller's thread,
+    and this may be another.
     """
-    if not hasattr(getattr(array, "device", None), "synchronize"):
-        raise InputError(
-            f"the array: is a {type(array).__name__} on a GPU; wrap it in cupy.asarray"
-        )
-    array.device.use()
-    array.device.synchronize()
-    return array
+    for device in {one.device.id: one.device for one in micrographs if _is_cupy(one)}.values():
+        device.use()
+        device.synchronize()
+
+
+def _is_cupy(array: Any) -> bool:
+    return hasattr(getattr(array, "device", None), "synchronize")

@@ -26,7 +26,7 @@ from gpupick.filaments.segments import MIN_LENGTH_WIDTHS, SPACING_WIDTHS, Segmen
 from gpupick.formats import Picks, find_micrographs
 from gpupick.formats.finding import GLOB_CHARACTER
 from gpupick.formats.verdict import Verdict
-from gpupick.imaging.image import Image, MicrographLike, open_micrograph
+from gpupick.imaging.image import Image, MicrographLike, open_micrograph, wait_until_written
 from gpupick.imaging.mask_files import MaskFiles, MaskPaths
 from gpupick.imaging.scale import not_finite, shrunk
 from gpupick.length import Length
@@ -222,6 +222,7 @@ class Picker:
 
         Reading a file empties the processor's caches, and Python then runs several times slower.
         """
+        wait_until_written(group)
         sources = [_unless_failed(self._open, one, pixel_size_angstrom) for one in group]
         read = [_unless_failed(self._read, source) for source in sources]
         by_shape, scanned = defaultdict(list), dict[_Read, Scanned | GpupickError]()
@@ -234,7 +235,7 @@ class Picker:
 
     def _open(self, micrograph: MicrographLike, pixel_size_angstrom: float | None) -> Image:
         given = self._pixel_size_angstrom if pixel_size_angstrom is None else pixel_size_angstrom
-        return open_micrograph(micrograph, given)
+        return open_micrograph(micrograph, given, is_written=True)
 
     def _read(self, source: Image, diameter_px: float | None = None) -> _Read:
         start, other = time.perf_counter(), None

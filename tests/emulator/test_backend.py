@@ -41,6 +41,14 @@ def test_work_on_one_card_creates_no_context_on_another(small_model, on_device):
     assert cupy.counts.contexts == {1}
 
 
+def test_an_array_on_another_card_is_copied_over(small_model):
+    cupy = emulated_cupy(checked=False, device_count=2)
+    with cupy.cuda.Device(1):
+        image = cupy.asarray(IMAGE)
+    found = pick(small_model, image, CudaBackend(1, device=0, cupy=cupy))
+    assert_same_picks(found, pick(small_model, IMAGE))
+
+
 def test_leaving_a_device_block_creates_a_context_on_card_0():
     cupy = emulated_cupy(device_count=2)
     with cupy.cuda.Device(1):

@@ -62,6 +62,26 @@ def test_a_full_quota_stops_no_compiled_code(compiled_in_a_copy):
     assert compiled_in_a_copy(3, no_room) == [b"3", b"0"]
 
 
+def test_an_empty_cache_file_is_compiled_again(compiled_in_a_copy):
+    compiled_in_a_copy(5)
+    next(Path("site").rglob("user.value*.nbc")).write_bytes(b"")
+    assert list(map(compiled_in_a_copy, (5, 5))) == [[b"5", b"0"], [b"5", b"1"]]
+
+
+ONE_JOB = """
+import os, resource, gpupick.user, gpupick.cli.compile as module
+module.compile_everything = lambda progress: gpupick.user.value()
+"""
+
+
+def test_compile_leaves_code_that_all_can_read_or_else_fails(compiled_in_a_copy):
+    call = "module.command([], standalone_mode=False)"
+    compiled_in_a_copy(6, f"{ONE_JOB}os.umask(0o077); {call}")
+    assert [file.stat().st_mode & 0o44 for file in Path("site").rglob("user.*.nb?")] == [0o44] * 2
+    with pytest.raises(subprocess.CalledProcessError):
+        compiled_in_a_copy(7, f"{ONE_JOB}resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9)); {call}")
+
+
 def test_user_with_another_cache_reads_the_installs(compiled_in_a_copy):
     compiled_in_a_copy(4)
     assert compiled_in_a_copy(4, NUMBA_CACHE_DIR="own") == [b"4", b"1"]

@@ -5,6 +5,7 @@ import pytest
 
 import gpupick
 from gpupick.backends.cuda.backend import CudaBackend
+from gpupick.backends.parity import first_disagreement
 from gpupick.formats import open_image, read_labels
 from tests.support import assert_same_picks, backend_named, micrograph, pick, train_on
 from tools.emulator import emulated_cupy
@@ -69,12 +70,16 @@ def test_batches_of_mixed_shapes_give_each_image_its_own_picks(
 def test_a_batch_sleeps_once_and_downloads_little_into_pinned_memory(small_model, on_card):
     cupy = emulated_cupy(checked=False)
     images = [micrograph(2, shape_yx=(704, 704), count=100).image] * 3  # 470 working pixels across
-    picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=cupy), batch_size=3)
+    backend = CudaBackend(threads=1, cupy=cupy)
+    assert first_disagreement(backend) is None  # as at every start
+    for counter in (cupy.counts.launches, cupy.counts.waits, cupy.counts.downloaded_bytes):
+        counter.clear()
+    picker = gpupick.Picker(small_model, backend, batch_size=3)
     found = list(picker.pick_many(list(map(cupy.asarray, images)) if on_card else images, 5))
     assert_same_picks(found[2][1], pick(small_model, images[2]))
     assert cupy.counts.launches["scan_shared_tiles"] == cupy.counts.launches["quantise"] == 1
-    # A CuPy array is waited for as it is opened, as another stream may still be writing it.
-    assert +cupy.counts.waits == {"sleeping": 1} | ({"spinning": 3} if on_card else {})
+    # CuPy arrays are waited for first, as another stream may still be writing them.
+    assert +cupy.counts.waits == {"sleeping": 1} | ({"spinning": 1} if on_card else {})
     assert list(cupy.counts.downloaded_bytes) == ["pinned"]
     assert cupy.counts.downloaded_bytes["pinned"] < 100_000 * len(images)
 
@@ -100,7 +105,7 @@ def test_boosting_waits_once_however_many_trees_it_grows():
 
 
 def test_batches_shrink_to_stay_under_the_memory_cap(small_model, monkeypatch):
-    monkeypatch.setattr("gpupick.backends.cuda.scanning.TABLE_BYTES_CAP", 400_000)  # two tables
+    monkeypatch.setattr("gpupick.backends.cuda.scanning.TABLE_BYTES_CAP", 1_000_000)  # two images
     picker = gpupick.Picker(small_model, CudaBackend(threads=1, cupy=emulated_cupy(checked=False)))
     for image, picks in picker.pick_many([tiny(3).image] * 4, pixel_size_angstrom=5):
         assert_same_picks(picks, pick(small_model, image))

@@ -163,6 +163,8 @@ def zeros(memory: Memory, shape: Any, dtype: DTypeLike | None = None) -> ndarray
 
 
 def asarray(memory: Memory, a: Any, dtype: DTypeLike | None = None) -> ndarray:
+    if isinstance(a, ndarray) and a.device.id != memory.timeline.thread.device_id:
+        a, dtype = a._data, dtype or a.dtype  # CuPy copies it to the current card
     if isinstance(a, ndarray):
         return a if dtype is None or a.dtype == dtype else _copy(memory, a, dtype)
     host = np.asarray(a, dtype)

@@ -190,7 +190,7 @@ class Tasks:
         """Faint files to peaks, by several processes on the card, as a long list is picked."""
         (model, files), rate = self._model_and_files(), {}
         listed = find_micrographs(files).micrographs
-        ((_, expected),) = gpupick.Picker(model, "cpu").scan_many(files[:1])
+        expected = [one.peaks.table() for _, one in gpupick.Picker(model, "cpu").scan_many(files)]
         machines = Machines("cpu" if self.emulate else "cuda")  # the emulator is this process's
         scan = functools.partial(_scan, Recipe(Settings(), model))
         for count in PROCESS_COUNTS:
@@ -200,7 +200,7 @@ class Tasks:
                     peaks = {place: found for place, (_, found) in processes.run(scan, listed)}
                     rate[count] = round(len(listed) / (time.perf_counter() - start), 1)
             report(files_a_second_by_processes=rate)
-            np.testing.assert_equal(peaks[0].table(), expected.peaks.table())
+            np.testing.assert_equal([peaks[place].table() for place in sorted(peaks)], expected)
 
     def hardware_tests(self) -> None:
         """Files that need a package which this machine lacks are named, and fail nothing."""

@@ -113,7 +113,7 @@ class Card:
         """Queue a copy if one is needed. CuPy stages an upload in pinned memory, and goes on."""
         if isinstance(array, np.ndarray):
             return self._cupy.asarray(np.ascontiguousarray(array), array.dtype)
-        return self._cupy.ascontiguousarray(array)
+        return self._cupy.ascontiguousarray(self._cupy.asarray(array))
 
     def _constant(self, make: Callable[..., Any], *arguments: Hashable) -> list[Any]:
         """Return what `make` does, with its arrays uploaded once for this thread."""

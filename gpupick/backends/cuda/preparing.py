@@ -35,6 +35,7 @@ class Preparing(Card):
         cupy, launch, (height, width) = self._cupy, self._kernels.launch, image.shape
         with self._on_stream():
             dtype = image.dtype if image.dtype in PIXEL_DTYPES else np.dtype(np.float32)
+            image = cupy.asarray(image)  # copies it if it lies on another card
             pixels = cupy.ascontiguousarray(image, dtype).view(np.uint8), PIXEL_DTYPES.index(dtype)
             rows, columns = (self._constant(area_taps, side, step_px) for side in image.shape)
             out, spikes = (

@@ -1,6 +1,8 @@
 """Launches tables.cu, scan.cu, peaks.cu, pooling.cu and matching.cu."""
 
+import functools
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -19,22 +21,22 @@ PEAK_THREADS, POOLING_THREADS = 256, 128
 MATCH_THREADS, EXCESS_THREADS = 128, 512
 
 # Tables start with room for these. A default model's lattice and maxima stay under the second.
-PIXELS_PER_PEAK, PIXELS_PER_CANDIDATE = 128, 8
+PIXELS_PER_PEAK, PIXELS_PER_CANDIDATE, PIXELS_PER_POOLED_PEAK = 128, 8, 88.0
 TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the card
 _HEADROOM = 1.25
 
 
 class Scanning(Card):
-    # The table of pooled peaks is downloaded whole, so it starts small and learns what is needed.
-    _pixels_per_pooled_peak = 88.0
+    @functools.cached_property
+    def _pixels_per_pooled_peak(self) -> dict[Pooling, float]:
+        """Their table is downloaded whole, so it starts small and learns what each model needs."""
+        return defaultdict(lambda: PIXELS_PER_POOLED_PEAK)
 
     def tables(self, images: BackendArray, frames: Frames) -> BackendArray:
         n_images, n_channels, height, width = images.shape
         n_frames, (rows, columns) = len(frames.placement), frames.table_shape
         n_tables = n_images * n_frames * n_channels
-        sharing = self.workers.threads // self.workers.available
-        if n_images > 1 and 4 * n_tables * rows * columns * sharing > TABLE_BYTES_CAP:
-            raise DeviceMemoryError(f"a batch of {n_images} images would pass the GPU memory cap")
+        self._require_under_cap(n_images, 4 * n_tables * rows * columns)
         with self._on_stream():
             tables = self._cupy.empty((n_images, n_frames, n_channels, rows, columns), np.uint32)
             self._kernels.launch(
@@ -82,7 +84,11 @@ class Scanning(Card):
         self, tables: BackendArray, frames: Frames, cascade: Cascade, capacity: int = 0
     ) -> Listing:
         n_windows = len(tables) * math.prod(frames.image_shape) * frames.orientations.count
-        capacity = capacity or 1 + n_windows // PIXELS_PER_CANDIDATE
+        if not capacity:
+            capacity = 1 + n_windows // PIXELS_PER_CANDIDATE
+            # Pooling copies the list, and links its rows.
+            list_bytes = 4 * capacity * (2 * CANDIDATE_COLUMNS + 1)
+            self._require_under_cap(len(tables), tables.nbytes + list_bytes)
         with self._on_stream():
             table = self._cupy.zeros((1 + capacity, CANDIDATE_COLUMNS), np.int32)
             self._launch_scan(
@@ -101,7 +107,7 @@ class Scanning(Card):
         pooling: Pooling,
         capacity: int = 0,
     ) -> Listing:
-        capacity = capacity or math.ceil(math.prod(shape) / self._pixels_per_pooled_peak)
+        capacity = capacity or math.ceil(math.prod(shape) / self._pixels_per_pooled_peak[pooling])
         first, second = pooling.passes()
         with self._on_stream():
             table = (
@@ -114,7 +120,7 @@ class Scanning(Card):
 
         def again(count: int, n_candidates: int) -> Listing:
             if count > capacity:
-                self._pixels_per_pooled_peak = math.prod(shape) / (_HEADROOM * count)
+                self._pixels_per_pooled_peak[pooling] = math.prod(shape) / (_HEADROOM * count)
             whole = candidates.again(n_candidates, 0) if n_candidates else candidates
             return self.pooled(whole, shape, pooling, max(count, capacity))
 
@@ -134,6 +140,11 @@ class Scanning(Card):
             )  # fmt: skip
             self._kernels.launch("count_excess", n_images, EXCESS_THREADS, responses, *grid, out)
         return out
+
+    def _require_under_cap(self, n_images: int, n_bytes: int) -> None:
+        sharing = self.workers.threads // self.workers.available
+        if n_images > 1 and n_bytes * sharing > TABLE_BYTES_CAP:
+            raise DeviceMemoryError(f"a batch of {n_images} images would pass the GPU memory cap")
 
     def _local_maxima(
         self, table: BackendArray, shape: tuple[int, int, int], peak: int, pool: int, capacity: int
