@@ -57,7 +57,7 @@ def test_training_that_fails_to_start_does_not_leave_the_old_diameter(open_bench
         bench.set_diameter(Length(170))
         with pytest.raises(AssertionError, match="masks cannot"):
             finished(bench)
-    bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})
+    bench.mark(0, {"mistakes": marks_at(micrograph(0).particles.xy[:1])}, {})
     finished(bench)
     assert gpupick.Model.load("work/model.npz").diameter_angstrom == 170
 
@@ -92,7 +92,7 @@ def test_model_that_was_in_the_folder_is_the_start_and_is_kept(open_bench):
     bench = open_bench(model=None)
     assert len(picks(bench, 0)) > 30
     assert bench.peaks(0)["threshold"] == gpupick.Model.load("given.npz").threshold
-    bench.mark(0, {"particles": marks_at(micrograph(0).particles.xy[:1])}, {})
+    bench.mark(0, {"mistakes": marks_at(micrograph(0).particles.xy[:1])}, {})
     finished(bench)
     (kept,) = Path("work").glob("earlier_model_*.npz")
     assert (

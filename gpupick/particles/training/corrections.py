@@ -1,5 +1,6 @@
 """Applies a user's marks to the picks of a first model, and fine-tunes it if they change few."""
 
+import zlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from gpupick.particles.training.dataset import (
 )
 from gpupick.particles.training.fine_tuning import Change, are_slight, fine_tuned
 from gpupick.particles.training.labels import Marks
-from gpupick.particles.training.look_alikes import corrected
+from gpupick.particles.training.look_alikes import SAME_PLACE_DIAMETERS, corrected, is_picked
 from gpupick.particles.training.sampling import Geometry
 
 
@@ -40,12 +41,15 @@ class FirstModel:
     def __init__(self, dataset: Dataset, model: ParticleModel) -> None:
         self.dataset, self.model = dataset, model
         self._tuner: TreeLearner | None = None
-        self._found: dict[tuple[int, tuple[str, ...]], _Found] = {}
+        self._found: dict[tuple[int, int, tuple[str, ...]], _Found] = {}
 
     def corrected(
         self, exposures: list[Exposure], marks: Marks
     ) -> tuple[list[TrainingImage], ParticleModel | None]:
-        """Return the images, labelled by the corrected picks, and a tuned model if one will do."""
+        """Return the images, labelled by the corrected picks, and a tuned model if one will do.
+
+        That is the first model itself if every mark agrees with its picks.
+        """
         start = self.model
         options, diameter_px = self.dataset.options, self.dataset.options.working_diameter_px
         found = [self._found_by(start, exposure) for exposure in exposures]
@@ -57,10 +61,21 @@ class FirstModel:
             [exposure.own(points) for exposure in exposures]
             for points in (marks.label_xy, marks.mistake_xy)
         )
+        threshold, reach_px = start.threshold, SAME_PLACE_DIAMETERS * diameter_px
+        missed_xy, wrong_xy = (
+            [
+                xy[is_picked(i, xy, threshold, reach_px) == picked]
+                for i, xy in zip(before, kind, strict=True)
+            ]
+            for kind, picked in ((particle_xy, False), (mistake_xy, True))
+        )
+        if start.calibration and not any(map(len, missed_xy + wrong_xy)):
+            return before, start
         rng = random_stream(options.seed, "look-alikes")
-        after = corrected(before, particle_xy, mistake_xy, diameter_px, rng)
+        known = threshold if start.calibration else None
+        after = corrected(before, particle_xy, mistake_xy, diameter_px, rng, known)
         changes = [
-            Change(before[i], after[i], np.r_[particle_xy[i], mistake_xy[i]], table, diameter_px)
+            Change(before[i], after[i], np.r_[missed_xy[i], wrong_xy[i]], table, diameter_px)
             for i, (_, table) in enumerate(found)
             if table is not None
         ]
@@ -71,10 +86,16 @@ class FirstModel:
             return after, self._with_detector(start, detector, exposures, n_marks)
         return after, None
 
+    def count_picks(self, exposures: list[Exposure]) -> int:
+        found = ((e.image, self._found_by(self.model, e).picks) for e in exposures)
+        picked = (image.is_usable(p.xy) & (p.score >= self.model.threshold) for image, p in found)
+        return int(sum(map(np.count_nonzero, picked)))
+
     def _found_by(self, start: ParticleModel, exposure: Exposure) -> _Found:
         """The user's masks play no part here, so this holds however they are painted."""
         image, backend = exposure.image, self.dataset.backend
-        if (key := (image.number, self.dataset.masking.kinds)) not in self._found:
+        pixels = zlib.crc32(image.channels.tobytes())  # the file may have been replaced
+        if (key := (image.number, pixels, self.dataset.masking.kinds)) not in self._found:
             # The scores of a model without a calibration are no probabilities.
             least = LEAST_LABEL_WEIGHT if start.calibration else None
             picker = Picker(start, backend, threshold=least, diameter_px=exposure.diameter_px)

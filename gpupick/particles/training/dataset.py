@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpupick.backends.frames import placements
 from gpupick.backends.protocol import Backend, to_host
-from gpupick.errors import InputError, UsageError
+from gpupick.errors import GpupickError, InputError, UsageError
 from gpupick.formats import Micrograph, Picks, find_micrographs
 from gpupick.formats.filaments import are_filaments, lines_of, resampled
 from gpupick.formats.micrograph import SAME_PIXEL_SIZE
@@ -125,12 +125,15 @@ class Dataset:
         numbers = sorted({*marks.micrographs, *others})
         labels = {number: _places(own) for number, own in marks.labels.items()}
 
+        faults: dict[int, GpupickError] = {}
+
         def load(number: int) -> Exposure | None:
             try:
                 return self._exposure(number)
-            except InputError as error:
+            except (InputError, UsageError) as error:
                 if number in labels or len(numbers) == 1:
                     raise
+                faults[number] = error
                 _log.warning("Not training on %s", error)  # nobody chose this file; others will do
                 return None
 
@@ -138,7 +141,10 @@ class Dataset:
         while True:
             exposures = [found for found in self.backend.workers.map(load, numbers) if found]
             if not exposures:
-                raise InputError("none of the micrographs drawn for training can be read")
+                fault = faults[numbers[0]]
+                if isinstance(fault, UsageError):
+                    raise fault
+                raise InputError(f"none of the micrographs drawn for training can be read: {fault}")
             if not self._unmask_labelled(exposures, labels):
                 return exposures
 

@@ -91,7 +91,7 @@ def are_slight(changes: list[Change]) -> bool:
 def fine_tuned(
     learner: TreeLearner, detector: Detector, calibration: Calibration, changes: list[Change]
 ) -> Detector:
-    """Return the detector with one more stage. The calibration still holds for it."""
+    """Return the detector with one more stage, whose scores are on the calibration's scale."""
     geometry, even_score = learner.geometry, calibration.score_at(0.5)
     # About a score of even odds, the trees attend most to the picks nearest the threshold.
     log_odds = [change.table[:, SCORE] / SCORE_ONE - even_score for change in changes]

@@ -28,18 +28,25 @@ def corrected(
     mistake_xy: list[NDArray[np.float64]],
     diameter_px: float,
     rng: np.random.Generator,
+    threshold: float | None = None,
 ) -> list[TrainingImage]:
     """Return the images with the marked particles among their labels, and the seeds reweighted.
 
-    Seeds that look like the marked mistakes become mistakes too.
+    Seeds that look like the marked mistakes become mistakes too. If the seeds are picks from
+    `threshold` on, a mark that agrees with them changes none. It only damps the others' votes.
     """
     pairs = list(zip(particle_xy, mistake_xy, strict=True))
     marks = [np.concatenate(pair) for pair in pairs]
-    sign = np.concatenate([np.repeat([1, -1], list(map(len, pair))) for pair in pairs])
-    if not len(sign):
+    signs = [np.repeat([1, -1], list(map(len, pair))) for pair in pairs]
+    if not len(sign := np.concatenate(signs)):
         return seeded
     reach_px = SAME_PLACE_DIAMETERS * diameter_px
-    snapped = [_snapped(*pair, reach_px) for pair in zip(seeded, marks, strict=True)]
+    agreeing = [
+        np.zeros(len(xy), bool)
+        if threshold is None
+        else is_picked(image, xy, threshold, reach_px) == (own > 0)
+        for image, xy, own in zip(seeded, marks, signs, strict=True)
+    ]
     control = control_harmonics(seeded, diameter_px, rng)
 
     def looks(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -47,23 +54,37 @@ def corrected(
         values = whitened(np.concatenate(found), control)
         return np.concatenate([values[:, 0].real, *np.abs(values[:, 1:4]).swapaxes(0, 1)], axis=1)
 
-    weight = np.concatenate([image.label_weight for image in seeded])
-    seed_looks, mark_looks = looks([i.label_xy for i in seeded]), looks([s[0] for s in snapped])
-    votes = _votes(seed_looks, weight, mark_looks, sign)
+    weight, agrees = np.concatenate([i.label_weight for i in seeded]), np.concatenate(agreeing)
+    seed_looks = looks([image.label_xy for image in seeded])
+    mark_looks = looks([_snapped(*pair, reach_px) for pair in zip(seeded, marks, strict=True)])
+    votes = _votes(seed_looks, weight, mark_looks[~agrees], sign[~agrees])
+    if agrees.any():
+        votes /= 1 + _votes(seed_looks, weight, mark_looks[agrees], np.abs(sign[agrees]))
     odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * votes).clip(-30, 30))
-    ends = np.cumsum([len(image.label_xy) for image in seeded])[:-1]
-    parts = zip(seeded, pairs, snapped, np.split(odds_factor, ends), strict=True)
-    return [
-        _reweighted(image, *own, is_free, factor, reach_px)
-        for image, own, (_, is_free), factor in parts
-    ]
+    factors = np.split(odds_factor, np.cumsum([len(image.label_xy) for image in seeded])[:-1])
+    images = []
+    for image, xy, own, agrees, factor in zip(seeded, marks, signs, agreeing, factors, strict=True):
+        factor[~_is_free(image, xy[agrees], reach_px)] = 1
+        is_free = _is_free(image, xy[~agrees], reach_px)
+        new_xy = xy[(own > 0) & ~agrees]
+        images.append(_reweighted(image, new_xy, xy[own < 0], is_free, factor, reach_px))
+    return images
 
 
 def with_marks(image: TrainingImage, marked: TrainingImage, reach_px: float) -> TrainingImage:
     """Return the image with another's labels and mistakes in place of the seeds under them."""
-    _, is_free = _snapped(image, np.r_[marked.label_xy, marked.mistake_xy], reach_px)
+    is_free = _is_free(image, np.r_[marked.label_xy, marked.mistake_xy], reach_px)
     unchanged = np.ones(len(is_free))
     return _reweighted(image, marked.label_xy, marked.mistake_xy, is_free, unchanged, reach_px)
+
+
+def is_picked(
+    image: TrainingImage, xy: NDArray[np.float64], threshold: float, reach_px: float
+) -> NDArray[np.bool_]:
+    """Return which of (n, 2) points lie on a label of at least this weight."""
+    from scipy.spatial import cKDTree
+
+    return cKDTree(image.label_xy[image.label_weight >= threshold]).query(xy)[0] < reach_px
 
 
 def _votes(
@@ -109,14 +130,23 @@ def same_kind(
 
 def _snapped(
     image: TrainingImage, mark_xy: NDArray[np.float64], reach_px: float
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Move marks onto their seeds, as clicks are rough. Also return which seeds have no mark."""
+) -> NDArray[np.float64]:
+    """Move marks onto their seeds, as clicks are rough."""
     from scipy.spatial import cKDTree
 
     xy = mark_xy.copy()
     distance_px, nearest = cKDTree(image.label_xy).query(mark_xy)
     xy[distance_px < reach_px] = image.label_xy[nearest[distance_px < reach_px]]
-    return xy, cKDTree(mark_xy).query(image.label_xy)[0] >= reach_px
+    return xy
+
+
+def _is_free(
+    image: TrainingImage, mark_xy: NDArray[np.float64], reach_px: float
+) -> NDArray[np.bool_]:
+    """Return which seeds have no mark."""
+    from scipy.spatial import cKDTree
+
+    return cKDTree(mark_xy).query(image.label_xy)[0] >= reach_px
 
 
 def _reweighted(

@@ -28,6 +28,7 @@ from gpupick.particles.training.labels import MIN_LABELS, Marks, require_enough
 from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.pseudo_labels import pseudo_labelled
+from gpupick.particles.training.recalibration import recalibrated
 from gpupick.particles.training.sampling import CLEAR_DIAMETERS
 from gpupick.particles.training.sizing import Sizing, estimate_diameter_and_contrast
 from gpupick.particles.verdicts import least_presence
@@ -69,7 +70,8 @@ class Trainer:
     def correct(self, marks: Marks, progress: Progress = silent) -> Model:
         """Learn from marks, however few. The first model's picks stand in for the other labels.
 
-        Marks that change few of those picks only fine-tune it. Others are learned anew.
+        Marks that change few of those picks only fine-tune it. Others are learned anew. The
+        first model's calibration is carried over to either.
         """
         dataset = self.dataset
         if self._start and not marks.micrographs:
@@ -85,10 +87,16 @@ class Trainer:
         exposures = dataset.sample(marks, dataset.order[:_INTERACTIVE_MICROGRAPHS])
         require_unmasked(exposures)
         images, tuned = first.corrected(exposures, marks)
-        if tuned:
+        threshold = first.model.threshold
+        if tuned is first.model:
             return tuned
+        if tuned:
+            return recalibrated(tuned, exposures, images, threshold)
         require_enough("the marks", count_labels(images), "are left")
-        return self._fitter.fit(exposures, images, progress, sum(map(len, marks.labels.values())))
+        model = self._fitter.fit(exposures, images, progress, sum(map(len, marks.labels.values())))
+        if not first.model.calibration:  # its scores are no probabilities
+            return model
+        return recalibrated(model, exposures, images, threshold, first.count_picks(exposures))
 
     def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> ParticleModel:
         """Train on the marked micrographs, and on `n_spread` from all over the list."""

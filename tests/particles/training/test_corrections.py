@@ -120,7 +120,7 @@ def test_fine_tuning_removes_a_rare_kind():
     teacher = corrector([image for image, _, _ in made], diameter_px=30)
     first = teacher.correct(marked({}, {}))
     model = teacher.correct(marked({}, {number: one[2] for number, one in enumerate(made)}))
-    assert model.calibration == first.calibration
+    assert model.training["tuning_marks"] == 5
     assert share_picked(model, unseen, unwanted) < 0.2 < 0.8 < share_picked(first, unseen, unwanted)
     assert share_picked(model, unseen, wanted) > 0.9
 
@@ -131,8 +131,29 @@ def test_marked_particles_that_the_model_cannot_see_are_learned_anew():
     places = np.mgrid[30:390:10, 30:390:10].reshape(2, -1).T.astype(float)
     teacher = corrector([one.image for one in training], start, diameter_px=30)
     empty = places[np.argsort(-cKDTree(xy).query(places)[0])[:12]]
-    assert teacher.correct(marked({0: empty[:2]}, {})).calibration == start.calibration
-    assert teacher.correct(marked({0: empty}, {})).calibration != start.calibration
+    assert "tuning_marks" in teacher.correct(marked({0: empty[:2]}, {})).training
+    assert "tuning_marks" not in teacher.correct(marked({0: empty}, {})).training
+
+
+@pytest.mark.parametrize("n_crossed", [0, 3, 25])
+def test_marks_that_agree_with_the_picks_keep_their_number(n_crossed):
+    images = [micrograph(seed, count=100, snr=0.03).image for seed in range(4)]
+    teacher = corrector(images, diameter_angstrom=150, pixel_size_angstrom=5)
+    first = teacher.correct(marked({}, {}))
+    picked = [pick(first, image).xy for image in images]
+    crossed = np.random.default_rng(0).permutation(len(picked[0]))[:n_crossed]
+    kept = dict(enumerate([np.delete(picked[0], crossed, axis=0), *picked[1:]]))
+    model = teacher.correct(marked(kept, {0: picked[0][crossed]}))
+    n_before, n_after = sum(map(len, picked)), sum(len(pick(model, one)) for one in images)
+    assert (model is first) == (n_crossed == 0)
+    assert n_after == pytest.approx(n_before - n_crossed, rel=0.03)
+
+
+def test_crossing_out_every_pick_is_refused_in_words(small_model):
+    image = micrograph(0).image
+    teacher = corrector([image], small_model, pixel_size_angstrom=5)
+    with pytest.raises(gpupick.InputError, match="labels are left"):
+        teacher.correct(marked({}, {0: pick(small_model, image).xy}))
 
 
 def test_marks_reach_their_own_cluster_and_nothing_in_mere_noise():

@@ -1,0 +1,112 @@
+"""Carries a first model's calibration over to a corrected one, by matching quantiles.
+
+Corrections teach which peaks rank high. How many are particles is already known: as many as the
+corrected picks hold. A new fit would count them anew, and another number each time.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupick.backends.protocol import Backend, to_host
+from gpupick.particles.mixture import Adjustment, Mixture
+from gpupick.particles.occupancy import NO_EVIDENCE, Skew, skew_of
+from gpupick.particles.particle_model import ParticleModel
+from gpupick.particles.probability import Calibration
+from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, Exposure, TrainingImage
+
+_ROUNDS = 4  # each image's own fit follows the calibration, and in turn moves the probabilities
+_LEAST_PEAKS = 8
+
+Floats = NDArray[np.float64]
+
+
+class _Peaks:
+    """A model's usable peaks in one image."""
+
+    def __init__(self, backend: Backend, model: ParticleModel, exposure: Exposure) -> None:
+        assert model.calibration
+        detector, image = model.detector, exposure.image
+        (peaks,) = detector.detect(backend, np.ascontiguousarray(image.channels[None]))
+        distance = model.calibration.distances_diameters(peaks, detector.diameter_px)
+        is_usable = image.is_usable(peaks.xy)
+        self.score, self.distance = peaks.score[is_usable], distance[is_usable]
+        self.area = image.usable.sum() / detector.diameter_px**2
+        self.skew: Skew = NO_EVIDENCE
+        if model.usual_skew:
+            excess = backend.match_excess(exposure.masked.blanked()[None], detector.cascade)
+            self.skew = skew_of(to_host(backend, excess)[0])
+
+    def probability(self, model: ParticleModel) -> Floats:
+        calibration = model.calibration
+        assert calibration
+        steepness, factor, _ = Adjustment()
+        if model.mixture:
+            columns = calibration.log_odds(self.score), calibration.clearance(self.distance)
+            steepness, factor, _ = model.mixture.adjustment(
+                *columns, self.area, self.skew, model.usual_skew
+            )
+        return calibration.steeper(steepness).probability(self.score, self.distance, factor)
+
+
+def recalibrated(
+    model: ParticleModel,
+    exposures: list[Exposure],
+    images: list[TrainingImage],
+    threshold: float,
+    n_before: int | None = None,
+) -> ParticleModel:
+    """Return the model with its probabilities spread as the weights of the images' labels are.
+
+    It then picks as many from `threshold` on as there are labels of that weight. A model that was
+    trained anew may have learned more than the labels say. So, given the number of picks before the
+    corrections, it stays as it is if it carries their change further.
+    """
+    backend = images[0].backend
+    each = backend.workers.map(lambda exposure: _Peaks(backend, model, exposure), exposures)
+    wanted = np.concatenate([image.label_weight for image in images])
+    if n_before is not None:
+        n_wanted = np.count_nonzero(wanted >= threshold)
+        n_found = sum(np.count_nonzero(p.probability(model) >= model.threshold) for p in each)
+        if (n_found - n_wanted) * (n_wanted - n_before) > 0:
+            return model
+    for _ in range(_ROUNDS):
+        found = np.concatenate([peaks.probability(model) for peaks in each])
+        if not (line := _line_between(found, wanted, threshold)):
+            break
+        assert model.calibration
+        steeper = model.calibration.steeper(line[0])
+        calibration = replace(steeper, intercept=steeper.intercept + line[1])
+        mixture = model.mixture and _mixture_of(each, calibration)
+        model = replace(model, calibration=calibration, mixture=mixture, threshold=threshold)
+    return model
+
+
+def _line_between(found: Floats, wanted: Floats, threshold: float) -> tuple[float, float] | None:
+    """Return the slope and intercept that take log odds to those wanted at the same rank."""
+    found, wanted = (np.sort(p)[::-1][: min(len(found), len(wanted))] for p in (found, wanted))
+    n_picks = int(np.count_nonzero(wanted >= threshold))
+    if n_picks < _LEAST_PEAKS:
+        return None
+    is_unsure = (wanted > LEAST_LABEL_WEIGHT) & (wanted < 1 - LEAST_LABEL_WEIGHT)
+    x, y, cut = _log_odds(found), _log_odds(wanted), _log_odds(np.array(threshold))
+    has_spread = is_unsure.sum() >= _LEAST_PEAKS and np.ptp(x[is_unsure]) and np.ptp(y[is_unsure])
+    slope = y[is_unsure].std() / x[is_unsure].std() if has_spread else 1.0
+    # Any cut between the last pick and the next peak will do, so the line moves no further.
+    first_left = x[n_picks] if n_picks < len(x) else -np.inf
+    margin = min((x[n_picks - 1] - first_left) / 4, 1)
+    found_cut = np.clip(cut, first_left + margin, x[n_picks - 1] - margin)
+    return float(slope), float(cut - slope * found_cut)
+
+
+def _log_odds(probability: Floats) -> Floats:
+    probability = probability.clip(1e-6, 1 - 1e-6)
+    return np.log(probability / (1 - probability))
+
+
+def _mixture_of(each: list[_Peaks], calibration: Calibration) -> Mixture | None:
+    score = np.concatenate([peaks.score for peaks in each])
+    distance = np.concatenate([peaks.distance for peaks in each])
+    area = float(sum(peaks.area for peaks in each))
+    return Mixture.of(calibration.log_odds(score), calibration.clearance(distance), area)
