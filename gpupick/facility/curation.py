@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gpupick.errors import UsageError
 from gpupick.facility.input_lists import acquisitions_of
+from gpupick.facility.settings import Settings
 from gpupick.formats.coordinates.relion import PIXEL_SIZE
 from gpupick.formats.folders import absolute
 from gpupick.formats.micrograph import without_extension
@@ -94,11 +95,12 @@ class Curation:
                 choices[entry.name] = choice
         return replace(self, choices=choices)
 
-    def reason_to_drop(self, entry: Entry, row: Mapping[str, str]) -> str:
+    def reason_to_drop(self, entry: Entry, taken: Acquisition) -> str:
         if entry.name in self.choices:
             return "" if self.choices[entry.name][0] else "rejected"
         if entry.scan.verdict != Verdict.GOOD:
             return str(entry.scan.verdict)
+        row = _row(entry, taken) if self.rules else {}
         broken = (rule for rule in map(Rule.parsed, self.rules) if not rule.holds_for(row))
         return next((f"not {rule}" for rule in broken), "")
 
@@ -110,7 +112,7 @@ def curate(
     entries = _listed(store)
     store.require_own(KEPT_LIST)
     acquisitions = acquisitions_of(store, entries)
-    rows = [_row(entry, acquisitions) for entry in entries] if rules else []
+    rows = [_row(entry, acquisitions[entry.listed_name]) for entry in entries] if rules else []
     for rule in map(Rule.parsed, rules):
         rule.check(rows)
     rejected, accepted = (_named(entries, names) for names in (reject, accept))
@@ -128,6 +130,17 @@ def curate(
             "them; pick from the list of a CTF job for yours", KEPT_LIST,
         )  # fmt: skip
     return apply_curation(store)
+
+
+def set_curation(store: Store, curation: Curation | None) -> None:
+    """Replace the folder's curation. A choice may concern a micrograph that is yet to be picked."""
+    store.require_own(KEPT_LIST)
+    with store.editing_state() as state:
+        state.curation = vars(curation) if curation else None
+    if store.listed():
+        apply_curation(store)
+        if Settings.kept_in(store).format == "cs":
+            store.write_joined_cs()
 
 
 def undo_curation(store: Store) -> list[Entry]:
@@ -149,8 +162,9 @@ def apply_curation(store: Store) -> list[Entry]:
         acquisitions, changes = acquisitions_of(store, entries := store.listed()), {}
         curation = (stored := Curation.kept_in(store)) and stored.following(entries)
         for entry in entries:
-            row = _row(entry, acquisitions) if curation and curation.rules else {}
-            if (reason := curation.reason_to_drop(entry, row) if curation else "") != entry.dropped:
+            taken = acquisitions[entry.listed_name]
+            reason = curation.reason_to_drop(entry, taken) if curation else ""
+            if reason != entry.dropped:
                 changes[entry.name] = {"dropped": reason}
         if changes:
             store.drop_joined_cs()
@@ -173,8 +187,7 @@ def _for_relion(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquis
     return replace(taken, optics=optics)
 
 
-def _row(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> dict[str, str]:
-    taken = acquisitions[entry.listed_name]
+def _row(entry: Entry, taken: Acquisition) -> dict[str, str]:
     row = table_row(entry._replace(dropped="")) | taken.optics | taken.columns
     return {column.lower(): text for column, text in row.items()}
 

@@ -22,12 +22,13 @@ from gpupick.formats.micrograph import exposure_of
 from gpupick.formats.output import digest, read_if_there, remove, write_bytes
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import content_digest
-from gpupick.imaging.mask_files import PAINTED
+from gpupick.imaging.mask_files import PAINTED, UNMASKED
 
 Mark = tuple[tuple[int, int], ...]  # x, y in whole stored pixels: one point, or a line's corners
 MarkList = tuple[Mark, ...]
 
-WORK_FOLDERS = (*MARK_FOLDERS.values(), PAINTED)
+PARTICLES, MISTAKES, KEPT, REJECTED, SPECIES = MARK_FOLDERS  # a species' kind is "species/NAME"
+WORK_FOLDERS = (*MARK_FOLDERS.values(), PAINTED, UNMASKED)
 _SUFFIX, _OWNER = ".star", b"# Marked on "
 
 
@@ -56,10 +57,25 @@ def points_of(marks: MarkList) -> NDArray[np.float64]:
     return np.array([point for mark in marks for point in mark], np.float64).reshape(-1, 2)
 
 
+def folder_of(out: Path, kind: str) -> Path:
+    head, _, species = kind.partition("/")
+    return out / MARK_FOLDERS[head] / species
+
+
+def kinds_in(out: Path) -> list[str]:
+    """Return the kinds of marks that a folder of the GUI may hold."""
+    species = (path for path in sorted(folder_of(out, SPECIES).glob("[!.]*")) if path.is_dir())
+    return [PARTICLES, MISTAKES, KEPT, REJECTED, *(f"{SPECIES}/{path.name}" for path in species)]
+
+
+def work_files(out: Path) -> list[str]:
+    folders = (out / name for name in WORK_FOLDERS)
+    return [file for folder in folders if folder.is_dir() for file in files_under(str(folder))]
+
+
 def marks_digest(folder: Path) -> str:
     """Return what changes whenever a mark or the paint in a folder of the GUI does."""
-    kinds = [folder / name for name in WORK_FOLDERS]
-    files = (file for kind in kinds if kind.is_dir() for file in files_under(str(kind)))
+    files = work_files(folder)
     relative = (os.fsencode(os.path.relpath(f, folder)) + (read_if_there(f) or b"") for f in files)
     return digest(b"".join(relative))
 

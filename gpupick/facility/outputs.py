@@ -70,7 +70,8 @@ class Outputs:
         relion_format = settings.format if settings.format in _READ_BY_RELION else "star"
         self._formats = {SUFFIXES[name]: name for name in (relion_format, settings.format)}
         self._suffixes = SUFFIXES[settings.format], SUFFIXES[relion_format]
-        self._mask_files = MaskFiles(settings.all_masks) if settings.all_masks else None
+        masks = *settings.all_masks, *filter(None, [settings.unmask])
+        self._mask_files = MaskFiles(masks) if masks else None
         options = recipe.picker_options() | {"mask": None}
         self._scan_key = fingerprint(__version__, recipe.model, options, *recipe.other_species)
         lengths = settings.border, settings.min_distance, settings.spacing, settings.min_length

@@ -121,7 +121,8 @@ class Renewal:
 
     def _replace(self, model: Model, count: int, reason: str) -> None:
         own = OwnModel(self._store)
-        own.install(model, **(own.note or {}) | next_training_at(model, count))
+        request = (own.note or {}).get("request")
+        own.install(model, request=request, **next_training_at(model, count))
         self.news = f"The model was replaced, as {reason}. Earlier micrographs are picked again"
         _log.info("%s", self.news)
 

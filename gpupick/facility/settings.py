@@ -14,7 +14,7 @@ from gpupick.formats.folders import from_here
 from gpupick.formats.output import digest
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import Scan
-from gpupick.imaging.mask_files import PAINTED
+from gpupick.imaging.mask_files import PAINTED, UNMASKED
 from gpupick.length import Length
 from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
@@ -82,6 +82,12 @@ class Settings:
         painted = self.marks and f"{self.marks}/{PAINTED}"
         is_further = painted and painted not in self.mask and Path(painted).is_dir()
         return (*self.mask, painted) if painted and is_further else self.mask
+
+    @property
+    def unmask(self) -> str | None:
+        """The folder of the areas in which the automatic mask was rubbed out."""
+        folder = self.marks and f"{self.marks}/{UNMASKED}"
+        return folder if folder and Path(folder).is_dir() else None
 
     def of_micrographs(self, store: Store) -> dict[str, Any]:
         """Return what an entry keeps as its own, as JSON gives it back."""
@@ -211,7 +217,7 @@ class Recipe(NamedTuple):
         }
 
     def picker(self, backend: Backend) -> Picker:
-        return Picker(self.model, backend, **self.picker_options())
+        return Picker(self.model, backend, unmask=self.settings.unmask, **self.picker_options())
 
 
 def fingerprint(*values: Any) -> str:

@@ -21,7 +21,8 @@ from gpupick.formats.reading import reading
 from gpupick.formats.store.entries import stamp_of
 from gpupick.imaging.image import Image, open_micrograph
 
-PAINTED = "painted_masks"  # the GUI's folder, which may well be empty
+# The GUI's folders, which may well be empty.
+PAINTED, UNMASKED = "painted_masks", "unmasked_areas"
 _SUFFIX = "_mask"
 _MAX_CLASSES = 8  # an image of more values holds probabilities, or soft edges
 _STRETCH_SHARE = 0.03

@@ -81,6 +81,11 @@ class Masked:
         """Return the cells of one of the `AUTO_MASKS`. A cell counts as the first of its kinds."""
         return self.cells & (2 * _FLAGS[kind] - 1) == _FLAGS[kind]
 
+    def kinds_in(self, area: Mask) -> list[str]:
+        """Return those of the `AUTO_MASKS` that reach into an (h, w) area."""
+        each = ((kind, self.as_pixels(self.cells & flag > 0)) for kind, flag in _FLAGS.items())
+        return [kind for kind, pixels in each if pixels[area].any()]
+
     def as_pixels(self, cells: Mask) -> Mask:
         pixels = np.zeros(self.channels.shape[1:], bool)
         _fill_cells(cells, self.cell_px, pixels)
@@ -131,7 +136,7 @@ class Masking:
         cell_px = cell_px_for(diameter_px, images[0].shape)
         preparation = _preparation(self.kinds, self.among_filaments, cell_px, bright)
         known = None
-        if self.files:
+        if covered[0] is not None:
             rows, columns = preparation.cells_shape(images[0].shape)
             centres = np.array(covered)[:, cell_px // 2 :: cell_px, cell_px // 2 :: cell_px]
             known = centres[:, :rows, :columns] * np.uint8(flags.COVERED)

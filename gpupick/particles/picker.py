@@ -66,6 +66,7 @@ class _Read:
     diameter_px: float
     pixels: BackendArray
     covered: NDArray[np.bool_] | None
+    unmasked: NDArray[np.bool_] | None
     seconds: float
     for_exclusion: "_Read | None"
 
@@ -77,7 +78,8 @@ class Picker:
     `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
     windows along each axis. What the model `exclude` picks is removed first. `mask` marks areas to
     leave: an array, an image, a folder of images, or several paths; `auto_mask=False` turns the
-    model's own off. No pick lies within the border, or within the least distance of a better one.
+    model's own off, and `unmask` does so in the areas that it marks. No pick lies within the
+    border, or within the least distance of a better one.
     A model of filaments gives segments `spacing_widths` apart, on those of `min_length_widths`.
     """
 
@@ -97,6 +99,7 @@ class Picker:
         exclude: Model | str | Path | None = None,
         mask: MaskPaths | NDArray[Any] | None = None,
         auto_mask: bool = True,
+        unmask: MaskPaths | NDArray[Any] | None = None,
         border_angstrom: float | None = None,
         border_px: float | None = None,
         min_distance_angstrom: float | None = None,
@@ -124,6 +127,7 @@ class Picker:
         files = None if mask is None else MaskFiles(mask)
         kinds = model.auto_masks if auto_mask else ()
         self._masking = Masking(kinds, files, model.traces_filaments)
+        self._unmask = None if unmask is None else MaskFiles(unmask)
         self.backend = open_backend(backend, threads=threads, device=device)
         self._backend_call = backend if isinstance(backend, str) else backend.name, threads, device
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
@@ -246,7 +250,11 @@ class Picker:
         working_px = self.model.detector.diameter_px
         pixels = shrunk(self.backend, source, diameter_px, working_px)
         covered = self._masking.covered(source, diameter_px / working_px, pixels.shape)
-        return _Read(source, diameter_px, pixels, covered, time.perf_counter() - start, other)
+        unmasked = None
+        if self._unmask:
+            unmasked = self._unmask.covered(source, diameter_px / working_px, pixels.shape)
+        seconds = time.perf_counter() - start
+        return _Read(source, diameter_px, pixels, covered, unmasked, seconds, other)
 
     def _scan_in_batches(self, items: list[_Read]) -> list[Scanned | GpupickError]:
         """Halve the batches until they fit the device's memory."""
@@ -260,12 +268,15 @@ class Picker:
                 self.batch_size = min(self.batch_size, len(batch) // 2)
         return done
 
-    def _scan(self, items: list[_Read]) -> list[Scanned | GpupickError]:
+    def _scan(
+        self, items: list[_Read], masking: Masking | None = None
+    ) -> list[Scanned | GpupickError]:
         """Take images of one shape from their working pixels to their peaks, with one wait."""
         start, backend, model = time.perf_counter(), self.backend, self.model
         pixels, covered = zip(*((item.pixels, item.covered) for item in items), strict=True)
         is_bright = model.contrast == "bright"
-        batch = self._masking.start(backend, pixels, model.detector.diameter_px, is_bright, covered)
+        used = masking or self._masking
+        batch = used.start(backend, pixels, model.detector.diameter_px, is_bright, covered)
         queued = model.start_scan(backend, batch.prepared, self._stride)
         cells, *scanned = backend.download(batch.prepared.cells, *queued)
         masks = batch.each(batch.prepared.channels, cells)
@@ -278,6 +289,13 @@ class Picker:
         def finished(item: _Read, masked: Masked, own: Found) -> Scanned | GpupickError:
             if not masked.is_finite:
                 return not_finite(item.source)
+            if item.unmasked is not None and (wrong := masked.kinds_in(item.unmasked)):
+                # Those kinds may have blanked the area, so it is prepared again without them.
+                rest = masked.mask & ~item.unmasked
+                rest |= item.covered if item.covered is not None else False
+                kinds = tuple(kind for kind in used.kinds if kind not in wrong)
+                again = replace(item, covered=rest, unmasked=None)
+                return self._scan([again], replace(used, kinds=kinds))[0]
             if self._excluder and item.for_exclusion:
                 own = own._replace(peaks=self._excluder._remove_own(own.peaks, item.for_exclusion))
             return Scanned(item.source, item.diameter_px, *own, item.seconds + seconds, masked.mask)

@@ -43,6 +43,27 @@ def test_drawn_filament_replaces_the_traced_one_and_a_mistake_cuts_out_its_lengt
     assert len(drawn) == 1 and len(drawn[0]) == 54
 
 
+def test_lines_leave_whole_the_filaments_that_they_cross_or_follow_in_part():
+    lines = ((300, 10), (300, 390)), ((20, 200), (580, 200)), ((100, 10), (160, 390))
+    traced = Marked(lines).apply(NO_PEAKS, SCAN)
+    traced = replace(traced, score=traced.score * 0.8)
+    for drawn in (((250, 203), (420, 202)), ((420, 202), (250, 203)), ((22, 202), (350, 202))):
+        axes = Marked((drawn,)).apply(traced, SCAN)
+        ends = [sorted(line[[0, -1]].tolist()) for line in lines_of(axes)]
+        np.testing.assert_allclose(ends, lines, atol=4)
+        steps = np.diff(each_filament(axes)[1].column(TRACK_LENGTH))
+        assert steps.min() > 0 and steps.max() < 20.01
+        assert len(each_filament(Selection(0.5).apply(axes, SCAN.shape_yx, 20))) == 3
+    left = Marked(mistakes=(lines[1],)).apply(traced, SCAN)
+    assert [line[[0, -1]].tolist() for line in lines_of(left)] == np.array(lines[::2]).tolist()
+
+
+def test_kept_class_overrules_nothing_and_other_species_are_mistakes():
+    a, b, c, d = (marks_at([(i, i)]) for i in range(4))
+    marked = Marked.of({"species/ring": a, "kept": b, "rejected": c, "particles": d})
+    assert marked == Marked(d, c + a) and not Marked.of({"kept": b})
+
+
 def test_folder_without_marks_or_with_the_other_kind_is_refused(project, small_model):
     small_model.save("given.npz")
     call = "pick", "mics", "--model", "given.npz", "--out", "picks", "--marks"

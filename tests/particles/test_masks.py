@@ -69,6 +69,17 @@ def test_film_gets_no_pick_unless_masks_are_off(small_model):
     assert is_masked(depth_px > DIAMETER_PX, unmasked.xy).sum() > 3
 
 
+def test_film_gets_picks_where_its_mask_is_rubbed_out(small_model):
+    depth_px = outside_hole_px()
+    image, area = with_film(UNSEEN.image, depth_px), X > 420
+    mask, before = mask_of(small_model, image, unmask=area), mask_of(small_model, image)
+    assert before[X > 425].any() and not mask[X > 425].any()
+    assert (mask == before)[X < 415].all()
+    on_film = (depth_px > DIAMETER_PX) & (X > 430) & (X < 495) & (abs(Y - 210) < 190)
+    n_found = is_masked(on_film, pick(small_model, image, unmask=area).xy).sum()
+    assert n_found >= is_masked(on_film, UNSEEN.particles.xy).sum() - 1 > 0
+
+
 def test_beside_film_over_nearly_all_the_image_the_edge_is_masked_and_the_ice_is_not(small_model):
     depth_px = outside_hole_px(radius_px=1e5, edge_px=-170)
     mask = mask_of(small_model, with_film(UNSEEN.image, depth_px))

@@ -37,7 +37,14 @@ BOOKKEEPING = re.compile(  # of RELION's jobs and of gpupick's output folders
     r"note\.txt|summary\.csv|autopick\.cs"
     r"|(job|summary|.*_pipeline|RELION_OUTPUT_NODES|coords_suffix.*)\.star"
 )
-MARK_FOLDERS = {"particles": "marked_particles", "mistakes": "marked_mistakes"}  # the page's clicks
+# What the GUI keeps: clicks, the members of chosen classes, and a folder for each other species.
+MARK_FOLDERS = {
+    "particles": "marked_particles",
+    "mistakes": "marked_mistakes",
+    "kept": "kept_classes",
+    "rejected": "rejected_classes",
+    "species": "marked_species",
+}
 
 
 @dataclass(frozen=True)
