@@ -26,7 +26,7 @@ __device__ __forceinline__ unsigned sample(const unsigned char* image, int heigh
 // Reads images[image][channel], writes running row sums to tables[image][frame][channel].
 extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_rows(
     const unsigned char* __restrict__ images, int n_channels, int height, int width,
-    const int* __restrict__ placements, int n_frames, int grey_shift, int n_tables, int rows, int columns,
+    const int* __restrict__ placements, int n_frames, int n_tables, int rows, int columns,
     unsigned* __restrict__ tables) {
   const int lane = threadIdx.x % WARP, line = blockIdx.x * ROW_WARPS + threadIdx.x / WARP;
   if (line < n_tables * rows) {
@@ -36,14 +36,12 @@ extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_r
     const unsigned char* image = images + plane * height * width;
     const int4 at = reinterpret_cast<const int4*>(placements)[frame];
     unsigned* out = tables + (long long)line * columns;
-    const float per_step = 1.0f / (1 << grey_shift);
     unsigned carried = 0;
 #pragma unroll 4
     for (int first = 0; first < columns; first += WARP) {
       const int u = first + lane - 1;
       unsigned value = 0;
       if (u >= 0 && v >= 0) value = sample(image, height, width, at.y + u * at.w + v * at.z, at.x + u * at.z - v * at.w);
-      value = min(int(rintf(float(value) * per_step)), 255 >> grey_shift) << grey_shift;
       value = carried + warp_running_sum(value);
       if (first + lane < columns) out[first + lane] = value;
       carried = __shfl_sync(ALL_LANES, value, WARP - 1);
@@ -54,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_r
 // One block per 32 columns of one table. Each warp holds a segment of the rows in registers, so that
 // all its loads are in flight at once and none is repeated. Turns row sums into the table, in place.
 extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP, 1) sum_columns(
-    unsigned* tables, int rows, int columns) {
+    unsigned* tables, int rows, int columns, int table_shift) {
   __shared__ unsigned totals[COLUMN_SEGMENTS][WARP];
   const int lane = threadIdx.x % WARP, segment = threadIdx.x / WARP;
   const int strips = (columns + WARP - 1) / WARP, x = blockIdx.x % strips * WARP + lane;
@@ -79,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP, 1) sum_colu
 #pragma unroll
     for (int i = SEGMENT_ROWS - 1; i >= 0; through -= values[i--]) {
       entry -= columns;
-      if (i < count) *entry = through;
+      if (i < count) *entry = through >> table_shift << table_shift;
     }
     __syncthreads();
   }

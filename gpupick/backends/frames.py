@@ -38,8 +38,8 @@ class Frames:
     """Turned grids of window positions, each of which covers the image.
 
     `placement` is (per_quarter, 4), as `placements` gives it, for each frame's first pixel.
-    Only every `stride`th row and column of a grid is scanned. Turned pixels are rounded to
-    multiples of 2**`grey_shift`.
+    Only every `stride`th row and column of a grid is scanned. A table's entries are rounded down to
+    multiples of 2**`table_shift`.
     """
 
     image_shape: tuple[int, int]
@@ -48,7 +48,7 @@ class Frames:
     grid_shape: tuple[int, int]
     placement: NDArray[np.int32]
     stride: int
-    grey_shift: int
+    table_shift: int
 
     @property
     def table_shape(self) -> tuple[int, int]:
@@ -79,7 +79,7 @@ def frames_for(
     window_px: int,
     orientations: Orientations,
     stride: int = 1,
-    grey_shift: int = 0,
+    table_shift: int = 0,
 ) -> Frames:
     """Return the frames in which to scan an image."""
     height, width = image_shape
@@ -91,5 +91,5 @@ def frames_for(
     centres = np.tile([(width - 1) / 2, (height - 1) / 2], (len(angle_deg), 1))
     placement = placements(centres, angle_deg, (rows + window_px - 1, columns + window_px - 1))
     return Frames(
-        image_shape, window_px, orientations, (rows, columns), placement, stride, grey_shift
+        image_shape, window_px, orientations, (rows, columns), placement, stride, table_shift
     )

@@ -245,7 +245,7 @@ class Backend(Protocol):
         Candidates are the template's local maxima and the windows that the stride leaves, but none
         at a grid's edge. Before the ceiling, a maximum beats its eight neighbours in the grid, or
         ties with later ones; parabolas through it and its neighbours give its centre.
-        The frames' `grey_shift` is at least `least_grey_shift`.
+        The frames' `table_shift` is at least `least_table_shift`.
         """
 
     def pooled(
@@ -349,15 +349,22 @@ def feature_spans(boxes: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[
     return parts.clip(max=0).sum(axis=1), parts.clip(min=0).sum(axis=1)
 
 
-@functools.lru_cache(maxsize=16)
-def least_grey_shift(cascade: Cascade) -> int:
-    """Return how many bits grey levels must lose for any feature's values to fit 16 bits.
+def shifted_range(boxes: NDArray[np.int32], table_shift: int) -> tuple[Any, Any]:
+    """Return bounds on features' values, once a table's entries have lost so many low bits."""
+    negative, positive = feature_spans(boxes)
+    rounding = 2 * abs(boxes[..., WEIGHT]).sum(axis=1) + 1
+    return (255 * negative >> table_shift) - rounding, (255 * positive >> table_shift) + rounding
 
-    A vector then holds twice as many windows. The usual three bits add 1% to the noise's variance.
+
+@functools.lru_cache(maxsize=16)
+def least_table_shift(cascade: Cascade) -> int:
+    """Return how many low bits a table must lose for any feature's values to fit 16 bits.
+
+    A vector then holds twice as many windows. A box errs only at its four corners; to round the
+    pixels instead would cost faint particles 0.01 of F1.
     """
-    negative, positive = feature_spans(cascade.boxes)
-    span = int((positive - negative).max(initial=0))
-    return next(shift for shift in range(9) if (255 >> shift) * span < 0xFFFF)
+    ranges = (shifted_range(cascade.boxes, shift) for shift in range(32))
+    return next(shift for shift, (low, high) in enumerate(ranges) if (high - low < 0xFFFF).all())
 
 
 def quarter_turned(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDArray[np.int32]:

@@ -15,21 +15,20 @@ from gpupick.compiling import compiled
 def turn_and_integrate(
     image: NDArray[np.uint8],
     placement: NDArray[np.int32],
-    grey_shift: int,
+    table_shift: int,
     table: NDArray[np.uint32],
 ) -> None:
-    row = np.empty(table.shape[1] - 1, np.uint8)
-    table[0], step = 0, np.float32(1 << grey_shift)
-    per_step, most = np.float32(1) / step, np.float32(255 >> grey_shift)
+    row, exact = np.empty(table.shape[1] - 1, np.uint8), np.empty(table.shape[1] - 1, np.uint32)
+    table[0], exact[:], kept_bits = 0, 0, np.uint32(-1 << table_shift)
     for v in range(len(table) - 1):
         _sample_row(image, placement, v, row)
-        for u in range(len(row) if grey_shift else 0):
-            row[u] = np.int32(min(np.rint(row[u] * per_step), most) * step)
-        above, below = table[v, 1:], table[v + 1, 1:]
+        below = table[v + 1, 1:]
         table[v + 1, 0] = total = 0
         for u in range(len(row)):
             total += row[u]
-            below[u] = above[u] + total
+            exact[u] += total
+        for u in range(len(row)):
+            below[u] = exact[u] & kept_bits
 
 
 @compiled

@@ -103,13 +103,13 @@ class Detector:
 
     def _candidates(self, backend: Backend, images: BackendArray) -> BackendArray:
         frames = self._frames(
-            images, _LATTICE_PX * self.stride, protocol.least_grey_shift(self.cascade)
+            images, _LATTICE_PX * self.stride, protocol.least_table_shift(self.cascade)
         )
         return backend.candidates(backend.tables(images, frames), frames, self.cascade)
 
-    def _frames(self, images: BackendArray, stride: int, grey_shift: int = 0) -> Frames:
+    def _frames(self, images: BackendArray, stride: int, table_shift: int = 0) -> Frames:
         return frames_for(
-            images.shape[2:], self.cascade.window_px, self.orientations, stride, grey_shift
+            images.shape[2:], self.cascade.window_px, self.orientations, stride, table_shift
         )
 
 

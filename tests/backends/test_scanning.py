@@ -184,7 +184,7 @@ def test_large_window_on_many_channels_matches_the_reference(quick_backend):
 
 def candidates_of(backend, images, cascade, orientations=None, stride=5):
     geometry = images.shape[2:], cascade.window_px, orientations or Orientations(), stride
-    frames = frames_for(*geometry, protocol.least_grey_shift(cascade))
+    frames = frames_for(*geometry, protocol.least_table_shift(cascade))
     return to_host(backend, backend.candidates(backend.tables(images, frames), frames, cascade))
 
 
@@ -227,31 +227,30 @@ def test_candidates_of_a_batch_match_the_reference(backend, shape, window_px, or
 
 
 @pytest.mark.parametrize("kind", haar.TYPES)
-def test_the_largest_features_are_exact_on_black_and_white(backend, kind):
+def test_the_largest_features_do_not_wrap_on_black_and_white(backend, kind):
     cells = np.int32(haar.TYPES[kind])
     boxes = np.zeros((1, protocol.MAX_BOXES, 6), np.int32)
     boxes[0, : len(cells), 1:] = cells * np.r_[np.tile(35 // cells[0, 2:4], 2), 1]
     weights = template_weights(Template(boxes[0], 0, 0), 1, 35)
-    # Each extreme, and a bound just short of it; then bounds that nothing lies within.
-    least, most = (248 * int(weights[side].sum()) for side in (weights < 0, weights > 0))
-    bounds = [(least + 1, protocol.VALUE_LIMIT), (-protocol.VALUE_LIMIT, most - 1), (1, 7)]
+    # Each extreme, and a bound one pixel short of it; then bounds that nothing lies within.
+    least, most = (255 * int(weights[side].sum()) for side in (weights < 0, weights > 0))
+    bounds = [(least + 255, protocol.VALUE_LIMIT), (-protocol.VALUE_LIMIT, most - 255), (1, 7)]
     trees = Trees(np.zeros((1, 3), np.int32), np.int32([bounds]), np.int32([range(8)]))
     cascade = Cascade(35, boxes, trees, Stages(*np.int32([[1], [NO_FLOOR], [0]])))
     images = np.uint8([255 * (weights < 0), 255 * (weights > 0)])
-    assert protocol.least_grey_shift(cascade) == 3
+    assert protocol.least_table_shift(cascade) == 3
     found = candidates_of(backend, images, cascade, stride=17)
     assert found[:, protocol.SCORE].tolist() == [0b010, 0b100]
 
 
-@pytest.mark.parametrize("grey_shift", [1, 3, 8])
-def test_greys_round_to_the_nearest_step_and_ties_to_even(backend, grey_shift):
-    frames = frames_for((1, 256), 1, Orientations(), 1, grey_shift)
+@pytest.mark.parametrize("table_shift", [1, 3, 8])
+def test_a_shifted_table_errs_at_a_boxs_corners_and_not_at_each_pixel(backend, table_shift):
+    image = np.random.default_rng(0).integers(0, 256, (1, 1, 23, 37), np.uint8)
     table = to_host(
-        backend, backend.tables(np.arange(256, dtype=np.uint8)[None, None, None], frames)
+        backend, backend.tables(image, frames_for((23, 37), 1, Orientations(), 1, table_shift))
     )
-    step = 1 << grey_shift
-    expected = [min(round(grey / step) * step, 256 - step) for grey in range(256)]
-    assert np.diff(table[0, 0, 0, 1]).tolist() == expected
+    exact = image[0, 0].cumsum(axis=0).cumsum(axis=1)
+    np.testing.assert_array_equal(table[0, 0, 0, 1:, 1:], exact - exact % (1 << table_shift))
 
 
 @pytest.mark.parametrize("orientations", [Orientations(), Orientations(3, 2)])

@@ -69,7 +69,7 @@ class CpuBackend(HostBackend):
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
             turn_and_integrate(
-                images[image, channel], frames.placement[frame], frames.grey_shift, out[index]
+                images[image, channel], frames.placement[frame], frames.table_shift, out[index]
             )
 
         self.workers.map(integrate, itertools.product(*map(range, shape[:3])))
@@ -98,13 +98,13 @@ class CpuBackend(HostBackend):
         placement, window_px, stride, template, _, leaves, stages = scan.program_for(
             cascade, frames
         )
-        tests = gathered_tests(cascade, frames.orientations.quarters, frames.grey_shift)
+        tests = gathered_tests(cascade, frames.orientations.quarters, frames.table_shift)
 
         def search(task: tuple[int, int, tuple[int, int]]) -> NDArray[np.int32]:
             image, orientation, (top, bottom) = task
             turns, frame = divmod(orientation, len(placement))
             return candidate_rows(
-                tables[image, frame], placement[frame], window_px, stride, frames.grey_shift,
+                tables[image, frame], placement[frame], window_px, stride, frames.table_shift,
                 template[turns], tests[turns], leaves, stages, frames.image_shape,
                 (image, orientation), top, bottom,
             )  # fmt: skip

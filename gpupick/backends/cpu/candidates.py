@@ -46,16 +46,14 @@ _STRIP_ROWS = 64  # a strip's part of the table then stays in the second-level c
 
 
 @functools.lru_cache(maxsize=8)
-def gathered_tests(cascade: Cascade, quarters: int, grey_shift: int) -> NDArray[np.int32]:
+def gathered_tests(cascade: Cascade, quarters: int, table_shift: int) -> NDArray[np.int32]:
     """Return the packed tests for such tables, with each weight and bound in both halves."""
-    assert grey_shift >= protocol.least_grey_shift(cascade)
+    assert table_shift >= protocol.least_table_shift(cascade)
     side, trees = cascade.window_px + 1, cascade.trees
     tests = protocol.packed_tests(cascade, quarters, (side * side * LANES, side * LANES, LANES))
-    least, most = (
-        span[trees.feature] * (255 >> grey_shift) for span in protocol.feature_spans(cascade.boxes)
-    )
-    low = np.maximum(-(-trees.bounds[..., 0] >> grey_shift), least)
-    span = np.minimum(trees.bounds[..., 1] >> grey_shift, most) - low
+    least, most = (end[trees.feature] for end in protocol.shifted_range(cascade.boxes, table_shift))
+    low = np.maximum(-(-trees.bounds[..., 0] >> table_shift), least)
+    span = np.minimum(trees.bounds[..., 1] >> table_shift, most) - low
     tests[..., 0, 0], tests[..., 0, 1] = np.where(span < 0, most + 1, low), span.clip(0)
     for values in (tests[..., 0, :2], tests[..., 1:, 3]):
         values[:] = values << 16 | values & 0xFFFF
@@ -68,7 +66,7 @@ def candidate_rows(
     placement: NDArray[np.int32],
     window_px: int,
     stride: int,
-    grey_shift: int,
+    table_shift: int,
     template: NDArray[np.int32],
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
@@ -91,7 +89,7 @@ def candidate_rows(
             table, placement, window_px, stride, template, least, image_shape,
             first, min(first + _STRIP_ROWS, bottom), strip,
         )  # fmt: skip
-        _score_gathered(table, window_px, grey_shift, tests, leaves, stages, strip[:count])
+        _score_gathered(table, window_px, table_shift, tests, leaves, stages, strip[:count])
         for i in range(count):
             if strip[i, SCORE] != REJECTED:
                 rows[n_found, 0], rows[n_found, 1] = image_and_orientation
@@ -175,7 +173,7 @@ def _vertex(before: int, own: int, after: int) -> int:
 def _score_gathered(
     table: NDArray[np.uint32],
     window_px: int,
-    grey_shift: int,
+    table_shift: int,
     tests: NDArray[np.int32],
     leaves: NDArray[np.int32],
     stages: NDArray[np.int32],
@@ -201,7 +199,7 @@ def _score_gathered(
                 offset, at = (channel * table_rows + y) * table_columns, (channel * side + y) * side
                 for x in range(0, side, LANES):  # the next row overwrites what runs over
                     simd.transpose_halves(
-                        table, offset + x, starts, grey_shift, block, (at + x) * LANES
+                        table, offset + x, starts, table_shift, block, (at + x) * LANES
                     )
         lower, upper, begin = simd.load(scores, 0), simd.load(scores, LANES), 0
         for stage in range(len(stages)):

@@ -42,12 +42,12 @@ class Scanning(Card):
             self._kernels.launch(
                 "turn_and_sum_rows", blocks(n_tables * rows, ROW_WARPS), ROW_WARPS * WARP,
                 self._on_card(images), n_channels, height, width,
-                *self._constant(_placements, frames), n_frames, frames.grey_shift,
+                *self._constant(_placements, frames), n_frames,
                 n_tables, rows, columns, tables,
             )  # fmt: skip
             self._kernels.launch(
                 "sum_columns", n_tables * blocks(columns, WARP), COLUMN_SEGMENTS * WARP,
-                tables, rows, columns,
+                tables, rows, columns, frames.table_shift,
             )  # fmt: skip
         return tables
 

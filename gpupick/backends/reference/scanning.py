@@ -15,8 +15,8 @@ from gpupick.backends.reference.preparing import median_of_positive
 def tables(images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
     shape = frames.table_shape[0] - 1, frames.table_shape[1] - 1
     grey = np.stack([turned(images, at, shape) for at in frames.placement], axis=1)
-    step = 1 << frames.grey_shift
-    return integrate((np.rint(grey / step).clip(max=255 // step) * step).astype(np.uint8))
+    shift = np.uint32(frames.table_shift)
+    return integrate(grey) >> shift << shift
 
 
 def scan(tables: NDArray[np.uint32], frames: Frames, cascade: Cascade) -> NDArray[np.uint32]:
