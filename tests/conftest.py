@@ -8,18 +8,22 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tests import support
 
+OPTIONAL = {
+    "shared_data": "also run the tests on ../shared/data",
+    "pipelines": "also run the tests in the programs that tools/install-pipelines installs",
+}
+
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--shared-data", action="store_true", help="also run the tests on ../shared/data"
-    )
+    for marker, text in OPTIONAL.items():
+        parser.addoption("--" + marker.replace("_", "-"), action="store_true", help=text)
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--shared-data"):
-        left_out = [item for item in items if item.get_closest_marker("shared_data")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("shared_data")]
+    for marker in OPTIONAL:
+        if not config.getoption(marker):
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ COMMANDS = (
     "train",
     "pick",
     "watch",
+    "cryosparc",
     "report",
     "curate",
     "classes",
