@@ -92,8 +92,8 @@ __device__ __forceinline__ unsigned median_of_positive(int count, Keys key_at) {
 
 // A box is (first corner, width, height, weight), the first three as offsets in bytes. A row starts on
 // the word that its offset falls in. Unsigned sums wrap, which cancels the table's own wrapping.
-__device__ __forceinline__ unsigned weighted_box(const unsigned* table, int corner, int4 box) {
-  const auto word = [=](int offset) { return *reinterpret_cast<const unsigned*>(reinterpret_cast<const char*>(table) + offset); };
+__device__ __forceinline__ unsigned weighted_box(const unsigned* table, int corner, int4 box, unsigned kept_bits = ~0u) {
+  const auto word = [=](int offset) { return *reinterpret_cast<const unsigned*>(reinterpret_cast<const char*>(table) + offset) & kept_bits; };
   const int top = (corner + box.x) & ~3, bottom = (corner + box.x + box.z) & ~3;
   return (word(bottom + box.y) - word(bottom) - word(top + box.y) + word(top)) * unsigned(box.w);
 }

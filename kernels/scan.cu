@@ -21,7 +21,7 @@ constexpr int MIDDLE = 1 << (SUBPIXEL_BITS - 1);  // the vertex of a window's ow
 struct Program {
   const int4* start;  // the template: (bias, ceiling, 0, 0) and its boxes
   int n_start_boxes;
-  const int4* tests;  // per test: (low, span, 0, 0) and three boxes
+  const int4* tests;  // per test: (low, span, the bits of an entry that count, 0) and three boxes
   const int* leaves;
   int depth;
 };
@@ -98,14 +98,14 @@ __device__ __forceinline__ void add_trees(const unsigned* table, int row_bytes, 
         const int4 bounds = test[0], a = test[1], b = test[2], c = test[3];
         unsigned value[PER_LANE];
 #pragma unroll
-        for (int i = 0; i < PER_LANE; i++) value[i] = weighted_box(table, corner[i], a) - bounds.x;
+        for (int i = 0; i < PER_LANE; i++) value[i] = weighted_box(table, corner[i], a, bounds.z) - bounds.x;
         if (b.w) {
 #pragma unroll
-          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], b);
+          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], b, bounds.z);
         }
         if (c.w) {
 #pragma unroll
-          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], c);
+          for (int i = 0; i < PER_LANE; i++) value[i] += weighted_box(table, corner[i], c, bounds.z);
         }
 #pragma unroll
         for (int i = 0; i < PER_LANE; i++) leaf[i] = 2 * leaf[i] + (value[i] <= unsigned(bounds.y));

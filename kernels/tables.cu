@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_r
 // One block per 32 columns of one table. Each warp holds a segment of the rows in registers, so that
 // all its loads are in flight at once and none is repeated. Turns row sums into the table, in place.
 extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP, 1) sum_columns(
-    unsigned* tables, int rows, int columns, int table_shift) {
+    unsigned* tables, int rows, int columns) {
   __shared__ unsigned totals[COLUMN_SEGMENTS][WARP];
   const int lane = threadIdx.x % WARP, segment = threadIdx.x / WARP;
   const int strips = (columns + WARP - 1) / WARP, x = blockIdx.x % strips * WARP + lane;
@@ -77,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP, 1) sum_colu
 #pragma unroll
     for (int i = SEGMENT_ROWS - 1; i >= 0; through -= values[i--]) {
       entry -= columns;
-      if (i < count) *entry = through >> table_shift << table_shift;
+      if (i < count) *entry = through;
     }
     __syncthreads();
   }

@@ -38,8 +38,7 @@ class Frames:
     """Turned grids of window positions, each of which covers the image.
 
     `placement` is (per_quarter, 4), as `placements` gives it, for each frame's first pixel.
-    Only every `stride`th row and column of a grid is scanned. A table's entries are rounded down to
-    multiples of 2**`table_shift`.
+    Only every `stride`th row and column of a grid is scanned.
     """
 
     image_shape: tuple[int, int]
@@ -48,7 +47,6 @@ class Frames:
     grid_shape: tuple[int, int]
     placement: NDArray[np.int32]
     stride: int
-    table_shift: int
 
     @property
     def table_shape(self) -> tuple[int, int]:
@@ -75,11 +73,7 @@ def placements(
 
 @functools.lru_cache(maxsize=64)
 def frames_for(
-    image_shape: tuple[int, int],
-    window_px: int,
-    orientations: Orientations,
-    stride: int = 1,
-    table_shift: int = 0,
+    image_shape: tuple[int, int], window_px: int, orientations: Orientations, stride: int = 1
 ) -> Frames:
     """Return the frames in which to scan an image."""
     height, width = image_shape
@@ -90,6 +84,4 @@ def frames_for(
     columns = width + 2 * math.ceil((width * cos + height * sin - width).max() / 2 - 1e-6)
     centres = np.tile([(width - 1) / 2, (height - 1) / 2], (len(angle_deg), 1))
     placement = placements(centres, angle_deg, (rows + window_px - 1, columns + window_px - 1))
-    return Frames(
-        image_shape, window_px, orientations, (rows, columns), placement, stride, table_shift
-    )
+    return Frames(image_shape, window_px, orientations, (rows, columns), placement, stride)

@@ -148,9 +148,7 @@ def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
         # The first two stages pass whole tiles, and the others thin them out.
         cascade = random_cascade(rng, window_px, n_channels, depth=2, ends=(0, 1, 2, 4, 6))
         cascade.stages.floor[:] = [-protocol.SCORE_LIMIT] * 2 + [-protocol.SCORE_ONE] * 3
-        frames = frames_for(
-            shape[1:], window_px, orientations, 1, protocol.least_table_shift(cascade)
-        )
+        frames = frames_for(shape[1:], window_px, orientations)
         yield "tables", [tables := backend.tables(images, frames)]
         yield "scan", [hits := backend.scan(tables, frames, cascade)]
         yield "peaks", [backend.peaks(hits, 2.5)]

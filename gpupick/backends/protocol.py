@@ -245,7 +245,7 @@ class Backend(Protocol):
         Candidates are the template's local maxima and the windows that the stride leaves, but none
         at a grid's edge. Before the ceiling, a maximum beats its eight neighbours in the grid, or
         ties with later ones; parabolas through it and its neighbours give its centre.
-        The frames' `table_shift` is at least `least_table_shift`.
+        The trees, but not the template, read the tables without their low `table_shift_for` bits.
         """
 
     def pooled(
@@ -357,7 +357,7 @@ def shifted_range(boxes: NDArray[np.int32], table_shift: int) -> tuple[Any, Any]
 
 
 @functools.lru_cache(maxsize=16)
-def least_table_shift(cascade: Cascade) -> int:
+def table_shift_for(cascade: Cascade) -> int:
     """Return how many low bits a table must lose for any feature's values to fit 16 bits.
 
     A vector then holds twice as many windows. A box errs only at its four corners; to round the

@@ -13,22 +13,17 @@ from gpupick.compiling import compiled
 
 @compiled
 def turn_and_integrate(
-    image: NDArray[np.uint8],
-    placement: NDArray[np.int32],
-    table_shift: int,
-    table: NDArray[np.uint32],
+    image: NDArray[np.uint8], placement: NDArray[np.int32], table: NDArray[np.uint32]
 ) -> None:
-    row, exact = np.empty(table.shape[1] - 1, np.uint8), np.empty(table.shape[1] - 1, np.uint32)
-    table[0], exact[:], kept_bits = 0, 0, np.uint32(-1 << table_shift)
+    row = np.empty(table.shape[1] - 1, np.uint8)
+    table[0] = 0
     for v in range(len(table) - 1):
         _sample_row(image, placement, v, row)
-        below = table[v + 1, 1:]
+        above, below = table[v, 1:], table[v + 1, 1:]
         table[v + 1, 0] = total = 0
         for u in range(len(row)):
             total += row[u]
-            exact[u] += total
-        for u in range(len(row)):
-            below[u] = exact[u] & kept_bits
+            below[u] = above[u] + total
 
 
 @compiled

@@ -5,7 +5,7 @@ import numpy as np
 from gpupick.backends import open_backend
 from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.parity import random_cascade
-from gpupick.backends.protocol import Pooling, least_table_shift
+from gpupick.backends.protocol import Pooling
 from gpupick.engine.suppression import suppress
 from gpupick.formats import Picks
 from gpupick.formats.coordinates.number_text import table_text
@@ -17,7 +17,7 @@ def compile_later_steps() -> None:
     """Compile what a pick needs once its image is prepared, by running it on a blank one."""
     backend, images = open_backend("cpu", threads=1), np.zeros((1, 1, 40, 40), np.uint8)
     cascade = random_cascade(np.random.default_rng(0), 9, 1, 4, (1,))
-    frames = frames_for((40, 40), 9, Orientations(), 1, least_table_shift(cascade))
+    frames = frames_for((40, 40), 9, Orientations())
     found = backend.candidates(backend.tables(images, frames), frames, cascade)
     backend.pooled(found, (1, 40, 40), Pooling(1.5, 3, 2))
     backend.match_excess(images, cascade)

@@ -102,15 +102,11 @@ class Detector:
         )
 
     def _candidates(self, backend: Backend, images: BackendArray) -> BackendArray:
-        frames = self._frames(
-            images, _LATTICE_PX * self.stride, protocol.least_table_shift(self.cascade)
-        )
+        frames = self._frames(images, _LATTICE_PX * self.stride)
         return backend.candidates(backend.tables(images, frames), frames, self.cascade)
 
-    def _frames(self, images: BackendArray, stride: int, table_shift: int = 0) -> Frames:
-        return frames_for(
-            images.shape[2:], self.cascade.window_px, self.orientations, stride, table_shift
-        )
+    def _frames(self, images: BackendArray, stride: int) -> Frames:
+        return frames_for(images.shape[2:], self.cascade.window_px, self.orientations, stride)
 
 
 def _centroids(table: NDArray[np.int64], step_deg: float) -> Picks:

@@ -184,7 +184,7 @@ def test_large_window_on_many_channels_matches_the_reference(quick_backend):
 
 def candidates_of(backend, images, cascade, orientations=None, stride=5):
     geometry = images.shape[2:], cascade.window_px, orientations or Orientations(), stride
-    frames = frames_for(*geometry, protocol.least_table_shift(cascade))
+    frames = frames_for(*geometry)
     return to_host(backend, backend.candidates(backend.tables(images, frames), frames, cascade))
 
 
@@ -238,19 +238,20 @@ def test_the_largest_features_do_not_wrap_on_black_and_white(backend, kind):
     trees = Trees(np.zeros((1, 3), np.int32), np.int32([bounds]), np.int32([range(8)]))
     cascade = Cascade(35, boxes, trees, Stages(*np.int32([[1], [NO_FLOOR], [0]])))
     images = np.uint8([255 * (weights < 0), 255 * (weights > 0)])
-    assert protocol.least_table_shift(cascade) == 3
+    assert protocol.table_shift_for(cascade) == 3
     found = candidates_of(backend, images, cascade, stride=17)
     assert found[:, protocol.SCORE].tolist() == [0b010, 0b100]
 
 
-@pytest.mark.parametrize("table_shift", [1, 3, 8])
-def test_a_shifted_table_errs_at_a_boxs_corners_and_not_at_each_pixel(backend, table_shift):
-    image = np.random.default_rng(0).integers(0, 256, (1, 1, 23, 37), np.uint8)
-    table = to_host(
-        backend, backend.tables(image, frames_for((23, 37), 1, Orientations(), 1, table_shift))
-    )
-    exact = image[0, 0].cumsum(axis=0).cumsum(axis=1)
-    np.testing.assert_array_equal(table[0, 0, 0, 1:, 1:], exact - exact % (1 << table_shift))
+def test_a_feature_that_needs_more_than_16_bits_errs_only_at_its_corners(backend):
+    """Rounding each pixel to a multiple of 8 would move this sum by 3,675."""
+    boxes = np.zeros((1, protocol.MAX_BOXES, 6), np.int32)
+    boxes[0, 0], exact = (0, 0, 0, 35, 35, 1), 131 * 35 * 35
+    bounds = np.int32([[(exact - 16, exact + 16)]])
+    trees = Trees(np.zeros((1, 1), np.int32), bounds, np.int32([[0, 1]]))
+    cascade = Cascade(35, boxes, trees, Stages(*np.int32([[1], [NO_FLOOR], [0]])))
+    found = candidates_of(backend, np.full((1, 1, 35, 35), 131, np.uint8), cascade, stride=17)
+    assert protocol.table_shift_for(cascade) == 3 and found[:, protocol.SCORE].tolist() == [1]
 
 
 @pytest.mark.parametrize("orientations", [Orientations(), Orientations(3, 2)])

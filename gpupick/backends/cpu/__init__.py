@@ -68,9 +68,7 @@ class CpuBackend(HostBackend):
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
-            turn_and_integrate(
-                images[image, channel], frames.placement[frame], frames.table_shift, out[index]
-            )
+            turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
 
         self.workers.map(integrate, itertools.product(*map(range, shape[:3])))
         return out
@@ -98,13 +96,16 @@ class CpuBackend(HostBackend):
         placement, window_px, stride, template, _, leaves, stages = scan.program_for(
             cascade, frames
         )
-        tests = gathered_tests(cascade, frames.orientations.quarters, frames.table_shift)
+        tests, shift = (
+            gathered_tests(cascade, frames.orientations.quarters),
+            protocol.table_shift_for(cascade),
+        )
 
         def search(task: tuple[int, int, tuple[int, int]]) -> NDArray[np.int32]:
             image, orientation, (top, bottom) = task
             turns, frame = divmod(orientation, len(placement))
             return candidate_rows(
-                tables[image, frame], placement[frame], window_px, stride, frames.table_shift,
+                tables[image, frame], placement[frame], window_px, stride, shift,
                 template[turns], tests[turns], leaves, stages, frames.image_shape,
                 (image, orientation), top, bottom,
             )  # fmt: skip

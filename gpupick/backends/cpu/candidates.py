@@ -46,9 +46,9 @@ _STRIP_ROWS = 64  # a strip's part of the table then stays in the second-level c
 
 
 @functools.lru_cache(maxsize=8)
-def gathered_tests(cascade: Cascade, quarters: int, table_shift: int) -> NDArray[np.int32]:
+def gathered_tests(cascade: Cascade, quarters: int) -> NDArray[np.int32]:
     """Return the packed tests for such tables, with each weight and bound in both halves."""
-    assert table_shift >= protocol.least_table_shift(cascade)
+    table_shift = protocol.table_shift_for(cascade)
     side, trees = cascade.window_px + 1, cascade.trees
     tests = protocol.packed_tests(cascade, quarters, (side * side * LANES, side * LANES, LANES))
     least, most = (end[trees.feature] for end in protocol.shifted_range(cascade.boxes, table_shift))

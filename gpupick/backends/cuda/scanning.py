@@ -47,7 +47,7 @@ class Scanning(Card):
             )  # fmt: skip
             self._kernels.launch(
                 "sum_columns", n_tables * blocks(columns, WARP), COLUMN_SEGMENTS * WARP,
-                tables, rows, columns, frames.table_shift,
+                tables, rows, columns,
             )  # fmt: skip
         return tables
 
@@ -170,7 +170,11 @@ class Scanning(Card):
         (down, across), overlap = frames.grid_shape, 2 if capacity else 0
         n_tiles = blocks(down, TILE_HEIGHT - overlap) * blocks(across, TILE_WIDTH - overlap)
         tile_bytes, template, tests, leaves, stages = self._constant(
-            self._program, cascade, frames, n_channels
+            self._program,
+            cascade,
+            frames,
+            n_channels,
+            protocol.table_shift_for(cascade) if capacity else 0,
         )
         self._kernels.launch(
             "scan_shared_tiles" if tile_bytes else "scan_global_tiles",
@@ -182,7 +186,9 @@ class Scanning(Card):
             capacity, out, shared_bytes=tile_bytes,
         )  # fmt: skip
 
-    def _program(self, cascade: Cascade, frames: Frames, n_channels: int) -> tuple[Any, ...]:
+    def _program(
+        self, cascade: Cascade, frames: Frames, n_channels: int, table_shift: int
+    ) -> tuple[Any, ...]:
         """Return the bytes of a shared tile, or 0 if it does not fit, and the cascade's arrays."""
         row_bytes = 4 * (TILE_WIDTH + cascade.window_px) + 1  # scan.cu says why
         channel_bytes = 4 * blocks((TILE_HEIGHT + cascade.window_px) * row_bytes, 4)
@@ -198,6 +204,7 @@ class Scanning(Card):
             protocol.packed_template(cascade, *layout),
             protocol.packed_tests(cascade, *layout),
         )
+        tests[..., 0, 2] = -1 << table_shift
         return tile_bytes, template, tests, cascade.trees.leaves, protocol.packed_stages(cascade)
 
 

@@ -15,8 +15,7 @@ from gpupick.backends.reference.preparing import median_of_positive
 def tables(images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
     shape = frames.table_shape[0] - 1, frames.table_shape[1] - 1
     grey = np.stack([turned(images, at, shape) for at in frames.placement], axis=1)
-    shift = np.uint32(frames.table_shift)
-    return integrate(grey) >> shift << shift
+    return integrate(grey)
 
 
 def scan(tables: NDArray[np.uint32], frames: Frames, cascade: Cascade) -> NDArray[np.uint32]:
@@ -54,7 +53,7 @@ def peaks(hits: NDArray[np.uint32], radius_px: float) -> NDArray[np.int64]:
 
 
 def candidates(tables: NDArray[np.uint32], frames: Frames, cascade: Cascade) -> NDArray[np.int32]:
-    (height, width), rows = frames.image_shape, []
+    (height, width), rows, shift = frames.image_shape, [], protocol.table_shift_for(cascade)
     for image, orientation in np.ndindex(len(tables), frames.orientations.count):
         turns, frame = divmod(orientation, frames.orientations.per_quarter)
         v, u = np.indices(frames.grid_shape)
@@ -67,7 +66,7 @@ def candidates(tables: NDArray[np.uint32], frames: Frames, cascade: Cascade) -> 
             own, other = response[v, u], response[v + dv, u + du]
             is_maximum &= own > other if (dv, du) < (0, 0) else own >= other
         listed = np.flatnonzero(is_maximum | (u % frames.stride + v % frames.stride == 0))
-        kept, score = _survivors(tables[image, frame], u[listed], v[listed], cascade, turns)
+        kept, score = _survivors(tables[image, frame], u[listed], v[listed], cascade, turns, shift)
         v, u, is_maximum = v[listed[kept]], u[listed[kept]], is_maximum[listed[kept]]
         along = is_maximum * _vertex(response[v, u - 1], response[v, u], response[v, u + 1])
         down = is_maximum * _vertex(response[v - 1, u], response[v, u], response[v + 1, u])
@@ -150,13 +149,19 @@ def _response(
 
 
 def _survivors(
-    table: NDArray[np.uint32], u: NDArray[Any], v: NDArray[Any], cascade: Cascade, turns: int
+    table: NDArray[np.uint32],
+    u: NDArray[Any],
+    v: NDArray[Any],
+    cascade: Cascade,
+    turns: int,
+    table_shift: int = 0,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return which windows pass every stage, and their scores."""
     boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
     trees, stages = cascade.trees, cascade.stages
     kept, start = np.arange(len(u)), 0
     score = np.minimum(_response(table, u, v, cascade, turns), cascade.template.ceiling)
+    table = table >> np.uint32(table_shift) << np.uint32(table_shift)
     for end, floor, restart in zip(stages.end, stages.floor, stages.restart, strict=True):
         if restart:
             score[:] = 0
