@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,12 @@ def output_of(*command, **options):
 
 def wheel(folder):
     output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
-    return next(folder.glob("*.whl"))  # built from the sdist, which is thereby tested too
+    return next(folder.glob("*.whl"))  # built from the sdist
+
+
+def sdist(folder):
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--sdist", "--outdir", folder, ROOT)
+    return next(folder.glob("*.tar.gz"))
 
 
 def git_url(folder):
@@ -34,7 +40,16 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+def test_sdist_holds_all_that_the_tests_read(tmp_path):
+    with tarfile.open(sdist(tmp_path)) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    folders = "tests", "tools", "benchmarks", "kernels", "docs", "plugins"
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file())
+    needed = {str(file.relative_to(ROOT)) for file in files if "__pycache__" not in file.parts}
+    assert not (needed | {"README.md", "CITATION.cff", ".gitignore"}) - packed
+
+
+@pytest.mark.parametrize("source", [wheel, sdist, git_url])
 def test_installed_package_runs_the_demo_and_finds_its_kernels(source, tmp_path):
     site = tmp_path / "site"
     offline = ("--no-deps", "--no-index", "--no-build-isolation")
