@@ -42,7 +42,7 @@ from gpupick.formats.store import Store
 @options.seed
 @options.backend
 @click.option("--port", type=click.IntRange(1, 65535), help="[default: any free one]")
-@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+@click.option("--no-browser", is_flag=True, help="Only print the GUI's address.")
 def command(
     micrographs: tuple[str, ...],
     include: tuple[str, ...],
@@ -61,10 +61,9 @@ def command(
 
     MICROGRAPHS are files, folders, globs, a RELION micrographs STAR or cryoSPARC exposures.
     """
-    from gpupick.gui.opening import Setup
+    from gpupick.gui.opening import Setup, own_images
     from gpupick.gui.server import LOOPBACK, Server, has_screen
     from gpupick.gui.workbench import Workbench
-    from gpupick.imaging.mask_files import PAINTED
     from gpupick.particles.training import sizing
 
     if not labels and not negatives:
@@ -72,14 +71,15 @@ def command(
     if given["model"]:
         options.refuse("contrast", because="the model has its own")
     setup = Setup(
-        [*micrographs, *(word for glob in include for word in ("--include", glob))],
-        options.found_micrographs(micrographs, include, [out / PAINTED]),
+        micrographs,
+        options.found_micrographs(micrographs, include, own_images(out)),
         out,
         typed_settings(given),
         {name: given[name] for name in ("flip_y", "binning")},
         labels,
         negatives,
         Machines(backend, threads),
+        include=include,
     )
     was_picked = Store(out).read_state().traces_filaments is not None
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -94,7 +94,9 @@ def command(
         server = Server(bench, port or 0)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if was_picked:
-            click.echo(f"The folder keeps its settings, so Pick all is now: {bench.command()}")
+            click.echo(
+                f"The folder keeps its settings, so Pick all is now: {bench.state()['command']}"
+            )
         click.echo(f"Open {server.url}")
         if has_screen() and not no_browser:
             stack.enter_context(server.opened_in_browser(out / STATE))

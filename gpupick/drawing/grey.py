@@ -12,7 +12,7 @@ from gpupick.formats.images.image_file import ImageFile
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SMOOTHING_DIAMETERS = 0.04
+SMOOTHING_DIAMETERS = 0.04
 _CONTRAST_SAMPLES = 150_000
 
 
@@ -32,7 +32,7 @@ def grey_picture(
     """
     from PIL import Image
 
-    (height, width), sd_px = shape_of(image), _SMOOTHING_DIAMETERS * diameter_px
+    (height, width), sd_px = shape_of(image), SMOOTHING_DIAMETERS * diameter_px
     zoom = max_side_px / max(height, width)
     if zoom >= 1:
         pixels = image.read() if isinstance(image, ImageFile) else image

@@ -1,4 +1,4 @@
-"""Work that the page does not wait for, and how the page hears of it."""
+"""Work that the browser does not wait for, and how it hears of it."""
 
 import logging
 import threading
@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from gpupick.errors import GpupickError, UsageError, as_options
+from gpupick.errors import GpupickError
+from gpupick.gui.wording import for_gui
 from gpupick.progress import Progress
 
 Result = TypeVar("Result")
@@ -17,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 
 class Revision:
-    """Counts changes, so that a page can wait for the next one."""
+    """Counts changes, so that a tab can wait for the next one."""
 
     def __init__(self) -> None:
         self.number, self._changed = 0, threading.Condition()
@@ -27,9 +28,9 @@ class Revision:
             self.number += 1
             self._changed.notify_all()
 
-    def wait_past(self, number: int, timeout_s: float) -> None:
+    def wait_past(self, number: int, timeout_s: float) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self.number != number, timeout_s)
+            return self._changed.wait_for(lambda: self.number != number, timeout_s)
 
 
 class _Stop(BaseException):
@@ -43,7 +44,7 @@ class Task(Generic[Result]):
         self.result: Result | None = None
         self._revision, self._changed = revision, threading.Condition()
         self._next: Callable[[Progress], Result] | None = None
-        self._is_busy = self._is_stopping = False
+        self._is_busy = self._is_stopping = self._was_stopped = False
         self._step, self._share_done, self._error, self._reported_s = "", 0.0, "", 0.0
 
     def start(self, work: Callable[[Progress], Result]) -> None:
@@ -57,20 +58,24 @@ class Task(Generic[Result]):
 
     def start_if_idle(self, work: Callable[[Progress], Result]) -> None:
         with self._changed:
-            if self._is_busy:
-                raise UsageError("this is under way already; wait for it, or stop it")
-            self.result, self._error = None, ""
-            self.start(work)
+            if not self._is_busy:
+                self.result, self._error, self._was_stopped = None, "", False
+                self.start(work)
 
     def stop(self) -> None:
         """End the work when it next reports progress."""
         with self._changed:
             self._next, self._is_stopping = None, self._is_busy
+            self._was_stopped |= self._is_busy
 
     def wait(self, timeout_s: float | None = None) -> bool:
         """Return whether all work has ended."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._is_busy, timeout_s)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._is_busy
 
     def state(self) -> dict[str, Any]:
         return {
@@ -78,6 +83,7 @@ class Task(Generic[Result]):
             "step": self._step,
             "shareDone": self._share_done,
             "error": self._error,
+            "wasStopped": self._was_stopped,
         }
 
     def _work_off(self) -> None:
@@ -87,8 +93,8 @@ class Task(Generic[Result]):
             except _Stop:
                 pass
             except GpupickError as error:
-                self._error = as_options(str(error))
-            except Exception as error:  # the marks are safe, and the page must not hang
+                self._error = for_gui(error)
+            except Exception as error:  # the marks are safe, and the GUI must not hang
                 _log.exception("Unexpected failure")
                 self._error = f"unexpected failure: {error!r}"
 

@@ -1,126 +1,150 @@
-"""All that a user has marked and painted. A change is on disk at once, and can be undone."""
+"""All that a user has marked and painted, as the folder's files hold it."""
 
-from collections import deque
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from gpupick.errors import GpupickError
-from gpupick.facility.mark_files import MarkFiles, MarkList
-from gpupick.facility.marked import Marked
+from gpupick.facility.mark_files import (
+    KEPT,
+    PARTICLES,
+    MarkFiles,
+    MarkList,
+    folder_of,
+    kinds_in,
+    work_files,
+)
 from gpupick.formats import Micrograph
-from gpupick.formats.coordinates.labels import MARK_FOLDERS
-from gpupick.gui.painting import PaintedMasks, Stroke
-
-KINDS = PARTICLES, MISTAKES = "particles", "mistakes"
-PAINT = "paint"
-_UNDO_STEPS = 1000
-
-
-class Layer(NamedTuple):
-    """One of the `KINDS` of marks, or the `PAINT`, on one micrograph."""
-
-    kind: str
-    number: int
-
+from gpupick.formats.store.entries import stamp_of
+from gpupick.gui.painting import AreaFiles, Stroke
+from gpupick.imaging.mask_files import PAINTED, UNMASKED
 
 ByKind = Mapping[str, MarkList]
-Change = Mapping[Layer, Any]  # the layers' new `MarkList`, or masks
+
+
+@dataclass(frozen=True)
+class Work:
+    """What was done on one micrograph. `paint` and `unmasked` are areas, as `Stroke` draws them."""
+
+    marks: ByKind = field(default_factory=dict)
+    paint: bytes = b""
+    unmasked: bytes = b""
+
+    def with_marks(self, marks: ByKind) -> Self:
+        return replace(self, marks={k: own for k, own in {**self.marks, **marks}.items() if own})
+
+    def edited(self, added: ByKind, removed: ByKind) -> Self:
+        """No mark is there twice, or of two kinds."""
+        marks = {}
+        for kind in {*self.marks, *added}:
+            of_other_kinds = (mark for other in added if other != kind for mark in added[other])
+            gone = {*removed.get(kind, ()), *of_other_kinds}
+            kept = (mark for mark in self.marks.get(kind, ()) if mark not in gone)
+            marks[kind] = tuple(dict.fromkeys((*kept, *added.get(kind, ()))))
+        return self.with_marks(marks)
+
+    def painted(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
+        """The later act wins, so marks that ask for a pick under the paint go."""
+        left = {kind: stroke.outside(self.marks.get(kind, ())) for kind in (PARTICLES, KEPT)}
+        return replace(self.with_marks(left), paint=stroke.drawn_on(self.paint, shape_yx))
+
+    def erased(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
+        """Rub out the paint and the automatic mask."""
+        paint = stroke.drawn_on(self.paint, shape_yx, erases=True)
+        return replace(self, paint=paint, unmasked=stroke.drawn_on(self.unmasked, shape_yx))
+
+    def cleared(self, stroke: Stroke | None) -> Self:
+        """Remove the marks under a stroke, or else all."""
+        marks = self.marks.items()
+        return self.with_marks({k: stroke.outside(own) if stroke else () for k, own in marks})
 
 
 class Marking:
-    """Callers take turns. `n_changes` counts every change, undo and redo."""
+    """Callers take turns. A change replaces `marks` whole, so any thread may read it.
+
+    `n_changes` counts all changes, and `n_strokes` those to each micrograph's areas.
+    """
 
     def __init__(self, out: Path, micrographs: Sequence[Micrograph]) -> None:
-        self.painted = PaintedMasks(out, micrographs)
-        self._files = {kind: MarkFiles(out / MARK_FOLDERS[kind], micrographs) for kind in KINDS}
-        self._marks = {kind: files.read_all() for kind, files in self._files.items()}
-        self._undoing: deque[Change] = deque(maxlen=_UNDO_STEPS)
-        self._redoing: deque[Change] = deque()
-        self.n_changes = 0
+        (out / PAINTED).mkdir(exist_ok=True)  # a training that has begun looks there later
+        self._out, self.n_changes, self.n_strokes = out, 0, Counter[int]()
+        self.marks: dict[int, ByKind] = {}
+        self._stamps: dict[str, object] = {}
+        self.n_readings = 0  # of areas that another program has changed
+        self.reread(micrographs)
 
-    def all_of(self, kind: str) -> dict[int, MarkList]:
-        return {number: marks for number, marks in self._marks[kind].items() if marks}
+    def reread(self, micrographs: Sequence[Micrograph]) -> None:
+        stamps, out = self._stamps_now(), self._out
+        files = {kind: MarkFiles(folder_of(out, kind), micrographs) for kind in kinds_in(out)}
+        marks: dict[int, dict[str, MarkList]] = {}
+        for kind, own in files.items():
+            for number, found in own.read_all().items():
+                if found:
+                    marks.setdefault(number, {})[kind] = found
+        has_other_areas = _of_areas(stamps) != _of_areas(self._stamps)
+        self.n_readings += has_other_areas
+        self.n_changes += has_other_areas or marks != self.marks
+        self._paint, self._unmasked = (AreaFiles(out / n, micrographs) for n in (PAINTED, UNMASKED))
+        self._micrographs, self._files, self._stamps = micrographs, files, stamps
+        self.marks = dict(marks)
+        self._contents = {number: stamp_of(micrographs[number].path) for number in marks}
 
-    def of(self, kind: str, number: int) -> MarkList:
-        return self._marks[kind].get(number, ())
+    def follow_files(self) -> None:
+        """Read the marks again if another program has changed them, or a marked micrograph."""
+        now = {number: stamp_of(self._micrographs[number].path) for number in self._contents}
+        if now != self._contents or self._stamps_now() != self._stamps:
+            self.reread(self._micrographs)
 
-    def on(self, number: int) -> Marked:
-        return Marked(self.of(PARTICLES, number), self.of(MISTAKES, number))
+    @property
+    def has_any(self) -> bool:
+        return bool(self.marks or _of_areas(self._stamps))
 
-    def edit(self, number: int, added: ByKind, removed: ByKind) -> list[Layer]:
-        """Add and remove marks. This, like each call that follows, returns the altered layers."""
-        return self._change(self._edited(number, added, removed))
+    def all_of(self, *kinds: str) -> dict[int, MarkList]:
+        each = ((n, sum((own.get(k, ()) for k in kinds), ())) for n, own in self.marks.items())
+        return {number: marks for number, marks in sorted(each) if marks}
 
-    def add_all(self, added: Mapping[str, Mapping[int, MarkList]]) -> list[Layer]:
-        """Add marks of any kinds to many micrographs, as one step of the history."""
-        change: dict[Layer, MarkList] = {}
-        for number in {number for marks in added.values() for number in marks}:
-            change |= self._edited(number, {k: m.get(number, ()) for k, m in added.items()}, {})
-        return self._change(change)
+    def read(self, number: int) -> Work:
+        areas = self._paint.read(number), self._unmasked.read(number)
+        return Work(self.marks.get(number, {}), *areas)
 
-    def paint(self, number: int, stroke: Stroke, shape_yx: tuple[int, int]) -> list[Layer]:
-        mask = self.painted.with_stroke(number, stroke, shape_yx)
-        return self._change({Layer(PAINT, number): mask})
-
-    def undo(self) -> list[Layer]:
-        return self._step(self._undoing, self._redoing)
-
-    def redo(self) -> list[Layer]:
-        return self._step(self._redoing, self._undoing)
-
-    def forget_history(self) -> None:
-        self._undoing.clear()
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "changes": self.n_changes,
-            "canUndo": bool(self._undoing),
-            "canRedo": bool(self._redoing),
-            **{kind: {n: len(m) for n, m in self.all_of(kind).items()} for kind in KINDS},
-        }
-
-    def _edited(self, number: int, added: ByKind, removed: ByKind) -> dict[Layer, MarkList]:
-        """No mark is there twice, or of two kinds."""
-        change = {}
-        for kind in KINDS:
-            of_other_kinds = (mark for other in added if other != kind for mark in added[other])
-            gone = {*removed.get(kind, ()), *of_other_kinds}
-            marks = dict.fromkeys((*self.of(kind, number), *added.get(kind, ())))
-            change[Layer(kind, number)] = tuple(mark for mark in marks if mark not in gone)
-        return change
-
-    def _change(self, change: Change) -> list[Layer]:
-        if before := self._apply(change):
-            self._undoing.append(before)
-            self._redoing.clear()
-        return list(before)
-
-    def _step(self, source: deque[Change], target: deque[Change]) -> list[Layer]:
-        if not source:
-            return []
-        target.append(self._apply(source[-1]))
-        return list(source.pop())
-
-    def _apply(self, change: Change) -> Change:
-        """Return the change that undoes this one. If a file cannot be written, none is changed."""
-        before = {}
+    def write(self, number: int, work: Work) -> None:
+        """If a file cannot be written, the others are put back."""
+        written = []
         try:
-            for layer, value in change.items():
-                old = self.painted.read(layer.number) if layer.kind == PAINT else self.of(*layer)
-                if old != value:
-                    self._write(layer, value)
-                    before[layer] = old
+            for files, old, new in self._differences(self.read(number), work):
+                files.write(number, new)
+                written.append((files, old))
         except GpupickError:
-            for layer, old in before.items():
-                self._write(layer, old)
+            for files, old in written:
+                files.write(number, old)
             raise
-        self.n_changes += bool(before)
-        return before
+        finally:
+            self._stamps = self._stamps_now()
+        self.n_strokes.update(number for files, _ in written if isinstance(files, AreaFiles))
+        self.marks = {n: own for n, own in {**self.marks, number: work.marks}.items() if own}
+        self._contents[number] = stamp_of(self._micrographs[number].path)
+        self.n_changes += 1
 
-    def _write(self, layer: Layer, value: Any) -> None:
-        if layer.kind == PAINT:
-            self.painted.write(layer.number, value)
-        else:
-            self._files[layer.kind].write(layer.number, value)
-            self._marks[layer.kind][layer.number] = value
+    def _differences(self, before: Work, after: Work) -> list[tuple[Any, Any, Any]]:
+        """Return the files that change, with their old and new contents.
+
+        Kinds that gain marks come first, so that a kill between two files loses none.
+        """
+        each: list[tuple[Any, Any, Any]] = []
+        for kind in sorted({*before.marks, *after.marks}):
+            if kind not in self._files:
+                self._files[kind] = MarkFiles(folder_of(self._out, kind), self._micrographs)
+            each.append((self._files[kind], before.marks.get(kind, ()), after.marks.get(kind, ())))
+        each.sort(key=lambda one: len(one[1]) - len(one[2]))
+        each.append((self._paint, before.paint, after.paint))
+        each.append((self._unmasked, before.unmasked, after.unmasked))
+        return [(files, old, new) for files, old, new in each if old != new]
+
+    def _stamps_now(self) -> dict[str, object]:
+        return {file: stamp_of(file) for file in work_files(self._out)}
+
+
+def _of_areas(stamps: dict[str, object]) -> dict[str, object]:
+    return {file: stamp for file, stamp in stamps.items() if file.endswith(".png")}

@@ -1,32 +1,36 @@
 """What the command was given, and how that joins the work that its folder already holds."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import listed_picks
 from gpupick.facility.job import Machines
-from gpupick.facility.mark_files import MarkList, are_lines, marks_of
+from gpupick.facility.mark_files import MISTAKES, PARTICLES, are_lines, marks_of
 from gpupick.facility.own_model import OwnModel
 from gpupick.facility.sampling import evenly
 from gpupick.facility.settings import Changes, Settings, fingerprint, set_pending
-from gpupick.formats import Micrograph
+from gpupick.formats import Micrograph, find_micrographs
+from gpupick.formats.folders import absolute
 from gpupick.formats.store import Store
-from gpupick.gui.learning import first_model, start_from
-from gpupick.gui.marking import KINDS, MISTAKES, PARTICLES, Marking
+from gpupick.gui.first_model import Labels, StartingPoint
+from gpupick.gui.marking import Marking
+from gpupick.imaging.mask_files import PAINTED, UNMASKED, MaskFiles
 from gpupick.length import Length
 from gpupick.particles.model import Model
 from gpupick.particles.training.dataset import ENOUGH_MICROGRAPHS
 from gpupick.particles.training.labels import picks_for
 from gpupick.particles.training.options import TrainingOptions
 
-Labels = dict[int, MarkList]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`inputs` are the words that named the micrographs, for the `pick` command that is shown.
+    """`inputs` and `include` named the `micrographs`, and are searched again as more arrive.
 
     `training` holds the arguments of `train` that are no settings. Training waits for the first
     picture to be sent, but no longer than `head_start_s`.
@@ -41,72 +45,97 @@ class Setup:
     negatives: Path | None = None
     machines: Machines = field(default_factory=Machines)
     head_start_s: float = 2.0
+    include: Sequence[str] = ()
+
+    def search(self, masks: Sequence[str]) -> list[Micrograph]:
+        found = find_micrographs(
+            self.inputs,
+            self.include,
+            exclude_dirs=own_images(self.out),
+            allow_empty=True,
+            growing=True,
+        ).micrographs
+        return MaskFiles(masks).micrographs_among(found) if masks else found
 
 
-def take_arguments(setup: Setup, store: Store, marking: Marking) -> tuple[bool, Labels]:
-    """Apply the arguments that are new. One that is repeated must not undo changes in the GUI.
+class Start(NamedTuple):
+    """`labels` teach a first model if there is none."""
 
-    Return whether the work is on filaments, and labels for a first model if there is none.
-    """
-    known, own, kept = (
-        dict(store.read_state().gui.get("given", {})),
-        OwnModel(store),
-        Settings.kept_in(store),
-    )
+    traces_filaments: bool
+    labels: Labels
+    are_stored_picks: bool
+
+
+def own_images(out: Path) -> list[Path]:
+    return [out / PAINTED, out / UNMASKED]
+
+
+def given_masks(settings: Settings, out: Path) -> list[str]:
+    return [path for path in settings.mask if path != absolute(out / PAINTED)]
+
+
+def without_masks(setup: Setup, store: Store) -> Setup:
+    """Masks are no micrographs. A kept one that is gone is dropped, with a warning."""
+    kept = Settings.pending_in(store).mask
+    for path in (path for path in kept if not Path(path).exists()):
+        _log.warning("%s: masked the last picking, but is gone; give --mask if it moved", path)
+    masks = setup.changes.get("mask") or tuple(path for path in kept if Path(path).exists())
+    listed = setup.micrographs
+    if given := given_masks(Settings(mask=masks), setup.out):
+        listed = MaskFiles(given).micrographs_among(listed)
+        MaskFiles(given).warn_if_none_fits(listed)
+    return replace(setup, micrographs=listed, changes={**setup.changes, "mask": masks})
+
+
+def take_arguments(setup: Setup, store: Store, marking: Marking) -> Start:
+    """Apply the arguments that are new. One that is repeated must not undo changes in the GUI."""
+    known, own = dict(store.read_state().gui.get("given", {})), OwnModel(store)
 
     def is_new(name: str, value: object) -> bool:
         before, known[name] = known.get(name), fingerprint(value)
         return before != known[name]
 
-    changes = dict(setup.changes)
-    given = changes.pop("model", None)
-    has_kept_model = kept.model and Path(kept.model).exists()
-    start = None
-    if own.data and "learned_from" not in (own.note or {}):  # `pick` or `train` has left it
-        start = Model.load(own.path)
-    for name, path in (("kept model", has_kept_model and kept.model), ("model", given)):
-        if path and not own.is_at(path) and is_new(name, model := Model.load(path)):
-            start = model
-    first = start or first_model(store)
+    changes, start = dict(setup.changes), StartingPoint(store)
+    path = changes.pop("model", None)
+    given = Model.load(path) if path and not own.is_at(path) else None
+    given = given if given and is_new("model", given) else None
+    first = given or start.folders_model() or start.model()
     stored = {} if first or own.data else _stored_picks(setup, store)
     of_filaments = _traces_filaments(setup, store, marking, first, stored)
-    labels = {kind: _read(setup, kind, of_filaments) for kind in KINDS}
+    labels = {kind: _read(setup, kind, of_filaments) for kind in (PARTICLES, MISTAKES)}
 
     sizes = [name for name in ("diameter", "filament_width") if name in changes]
     size = next(filter(None, map(changes.pop, sizes)), None)
     if not (size and is_new("diameter", size._asdict())):
-        is_needed = (stored or of_filaments) and not any(Settings.pending_in(store).size)
-        size = _size_of(first, store) if is_needed else None
+        size = _size_of(store) if stored and not any(Settings.pending_in(store).size) else None
     changes |= {"filament_width" if of_filaments else "diameter": size} if size else {}
-    if start:
-        start_from(store, start)
+    if "pixel_size" in changes and not is_new("pixel size", changes["pixel_size"]):
+        del changes["pixel_size"]
+    start.follow_folder()
+    if given:
+        start.replace(given)
     set_pending(store, changes)
-    has_new_labels = _add_new(labels, setup.micrographs, store, marking)
+    _add_new(labels, setup.micrographs, store, marking)
     with store.editing_state() as state:
         state.gui |= {"given": known, "traces_filaments": of_filaments}
-        if has_new_labels or (given and start):
-            state.gui["shows_stored_picks"] = False
-    return of_filaments, labels[PARTICLES] or stored
+    return Start(of_filaments, labels[PARTICLES] or stored, bool(stored and not labels[PARTICLES]))
 
 
 def _add_new(
     labels: dict[str, Labels], micrographs: Sequence[Micrograph], store: Store, marking: Marking
-) -> bool:
+) -> None:
     """Take each micrograph's labels once, whatever else is listed. They overrule no mark."""
     taken = set(store.read_state().gui.get("labels", ()))
-    n_before = len(taken)
     for kind in (MISTAKES, PARTICLES):  # a place that is given as both is a mistake
-        new = {}
         for number, marks in labels[kind].items():
             if (key := fingerprint(kind, micrographs[number].path.name, marks)) not in taken:
-                marked = {mark for any_kind in KINDS for mark in marking.of(any_kind, number)}
-                new[number] = tuple(mark for mark in marks if mark not in marked)
+                work = marking.read(number)
+                marked = {mark for own in work.marks.values() for mark in own}
+                new = tuple(mark for mark in marks if mark not in marked)
+                marking.write(number, work.edited({kind: new}, {}))
                 taken.add(key)
-        marking.add_all({kind: new})
         with store.editing_state() as state:
             state.gui["labels"] = sorted(taken)
-    marking.forget_history()  # or an undo too many would drop every label, for good
-    return len(taken) > n_before
 
 
 def _traces_filaments(
@@ -114,7 +143,7 @@ def _traces_filaments(
 ) -> bool:
     """The call, the model and the folder's work must agree on it, where they say."""
     state = store.read_state()
-    held = [marks for kind in KINDS for marks in marking.all_of(kind).values()]
+    held = [marks for own in marking.marks.values() for marks in own.values()]
     says = {state.traces_filaments, *map(are_lines, (*held, *stored.values()))}
     says |= {first.traces_filaments} if first else set()
     says |= {True} if setup.changes.get("filament_width") else set()
@@ -150,12 +179,14 @@ def _stored_picks(setup: Setup, store: Store) -> Labels:
     }
 
 
-def _size_of(first: Model | None, store: Store) -> Length | None:
-    if first:
-        angstrom, px = first.diameter_angstrom, first.diameter_px
-    elif listed := store.listed():
-        scan = listed[0].scan
-        angstrom, px = scan.diameter_px * (scan.pixel_size_angstrom or 0), scan.diameter_px
-    else:
-        return None
+def size_of(model: Model) -> Length:
+    return _rounded(model.diameter_angstrom, model.diameter_px)
+
+
+def _size_of(store: Store) -> Length:
+    scan = store.listed()[0].scan
+    return _rounded(scan.diameter_px * (scan.pixel_size_angstrom or 0), scan.diameter_px)
+
+
+def _rounded(angstrom: float | None, px: float) -> Length:
     return Length(round(angstrom, 3)) if angstrom else Length(px=round(px, 3))

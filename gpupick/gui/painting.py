@@ -1,67 +1,49 @@
-"""Painted areas to leave, as a folder of masks that `--mask` reads."""
+"""Brush strokes, and a folder of painted areas as `--mask` reads it."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from gpupick.facility.mark_files import Mark
+from gpupick.facility.mark_files import Mark, MarkList
 from gpupick.formats import Micrograph
-from gpupick.formats.folders import absolute, files_under
+from gpupick.formats.filaments import resampled
+from gpupick.formats.folders import absolute
 from gpupick.formats.micrograph import without_extension
 from gpupick.formats.output import read_if_there, remove, write_bytes
 from gpupick.formats.reading import reading
-from gpupick.imaging.mask_files import PAINTED
 
 _SIDE_PX = 1024  # several to a particle's diameter, on any micrograph
 
 
 @dataclass(frozen=True)
 class Stroke:
-    """A round brush drawn along `points`. Lengths are stored pixels."""
+    """A round brush drawn along `points`. Lengths are stored pixels.
+
+    An area is the bytes of a PNG that is white where painted, or empty if nothing is.
+    """
 
     points: Mark
     radius_px: float
-    erases: bool = False
 
-
-class PaintedMasks:
-    """A mask is the bytes of a PNG that is white where painted, or empty if nothing is."""
-
-    def __init__(self, out: Path, micrographs: Sequence[Micrograph]) -> None:
-        self.folder, self._micrographs = out / PAINTED, micrographs
-        self.folder.mkdir(exist_ok=True)
-        self._n_with_stem = Counter(without_extension(m.path.name) for m in micrographs)
-
-    def read(self, number: int) -> bytes:
-        return read_if_there(self._path(number)) or b""
-
-    def write(self, number: int, mask: bytes) -> None:
-        if mask:
-            write_bytes(self._path(number), mask)
-        else:
-            remove(self._path(number))
-
-    def has_any(self) -> bool:
-        return any(files_under(str(self.folder)))
-
-    def covered(self, number: int) -> NDArray[np.bool_] | None:
-        return np.asarray(picture) > 0 if (picture := self._picture(number)) else None
-
-    def with_stroke(self, number: int, stroke: Stroke, shape_yx: tuple[int, int]) -> bytes:
-        """Return a micrograph's mask as it would be after the stroke."""
+    def drawn_on(self, area: bytes, shape_yx: tuple[int, int], erases: bool = False) -> bytes:
         size = np.array(shape_yx[::-1])
         blank_size = np.ceil(size * min(1, _SIDE_PX / size.max())).astype(int).tolist()
-        picture = self._picture(number) or Image.new("L", blank_size)
+        picture = _opened(area) if area else Image.new("L", blank_size)
         zoom = picture.size / size
-        points = [(x, y) for x, y in ((np.array(stroke.points) + 0.5) * zoom - 0.5).tolist()]
-        draw, level = ImageDraw.Draw(picture), 0 if stroke.erases else 255
-        radius = stroke.radius_px * zoom.mean()
+        points = [(x, y) for x, y in ((np.array(self.points) + 0.5) * zoom - 0.5).tolist()]
+        draw, level, radius = (
+            ImageDraw.Draw(picture),
+            255 * (not erases),
+            self.radius_px * zoom.mean(),
+        )
         draw.line(points, level, round(2 * radius))
         for x, y in points:
             draw.ellipse((x - radius, y - radius, x + radius, y + radius), level)
@@ -70,9 +52,54 @@ class PaintedMasks:
         picture.save(encoded := BytesIO(), "png")
         return encoded.getvalue()
 
-    def _picture(self, number: int) -> Image.Image | None:
-        with reading(self._path(number), "PNG", ValueError):
-            return Image.open(BytesIO(mask)).convert("L") if (mask := self.read(number)) else None
+    def outside(self, marks: MarkList) -> MarkList:
+        """Return the marks that it does not cover, and what it leaves of lines."""
+        from scipy.spatial import cKDTree
+
+        path = cKDTree(resampled(np.array(self.points, float), max(self.radius_px / 8, 1)))
+        left: list[Mark] = []
+        for mark in marks:
+            xy, is_corner = _pixels_along(mark)
+            rows = np.flatnonzero(path.query(xy)[0] > self.radius_px)
+            for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
+                if len(run) >= min(len(mark), 2):
+                    is_corner[run[[0, -1]]] = True
+                    left.append(tuple(map(tuple, xy[run[is_corner[run]]].tolist())))
+        return tuple(left)
+
+
+def _pixels_along(mark: Mark) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Return a mark's (n, 2) points, about 2 pixels apart, and which of them are its corners."""
+    pieces = [resampled(np.array(ends, float), 2)[:-1] for ends in pairwise(mark)] + [mark[-1:]]
+    is_corner = np.concatenate([np.arange(len(piece)) == 0 for piece in pieces])
+    return np.rint(np.concatenate(pieces)).astype(np.int64), is_corner
+
+
+def covered_by(area: bytes) -> NDArray[np.bool_] | None:
+    return np.asarray(_opened(area)) > 0 if area else None
+
+
+def _opened(area: bytes) -> Image.Image:
+    with reading(Path("the painted mask"), "PNG", ValueError):
+        return Image.open(BytesIO(area)).convert("L")
+
+
+class AreaFiles:
+    def __init__(self, folder: Path, micrographs: Sequence[Micrograph]) -> None:
+        self._folder, self._micrographs = folder, micrographs
+
+    def read(self, number: int) -> bytes:
+        return read_if_there(self._path(number)) or b""
+
+    def write(self, number: int, area: bytes) -> None:
+        if area:
+            write_bytes(self._path(number), area)
+        else:
+            remove(self._path(number))
+
+    @functools.cached_property
+    def _n_with_stem(self) -> Counter[str]:
+        return Counter(without_extension(m.path.name) for m in self._micrographs)
 
     def _path(self, number: int) -> Path:
         """Micrographs that share a stem get subfolders, so that no mask fits two."""
@@ -80,4 +107,4 @@ class PaintedMasks:
         stem = without_extension(path.name)
         depth = self._micrographs[number].name.count("/") + 1
         folders = path.parent.parts[1:][-depth:] if self._n_with_stem[stem] > 1 else ()
-        return self.folder.joinpath(*folders, f"{stem}.png")
+        return self._folder.joinpath(*folders, f"{stem}.png")

@@ -1,6 +1,7 @@
 """Micrographs and masks as the browser shows them."""
 
 import base64
+import math
 from io import BytesIO
 from typing import NamedTuple
 
@@ -8,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image as Pillow
 
-from gpupick.drawing import grey_picture
+from gpupick.drawing.grey import SMOOTHING_DIAMETERS, grey_picture
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import not_finite
 
 _SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smaller
-_PIXELS_PER_DIAMETER = 40  # all that the smoothing leaves
+_PIXELS_PER_WAVE = 8  # all that the filter leaves
+_SD_PER_WAVE = math.sqrt(math.log(2) / 2) / math.pi
+_THUMBNAIL_PX = 240
 _BACKGROUND_SAMPLES = 100  # along the shorter side
 
 
@@ -24,16 +27,25 @@ class Picture(NamedTuple):
     step_px: int
 
 
-def picture_of(source: Image, detail_px: float) -> Picture:
-    """Return a micrograph, flattened and smoothed to suit particles `detail_px` across."""
+def picture_of(source: Image, low_pass_px: float) -> Picture:
+    """Return a micrograph, flattened, and with waves of `low_pass_px` at half their amplitude."""
     side_px = max(source.shape_yx)
-    wanted_px = np.clip(side_px * _PIXELS_PER_DIAMETER / detail_px, *_SIDES_PX)
-    step_px = max(1, round(side_px / wanted_px))
+    wanted_px = np.clip(side_px * _PIXELS_PER_WAVE / low_pass_px, *_SIDES_PX)
+    return _picture(source, max(1, round(side_px / wanted_px)), _SD_PER_WAVE * low_pass_px)
+
+
+def thumbnail_of(source: Image) -> bytes:
+    step_px = max(1, max(source.shape_yx) // _THUMBNAIL_PX)
+    return _picture(source, step_px, step_px / 2).jpeg
+
+
+def _picture(source: Image, step_px: int, sd_px: float) -> Picture:
     pixels = _binned(source, step_px)
     if not np.isfinite(pixels).all():
         raise not_finite(source)
-    picture = grey_picture(pixels - _background(pixels), detail_px / step_px, max(pixels.shape))
-    picture.save(encoded := BytesIO(), "jpeg", quality=88)
+    diameter_px = sd_px / step_px / SMOOTHING_DIAMETERS
+    picture = grey_picture(pixels - _background(pixels), diameter_px, max(pixels.shape))
+    picture.save(encoded := BytesIO(), "jpeg", quality=90)
     return Picture(encoded.getvalue(), step_px)
 
 

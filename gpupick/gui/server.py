@@ -8,6 +8,7 @@ import os
 import secrets
 import tempfile
 import threading
+import time
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,13 +22,15 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from gpupick.drawing.pages import render
-from gpupick.errors import GpupickError, UsageError, as_options
+from gpupick.errors import GpupickError, UsageError
 from gpupick.gui import requests
+from gpupick.gui.opening import given_masks
+from gpupick.gui.wording import for_gui
 from gpupick.gui.workbench import Workbench
 
 LOOPBACK = "127.0.0.1"
 _HOST_NAMES = (LOOPBACK, "localhost", "[::1]")  # at any port, as a tunnel may change it
-_WAIT_S = 20.0
+_WAIT_S, _HANG_UP_S = 20.0, 0.1
 _THREADS = 12  # each tab that is in view holds one while it waits for news
 _MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
@@ -50,6 +53,7 @@ class Server:
                 host=LOOPBACK,
                 port=port,
                 threads=_THREADS,
+                channel_request_lookahead=1,  # so that a request can tell that its tab has gone
                 max_request_body_size=_MAX_BODY_BYTES,
             )
         except OSError as error:
@@ -77,6 +81,7 @@ def has_screen() -> bool:
 
 def application(bench: Workbench, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_url_path=f"/{token}/static")
+    app.json.sort_keys = False  # type: ignore[attr-defined]
     app.register_blueprint(_routes(bench), url_prefix=f"/{token}")
 
     @app.before_request
@@ -86,7 +91,7 @@ def application(bench: Workbench, token: str) -> flask.Flask:
         if (name if port.isdecimal() else host) not in _HOST_NAMES:
             flask.abort(403, "this server answers only as localhost")
         if origin != f"http://{host}" and (origin or request.method not in ("GET", "HEAD")):
-            flask.abort(403, "this server answers only its own page")
+            flask.abort(403, "this server answers only its own GUI")
         given = request.path.split("/")[1].encode(errors="replace")
         if not hmac.compare_digest(given, token.encode()):
             flask.abort(403, "open the whole address that gpupick gui printed when it last started")
@@ -99,7 +104,7 @@ def application(bench: Workbench, token: str) -> flask.Flask:
     @app.errorhandler(GpupickError)
     def explain(error: GpupickError) -> ResponseReturnValue:
         status = 400 if isinstance(error, UsageError) else 422
-        return _text(as_options(str(error)), status)
+        return _text(for_gui(error), status)
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> ResponseReturnValue:
@@ -119,97 +124,91 @@ def _body() -> dict[str, Any]:
 
 
 def _routes(bench: Workbench) -> flask.Blueprint:
-    routes = flask.Blueprint("page", __name__)
+    routes, session, viewer = flask.Blueprint("gui", __name__), bench.session, bench.viewer
+    paused = bench.follower.paused
 
     @routes.get("/")
     def page() -> str:
-        out = os.fsencode(bench.setup.out).decode(errors="replace")
         return render(
             "gui/templates/page.html",
-            out=out,
-            of_filaments=bench.traces_filaments,
-            has_masks=bool(bench.given_masks),
+            out=os.fsencode(session.setup.out).decode(errors="replace"),
+            of_filaments=session.traces_filaments,
+            has_masks=bool(given_masks(session.current()[0].settings, session.setup.out)),
         )
 
     @routes.get("/state")
     def state() -> ResponseReturnValue:
-        bench.revision.wait_past(request.args.get("after", -1, int), _WAIT_S)
+        after, end_s = request.args.get("after", -1, int), time.monotonic() + _WAIT_S
+        has_gone = request.environ.get("waitress.client_disconnected", bool)
+        while not (bench.revision.wait_past(after, _HANG_UP_S) or has_gone()):
+            if time.monotonic() > end_s:
+                break
         return bench.state()
 
     @routes.get("/micrographs")
-    def listing() -> ResponseReturnValue:
-        return bench.listing()
+    def rows() -> ResponseReturnValue:
+        return bench.survey.rows(request.args.get("after", 0, int))
 
     @routes.get("/micrographs/<int:number>")
     def header(number: int) -> ResponseReturnValue:
-        return bench.header(number)
+        return viewer.header(number)
 
     @routes.get("/micrographs/<int:number>/picture")
+    @paused()
     def picture(number: int) -> ResponseReturnValue:
-        detail_px = requests.number(request.args.get("detail", type=float), 0.1, 1e5)
-        jpeg, step_px = bench.picture(number, detail_px)
+        low_pass_px = requests.number(request.args.get("lowPass", type=float), 0.1, 1e5)
+        jpeg, step_px = viewer.picture(number, low_pass_px)
         return flask.Response(jpeg, mimetype="image/jpeg", headers={"X-Step": repr(step_px)})
 
+    @routes.get("/micrographs/<int:number>/thumbnail")
+    def thumbnail(number: int) -> ResponseReturnValue:
+        return flask.Response(viewer.thumbnail(number), mimetype="image/jpeg")
+
     @routes.get("/micrographs/<int:number>/peaks")
+    @paused()
     def peaks(number: int) -> ResponseReturnValue:
-        return flask.jsonify(bench.peaks(number))
+        return viewer.peaks(number)
 
     @routes.get("/micrographs/<int:number>/marks")
     def marks(number: int) -> ResponseReturnValue:
-        return bench.marks(number)
+        return viewer.marks(number)
 
-    @routes.post("/micrographs/<int:number>/marks")
-    def mark(number: int) -> ResponseReturnValue:
-        added, removed = (requests.marks_by_kind(_body().get(key, {})) for key in ("add", "remove"))
-        bench.mark(number, added, removed)
-        return bench.marks(number)
-
-    @routes.post("/micrographs/<int:number>/paint")
-    def paint(number: int) -> ResponseReturnValue:
-        bench.paint(number, requests.stroke(_body()))
-        return bench.marks(number)
-
-    @routes.post("/undo")
-    def undo() -> ResponseReturnValue:
-        return bench.undo()
-
-    @routes.post("/redo")
-    def redo() -> ResponseReturnValue:
-        return bench.redo()
-
-    @routes.post("/threshold")
-    def threshold() -> ResponseReturnValue:
-        bench.set_threshold(requests.threshold(_body()))
-        return bench.state()
-
-    @routes.post("/diameter")
-    def diameter() -> ResponseReturnValue:
-        bench.set_diameter(requests.diameter(_body()))
-        return bench.state()
+    @routes.post("/acts")
+    @paused()
+    def act() -> ResponseReturnValue:
+        """The answer brings the marks of the micrograph "inView" too, which saves a round trip."""
+        body = _body()
+        name, in_view = requests.text(body.get("id")), body.get("inView")
+        if body.get("type") in ("undo", "redo"):
+            bench.set_undone(name, body["type"] == "undo")
+        elif body.get("type") == "classes":
+            bench.choose_classes(name, requests.class_choices(body.get("choices")))
+        else:
+            bench.do(name, lambda: requests.edits(bench.acts, body))
+        shown = None if in_view is None else viewer.marks(requests.whole(in_view))
+        return {"state": bench.state(), "saved": shown}
 
     @routes.get("/classes")
     def classes() -> ResponseReturnValue:
-        return flask.jsonify(bench.classes())
+        return bench.classes.described()
+
+    @routes.get("/classes/<key>")
+    def members(key: str) -> ResponseReturnValue:
+        return bench.classes.gallery(key, session.listing)
 
     @routes.post("/classes")
     def classify() -> ResponseReturnValue:
         bench.classify()
-        return bench.state()
-
-    @routes.post("/classes/choice")
-    def choose_classes() -> ResponseReturnValue:
-        kept, rejected = (requests.class_numbers(_body().get(key)) for key in ("kept", "rejected"))
-        bench.choose_classes(str(_body().get("id")), kept, rejected)
-        return bench.state()
+        return {"state": bench.state()}
 
     @routes.post("/picking")
     def pick_all() -> ResponseReturnValue:
         bench.pick_all()
-        return bench.state()
+        return {"state": bench.state()}
 
     @routes.post("/picking/stop")
     def stop_picking() -> ResponseReturnValue:
         bench.stop_picking()
-        return bench.state()
+        return {"state": bench.state()}
 
     return routes

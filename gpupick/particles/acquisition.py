@@ -51,6 +51,12 @@ class Acquisition:
         axes = [float(self.columns[c]) for c in _DEFOCUS_AXES if c in self.columns]
         return max(axes) / 1e4 if axes else None
 
+    @property
+    def fit_angstrom(self) -> float | None:
+        """The resolution up to which the CTF was fitted."""
+        fits = (text for c, text in self.columns.items() if c.lower() == "rlnctfmaxresolution")
+        return next(map(float, fits), None)
+
 
 def read_acquisitions(inputs: Iterable[str | Path]) -> dict[str, Acquisition]:
     """Return, by listed name, the micrographs of those inputs that are lists."""

@@ -1,37 +1,20 @@
-"""Runs `gpupick gui` and drives its page in Chromium, for the tests and the benchmark."""
+"""Runs `gpupick gui` and uses it with mouse and keys, for the tests and the benchmark."""
 
+import json
 import os
 import re
-import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+import numpy as np
+
+from tests.gui.browsers import PATIENCE_S
 
 ROOT = Path(__file__).parents[2]
-PATIENCE_MS = 120_000  # Numba may have to compile, on a busy machine
-_FLAGS = ("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync")
-_UNTIL_IDLE = """async (patience) => {
-  const status = () => document.querySelector("#status").dataset.status ?? "busy";
-  const end = performance.now() + patience;
-  await new Promise(requestAnimationFrame);
-  while (status() === "busy" && performance.now() < end) {
-    await new Promise((done) => setTimeout(done, 20));
-  }
-  return status();
-}"""
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@contextmanager
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "the page's tests need chromium on the PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_FLAGS)
+_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 @contextmanager
@@ -47,51 +30,136 @@ def served(*arguments, **options):
             server.kill()
 
 
+def _shown(selector):
+    found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+    return f"{found}.filter((one) => one.checkVisibility())"
+
+
 class Tab:
-    """One tab of the page. `faults` gathers its script errors, and what its policy refused."""
+    """Every method that looks for something waits until it is there."""
 
-    def __init__(self, browser, url, width=1280, height=800):
-        self.page = browser.new_page(viewport={"width": width, "height": height})
-        self.page.set_default_timeout(PATIENCE_MS)
-        self.faults = []
-        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
-        self.page.on(
-            "console", lambda line: "Policy" in line.text and self.faults.append(line.text)
-        )
-        self.page.goto(url)
+    def __init__(self, browser, url, width=1366, height=768):
+        self.window = browser(width, height)
+        self.evaluate = self.window.evaluate
+        self.window.goto(url)
 
-    def __getitem__(self, selector):
-        return self.page.locator(selector)
+    # Looking
 
-    def ask(self, module, expression):
-        """Evaluate an expression on `m`, which is one of the page's modules."""
-        return self.page.evaluate(f"import('./static/{module}.js').then(m => {expression})")
+    def ask(self, expression):
+        """Evaluate a member of what `main.js` exposes."""
+        return self.evaluate(f"window.gpupick.{expression}")
+
+    def until(self, look, holds=bool):
+        end_s = time.monotonic() + PATIENCE_S
+        while not holds(seen := look()):
+            assert time.monotonic() < end_s, (
+                seen,
+                self.texts("#status, #notice"),
+                self.window.faults(),
+            )
+            time.sleep(0.02)
+        return seen
+
+    def texts(self, selector):
+        """Return the text or the value of each visible element."""
+        text = "one.matches('input') ? one.value : one.textContent.trim()"
+        return self.evaluate(f"{_shown(selector)}.map((one) => {text})")
+
+    def shows(self, selector, *texts):
+        self.until(lambda: self.texts(selector), lambda seen: seen == list(map(str, texts)))
+
+    def says(self, selector, part):
+        return self.until(lambda: " ".join(self.texts(selector)), lambda seen: part in seen)
 
     def settle(self):
         """Wait until every change is saved and learned, and its picks are drawn."""
-        status = self.page.evaluate(_UNTIL_IDLE, PATIENCE_MS)
-        assert status == "settled", self["#notice"].text_content()
+        look = f"{_FRAMES}.then(() => document.querySelector('#status').dataset.status ?? 'busy')"
+        status = self.until(lambda: self.evaluate(look), lambda status: status != "busy")
+        assert status == "settled", self.texts("#notice")
         return self
 
     def picks(self):
-        return self.ask("micrograph", "m.picks().map(pick => pick.points[0])")
+        return self.ask("picks().map((pick) => pick.points[0])")
+
+    def marks(self):
+        return {kind: own for kind, own in self.ask("marks()").items() if own}
+
+    def colours_near(self, xy):
+        """Return those that the overlay has around a point of the micrograph."""
+        self.evaluate(_FRAMES)
+        x, y = self.ask(f"toScreen({list(xy)})")
+        context = "document.querySelector('#overlay').getContext('2d')"
+        data = self.evaluate(f"[...{context}.getImageData({x - 30}, {y - 30}, 60, 60).data]")
+        pixels = np.reshape(data, (-1, 4))
+        return {"#" + bytes(rgb).hex() for rgb in pixels[pixels[:, 3] == 255, :3].tolist()}
+
+    def box(self, selector, text="", index=0):
+        """Return the left, top, width and height of an element that can be clicked."""
+        fits = f"!one.disabled && one.textContent.includes({json.dumps(text)})"
+        measure = "one.scrollIntoView({ block: 'nearest' }), one.getBoundingClientRect().toJSON()"
+        found = f"[{_shown(selector)}.filter((one) => {fits}).at({index})].filter(Boolean)"
+        look = f"{_FRAMES}.then(() => {found}.map((one) => ({measure})))"
+        (box,) = self.until(lambda: self.evaluate(look))
+        return np.array([box[side] for side in ("left", "top", "width", "height")])
 
     def on_screen(self, xy):
-        box = self["#viewer"].bounding_box()
-        x, y = self.ask("viewer", f"m.toScreen([{xy[0]}, {xy[1]}])")
-        return box["x"] + x, box["y"] + y
+        return self.box("#viewer")[:2] + self.ask(f"toScreen([{xy[0]}, {xy[1]}])")
 
-    def click(self, xy, button="left"):
-        self.page.mouse.click(*self.on_screen(xy), button=button)
+    # Using
+
+    def click_at(self, place, button="left", count=1):
+        self.window.move(*place)
+        for n in range(1, count + 1):
+            self.window.button(button, True, n)
+            self.window.button(button, False, n)
+
+    def click_on(self, selector, text="", index=0, count=1):
+        box = self.box(selector, text, index)
+        self.click_at(box[:2] + box[2:] / 2, count=count)
+
+    def click(self, xy, button="left", count=1):
+        """Click a point of the micrograph."""
+        self.click_at(self.on_screen(xy), button, count)
+
+    def drag_over(self, first, *rest):
+        self.window.move(*first)
+        self.window.button("left", True)
+        for start, end in zip((first, *rest), rest, strict=False):
+            for place in np.linspace(start, end, 4)[1:]:
+                self.window.move(*place)
+        self.window.button("left", False)
 
     def drag(self, *points):
-        first, *rest = map(self.on_screen, points)
-        self.page.mouse.move(*first)
-        self.page.mouse.down()
-        for place in rest:
-            self.page.mouse.move(*place, steps=4)
-        self.page.mouse.up()
+        self.drag_over(*map(self.on_screen, points))
 
-    def press(self, *keys):
+    @contextmanager
+    def holding(self, *keys):
         for key in keys:
-            self.page.keyboard.press(key)
+            self.window.key(key, True)
+        yield
+        for key in reversed(keys):
+            self.window.key(key, False)
+
+    def press(self, *chords):
+        for chord in chords:
+            with self.holding(*(chord.split("+") if len(chord) > 1 else chord)):
+                pass
+
+    def type(self, selector, text):
+        """Replace what a box holds, key by key."""
+        self.click_on(selector)
+        self.press("Control+a", "Backspace", *text)
+
+    def enter(self, selector, text):
+        self.type(selector, text)
+        self.press("Enter")
+
+    def pick_all(self):
+        """Return what the dialog then says."""
+        self.settle().click_on("#open-picking")
+        self.click_on("#start-picking")
+        self.settle()
+        outcome = self.says("#picking .outcome", "Done")
+        self.press("Escape")
+        self.shows("dialog")
+        return outcome

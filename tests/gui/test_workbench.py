@@ -1,6 +1,5 @@
-"""What the page shows, what Pick all writes, and what a new start makes of the folder."""
+"""What the GUI shows, what Pick all writes, and what a new start makes of the folder."""
 
-import shlex
 import shutil
 from io import BytesIO
 from pathlib import Path
@@ -12,11 +11,22 @@ from PIL import Image
 import gpupick
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.mark_files import marks_at
-from gpupick.gui.painting import Stroke
-from gpupick.length import Length
 from gpupick.particles.training.trainer import Trainer
 from tests.filaments import specimens
-from tests.gui.working import LEFT_THIRD, A, finished, labels_in, picks
+from tests.gui.working import (
+    LEFT_THIRD,
+    A,
+    act,
+    distance_px,
+    finished,
+    labels_in,
+    mark,
+    marks,
+    pick_all,
+    picks,
+    rows,
+    surveyed,
+)
 from tests.support import (
     micrograph,
     run,
@@ -27,87 +37,58 @@ from tests.support import (
 def test_same_call_takes_up_the_work_and_does_not_undo_it(open_bench):
     given = {"labels": "labels/m0.star", "options": {"diameter_angstrom": 140}}
     bench = open_bench(**given)
-    first, *rest = bench.marks(0)["particles"]
+    first, *rest = marks(bench, 0, "particles")
     assert len(rest) == len(micrograph(0).particles) - 1
-    bench.mark(0, {}, {"particles": (first,)})
-    bench.set_diameter(Length(150))
-    bench.set_threshold(0.7)
+    mark(bench, 0, remove={"particles": (first,)})
+    act(bench, "diameter", 0, value={"angstrom": 150})
+    act(bench, "threshold", value=0.7)
     before, model = picks(bench, 1), Path("work/model.npz").read_bytes()
 
     bench = open_bench(**given)
     state = finished(bench)
     assert (state["diameter"]["angstrom"], state["threshold"]) == (150, 0.7)
-    assert bench.marks(0)["particles"] == tuple(rest)
+    assert marks(bench, 0, "particles") == tuple(rest)
     assert Path("work/model.npz").read_bytes() == model and not list(Path("work").glob("earlier*"))
     np.testing.assert_array_equal(picks(bench, 1), before)
     assert open_bench(options={"diameter_angstrom": 160}).state()["diameter"]["angstrom"] == 160
 
 
-def test_pick_all_writes_what_the_page_shows_and_what_its_command_does(open_bench):
+def test_pick_all_writes_what_the_gui_shows_and_what_its_command_does(open_bench):
     Path("mics/cut.mrc").write_bytes(Path("mics/m0.mrc").read_bytes()[:5000])
     save_micrograph("mics/sub/m0.mrc", micrograph(0).image)  # a mask must not fit both
     bench = open_bench()
     assert (picks(bench, 1)[:, 0] < 150).any()
-    bench.paint(1, LEFT_THIRD)
-    bench.mark(2, {"particles": marks_at(micrograph(1).particles.xy[:3])}, {})
-    bench.set_threshold(0.8)
-    bench.set_diameter(Length(155.0))
-    bench.pick_all()
-    state, written = finished(bench, "picking"), labels_in("work")
-    assert state["picking"]["result"]["failed"] == 1 and "truncated" in bench.listing()["errors"][0]
+    act(bench, "paint", 1, **LEFT_THIRD)
+    mark(bench, 2, particles=marks_at(micrograph(1).particles.xy[:3]))
+    act(bench, "threshold", value=0.8)
+    act(bench, "diameter", 1, value={"angstrom": 155.0})
+    words, written = pick_all(bench), labels_in("work")
+    assert surveyed(bench)["failed"] == 1 and "truncated" in rows(bench)["cut.mrc"].error
     assert min(x for x, _ in written["m0"]) > 165 > min(x for x, _ in written["sub/m0"])
     np.testing.assert_allclose(written["m0"], picks(bench, 1), atol=0.6)
 
-    words = shlex.split(state["command"])[1:]
     assert "(0 scanned, 0 from stored peaks, 4 up to date)" in run(*words).output
     run(*words, "--out", "again")
     assert labels_in("again") == written
 
 
-def distance_px(xy, mark):
-    return np.hypot(*(np.array(xy) - mark[0]).T).min()
-
-
-def test_marks_hold_on_the_page_in_the_files_and_for_the_command(open_bench, monkeypatch):
+def test_marks_hold_on_the_gui_in_the_files_and_for_the_command(open_bench, monkeypatch):
     monkeypatch.setattr(Trainer, "correct", lambda *_: gpupick.Model.load("given.npz"))
     bench = open_bench()
     before = picks(bench, 0)
     crossed, moved = marks_at(np.add(before[:2], (3, 0)))
     places = np.mgrid[30:390:10, 30:390:10].reshape(2, -1).T
     (missed,) = marks_at(max(places, key=lambda xy: distance_px(before, [xy])))
-    bench.mark(0, {"particles": (moved, missed), "mistakes": (crossed,)}, {})
-    bench.pick_all()
-    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    mark(bench, 0, particles=(moved, missed), mistakes=(crossed,))
+    words = pick_all(bench)
     run(*words, "--out", "again")
     for xy in (picks(bench, 0), labels_in("work")["m0"], labels_in("again")["m0"]):
         assert len(xy) == len(before) and distance_px(xy, crossed) > 15
         assert distance_px(xy, moved) == distance_px(xy, missed) == 0
 
-    bench.mark(0, {}, {"mistakes": (crossed,)})
+    mark(bench, 0, remove={"mistakes": (crossed,)})
     assert "(1 scanned, 0 from stored peaks, 2 up to date)" in run(*words).output
     assert distance_px(labels_in("work")["m0"], crossed) < 4 > distance_px(picks(bench, 0), crossed)
-
-
-def test_page_knows_whether_the_files_hold_its_picks_also_after_a_new_start(open_bench):
-    def are_current():
-        return finished(bench)["areFilesCurrent"]
-
-    bench = open_bench()
-    assert not are_current()
-    bench.pick_all()
-    assert finished(bench, "picking")["areFilesCurrent"]
-    bench.set_threshold(0.3)
-    assert not are_current()
-    bench.set_threshold(None)
-    bench.mark(0, {"mistakes": (A,)}, {})
-    assert not bench.state()["areFilesCurrent"] and not are_current()
-    bench.undo()
-    assert are_current()
-    bench = open_bench()
-    assert are_current()
-    save_micrograph("mics/new.mrc", micrograph(0).image)
-    bench = open_bench()
-    assert not are_current()
 
 
 def test_pick_all_keeps_the_options_with_which_the_folder_was_picked(open_bench):
@@ -117,62 +98,58 @@ def test_pick_all_keeps_the_options_with_which_the_folder_was_picked(open_bench)
     run("pick", "mics", "--model", "given.npz", "--out", "work", *given.split())
     before = Path("work/m0.box").read_bytes()
     bench = open_bench()
-    bench.pick_all()
-    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    words = pick_all(bench)
     assert Path("work/m0.box").read_bytes() == before and Path("work/m0_overlay.jpg").exists()
     assert len(picks(bench, 0)) == len(before.splitlines()) > 10
     assert "3 up to date" in run(*words).output
 
-    bench.paint(0, LEFT_THIRD)
-    bench.pick_all()
-    words = shlex.split(finished(bench, "picking")["command"])[1:]
+    act(bench, "paint", 0, **LEFT_THIRD)
+    words = pick_all(bench)
     x, y = np.transpose(labels_in("work")["m0"])
     assert x.min() > 165 and y.max() < 305 and "3 up to date" in run(*words).output
 
     bench.close()
     shutil.copytree("work", "copy")
-    assert "work" not in open_bench(out="copy").command()
+    assert "work" not in open_bench(out="copy").state()["command"]
 
 
 def test_folder_of_format_1_keeps_its_overlays_and_an_excluded_model_is_remembered(open_bench):
     shutil.copytree(Path(__file__).parents[1] / "released/format_1/grid1/picks", "old")
-    assert open_bench(out="old").command().endswith("--out old --diameter 150A --overlay")
+    assert finished(open_bench(out="old"))["command"].endswith(
+        "--out old --diameter 150A --overlay"
+    )
     run("pick", "mics", "--model", "given.npz", "--exclude", "given.npz", "--out", "work")
     bench = open_bench()
-    bench.pick_all()
-    state = finished(bench, "picking")
-    assert state["picking"]["result"]["picks"] == 0
-    assert "3 up to date" in run(*shlex.split(state["command"])[1:]).output
+    assert "3 up to date" in run(*pick_all(bench)).output and surveyed(bench)["picks"] == 0
+
+
+def test_each_batch_is_shown_with_its_own_pixel_size(open_bench):
+    run("pick", "mics/m0.mrc", "--model", "given.npz", "--pixel-size", 4.5, "--out", "work")
+    run("pick", "mics/m1.mrc", "mics/m2.mrc", "--pixel-size", 5.5, "--out", "work")
+    bench = open_bench(model=None)
+    assert [bench.viewer.header(number)["pixelSize"] for number in range(3)] == [4.5, 5.5, 5.5]
+    mark(bench, 0, mistakes=marks_at(picks(bench, 0)[:1]))
+    shown = picks(bench, 0)
+    pick_all(bench)
+    np.testing.assert_allclose(labels_in("work")["m0"], shown, atol=0.6)
 
 
 def test_given_masks_are_no_micrographs_and_join_the_painted_ones(open_bench):
     Path("mics/masks").mkdir()
     Image.fromarray(np.mgrid[:421, :517][0] > 300).convert("L").save("mics/masks/m0.png")
     bench = open_bench(options={"mask": (str(Path("mics/masks").resolve()),)})
-    bench.paint(0, LEFT_THIRD)
+    act(bench, "paint", 0, **LEFT_THIRD)
     x, y = picks(bench, 0).T
-    assert bench.listing()["names"] == ["m0", "m1", "m2"] and x.min() > 165 and y.max() < 305
-
-
-def test_erasing_and_undoing_paint_bring_the_picks_back(open_bench):
-    bench = open_bench()
-    before = picks(bench, 0)
-    bench.paint(0, LEFT_THIRD)
-    assert len(picks(bench, 0)) < len(before)
-    bench.paint(0, Stroke(LEFT_THIRD.points, 130, erases=True))
-    assert "--mask" not in bench.state()["command"]
-    assert bench.undo() == [0] and bench.marks(0)["paint"]
-    bench.undo()
-    np.testing.assert_array_equal(picks(bench, 0), before)
+    assert list(rows(bench)) == ["m0.mrc", "m1.mrc", "m2.mrc"] and x.min() > 165 and y.max() < 305
 
 
 def test_model_of_filaments_sets_the_kind_of_work_and_no_other_is_mixed_in(open_bench):
     specimens.model().save("filaments.npz")
     bench = open_bench(model="filaments.npz", quick=False)
-    assert "--filament-width 80A" in finished(bench)["command"]
+    assert finished(bench)["generation"] == 1
     with pytest.raises(UsageError, match="a filament by several"):
-        bench.mark(0, {"particles": (A,)}, {})
-    assert open_bench(model=None, quick=False).traces_filaments
+        mark(bench, 0, particles=(A,))
+    assert open_bench(model=None, quick=False).session.traces_filaments
     with pytest.raises(UsageError, match="mix particles and filaments"):
         open_bench(options={"filament_width_px": 16}, quick=False)
 
@@ -188,19 +165,19 @@ def test_bad_micrographs_and_places_are_refused_by_name(open_bench):
     save_micrograph("mics/nan.mrc", np.full((99, 99), np.nan, np.float32))
     bench = open_bench()
     with pytest.raises(InputError, match=r"nan\.mrc: has NaN"):
-        bench.picture(3, 30)
-    assert "has NaN" in bench.listing()["errors"][3]
+        bench.viewer.picture(3, 30)
+    assert "has NaN" in rows(bench)["nan.mrc"].error
     with pytest.raises(UsageError, match="lies outside"):
-        bench.mark(0, {"particles": (((517, 3),),)}, {})
+        mark(bench, 0, particles=(((517, 3),),))
     with pytest.raises(UsageError, match="no micrograph"):
-        bench.header(4)
+        bench.viewer.header(4)
 
 
 def test_picture_shows_a_faint_particle_where_it_lies(open_bench):
     y, x = np.mgrid[:1501, :2303]
     image = np.random.default_rng(0).normal(x / 500, 1) - 0.6 * (np.hypot(x - 1900, y - 300) < 60)
     save_micrograph("mics/m9.mrc", image.astype(np.float32))
-    jpeg, step_px = open_bench().picture(3, 120)
+    jpeg, step_px = open_bench().viewer.picture(3, 26)
     grey = np.asarray(Image.open(BytesIO(jpeg)))
     rows, columns = np.nonzero(grey < 8)
     centre = (np.median([columns, rows], axis=1) + 0.5) * step_px - 0.5
@@ -208,17 +185,9 @@ def test_picture_shows_a_faint_particle_where_it_lies(open_bench):
     np.testing.assert_allclose(centre, (1900, 300), atol=6)
 
 
-def test_threshold_of_a_later_call_is_shown_and_written(open_bench):
-    run("pick", "mics", "--model", "given.npz", "--out", "work")
-    open_bench(model=None).set_threshold(0.3)
-    run("pick", "mics", "--threshold", 0.8, "--out", "work")
-    before, bench = labels_in("work"), open_bench(model=None)
-    assert finished(bench)["threshold"] == 0.8
-    bench.pick_all()
-    assert finished(bench, "picking")["areFilesCurrent"] and labels_in("work") == before
-
-
-def test_only_looking_does_not_make_the_model_count_as_taught(open_bench):
-    run("pick", "mics", "--diameter", "150A", "--out", "work")
+@pytest.mark.parametrize("was_picked", [True, False])
+def test_only_looking_does_not_make_the_model_count_as_taught(open_bench, was_picked):
+    if was_picked:
+        run("pick", "mics", "--diameter", "150A", "--out", "work")
     finished(open_bench(model=None))
     assert "Training again" in run("pick", "mics", "--diameter", "170A", "--out", "work").stdout

@@ -27,7 +27,12 @@ from gpupick.formats import find_micrographs
 from gpupick.formats.store import Store
 from gpupick.gui.opening import Setup
 from gpupick.gui.workbench import Workbench
-from tests.gui.working import finished, labels_in, picks
+from tests.gui.working import (
+    finished,
+    labels_in,
+    marks,
+    picks,
+)
 from tests.support import run
 
 RELEASED = Path(__file__).parent / "format_2" / "grid2"
@@ -77,9 +82,9 @@ def test_report_shows_the_micrographs():
 
 
 def test_gui_takes_up_the_marks_the_mask_and_the_first_model(bench, picked_then):
-    assert bench.marks(0)["particles"] == tuple((xy,) for xy in PARTICLES)
-    assert bench.marks(1)["mistakes"] == ((MISTAKE,),)
-    assert [bool(bench.marks(i)["paint"]) for i in range(3)] == [False, False, True]
+    assert marks(bench, 0, "particles") == tuple((xy,) for xy in PARTICLES)
+    assert marks(bench, 1, "mistakes") == ((MISTAKE,),)
+    assert [bool(bench.viewer.marks(i)["paint"]) for i in range(3)] == [False, False, True]
     assert finished(bench)["diameter"]["angstrom"] == 150
     assert_follows_the_work({name: picks(bench, i) for i, name in enumerate(N_PICKS)}, picked_then)
     summary = gpupick.Model.load("work/model.npz").summary()[0]

@@ -22,7 +22,7 @@ from gpupick.formats.output import (
 )
 from gpupick.formats.picks import Picks
 from gpupick.formats.store import migration
-from gpupick.formats.store.entries import Entry
+from gpupick.formats.store.entries import Entry, Stamp, stamp_of
 
 EARLIER_PICKS = "earlier_picks"
 _PEAK_DTYPE = np.dtype("<f8")  # what the Picker gives, so that stored peaks select the same picks
@@ -77,6 +77,9 @@ class Records:
         table = np.concatenate((peaks.xy, *columns), axis=1, dtype=_PEAK_DTYPE)
         line = json.dumps([table.nbytes, *record]).encode()
         write_bytes(self._path(record.entry.name), line + b"\n" + table.tobytes())
+
+    def stamp(self, name: str) -> Stamp | None:
+        return stamp_of(self._path(name))
 
     def output(self, name: str, suffix: str) -> str:
         return f"{self._folder.path}/{name}{suffix}"

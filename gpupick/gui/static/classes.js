@@ -1,73 +1,128 @@
-// The dialog in which whole classes of picks are kept or rejected.
+// The dialog in which whole classes of picks are looked at, and kept or rejected.
 
 import { $, counted, fromTemplate, showTask } from "./dom.js";
-import { command, getIfOnline } from "./server.js";
-import { store, watch } from "./store.js";
+import { act, send } from "./history.js";
+import { open } from "./list.js";
+import { get, keepFetching } from "./server.js";
+import { store, update, watch } from "./store.js";
 
-const KINDS = ["particles", "mistakes"];
+const CHOICES = ["kept", "rejected"];
 const dialog = $("#classes");
-const cards = $("#class-cards");
-let shownId = null;
+let shown = []; // the classes, each with its card
+let changes = {}; // choices that are not applied yet, by class
+let inspected = null;
+let applied = null; // the last act, whose outcome is awaited
 
-const chosen = (kind) =>
-  [...cards.children].flatMap((card, i) => ($(`button.${kind}`, card).ariaPressed === "true" ? [i + 1] : []));
+const savedChoice = (id) => store.state.classes.choices[id] ?? null;
+const choiceOf = (id) => (id in changes ? changes[id] : savedChoice(id));
+const latest = () => shown.filter(({ isLatest }) => isLatest);
+const classesText = (count) => `${count} ${count === 1 ? "class" : "classes"}`;
 
-function choose(card, choice) {
-  for (const kind of KINDS) $(`button.${kind}`, card).ariaPressed = String(kind === choice);
-  showChoice();
+function choose(id, choice) {
+  changes = { ...changes, [id]: choice };
+  if (choice === savedChoice(id)) delete changes[id];
+  update({});
 }
 
-function showChoice() {
-  const [kept, rejected] = KINDS.map((kind) => chosen(kind).length);
-  $("#learn-classes").disabled = !kept && !rejected;
-  $("#learn-classes").textContent = kept || rejected ? `Learn from ${kept} kept and ${rejected} rejected` : "Learn from these";
-  $("#reject-rest").disabled = !kept;
-}
-
-function card({ picture, count, share, trust }, i) {
+function card(one) {
   const element = fromTemplate("class");
-  Object.assign($("img", element), { src: picture, alt: `The average of class ${i + 1}` });
-  $(".score", element).textContent = i + 1;
-  Object.assign($(".share", element), { textContent: `${Math.round(100 * share)}% of picks`, title: counted(count, "pick") });
-  $("meter", element).value = trust;
-  for (const kind of KINDS) {
-    const button = $(`button.${kind}`, element);
-    button.onclick = () => choose(element, button.ariaPressed === "true" ? null : kind);
-  }
-  $("img", element).onclick = () => $("button.particles", element).click();
+  Object.assign($("img", element), { src: one.picture, alt: `The average of class ${one.number}` });
+  $(".score", element).textContent = one.isLatest ? one.number : "earlier";
+  Object.assign($(".share", element), { textContent: `${Math.round(100 * one.share)}%`, title: counted(one.count, "pick") });
+  $("meter", element).value = one.trust;
+  for (const choice of CHOICES) $(`button.${choice}`, element).onclick = () => choose(one.id, choiceOf(one.id) === choice ? null : choice);
+  $(".average", element).onclick = () => {
+    inspected = one;
+    update({});
+  };
   return element;
 }
 
-watch(
-  () => [store.state?.classes.id, store.offline],
-  async (id, isOffline) => {
-    if (isOffline || (id && id === shownId)) return;
-    shownId = null;
-    cards.replaceChildren();
-    showChoice();
-    const answer = id && (await getIfOnline("classes"));
-    if (!answer || answer.id !== store.state.classes.id) return;
-    shownId = answer.id;
-    cards.replaceChildren(...answer.classes.map(card));
-    dialog.classList.toggle("unjudged", !answer.classes.some(({ trust }) => trust));
+function member({ number, point }, i, all, strip) {
+  const element = fromTemplate("member");
+  const backgroundPositionX = `${(100 * i) / Math.max(all.length - 1, 1)}%`;
+  Object.assign(element.style, { backgroundImage: `url(${strip})`, backgroundSize: `${100 * all.length}% 100%`, backgroundPositionX });
+  element.onclick = () => {
+    dialog.close();
+    open(number);
+    update({ highlight: point });
+  };
+  return element;
+}
+
+keepFetching(
+  () => [String(store.state?.classes.latest), dialog.open],
+  async () => {
+    if (!dialog.open || !store.state) return;
+    shown = (await get("classes")).map((one) => ({ ...one, card: card(one) }));
+    $("#class-cards").replaceChildren(...shown.map((one) => one.card));
+    dialog.classList.toggle("unjudged", shown.length > 0 && !shown.some(({ trust }) => trust));
+    changes = Object.fromEntries(Object.entries(changes).filter(([id]) => shown.some((one) => one.id === id)));
+    inspected = shown.find(({ id }) => id === inspected?.id) ?? shown[0];
+    update({});
+  },
+);
+
+keepFetching(
+  () => [inspected?.id],
+  async () => {
+    $("#members").replaceChildren();
+    if (!inspected) return;
+    const { id, number, count } = inspected;
+    $("#members-title").textContent = `Members of class ${number}`;
+    const { members, strip } = await get(`classes/${id}`);
+    if (id !== inspected?.id) return;
+    $("#members-title").textContent = `${members.length} of the ${counted(count, "member")} of class ${number}`;
+    $("#members").replaceChildren(...members.map((...each) => member(...each, strip)));
   },
 );
 
 watch(
-  () => [store.state],
-  (state) => state && showTask(dialog, state.classes, ""),
+  () => [store.state, shown, changes, inspected],
+  (state) => {
+    if (!state) return;
+    for (const one of shown) {
+      one.card.ariaCurrent = String(one.id === inspected?.id);
+      for (const choice of CHOICES) $(`button.${choice}`, one.card).ariaPressed = String(choiceOf(one.id) === choice);
+    }
+    const rejectsAll = latest().length > 0 && latest().every(({ id }) => choiceOf(id) === "rejected");
+    showTask(dialog, state.classes, rejectsAll ? "With every class rejected, nothing is left to learn from. Keep one." : "");
+    const nChanges = Object.keys(changes).length;
+    $("#apply-classes").disabled = !nChanges || rejectsAll;
+    $("#apply-classes").textContent = nChanges ? `Apply ${counted(nChanges, "choice")}` : "Apply";
+    $("#keep-rest").disabled = $("#reject-rest").disabled = latest().every(({ id }) => choiceOf(id));
+    $("#classify").disabled = state.classes.busy;
+  },
+);
+
+watch(
+  () => [store.state?.comparing.result?.act, applied],
+  (counts) => {
+    if (!applied || counts !== applied.id) return;
+    const { before, after, micrographs } = store.state.comparing.result;
+    const [from, to] = [before, after].map((count) => count.toLocaleString("en"));
+    const change = before === after ? `stay at ${to}` : `went from ${from} to ${to}`;
+    update({ message: { text: `${applied.text} The picks on the ${counted(micrographs, "classified micrograph")} ${change}.` } });
+  },
 );
 
 $("#open-classes").onclick = () => {
-  const { busy, isCurrent } = store.state?.classes ?? {};
-  if (!busy && !isCurrent) command("classes");
+  if (store.state && !store.state.classes.latest.length) send("classes");
   dialog.showModal();
+  update({});
 };
-$("#reject-rest").onclick = () => {
-  const kept = chosen("particles");
-  [...cards.children].forEach((element, i) => kept.includes(i + 1) || choose(element, "mistakes"));
-};
-$("#learn-classes").onclick = () => {
-  command("classes/choice", { id: shownId, kept: chosen("particles"), rejected: chosen("mistakes") });
+dialog.addEventListener("close", () => update({}));
+$("#classify").onclick = () => send("classes");
+for (const [button, choice] of [["#keep-rest", "kept"], ["#reject-rest", "rejected"]]) {
+  $(button).onclick = () => latest().forEach(({ id }) => choiceOf(id) || choose(id, choice));
+}
+$("#apply-classes").onclick = async () => {
+  const choices = changes;
+  const verbs = { kept: "Kept", rejected: "Rejected", null: "Took back the choice of" };
+  const counts = Object.entries(verbs).map(([choice, verb]) => [verb, Object.values(choices).filter((one) => String(one) === choice).length]);
+  const text = counts.flatMap(([verb, count]) => (count ? `${verb} ${classesText(count)}.` : [])).join(" ");
   dialog.close();
+  applied = { id: await act({ type: "classes", choices }), text };
+  if (changes === choices) changes = {};
+  update({});
 };

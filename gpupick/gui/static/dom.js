@@ -1,4 +1,4 @@
-// Text reaches the page only as textContent, so that a name is never taken for markup.
+// Text reaches the document only as textContent, so that a name is never taken for markup.
 
 export const $ = (selector, parent = document) => parent.querySelector(selector);
 

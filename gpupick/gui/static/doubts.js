@@ -1,13 +1,14 @@
 // The unmarked peaks that lie nearest the threshold, for the user to judge.
 
 import { $, OF_FILAMENTS, colour, fromTemplate } from "./dom.js";
-import { addMark, nearest } from "./editing.js";
+import { nearest, pointsOf } from "./geometry.js";
+import { addMark, clickable } from "./marking.js";
 import { candidates, diameterPx, marks, picks, threshold } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
 import { circle, rails } from "./symbols.js";
 import { centreOn } from "./viewer.js";
 
-const CARD_PX = 96; // with the gap to the next
+const CARD_PX = 122; // with the gap to the next
 const CARD_DIAMETERS = OF_FILAMENTS ? 8 : 2.6;
 const CLOSE_UP_PX = 240; // what a card shows, on the screen
 const SURE = 0.95;
@@ -18,8 +19,10 @@ let holdsFirst = false;
 let timer;
 
 const isSure = (score, least) => score > SURE && least <= SURE;
+const look = () => ["contrast", "brightness", "invert"].map((name) => store.preferences[name]);
 const middleOf = ({ points }) => points[points.length >> 1];
-const isUnmarked = (peak) => !Object.values(marks()).some((own) => nearest(own, middleOf(peak), 0.5));
+const isUnmarked = (peak) => !nearest(clickable(), middleOf(peak), 0.5);
+const answer = (kind, peak) => isUnmarked(peak) && addMark(kind, peak.points, { doubted: peak });
 
 /** A peak that a better pick overlaps is doubted only for that, so it is left out. */
 function leastSure(kept, count) {
@@ -29,7 +32,7 @@ function leastSure(kept, count) {
     if (chosen.length >= count) break;
     if (isSure(peak.score, least) || isSure(1 - peak.score, 1 - least)) continue;
     const others = [...chosen, ...picks().filter(({ score }) => score > peak.score)];
-    if (isUnmarked(peak) && !nearest(others.map(({ points }) => points), middleOf(peak), 0.6)) chosen.push(peak);
+    if (isUnmarked(peak) && !nearest(pointsOf(others), middleOf(peak), 0.6)) chosen.push(peak);
   }
   return chosen;
 }
@@ -38,10 +41,10 @@ function card(peak) {
   const element = fromTemplate("doubt");
   const canvas = $("canvas", element);
   const context = canvas.getContext("2d");
-  const { bitmap, stepPx } = store.picture;
+  const { stepPx } = store.picture;
   const [middle, sidePx] = [middleOf(peak), CARD_DIAMETERS * diameterPx()];
   const [left, top] = middle.map((place) => (place + 0.5 - sidePx / 2) / stepPx);
-  context.drawImage(bitmap, left, top, sidePx / stepPx, sidePx / stepPx, 0, 0, canvas.width, canvas.height);
+  context.drawImage($("#picture"), left, top, sidePx / stepPx, sidePx / stepPx, 0, 0, canvas.width, canvas.height);
   const onCard = (point) => point.map((place, axis) => (0.5 + (place - middle[axis]) / sidePx) * canvas.width);
   const [path, radius] = [new Path2D(), (0.65 * canvas.width) / CARD_DIAMETERS];
   if (OF_FILAMENTS) rails(path, radius, peak.points.map(onCard));
@@ -52,22 +55,29 @@ function card(peak) {
   $(".score", element).textContent = peak.score.toFixed(2);
   canvas.onclick = () => centreOn(middle, CLOSE_UP_PX / sidePx);
   element.onpointerenter = () => update({ highlight: middle });
-  for (const kind of ["particles", "mistakes"]) $(`button.${kind}`, element).onclick = () => addMark(kind, peak.points);
+  // The second half of a double click would meet the card that has moved up.
+  for (const kind of ["particles", "mistakes"]) $(`button.${kind}`, element).onclick = ({ detail }) => detail < 2 && answer(kind, peak);
   return element;
 }
 
+/** A pick whose answer was undone is asked about again first. */
+function inOrder() {
+  const others = [...doubts.keys()].filter((peak) => String(peak.points) !== String(store.doubted?.points));
+  return [store.doubted, ...others].filter((peak) => peak && isUnmarked(peak));
+}
+
 export function answerFirst(kind) {
-  const first = [...doubts.keys()].find(isUnmarked);
-  if (!first || !store.picture) return;
+  const [first] = store.picture ? inOrder() : [];
+  if (!first) return;
   holdsFirst = true;
-  addMark(kind, first.points);
+  answer(kind, first);
 }
 
 /** A new model must not swap the card that the user is about to answer. */
 function draw() {
-  const count = store.picture ? Math.floor((cards.clientWidth + 8) / CARD_PX) : 0;
-  const nHeld = cards.matches(":hover") ? count : Math.min(Number(holdsFirst), count);
-  const peaks = leastSure([...doubts.keys()].filter(isUnmarked).slice(0, nHeld), count);
+  const count = store.picture ? Math.floor((cards.clientHeight + 6) / CARD_PX) : 0;
+  const nHeld = cards.matches(":hover") ? count : Math.min(Number(holdsFirst || Boolean(store.doubted)), count);
+  const peaks = leastSure(store.picture ? inOrder().slice(0, nHeld) : [], count);
   doubts = new Map(peaks.map((peak) => [peak, doubts.get(peak) ?? card(peak)]));
   const elements = [...doubts.values()];
   if (elements.length !== cards.children.length || elements.some((one, i) => one !== cards.children[i])) {
@@ -77,7 +87,7 @@ function draw() {
 }
 
 watch(
-  () => [store.picture],
+  () => [store.picture, ...look()],
   () => {
     [doubts, holdsFirst] = [new Map(), false];
     cards.replaceChildren();
@@ -90,6 +100,6 @@ function drawSoon() {
   timer = setTimeout(draw, REST_MS);
 }
 
-watch(() => [store.picture, store.peaks, marks(), threshold()], drawSoon);
+watch(() => [store.picture, store.peaks, marks(), threshold(), store.doubted, ...look()], drawSoon);
 new ResizeObserver(drawSoon).observe(cards);
 cards.onpointerleave = () => update({ highlight: null });

@@ -1,12 +1,19 @@
-// The keyboard. Most keys press a control of the page.
+// The keyboard, and which part of the GUI has it.
 
 import { $, clamp, move } from "./dom.js";
+import { curate, toggleRejected } from "./curation.js";
 import { answerFirst } from "./doubts.js";
-import { endStroke, extendStroke, markAt, paints, retrace } from "./editing.js";
-import { step } from "./list.js";
+import { shortenDraft } from "./filaments.js";
+import { redo, undo } from "./history.js";
+import { open, selectAll, showsDataSet, step } from "./list.js";
+import { brushes, endStroke, extendStroke } from "./marking.js";
 import { diameterPx, threshold } from "./micrograph.js";
+import { prefer } from "./preferences.js";
 import { store, update } from "./store.js";
+import { chooseTool, markAt, toolNames } from "./tools.js";
 import { bringIntoView, fit, middle, toStored, zoomBy } from "./viewer.js";
+
+const TYPED_INTO = "select, [type=search], [type=number], [type=text]";
 
 function movePointer(dx, dy, isFine) {
   if (!store.picture) return;
@@ -16,63 +23,88 @@ function movePointer(dx, dy, isFine) {
   const pointer = [clamp(x + dx * stepPx, 0, width - 1), clamp(y + dy * stepPx, 0, height - 1)];
   update({ pointer, usesKeys: true });
   bringIntoView(pointer);
-  $("#viewer").focus();
+  giveKeysBack();
 }
 
 function useTool() {
   if (!store.picture || !store.pointer) return;
-  if (!paints()) return markAt(store.tool, store.pointer);
+  if (!brushes()) return markAt(store.tool, store.pointer);
   extendStroke(store.pointer);
   endStroke();
 }
 
-const chooseTool = ({ key }) => $("#tools").querySelectorAll("input")[key - 1].click();
-const moveThreshold = (by) => store.peaks && move($("#threshold"), threshold() + by);
+const toolByNumber = ({ key }) => toolNames()[key - 1] && chooseTool(toolNames()[key - 1]);
+const moveThreshold = (by) => threshold() !== undefined && move($("#threshold"), threshold() + by);
+const undoLast = () => (store.draft ? shortenDraft() : undo());
 
-const ACTIONS = {
-  arrowleft: () => step(-1),
-  arrowright: () => step(1),
-  arrowup: () => step(-1),
-  arrowdown: () => step(1),
-  1: chooseTool,
-  2: chooseTool,
-  3: chooseTool,
-  4: chooseTool,
+const EVERYWHERE = {
+  arrowleft: ({ shiftKey }) => step(-1, shiftKey),
+  arrowright: ({ shiftKey }) => step(1, shiftKey),
+  arrowup: ({ shiftKey }) => step(-1, shiftKey, true),
+  arrowdown: ({ shiftKey }) => step(1, shiftKey, true),
+  "[": () => moveThreshold(-0.02),
+  "]": () => moveThreshold(0.02),
+  t: () => prefer({ view: showsDataSet() ? "micrograph" : "dataset" }),
+  "/": () => $("#search").select(),
+  c: () => $("#open-classes:not([hidden])")?.click(),
+  "?": () => $("#open-help").click(),
+};
+
+const IN_MICROGRAPH = {
+  ...EVERYWHERE,
+  ...Object.fromEntries([..."123456789"].map((digit) => [digit, toolByNumber])),
   w: ({ shiftKey }) => movePointer(0, -1, shiftKey),
   a: ({ shiftKey }) => movePointer(-1, 0, shiftKey),
   s: ({ shiftKey }) => movePointer(0, 1, shiftKey),
   d: ({ shiftKey }) => movePointer(1, 0, shiftKey),
   enter: ({ repeat }) => repeat || useTool(),
-  escape: () => update({ draft: null }),
+  escape: () => update({ draft: null, message: null }),
+  backspace: () => store.draft && shortenDraft(),
   y: ({ repeat }) => repeat || answerFirst("particles"),
   n: ({ repeat }) => repeat || answerFirst("mistakes"),
-  "[": () => moveThreshold(-0.02),
-  "]": () => moveThreshold(0.02),
+  x: ({ repeat }) => repeat || toggleRejected(),
   "+": () => zoomBy(1.5),
   "=": () => zoomBy(1.5),
   "-": () => zoomBy(1 / 1.5),
   0: fit,
   h: () => update({ bare: true }),
-  c: () => $("#open-classes:not([hidden])")?.click(),
-  "?": () => $("#open-help").click(),
+  i: () => prefer({ invert: !store.preferences.invert }),
+};
+
+const IN_DATA_SET = {
+  ...EVERYWHERE,
+  enter: () => open(store.number),
+  escape: () => update({ selected: new Set(), message: null }),
+  x: ({ repeat }) => repeat || curate(false),
+  a: ({ repeat }) => repeat || curate(true),
 };
 
 const WITH_CTRL = {
-  z: ({ shiftKey }) => retrace(shiftKey ? "redo" : "undo"),
-  y: () => retrace("redo"),
+  z: ({ shiftKey }) => (shiftKey ? redo() : undoLast()),
+  y: redo,
+  a: () => showsDataSet() && selectAll(),
 };
 
 /** A control that has the focus keeps the keys that it needs. */
 function isTaken(target, key) {
-  if ($("dialog[open]") || target.matches("[type=search], [type=number]")) return true;
+  if ($("dialog[open]") || target.matches(TYPED_INTO)) return true;
   if (key === "enter") return target.matches("button");
-  return key.startsWith("arrow") && target.matches("[type=range]");
+  return key.startsWith("arrow") && target.matches("[type=range], [type=radio]");
+}
+
+function giveKeysBack() {
+  if (!$("dialog[open]")) $(showsDataSet() ? "#list" : "#viewer").focus({ preventScroll: true });
+  if (document.activeElement.matches("body > :not(dialog) :is(input, button, select)")) document.activeElement.blur();
 }
 
 addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
+  if (["enter", "escape"].includes(key) && !$("dialog[open]") && event.target.matches("[type=search], [type=number]")) {
+    event.preventDefault();
+    return giveKeysBack(); // leaving a box enters its value
+  }
   const hasCtrl = (event.ctrlKey || event.metaKey) && !event.altKey; // AltGr counts as both
-  const action = (hasCtrl ? WITH_CTRL : ACTIONS)[key];
+  const action = (hasCtrl ? WITH_CTRL : showsDataSet() ? IN_DATA_SET : IN_MICROGRAPH)[key];
   if (!action || isTaken(event.target, key) || (event.altKey && key.startsWith("arrow"))) return;
   event.preventDefault();
   action(event);
@@ -80,7 +112,14 @@ addEventListener("keydown", (event) => {
 
 for (const type of ["keyup", "blur"]) addEventListener(type, () => update({ bare: false }));
 
-// What was used with the mouse gives the keys back to the micrograph.
-addEventListener("pointerup", ({ target }) => {
-  if (target.matches("[type=range]")) setTimeout(() => $("#viewer").focus());
+// What was used with the mouse gives the keys back. A click by a key has no count.
+addEventListener("click", ({ target, detail }) => {
+  const control = target.closest("label")?.control ?? target;
+  const isByMouse = detail || target.matches(":hover, label:hover > *");
+  if (isByMouse && !control.matches(TYPED_INTO) && !target.closest("dialog")) giveKeysBack();
 });
+addEventListener("change", ({ target }) => target.matches("select:hover") && giveKeysBack());
+for (const dialog of document.querySelectorAll("dialog")) dialog.addEventListener("close", giveKeysBack);
+
+$("#undo").onclick = undoLast;
+$("#redo").onclick = redo;

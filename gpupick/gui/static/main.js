@@ -1,33 +1,30 @@
-// Starts the page. Each module binds its own part, and views run in this order.
+// Starts the GUI. Each module binds its own part.
 
+import "./preferences.js";
+import "./list.js";
 import "./viewer.js";
 import "./overlay.js";
 import "./masks.js";
 import "./mouse.js";
 import "./keys.js";
+import "./threshold.js";
 import "./settings.js";
+import "./plot.js";
 import "./status.js";
 import "./classes.js";
 import "./picking.js";
 
-import { show } from "./micrograph.js";
-import { followState, getIfOnline } from "./server.js";
-import { store, update, watch } from "./store.js";
+import { marks, picks, show } from "./micrograph.js";
+import { placeOfRow } from "./plot.js";
+import { followState } from "./server.js";
+import { store } from "./store.js";
+import { toScreen } from "./viewer.js";
 
-const numberInAddress = () => (Number.parseInt(location.hash.slice(1)) || 1) - 1;
+// For the browser's console, and for the tests, which cannot read what a canvas shows.
+window.gpupick = { store, picks, marks, toScreen, placeOfRow };
 
-// Picking the whole set gives the list its counts.
-watch(
-  () => [Boolean(store.state?.picking.busy), store.offline],
-  async (isPicking, isOffline) => {
-    if (isOffline || (isPicking && store.number !== null)) return;
-    const listing = await getIfOnline("micrographs");
-    if (!listing) return;
-    update({ listing });
-    show(store.number ?? numberInAddress());
-  },
-);
+const showAddress = () => show(Math.max(Number.parseInt(location.hash.slice(1)) || 1, 1) - 1);
 
-addEventListener("hashchange", () => show(numberInAddress()));
-update({});
+addEventListener("hashchange", showAddress);
+showAddress();
 followState();

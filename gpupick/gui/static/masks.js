@@ -16,12 +16,12 @@ function tile(name, lines) {
   return context.canvas;
 }
 
-const TILES = { junk: tile("junk", "M-1 1L1 -1M-1 2L2 -1M0 2L2 0"), paint: tile("paint", "M0 .5H1M.5 0V1") };
+const TILES = { junk: tile("junk", "M-1 1L1 -1M-1 2L2 -1M0 2L2 0"), paint: tile("paint", "M0 .5H1M.5 0V1"), clear: tile("junk", "") };
 
 /** Hatch the area that `cover` makes opaque, on a context that takes stored pixels. */
 function hatch(name, isEmpty, cover) {
   const canvas = $(`#${name}-mask`);
-  canvas.hidden = isEmpty || !store.header || store.bare || store.hidden.has(name);
+  canvas.hidden = isEmpty || !store.header || store.bare || store.preferences[`shows_${name}`] === false;
   if (canvas.hidden) return;
   const { width, height } = store.header;
   const scale = SIDE_PX / Math.max(width, height);
@@ -36,8 +36,8 @@ function hatch(name, isEmpty, cover) {
   context.fillRect(0, 0, canvas.width, canvas.height);
 }
 
-function paint(context, { points, radius, erases }) {
-  context.globalCompositeOperation = erases ? "destination-out" : "source-over";
+function paint(context, { type, points, radius }) {
+  context.globalCompositeOperation = type === "erase" ? "destination-out" : "source-over";
   Object.assign(context, { lineWidth: 2 * radius, lineCap: "round", lineJoin: "round" });
   context.beginPath();
   context.moveTo(...points[0]);
@@ -45,25 +45,34 @@ function paint(context, { points, radius, erases }) {
   context.stroke();
 }
 
-const unsavedStrokes = () => store.unsaved.filter(({ number, points }) => points && number === store.number);
-const view = () => [store.header, store.hidden, store.bare];
+/** Those of some tools that are being drawn or saved. */
+const strokesOf = (...types) =>
+  [...store.unsaved.filter(({ number }) => number === store.number), store.stroke].filter((one) => one?.points && types.includes(one.type));
+const view = (name) => [store.header, store.preferences[`shows_${name}`], store.bare];
+const strokes = (...types) => [strokesOf(...types).length, strokesOf(...types).at(-1)];
 
 // The mask that comes with the peaks holds the painted areas too, as they were then.
 watch(
-  () => [store.peaks?.mask?.src, ...view()],
+  () => [store.peaks?.mask?.src, ...strokes("erase"), ...view("junk")],
   (junk) =>
     hatch("junk", !junk, (context, add) => {
       add(store.peaks.mask);
       context.globalCompositeOperation = "destination-out";
       add(store.saved?.paint);
+      for (const each of strokesOf("erase")) paint(context, each);
     }),
 );
 
 watch(
-  () => [store.saved?.paint?.src, store.stroke, unsavedStrokes().length, ...view()],
-  (painted, stroke, nUnsaved) =>
-    hatch("paint", !(painted || stroke || nUnsaved), (context, add) => {
+  () => [store.saved?.paint?.src, ...strokes("paint", "erase"), ...view("paint")],
+  (painted, nStrokes) =>
+    hatch("paint", !(painted || nStrokes), (context, add) => {
       add(store.saved?.paint);
-      for (const each of [...unsavedStrokes(), stroke]) if (each) paint(context, each);
+      for (const each of strokesOf("paint", "erase")) paint(context, each);
     }),
+);
+
+watch(
+  () => [...strokes("clear"), store.header],
+  (nStrokes) => hatch("clear", !nStrokes, (context) => strokesOf("clear").forEach((each) => paint(context, each))),
 );

@@ -1,22 +1,26 @@
 // Fetches what belongs to the micrograph in view, and derives its picks and marks.
 
-import { OF_FILAMENTS, clamp } from "./dom.js";
-import { Refusal, get, request } from "./server.js";
-import { derived, store, update, watch } from "./store.js";
+import { OF_FILAMENTS } from "./dom.js";
+import { Refusal, get, keepFetching, request } from "./server.js";
+import { derived, store, update } from "./store.js";
 
 const GUESSED_DIAMETERS_ACROSS = 30;
 const KEPT_PICTURES = 4;
-const SMOOTHED_DIAMETERS = OF_FILAMENTS ? 2 : 1; // a filament's length makes up for more blur
+const LOW_PASS_DIAMETERS = OF_FILAMENTS ? 0.6 : 0.4; // a filament's length makes up for more blur
+
+/** Each is called before another micrograph comes into view. */
+export const beforeLeaving = [];
 
 export function show(number) {
-  number = clamp(number, 0, store.listing.names.length - 1);
   if (number === store.number) return;
+  for (const finish of beforeLeaving) finish();
   history.replaceState(null, "", `#${number + 1}`);
-  const nothing = { header: null, picture: null, peaks: null, saved: null };
-  update({ number, ...nothing, fault: "", peaksFault: "", stroke: null, draft: null, highlight: null });
+  const nothing = { header: null, picture: null, peaks: null, saved: null, stroke: null, moved: null };
+  update({ number, ...nothing, peaksKey: "", fault: "", peaksFault: "", highlight: null, doubted: null });
 }
 
-export const threshold = () => store.threshold ?? store.state?.threshold ?? store.peaks?.threshold;
+export const threshold = () =>
+  store.threshold ?? store.state?.threshold ?? store.peaks?.threshold ?? store.state?.ownThreshold ?? undefined;
 
 export const lengthOf = (px) =>
   store.header.pixelSize ? { angstrom: px * store.header.pixelSize } : { px };
@@ -32,6 +36,15 @@ function settledDiameterPx() {
 
 export const diameterPx = () => (store.diameter ? inPixels(store.diameter) : settledDiameterPx());
 
+/** By default it goes in steps, so that a small change of the diameter needs no new picture. */
+export function lowPassPx() {
+  if (!store.header) return null;
+  const { lowPass } = store.preferences;
+  const usual = 2 ** (Math.round(4 * Math.log2(settledDiameterPx() * LOW_PASS_DIAMETERS)) / 4);
+  const px = lowPass ? lowPass / (store.header.pixelSize ?? 1) : usual;
+  return Number(Math.min(px, store.header.width / 8).toPrecision(3));
+}
+
 const NONE = [];
 
 /** Every peak or traced filament that the marks leave, and the marked ones, as { points, score }. */
@@ -42,71 +55,65 @@ export const picks = derived(
   (all, least) => all.filter(({ score }) => score >= least),
 );
 
-/** The marks of each kind, with the changes that are not saved yet. */
+/** The marks by their kind, with the changes that are not saved yet. */
 export const marks = derived(
   () => [store.saved, store.unsaved, store.number],
   (saved, unsaved, shown) => {
     const changes = unsaved.filter(({ number }) => number === shown);
+    const kinds = new Set([saved?.marks, ...changes.map(({ add }) => add)].flatMap((own) => Object.keys(own ?? {})));
     const ofKind = (kind) => {
-      const byPlace = new Map(saved?.[kind].map((mark) => [String(mark), mark]));
+      const byPlace = new Map(saved?.marks[kind]?.map((mark) => [String(mark), mark]));
       for (const { add, remove } of changes) {
         for (const mark of remove?.[kind] ?? []) byPlace.delete(String(mark));
         for (const mark of add?.[kind] ?? []) byPlace.set(String(mark), mark);
       }
-      return [...byPlace.values()];
+      return [kind, [...byPlace.values()]];
     };
-    return { particles: ofKind("particles"), mistakes: ofKind("mistakes") };
+    return Object.fromEntries([...kinds].map(ofKind));
   },
 );
 
+export const marksOf = (kind) => marks()[kind] ?? NONE;
+
 export async function withImage(answer, key) {
   if (!answer?.[key]) return answer;
-  const image = Object.assign(new Image(), { src: answer[key] });
-  await image.decode();
+  const image = new Image();
+  await new Promise((resolve) => Object.assign(image, { onload: resolve, onerror: resolve, src: answer[key] }));
   return { ...answer, [key]: image };
 }
 
-export function takeMarks(saved) {
-  if (saved.changes >= (store.saved?.changes ?? 0)) update({ saved });
+export function takeMarks(number, saved) {
+  if (number === store.number && saved.changes >= (store.saved?.changes ?? 0)) update({ saved });
 }
 
-function takeFault(fault) {
-  const errors = { ...store.listing.errors, [store.number]: fault };
-  update({ fault, listing: { ...store.listing, errors } });
-}
-
-/** Fetch whenever the inputs change. One request is out at a time, so browsing builds no queue. */
-function keepFetched(inputs, fetchFor, take, takeRefusal = takeFault) {
-  let isOut = false;
-  let isDue = false;
-  watch(
-    () => [store.number, store.offline, ...inputs()],
+/** Keep a part of the micrograph in view current. `faultName` is where a refusal goes. */
+function keepPart(inputs, fetchFor, take, faultName = "fault") {
+  keepFetching(
+    () => [store.number, ...inputs()],
     async () => {
-      isDue = true;
-      if (isOut) return;
-      for (isOut = true; isDue && store.number !== null; ) {
-        isDue = false;
-        const { number } = store;
-        try {
-          const answer = await fetchFor(number);
-          if (answer && number === store.number) take(answer);
-        } catch (error) {
-          if (error instanceof Refusal && number === store.number) takeRefusal(error.message);
-        }
+      const { number } = store;
+      try {
+        const answer = number !== null && (await fetchFor(number));
+        if (answer && number === store.number) take(answer, number);
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        if (number === store.number) update({ [faultName]: error.message, peaks: null });
       }
-      isOut = false;
     },
   );
 }
 
 const pictures = new Map();
 
-function fetchPicture(number) {
-  const path = `micrographs/${number}/picture?detail=${detailPx()}`;
+/** `stamp` changes with the file. */
+function fetchPicture(number, stamp) {
+  const lowPass = lowPassPx();
+  const path = `micrographs/${number}/picture?lowPass=${lowPass}&stamp=${stamp}`;
   if (!pictures.has(path)) {
-    const picture = request(path).then(async (response) => ({
-      bitmap: await createImageBitmap(await response.blob()),
+    const picture = request(path).then(async ({ response, body }) => ({
+      bitmap: await createImageBitmap(body),
       stepPx: Number(response.headers.get("X-Step")),
+      lowPass,
     }));
     picture.catch(() => pictures.delete(path));
     pictures.set(path, picture);
@@ -115,42 +122,38 @@ function fetchPicture(number) {
   return pictures.get(path);
 }
 
-/** It goes in steps, so that a small change of the diameter needs no new picture. */
-function detailPx() {
-  if (!store.header) return null;
-  const exact = settledDiameterPx() * SMOOTHED_DIAMETERS * store.smoothing;
-  return Math.ceil(2 ** (Math.round(3 * Math.log2(exact)) / 3));
+/** Once all of this micrograph is here, another's picture can be fetched ahead. */
+export function fetchAhead(number) {
+  if (store.picture && store.peaks && store.rows[number]) fetchPicture(number, store.rows[number].stamp);
 }
 
-keepFetched(
-  () => [],
+keepPart(
+  () => [store.rows[store.number]?.stamp, store.state?.pixelSize],
   (number) => get(`micrographs/${number}`),
-  (header) => update({ header }),
+  (header) => {
+    if (JSON.stringify(header) === JSON.stringify(store.header) && !store.fault) return;
+    update({ header, fault: "", ...(header.stamp !== store.header?.stamp && { picture: null, peaks: null }) });
+  },
 );
-keepFetched(
-  () => [store.header, detailPx()],
-  (number) => store.header && fetchPicture(number),
+keepPart(
+  () => [store.header, lowPassPx()],
+  (number) => store.header && fetchPicture(number, store.header.stamp),
   (picture) => update({ picture }),
 );
-keepFetched(
-  () => [store.state?.marks.changes],
-  async (number) => withImage(await get(`micrographs/${number}/marks`), "paint"),
-  takeMarks,
+keepPart(
+  () => [store.state?.marks.changes, !store.saved],
+  async (number) => {
+    const isBehind = !store.saved || store.saved.changes < store.state?.marks.changes;
+    return isBehind && withImage(await get(`micrographs/${number}/marks`), "paint");
+  },
+  (saved, number) => takeMarks(number, saved),
 );
-keepFetched(
+keepPart(
   () => [store.header, store.state?.peaksKey],
   async (number) => store.header && withImage(await get(`micrographs/${number}/peaks`), "mask"),
   (peaks) => {
-    const modelDiameter = store.header ? lengthOf(peaks.diameter) : store.modelDiameter;
-    update({ peaks, peaksFault: "", modelDiameter });
+    const modelDiameter = store.header && peaks.diameter ? lengthOf(peaks.diameter) : store.modelDiameter;
+    update({ peaks: peaks.candidates && peaks, peaksKey: peaks.key, peaksFault: "", modelDiameter });
   },
-  (peaksFault) => update({ peaks: null, peaksFault }),
-);
-
-// Once all is here, the next picture is fetched ahead.
-watch(
-  () => [store.picture, Boolean(store.peaks)],
-  (picture, hasPeaks) => {
-    if (picture && hasPeaks && store.number + 1 < store.listing.names.length) fetchPicture(store.number + 1);
-  },
+  "peaksFault",
 );

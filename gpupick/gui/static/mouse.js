@@ -1,24 +1,17 @@
-// The mouse in the micrograph, and the choice of tool.
+// The mouse in the micrograph.
 
 import { $, OF_FILAMENTS } from "./dom.js";
-import { distance, endStroke, extendStroke, markAt, paints } from "./editing.js";
-import { store, update, watch } from "./store.js";
+import { dropHandle, handleAt, moveHandle } from "./filaments.js";
+import { distance } from "./geometry.js";
+import { brushes, endStroke, extendStroke } from "./marking.js";
+import { store, update } from "./store.js";
+import { markAt } from "./tools.js";
 import { panBy, toStored, zoomBy } from "./viewer.js";
 
 const CLICK_PX = 5; // a press that moves further is a drag
-const DOUBLE_CLICK_MS = 350;
 const [LEFT, RIGHT] = [0, 2];
 const viewer = $("#viewer");
 let press = null;
-let lastClick = null;
-
-/** The second half of a double click would take the mark back. A filament is ended by one. */
-function repeatsClick({ button, timeStamp }, place) {
-  const last = lastClick;
-  lastClick = { button, timeStamp, place };
-  const isSoon = last?.button === button && timeStamp - last.timeStamp < DOUBLE_CLICK_MS;
-  return !OF_FILAMENTS && isSoon && distance(last.place, place) <= CLICK_PX;
-}
 
 function placeOf(event) {
   const { left, top } = viewer.getBoundingClientRect();
@@ -28,37 +21,47 @@ function placeOf(event) {
 viewer.onpointerdown = (event) => {
   if (!store.picture || press) return;
   viewer.setPointerCapture(event.pointerId);
-  const place = placeOf(event);
-  press = { last: place, paints: paints() && event.button === LEFT, pans: false };
-  if (press.paints) extendStroke(toStored(place));
+  const [place, isLeft] = [placeOf(event), event.button === LEFT];
+  const handle = OF_FILAMENTS && isLeft && handleAt(toStored(place));
+  press = { last: place, brushes: brushes() && isLeft, handle, drags: false };
+  if (press.brushes) extendStroke(toStored(place));
+};
+
+// The second half of a double click would take the mark back. A filament is ended by one.
+viewer.onmousedown = ({ detail }) => {
+  if (press) press.repeats = detail > 1 && !OF_FILAMENTS && !store.undone.length;
 };
 
 viewer.onpointermove = (event) => {
   const place = placeOf(event);
-  if (press?.paints) {
+  if (press?.brushes) {
     if (store.stroke) extendStroke(toStored(place));
-  } else if (press && (press.pans || distance(press.last, place) > CLICK_PX)) {
-    panBy(place[0] - press.last[0], place[1] - press.last[1]);
-    press = { last: place, pans: true };
-    viewer.classList.add("panning");
+  } else if (press && store.picture && (press.drags || distance(press.last, place) > CLICK_PX)) {
+    if (press.handle) moveHandle(press.handle, toStored(place));
+    else panBy(place[0] - press.last[0], place[1] - press.last[1]);
+    press = { ...press, last: place, drags: true };
+    viewer.classList.add("dragging");
   }
   update({ pointer: toStored(place), usesKeys: false });
 };
 
 viewer.onpointerup = (event) => {
-  if (press && !press.pans && !paints() && store.picture && [LEFT, RIGHT].includes(event.button)) {
-    if (repeatsClick(event, press.last)) return;
+  const isClick = press && !press.drags && !brushes() && store.picture && [LEFT, RIGHT].includes(event.button);
+  if (isClick && !press.repeats) {
     const isMistake = event.button === RIGHT || event.shiftKey || event.ctrlKey;
     markAt(isMistake ? "mistakes" : store.tool, toStored(press.last));
   }
+  release();
 };
 
-viewer.onlostpointercapture = () => {
-  if (press?.paints) endStroke();
+function release() {
+  if (press?.brushes) endStroke();
+  if (press?.handle) dropHandle();
   press = null;
-  viewer.classList.remove("panning");
-};
+  viewer.classList.remove("dragging");
+}
 
+viewer.onpointercancel = release;
 viewer.onpointerleave = () => update({ pointer: null });
 viewer.oncontextmenu = (event) => event.preventDefault();
 viewer.onwheel = (event) => {
@@ -67,14 +70,3 @@ viewer.onwheel = (event) => {
   const rate = event.deltaMode ? 0.06 : event.ctrlKey ? 0.01 : 0.002;
   zoomBy(Math.exp(-event.deltaY * rate), placeOf(event));
 };
-
-$("#tools").onchange = ({ target }) => update({ tool: target.value, stroke: null, draft: null });
-$("#brush").oninput = ({ target }) => update({ brush: 2 ** target.value });
-
-watch(
-  () => [store.tool],
-  (tool) => {
-    $("#hint").textContent = $(`#tools [value=${tool}]`).dataset.hint;
-    $("#brush-size").hidden = !paints();
-  },
-);

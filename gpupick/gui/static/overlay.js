@@ -1,13 +1,16 @@
 // Draws picks and marks over the picture.
 
 import { $, OF_FILAMENTS, clamp, colour } from "./dom.js";
-import { brushRadiusPx, paints } from "./editing.js";
-import { diameterPx, marks, picks } from "./micrograph.js";
+import { movableAt } from "./filaments.js";
+import { pointsOf } from "./geometry.js";
+import { brushRadiusPx, brushes } from "./marking.js";
+import { diameterPx, marks, marksOf, picks } from "./micrograph.js";
 import { store, watch } from "./store.js";
-import { axis, circle, corners, cross, crosses, rails, sights } from "./symbols.js";
+import { axis, bar, circle, corners, cross, crosses, lookOfSpecies, rails, sights, smallCross, tintOfScore } from "./symbols.js";
 import { toScreen } from "./viewer.js";
 
 const MOST_STAMP_RADIUS_PX = 100;
+const HANDLE_PX = 3;
 const canvas = $("#overlay");
 const context = canvas.getContext("2d");
 
@@ -23,7 +26,7 @@ function stroke(onto, path, tint, width) {
 function atPoints(symbol, items, radius, tint, width) {
   if (!items.length) return;
   const [path, scale] = [new Path2D(), devicePixelRatio];
-  const half = Math.ceil((radius + (symbol === sights ? 18 : 5)) * scale);
+  const half = Math.ceil((radius + (symbol === sights ? 18 : 7)) * scale);
   symbol(path, radius);
   const drawAt = (onto, x, y) => {
     onto.setTransform(scale, 0, 0, scale, x, y);
@@ -53,39 +56,58 @@ function alongLines(symbol, items, radius, tint, width) {
 
 const [outline, SYMBOLS] = OF_FILAMENTS
   ? [alongLines, { picks: axis, particles: rails, mistakes: crosses }]
-  : [atPoints, { picks: circle, particles: corners, mistakes: cross }];
+  : [atPoints, { picks: circle, particles: corners, mistakes: cross, rejected: smallCross }];
+
+function drawPicks(radius) {
+  const { byScore, shows_picks, shows_segments } = store.preferences;
+  const line = clamp(radius / 10, OF_FILAMENTS ? 2 : 1.4, 2);
+  const byTint = Map.groupBy(picks(), ({ score }) => (byScore ? tintOfScore(score) : colour("picks")));
+  if (shows_picks) for (const [tint, own] of byTint) outline(SYMBOLS.picks, pointsOf(own), radius, tint, line);
+  if (!shows_segments) return;
+  const heading = ([x, y, degrees]) => [[x, y], [x + Math.cos((degrees * Math.PI) / 180), y + Math.sin((degrees * Math.PI) / 180)]];
+  alongLines(bar, store.peaks?.segments?.map(heading) ?? [], radius, colour("segments"), 1.2);
+}
+
+function drawMarks(radius) {
+  for (const [kind, line] of [["rejected", 2], ["particles", 2.5], ["mistakes", 3]]) {
+    const items = marksOf(kind).filter((mark) => mark !== store.moved?.drawn);
+    if (store.preferences[`shows_${kind}`]) outline(SYMBOLS[kind], items, radius, colour(kind), line);
+  }
+  store.state?.species.forEach((name, i) => {
+    const { symbol, tint } = lookOfSpecies(i);
+    atPoints(symbol, marksOf(`species/${name}`), radius, tint, 2.5);
+  });
+}
+
+function drawPointer(radius) {
+  const pointer = shownPointer();
+  const line = store.draft ? [...store.draft, pointer ?? store.draft.at(-1)] : store.moved?.points;
+  if (line) alongLines(rails, [line], radius, "#fff", 1.5);
+  const handles = OF_FILAMENTS ? ((store.moved ?? movableAt(pointer))?.points ?? []) : [];
+  atPoints(circle, handles.map((point) => [point]), HANDLE_PX, "#fff", 3);
+  if (store.highlight) atPoints(sights, [[store.highlight]], radius, "#fff", 2);
+  if (!pointer) return;
+  const size = brushes() ? brushRadiusPx() * store.view.zoom : (diameterPx() * store.view.zoom) / 2;
+  atPoints(circle, [[pointer]], size, "#fff", 1);
+  if (store.usesKeys) atPoints(sights, [[pointer]], size, "#fff", 1);
+}
 
 function draw() {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   context.reset();
   if (!store.picture || store.bare) return;
-  const radius = (diameterPx() * store.view.zoom) / 2;
-  const thin = clamp(radius / 10, OF_FILAMENTS ? 2 : 1.4, 2);
-  const layers = [
-    ["picks", picks().map(({ points }) => points), thin],
-    ["particles", marks().particles, 2.5],
-    ["mistakes", marks().mistakes, 3],
-  ];
-  for (const [name, items, line] of layers) {
-    if (!store.hidden.has(name)) outline(SYMBOLS[name], items, radius, colour(name), line);
-  }
-  const pointer = shownPointer();
-  if (store.draft) alongLines(rails, [[...store.draft, pointer ?? store.draft.at(-1)]], radius, "#fff", 1.5);
-  if (store.highlight) atPoints(sights, [[store.highlight]], radius, "#fff", 2);
-  if (!pointer) return;
-  const size = paints() ? brushRadiusPx() * store.view.zoom : radius;
-  atPoints(circle, [[pointer]], size, "#fff", 1);
-  if (store.usesKeys) atPoints(sights, [[pointer]], size, "#fff", 1);
+  const radius = (store.preferences.circle * diameterPx() * store.view.zoom) / 2;
+  for (const part of [drawPicks, drawMarks, drawPointer]) part(radius);
 }
 
 /** It shows the brush, the place that the keys point at, or the size that a mark will have. */
-const shownPointer = () => (paints() || store.usesKeys || OF_FILAMENTS || !picks().length ? store.pointer : null);
+const shownPointer = () => (brushes() || store.usesKeys || OF_FILAMENTS || !picks().length ? store.pointer : null);
 
 watch(
   () => [
-    ...[store.picture, store.view, store.hidden, store.bare, store.highlight, store.brush, store.draft],
-    ...[store.header && diameterPx(), picks(), marks(), shownPointer()],
+    ...[store.picture, store.view, store.preferences, store.bare, store.highlight, store.draft, store.moved],
+    ...[store.header && diameterPx(), picks(), marks(), shownPointer(), store.state?.species.length],
   ],
   draw,
 );

@@ -1,86 +1,88 @@
 // Talks to the server. Paths are relative, so that each carries the token.
+// A request never fails for the network: it is repeated until the server answers.
 
-import { store, update } from "./store.js";
+import { store, update, watch } from "./store.js";
 
-const RETRY_MS = 1000;
-const COMPLAINT_MS = 8000;
-const MOST_FRAME_MS = 100; // a hidden tab draws none
+const RETRY_MS = 700;
 
 /** The server answered, and said no. */
 export class Refusal extends Error {}
 
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Return the response with its body, or null if it was aborted. */
+async function answerTo(path, options) {
+  for (let failures = 0; ; failures++) {
+    try {
+      const response = await fetch(path, options);
+      const body = await response.blob();
+      // The token is refused once another server has taken the port.
+      if (response.status !== 403) return { response, body };
+    } catch {
+      if (options?.signal?.aborted) return null;
+    }
+    if (failures) update({ offline: true });
+    await pause(RETRY_MS);
+  }
+}
+
 export async function request(path, options) {
-  const response = await fetch(path, options);
-  if (response.status === 403) throw new Error("the server has been started anew");
-  if (!response.ok) throw new Refusal(await response.text());
-  return response;
+  const answer = await answerTo(path, options);
+  if (!answer) return null;
+  update({ offline: false });
+  if (!answer.response.ok) throw new Refusal(await answer.body.text());
+  return answer;
 }
 
-export const get = async (path, options) => (await request(path, options)).json();
-
-let polling = new AbortController();
-
-/** Return null if the server is gone. `followState` tells the user so, and views then ask again. */
-export const getIfOnline = (path) =>
-  get(path).catch((error) => {
-    if (error instanceof Refusal) throw error;
-    update({ offline: true });
-    polling.abort(); // so that it asks at once whether the server is back
-    return null;
-  });
-
-/** The training that a change starts takes every core, which the browser may need to draw it. */
-const drawn = () =>
-  new Promise((resolve) => {
-    requestAnimationFrame(() => setTimeout(resolve));
-    setTimeout(resolve, MOST_FRAME_MS);
-  });
-
-let lastSent = Promise.resolve();
-let complaintTimer;
-
-/** Send a change after all earlier ones. Return the answer, or else null and tell the user. */
-export function send(path, body = {}) {
-  const options = {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
-  lastSent = Promise.all([lastSent, drawn()]).then(() => get(path, options)).catch((error) => {
-    const reason = error instanceof Refusal ? error.message : "the server does not answer";
-    update({ complaint: `Your last change was not made: ${reason}` });
-    clearTimeout(complaintTimer);
-    complaintTimer = setTimeout(() => update({ complaint: "" }), COMPLAINT_MS);
-    return null;
-  });
-  return lastSent;
+export async function get(path, options) {
+  const answer = await request(path, options);
+  return answer && JSON.parse(await answer.body.text());
 }
 
-/** Send a change that is answered with the server's state. */
-export async function command(path, body) {
-  const state = await send(path, body);
-  if (state) takeState(state);
-  return state;
+export const post = (path, body) =>
+  get(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+export function complain(error, context = "") {
+  if (!(error instanceof Refusal)) throw error;
+  update({ message: { text: context + error.message, isFault: true } });
 }
 
-function takeState(state) {
-  if (!store.state || state.revision >= store.state.revision) update({ state });
+/** Run `fetchOnce` whenever the inputs change. One is out at a time, so browsing builds no queue. */
+export function keepFetching(inputs, fetchOnce) {
+  let isOut = false;
+  let isDue = false;
+  watch(inputs, async () => {
+    isDue = true;
+    if (isOut) return;
+    isOut = true;
+    try {
+      while (isDue) {
+        isDue = false;
+        await fetchOnce().catch(complain);
+      }
+    } finally {
+      isOut = false;
+    }
+  });
+}
+
+export function takeState(state) {
+  if (state && (!store.state || state.revision >= store.state.revision)) update({ state });
 }
 
 /** Keep the state current. A hidden tab rests, as a browser has few connections for all. */
 export async function followState() {
   for (;;) {
     await new Promise(requestAnimationFrame);
-    polling = new AbortController();
+    const polling = new AbortController();
     document.onvisibilitychange = () => polling.abort();
     try {
-      const after = store.offline ? -1 : (store.state?.revision ?? -1);
-      takeState(await get(`state?after=${after}`, { signal: polling.signal }));
-      update({ offline: false });
-    } catch {
-      if (polling.signal.aborted) continue;
-      update({ offline: true });
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      // A poll that is repeated would wait for news, and so hide that the server is back.
+      const path = { toString: () => `state?after=${store.offline ? -1 : (store.state?.revision ?? -1)}` };
+      takeState(await get(path, { signal: polling.signal }));
+    } catch (error) {
+      complain(error);
+      await pause(RETRY_MS);
     }
   }
 }

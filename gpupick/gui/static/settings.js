@@ -1,80 +1,44 @@
-// The panel of layers, threshold, diameter and picture.
+// The counts on this micrograph, its scale, and the particles' size.
 
-import { $, OF_FILAMENTS, colour } from "./dom.js";
-import { candidates, diameterPx, lengthOf, marks, picks, threshold } from "./micrograph.js";
-import { command } from "./server.js";
+import { $, OF_FILAMENTS } from "./dom.js";
+import { act } from "./history.js";
+import { diameterPx, lengthOf, lowPassPx, marks, marksOf, picks } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
 
-const BARS = 33;
+const LEAST_DIAMETER_PX = 7;
 const shorterSidePx = () => Math.min(store.header.width, store.header.height);
-
-for (const box of document.querySelectorAll("[name=layer]")) {
-  box.onchange = () => {
-    const unticked = document.querySelectorAll("[name=layer]:not(:checked)");
-    update({ hidden: new Set([...unticked].map(({ value }) => value)) });
-  };
-}
+const inUnits = (px, digits) => Number((px * (store.header.pixelSize ?? 1)).toPrecision(digits));
 
 watch(
-  () => [picks(), marks()],
-  (picked, { particles, mistakes }) => {
+  () => [picks(), marks(), store.peaks],
+  (picked) => {
     $("#count-picks").value = store.peaks ? picked.length : "";
-    $("#count-particles").value = store.saved ? particles.length : "";
-    $("#count-mistakes").value = store.saved ? mistakes.length : "";
+    if (OF_FILAMENTS) $("#count-segments").value = store.peaks?.segments?.length ?? "";
+    for (const kind of ["particles", "mistakes", "rejected"]) $(`#count-${kind}`).value = store.saved ? marksOf(kind).length : "";
+    $("#count-rejected").parentElement.hidden = !marksOf("rejected").length;
   },
 );
 
-/** Save a setting. The page shows its own value until the server has it. */
-async function save(name, body) {
-  const shown = store[name];
-  await command(name, body);
-  if (store[name] === shown) update({ [name]: null });
+/** The typed value shows until the server has it. */
+async function saveDiameter(value) {
+  update({ diameter: value });
+  await act({ type: "diameter", number: store.number, value });
+  if (store.diameter === value) update({ diameter: null });
 }
 
-$("#threshold").oninput = ({ target }) => update({ threshold: target.valueAsNumber });
-$("#threshold").onchange = ({ target }) => save("threshold", { threshold: target.valueAsNumber });
-$("#reset-threshold").onclick = () => save("threshold", {});
-
-function drawHistogram(peaks, least) {
-  const canvas = $("#histogram");
-  const context = canvas.getContext("2d");
-  const counts = new Array(BARS).fill(0);
-  for (const { score } of peaks) counts[Math.min(Math.floor(score * BARS), BARS - 1)] += 1;
-  const [width, most] = [canvas.width / BARS, Math.max(...counts, 1)];
-  context.clearRect(0, 0, canvas.width, canvas.height);
-  counts.forEach((count, bar) => {
-    const height = Math.max(2, canvas.height * Math.sqrt(count / most)); // or the ends would dwarf the rest
-    context.fillStyle = (bar + 0.5) / BARS >= least ? colour("picks") : "#48515f";
-    context.fillRect(bar * width + 1, canvas.height - height, width - 3, height);
-  });
-}
-
-watch(
-  () => [candidates(), threshold(), store.state?.threshold],
-  (peaks, least, chosen) => {
-    drawHistogram(peaks, least);
-    $("#threshold").disabled = least === undefined;
-    if (least !== undefined) $("#threshold").value = least;
-    $("#threshold-value").value = least?.toFixed(2) ?? "";
-    $("#reset-threshold").hidden = !Number.isFinite(chosen);
-  },
-);
-
-function setDiameter(value) {
-  update({ diameter: store.header.pixelSize ? { angstrom: value } : { px: value } });
-}
+const sized = (value) => (store.header.pixelSize ? { angstrom: value } : { px: value });
 
 $("#diameter").oninput = ({ target }) => {
-  const [value] = Object.values(lengthOf(Math.max(shorterSidePx() * 2 ** target.value, 7)));
-  setDiameter(Number(value.toPrecision(3)));
+  const [value] = Object.values(lengthOf(Math.max(shorterSidePx() * 2 ** target.value, LEAST_DIAMETER_PX)));
+  update({ diameter: sized(Number(value.toPrecision(3))) });
 };
-$("#diameter").onchange = () => save("diameter", store.diameter);
-$("#diameter-value").onchange = ({ target }) => {
-  if (!target.value || !target.reportValidity()) return;
-  setDiameter(target.valueAsNumber);
-  save("diameter", store.diameter);
-};
-$("#reset-diameter").onclick = () => save("diameter", {});
+$("#diameter").onchange = () => store.diameter && saveDiameter(store.diameter);
+$("#diameter-value").onchange = ({ target }) => target.value && target.reportValidity() && saveDiameter(sized(target.valueAsNumber));
+$("#reset-diameter").onclick = () => saveDiameter(null);
+
+const savePixelSize = (value) => act({ type: "pixelSize", number: store.number, value });
+$("#pixel-size").onchange = ({ target }) => target.reportValidity() && savePixelSize(target.value ? target.valueAsNumber : null);
+$("#reset-pixel-size").onclick = () => savePixelSize(null);
 
 // A slider that is let go where it started reports no change.
 for (const name of ["threshold", "diameter"]) {
@@ -86,23 +50,38 @@ for (const name of ["threshold", "diameter"]) {
 }
 
 watch(
-  () => [store.header, store.header && diameterPx(), Boolean(store.state?.diameter), !store.modelDiameter],
+  () => [store.header, store.header && diameterPx(), Boolean(store.state?.diameter), !store.modelDiameter, store.diameter],
   (header, px, isChosen) => {
     $("#diameter").disabled = $("#diameter-value").disabled = !header;
     $("#reset-diameter").hidden = !isChosen || OF_FILAMENTS;
-    $("#size").textContent = "";
     if (!header) return;
     if (!store.diameter) $("#diameter").value = Math.log2(px / shorterSidePx());
-    const isGuess = !(isChosen || store.diameter || store.modelDiameter);
-    $("#diameter-value").value = isGuess ? "" : Number((px * (header.pixelSize ?? 1)).toPrecision(4));
-    $("#unit").textContent = header.pixelSize ? "Å" : "px";
-    const scale = header.pixelSize ? ` at ${Number(header.pixelSize.toPrecision(3))} Å` : "";
-    $("#size").textContent = `${header.width} × ${header.height}${scale}`;
+    const isKnown = [store.diameter, store.state?.diameter, store.modelDiameter].some((size) => size?.px || (size && header.pixelSize));
+    $("#diameter-value").value = isKnown ? inUnits(px, 4) : "";
   },
 );
 
-$("#smoothing").oninput = ({ target }) => update({ smoothing: 2 ** target.value });
-$("#contrast").oninput = ({ target }) => {
-  // A filter is slow without a GPU, so there is none at the usual contrast.
-  document.body.style.setProperty("--contrast", target.valueAsNumber ? `contrast(${2 ** target.value})` : "none");
-};
+// A refused value goes again once the message comes.
+watch(
+  () => [store.header, store.state?.pixelSize, store.message?.isFault],
+  (header, chosen) => {
+    $("#reset-pixel-size").hidden = !chosen;
+    $("#pixel-size").disabled = !header;
+    $("#pixel-size").value = header?.pixelSize ? Number(header.pixelSize.toPrecision(5)) : "";
+    $("#size").textContent = header ? `${header.width} × ${header.height}` : "";
+    if (header) for (const unit of document.querySelectorAll(".unit")) unit.textContent = header.pixelSize ? "Å" : "px";
+  },
+);
+
+watch(
+  () => [lowPassPx(), store.header],
+  (px) => ($("#low-pass").placeholder = px ? inUnits(px, 2) : ""),
+);
+
+watch(
+  () => [store.header?.path ?? store.rows[store.number]?.name ?? ""],
+  (path) => {
+    $("#file-name").title = path;
+    $("#file-name bdi").textContent = path.split("/").at(-1);
+  },
+);

@@ -1,40 +1,63 @@
-// Says whether the picks are current, and what has gone wrong.
+// Says whether the picks are saved, learned and written, and what has gone wrong.
 
-import { $, sentence } from "./dom.js";
-import { retrace } from "./editing.js";
-import { store, watch } from "./store.js";
+import { $, counted, sentence } from "./dom.js";
+import { showsDataSet } from "./list.js";
+import { lowPassPx } from "./micrograph.js";
+import { store, update, watch } from "./store.js";
+
+/** Return what is known of the coordinate files, or nothing while they are being checked. */
+function filesText({ plan, survey, training }) {
+  if (survey.plan !== plan || training.busy || !survey.usable) return "";
+  const { current, edited } = survey.files;
+  if (survey.areFilesCurrent) return `the files hold these picks${edited ? `, but for ${edited} edited` : ""}`;
+  if (!current || current + edited === survey.usable) return "pick all to write the picks";
+  return `${current.toLocaleString("en")} of ${counted(survey.usable, "file")} hold these picks; pick all to write the rest`;
+}
+
+function unsavedText() {
+  const acts = store.unsaved.filter(({ id }) => id);
+  return acts.length ? counted(acts.length, acts.every(({ type }) => type === "mark") ? "mark" : "change") : "";
+}
 
 function status() {
-  const { state, saved, peaks, unsaved } = store;
-  if (!state || store.offline) return ["busy", "Connecting"];
-  if (unsaved.length || store.diameter || saved?.changes > state.marks.changes) return ["busy", "Saving"];
+  const { state, saved, unsaved } = store;
+  if (!state || store.offline) return ["busy", unsavedText() ? `${unsavedText()} not saved` : "Connecting"];
+  if (unsaved.length || store.diameter || saved?.changes > state.marks.changes) return ["busy", `Saving ${unsavedText()}`];
   if (state.training.busy) return ["busy", state.generation ? "Saved; learning" : "Training the first model"];
   if (state.training.error) return ["failed", "Saved, but not learned"];
-  const hasPicks = peaks?.key === state.peaksKey && saved?.changes === state.marks.changes;
-  const isShown = store.fault || store.peaksFault || (store.picture && hasPicks);
-  if (!isShown) return ["busy", store.picture ? "Picking" : "Loading"];
-  return ["settled", state.areFilesCurrent ? "Saved; the files hold these picks" : "Marks saved; pick all to write the picks"];
+  const hasPicks = store.peaksKey === state.peaksKey && saved?.changes === state.marks.changes;
+  const isShown = store.fault || store.peaksFault || (store.picture?.lowPass === lowPassPx() && hasPicks);
+  if (!isShown) return ["busy", store.picture && !hasPicks ? "Picking" : "Loading"];
+  if (state.picking.busy) return ["settled", "Saved; writing the picks"];
+  return ["settled", ["Saved", filesText(state)].filter(Boolean).join("; ")];
 }
 
 watch(status, (kind, text) => {
   $("#status").dataset.status = kind;
-  $("#status").value = text;
+  $("#status").value = $("#status").title = text;
 });
 
 function notice() {
-  const { busy, error } = store.state?.training ?? {};
-  if (store.complaint) return store.complaint;
+  const { training: { busy, error } = {}, survey, lacksModel } = store.state ?? {};
+  if (store.message) return store.message.text;
   if (error && !busy) return `The model could not be trained: ${error}`;
-  if (store.fault) return "";
+  if (survey?.fault) return `The folder cannot be followed: ${survey.fault}`;
+  if (store.fault || showsDataSet()) return "";
   if (store.peaksFault) return `No picks here: ${store.peaksFault}`;
-  return store.peaks?.remark ? `This micrograph is ${store.peaks.remark}` : "";
+  if (store.rows[store.number]?.file === "edited") {
+    return "This micrograph's coordinate file was edited, so Pick all leaves it. Delete it to write these picks.";
+  }
+  if (lacksModel && !busy) return "These are the folder's picks, and their model is not in it. A correction trains a new one on them.";
+  return store.peaks?.remark ?? "";
 }
 
 watch(
-  () => [notice(), store.fault],
-  (text, fault) => {
+  () => [notice(), store.fault, store.message],
+  (text, fault, message) => {
     $("#notice").hidden = !text;
+    $("#notice").classList.toggle("news", Boolean(message && !message.isFault));
     $("#notice span").textContent = sentence(text);
+    $("#dismiss").hidden = !message;
     $("#bad").hidden = !fault;
     $("#bad p").textContent = fault;
   },
@@ -49,18 +72,23 @@ watch(
 );
 
 watch(
-  () => [store.state?.marks.canUndo, store.state?.marks.canRedo],
+  () => [store.done.length || store.draft, store.undone.length],
   (canUndo, canRedo) => {
     $("#undo").disabled = !canUndo;
     $("#redo").disabled = !canRedo;
   },
 );
-for (const step of ["undo", "redo"]) $(`#${step}`).onclick = () => retrace(step);
 
-// Without the server nothing could be saved, so the page takes no marks.
+// Without the server nothing could be saved, so the GUI takes no marks.
 watch(
-  () => [store.offline],
-  (offline) => (offline ? $("#offline").showModal() : $("#offline").close()),
+  () => [store.offline, unsavedText()],
+  (offline, unsaved) => {
+    const verb = unsaved.startsWith("1 ") ? "was" : "were";
+    $("#unsaved").textContent = unsaved ? `${unsaved} ${verb} not saved. This tab goes on trying while it is open.` : "All your changes are saved.";
+    if (!offline) $("#offline").close();
+    else if (!$("#offline").open) $("#offline").showModal();
+  },
 );
 $("#offline").onclose = () => store.offline && $("#offline").showModal();
 $("#open-help").onclick = () => $("#help").showModal();
+$("#dismiss").onclick = () => update({ message: null });

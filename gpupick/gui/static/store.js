@@ -1,35 +1,39 @@
-// All that the page knows. Views watch parts of it, and run at most once a frame.
+// All that a tab knows. Views watch parts of it, and run at most once a frame.
 
 export const store = {
   state: null, // the server's, of the whole data set
-  listing: { names: [], picks: {}, errors: {} },
+  rows: [], // by a micrograph's number, with holes where one is gone
   offline: false,
-  complaint: "", // why the last change was refused
+  message: null, // { text, isFault }: what came of the last change
+  preferences: {}, // how things are shown; see preferences.js
 
   number: null, // the micrograph in view, and what has arrived of it
   header: null,
   picture: null,
   peaks: null,
+  peaksKey: "",
   saved: null,
   fault: "",
   peaksFault: "",
 
-  unsaved: [], // changes that are shown already, and on their way to the server
+  unsaved: [], // acts that are shown already, and on their way to the server
+  done: [], // this tab's acts, which it can undo
+  undone: [],
   threshold: null, // these two stand in for the server's while they are being moved
   diameter: null,
   modelDiameter: null,
 
   tool: "particles",
-  hidden: new Set(),
   bare: false,
-  brush: 2, // in diameters
-  smoothing: 1,
   view: { x: 0, y: 0, zoom: 1 }, // on the screen, stored point p is at (x, y) + zoom * (p + 0.5)
   pointer: null, // in stored pixels
   usesKeys: false,
   stroke: null, // what is being painted
   draft: null, // the points so far of a filament that is being drawn
+  moved: null, // a filament, one of whose points is being dragged
   highlight: null,
+  doubted: null, // a pick whose answer was undone
+  selected: new Set(), // micrographs, in the table
 };
 
 const watchers = [];

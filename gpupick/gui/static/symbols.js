@@ -61,3 +61,36 @@ export function crosses(path, radius, points) {
     ahead -= length;
   });
 }
+
+export function smallCross(path, radius) {
+  cross(path, radius / 2);
+}
+
+/** A segment is a bar across its filament. */
+export function bar(path, radius, [[x, y], [aheadX, aheadY]]) {
+  const reach = radius / Math.hypot(aheadX - x, aheadY - y);
+  path.moveTo(x - (aheadY - y) * reach, y + (aheadX - x) * reach);
+  path.lineTo(x + (aheadY - y) * reach, y - (aheadX - x) * reach);
+}
+
+// Each species has a colour, and a polygon of so many corners, turned so far.
+const SPECIES_TINTS = ["#5dff8f", "#ff7ad9", "#ffffff", "#ffa53d", "#a996ff"];
+const SPECIES_SHAPES = [[3, 0], [4, 0], [6, 0], [3, 0.5], [5, 0], [4, 0.5]];
+
+/** Return a species' tint, its symbol, and that as the outline of an icon. */
+export function lookOfSpecies(i) {
+  const [count, turn] = SPECIES_SHAPES[i % SPECIES_SHAPES.length];
+  const angles = Array.from({ length: count }, (_, k) => (2 * Math.PI * (k + turn)) / count);
+  const cornersAt = (radius, centre = 0) => angles.map((a) => [centre + radius * Math.sin(a), centre - radius * Math.cos(a)]);
+  const symbol = (path, radius) => {
+    for (const corner of cornersAt(radius + 3)) path.lineTo(...corner);
+    path.closePath();
+  };
+  return { tint: SPECIES_TINTS[i % SPECIES_TINTS.length], symbol, outline: `M${cornersAt(10, 12).join("L")}z` };
+}
+
+/** From violet through blue to yellowish green, and ever lighter. It goes in tenths. */
+export function tintOfScore(score) {
+  const share = Math.min(Math.floor(10 * score), 9) / 9;
+  return `oklch(${0.55 + 0.38 * share} 0.2 ${350 - 220 * share})`;
+}

@@ -5,6 +5,7 @@ import { store, update, watch } from "./store.js";
 
 const MARGIN_PX = 10;
 const MOST_ZOOM = 40; // times that which shows the whole
+const MOST_SCALE_PX = 160;
 const viewer = $("#viewer");
 const canvas = $("#picture");
 let isFitted = true;
@@ -77,15 +78,31 @@ watch(
   },
 );
 
+// The filter is applied once, as one in the style sheet would slow every frame without a GPU.
 watch(
-  () => [store.picture],
-  (picture) => {
+  () => [store.picture, store.preferences.contrast, store.preferences.brightness, store.preferences.invert],
+  (picture, contrast, brightness, invert) => {
     $("#stage").hidden = !picture;
     if (!picture) return;
     const { width, height } = picture.bitmap;
     Object.assign(canvas, { width, height });
     canvas.style.width = `${width * picture.stepPx}px`;
-    canvas.getContext("2d").drawImage(picture.bitmap, 0, 0);
+    const context = canvas.getContext("2d");
+    context.filter = `invert(${Number(invert)}) contrast(${2 ** contrast}) brightness(${2 ** brightness})`;
+    context.drawImage(picture.bitmap, 0, 0);
+  },
+);
+
+watch(
+  () => [store.header, store.view.zoom],
+  (header, zoom) => {
+    $("#scale").hidden = !header;
+    if (!header) return;
+    const perScreenPx = (header.pixelSize ?? 1) / zoom;
+    const power = 10 ** Math.floor(Math.log10(MOST_SCALE_PX * perScreenPx));
+    const length = power * [5, 2, 1].find((factor) => factor * power <= MOST_SCALE_PX * perScreenPx);
+    $("#scale").style.width = `${length / perScreenPx}px`;
+    $("#scale").textContent = `${length.toLocaleString("en")} ${header.pixelSize ? "Å" : "px"}`;
   },
 );
 
@@ -94,7 +111,7 @@ watch(
   ({ x, y, zoom }) => ($("#stage").style.transform = `translate(${x}px, ${y}px) scale(${zoom})`),
 );
 
-new ResizeObserver(() => (isFitted ? fit() : panBy(0, 0))).observe(viewer);
+new ResizeObserver(() => viewer.clientWidth && (isFitted ? fit() : panBy(0, 0))).observe(viewer);
 $("#zoom-in").onclick = () => zoomBy(1.5);
 $("#zoom-out").onclick = () => zoomBy(1 / 1.5);
 $("#fit").onclick = fit;

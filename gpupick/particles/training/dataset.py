@@ -117,7 +117,7 @@ class Dataset:
         self._full_masking = Masking(options.auto_masks, files, options.traces_filaments)
         self.masking = self._full_masking
         self.options, self.backend = options, backend
-        self.order = _spread_order(len(self.micrographs), options.seed)
+        self.order = spread_order(len(self.micrographs), options.seed)
         self._exposures: dict[tuple[int, Masking], Exposure] = {}
 
     def sample(self, marks: Marks, others: Iterable[int]) -> list[Exposure]:
@@ -282,7 +282,7 @@ def _listed(micrographs: Any, masks: MaskFiles | None) -> list[MicrographLike]:
     return items
 
 
-def _spread_order(count: int, seed: int) -> list[int]:
+def spread_order(count: int, seed: int) -> list[int]:
     """Order range(count) so that every beginning is spread evenly over the whole of it."""
     golden = (np.sqrt(5) - 1) / 2
     places = (random_stream(seed, "order").random() + golden * np.arange(count)) % 1

@@ -34,7 +34,7 @@ from gpupick.particles.training.sizing import Sizing, estimate_diameter_and_cont
 from gpupick.particles.verdicts import least_presence
 from gpupick.progress import Progress, silent
 
-_INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
+INTERACTIVE_MICROGRAPHS = 5  # besides the marked ones; few, since a user waits for each model
 # The general model adds to labels only if it finds nearly all of them, and many more.
 _SEEN_AT_LABELS, _FOUND_SHARE, _LEAST_GAIN = 0.25, 0.9, 3
 
@@ -80,11 +80,11 @@ class Trainer:
             return fit_filaments(dataset, marks, progress, with_seeds=True)
         first = self._first = self._first or FirstModel(
             dataset,
-            self._train_particles(Marks(), _INTERACTIVE_MICROGRAPHS, progress),
+            self._train_particles(Marks(), INTERACTIVE_MICROGRAPHS, progress),
         )
         if not marks.micrographs:
             return first.model
-        exposures = dataset.sample(marks, dataset.order[:_INTERACTIVE_MICROGRAPHS])
+        exposures = dataset.sample(marks, dataset.order[:INTERACTIVE_MICROGRAPHS])
         require_unmasked(exposures)
         images, tuned = first.corrected(exposures, marks)
         threshold = first.model.threshold

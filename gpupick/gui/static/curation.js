@@ -1,0 +1,53 @@
+// Rejecting and accepting micrographs.
+
+import { $, counted } from "./dom.js";
+import { act } from "./history.js";
+import { listed } from "./rows.js";
+import { derived, store, update, watch } from "./store.js";
+
+/** Those that a filter hides are left alone. */
+const chosen = derived(
+  () => [listed(), store.selected],
+  (rows, selected) => rows.map(({ number }) => number).filter((number) => selected.has(number)),
+);
+
+/** `accept` is true, false, or null to leave the micrographs to their verdicts. */
+export async function curate(accept, numbers = chosen()) {
+  const isFirst = !store.state?.survey.rules;
+  if (!numbers.length || !(await act({ type: "curate", numbers, accept })) || accept === null) return;
+  const also = isFirst ? " From now on, those with a bad verdict are dropped too, unless you accept them." : "";
+  update({ message: { text: `${accept ? "Accepted" : "Rejected"} ${counted(numbers.length, "micrograph")}.${also}` } });
+}
+
+export function toggleRejected() {
+  const row = store.rows[store.number];
+  if (row) curate(Boolean(row.dropped), [row.number]);
+}
+
+watch(
+  () => [chosen().length],
+  (count) => {
+    $("#n-selected").value = count ? `${count.toLocaleString("en")} selected` : "";
+    for (const id of ["reject", "accept", "by-verdict"]) $(`#${id}`).disabled = !count;
+  },
+);
+
+watch(
+  () => [store.rows[store.number]],
+  (row) => {
+    $("#reject-this").hidden = !row;
+    $("#reject-this span").textContent = row?.dropped ? "Accept micrograph" : "Reject micrograph";
+    const dropped = row?.dropped && (row.dropped === "rejected" ? "rejected" : "dropped");
+    $("#verdict").textContent = [row?.verdict !== "good" && row?.verdict, dropped].filter(Boolean).join(", ");
+  },
+);
+
+watch(
+  () => [store.state?.survey.rules?.join(", ")],
+  (rules) => ($("#rules").textContent = rules ? `The folder's rules keep only ${rules}.` : ""),
+);
+
+$("#reject").onclick = () => curate(false);
+$("#accept").onclick = () => curate(true);
+$("#by-verdict").onclick = () => curate(null);
+$("#reject-this").onclick = toggleRejected;

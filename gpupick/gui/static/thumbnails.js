@@ -1,0 +1,38 @@
+// Thumbnails of the tiles in sight. Few are out at a time, so that they delay no change.
+
+import { Refusal, request } from "./server.js";
+
+const AT_ONCE = 2;
+const KEPT = 600;
+const urls = new Map();
+let wanted = [];
+let nOut = 0;
+
+const pathOf = ({ number, stamp }) => `micrographs/${number}/thumbnail?stamp=${stamp}`;
+
+/** Return its address, or nothing while it is on its way or if it cannot be made. */
+export const thumbnailOf = (row) => urls.get(pathOf(row));
+
+export function wantThumbnails(rows, onArrival) {
+  wanted = rows.map(pathOf);
+  while (nOut < AT_ONCE && wanted.some((path) => !urls.has(path))) fetchNext(onArrival);
+}
+
+async function fetchNext(onArrival) {
+  const path = wanted.find((one) => !urls.has(one));
+  urls.set(path, "");
+  nOut += 1;
+  try {
+    urls.set(path, URL.createObjectURL((await request(path)).body));
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error; // its row gives the reason
+  } finally {
+    nOut -= 1;
+  }
+  if (urls.size > KEPT) {
+    const oldest = [...urls.keys()].find((one) => !wanted.includes(one));
+    URL.revokeObjectURL(urls.get(oldest));
+    urls.delete(oldest);
+  }
+  onArrival();
+}
