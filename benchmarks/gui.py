@@ -27,7 +27,7 @@ from gpupick.gui.workbench import Workbench
 from gpupick.particles.acquisition import Acquisition, micrographs_star
 from tests.gui.browsers import chromium
 from tests.gui.browsing import ROOT, Tab, served
-from tests.gui.working import choose, classified, finished
+from tests.gui.working import choose, classified, distance_px, finished
 
 N_LISTED, N_CLICKS = 20_000, 15
 
@@ -56,16 +56,15 @@ _CLOCKS = """(() => {
 
 
 def correct(tab: Tab, n_clicks: int) -> dict[str, list[float]]:
-    """On three micrographs, mark peaks that are no picks and cross out picks, so each one trains."""
+    """On three micrographs, cross out picks and mark peaks that are none, so that each trains."""
     for i in range(n_clicks):
         if i and i % 5 == 0:
             tab.press("ArrowRight")
         picks = tab.settle().picks()
         peaks = tab.ask("store.peaks.candidates.map((peak) => peak.points[0])")
-        missed = max(
-            peaks[len(picks) :][:20], key=lambda xy: np.hypot(*(np.array(picks) - xy).T).min()
-        )
-        tab.click(*((picks[-1 - i], "right") if i % 2 else (missed,)))
+        diameter_px = tab.ask("store.peaks.diameter")
+        missed = [xy for xy in peaks[len(picks) :] if distance_px(picks, [xy]) > diameter_px]
+        tab.click(*((missed[0],) if missed and i % 2 else (picks[-1 - i], "right")))
         time.sleep(1)  # asking whether it has settled would take a share of the cores
     tab.settle()
     for i in range(n_clicks):
