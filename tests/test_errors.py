@@ -56,12 +56,12 @@ def test_every_argument_has_its_option():
 
 
 def test_no_message_of_the_library_names_an_option():
-    """Only commands reach cli, facility and gui, so those may."""
+    """Only commands reach these packages, so those may."""
     package, options = Path(gpupick.__file__).parent, options_of(main)
     found = [
         f"{path}:{line}: {word}"
         for path in package.rglob("*.py")
-        if path.relative_to(package).parts[0] not in ("cli", "facility", "gui")
+        if path.relative_to(package).parts[0] not in ("cli", "facility", "gui", "integrations")
         for line, text in strings_of(path)
         for word in re.findall(r"--[a-z][a-z-]*", text)
         if word in options

@@ -23,7 +23,7 @@ from gpupick.particles.demo import run_demo
 def command(out: Path, filaments: bool, backend: str, threads: int | None) -> None:
     """Simulate micrographs, train, pick unseen ones, score and draw."""
     engine = open_backend(backend, threads=threads)
-    click.echo("The first run also compiles, which takes about half a minute")
+    click.echo("The first run also compiles, which takes about a quarter of a minute")
     with progress_bar() as progress:
         result = run_demo(out, engine, progress, filaments)
     click.echo(

@@ -35,7 +35,7 @@ def grey_picture(
     (height, width), sd_px = shape_of(image), SMOOTHING_DIAMETERS * diameter_px
     zoom = max_side_px / max(height, width)
     if zoom >= 1:
-        pixels = image.read() if isinstance(image, ImageFile) else image
+        pixels = shrink_stored(image, 1.0)
         return _stretched(_blurred(pixels.astype(np.float32), sd_px), mask)
     step_px = max(1 / zoom, sd_px)  # the smoothing leaves no finer detail
     coarse = _stretched(_blurred(shrink_stored(image, step_px), sd_px / step_px), mask)

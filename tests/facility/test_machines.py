@@ -209,6 +209,6 @@ def test_huge_image_and_mask_are_drawn_without_being_held_whole(monkeypatch):
 
 
 def test_lack_of_memory_is_a_message_that_names_the_micrograph(monkeypatch):
-    monkeypatch.setattr("gpupick.drawing.overlay.binned", lambda *_: bytearray(1 << 60))
+    monkeypatch.setattr("gpupick.drawing.grey.shrink_stored", lambda *_: bytearray(1 << 60))
     result = pick("--overlay")
     assert result.exit_code == 1 and "mics/m1.mrc: needs more memory" in result.stderr
