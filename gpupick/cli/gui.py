@@ -1,5 +1,6 @@
 """gpupick gui"""
 
+import ctypes
 import logging
 import signal
 import socket
@@ -15,6 +16,14 @@ from gpupick.cli.pick import typed_settings
 from gpupick.facility.job import Machines
 from gpupick.formats.output import STATE
 from gpupick.formats.store import Store
+
+_M_ARENA_MAX = -8  # of glibc's mallopt
+
+
+def _share_one_heap() -> None:
+    """With a heap for each thread, each would keep the memory of a whole micrograph."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 @click.command(
@@ -66,6 +75,7 @@ def command(
     from gpupick.gui.workbench import Workbench
     from gpupick.particles.training import sizing
 
+    _share_one_heap()
     if not labels and not negatives:
         options.refuse("flip_y", "binning", because="there are no labels")
     if given["model"]:

@@ -2,13 +2,13 @@
 
 import { $, counted } from "./dom.js";
 import { act } from "./history.js";
-import { listed } from "./rows.js";
+import { filtered } from "./rows.js";
 import { derived, store, update, watch } from "./store.js";
 
 /** Those that a filter hides are left alone. */
 const chosen = derived(
-  () => [listed(), store.selected],
-  (rows, selected) => rows.map(({ number }) => number).filter((number) => selected.has(number)),
+  () => [filtered(), store.selected],
+  (rows, selected) => (selected.size ? rows.map(({ number }) => number).filter((number) => selected.has(number)) : []),
 );
 
 /** `accept` is true, false, or null to leave the micrographs to their verdicts. */

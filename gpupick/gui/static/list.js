@@ -4,7 +4,7 @@
 import { $, clamp, fromTemplate } from "./dom.js";
 import { fetchAhead, show } from "./micrograph.js";
 import { prefer } from "./preferences.js";
-import { COLUMNS, folderLabels, listed, markCounts } from "./rows.js";
+import { COLUMNS, folderLabels, listed, markCounts, nRows } from "./rows.js";
 import { store, update, watch } from "./store.js";
 import { thumbnailOf, wantThumbnails } from "./thumbnails.js";
 
@@ -103,7 +103,7 @@ watch(
   () => [listed(), store.number, showsDataSet()],
   (shown, number, isDataSet) => {
     const [place, count] = [placeOf(number) + 1, shown.length].map((n) => n.toLocaleString("en"));
-    const all = store.rows.filter(Boolean).length;
+    const all = nRows();
     const ofAll = shown.length < all ? `${count} of ${all.toLocaleString("en")} shown` : count;
     $("#position").textContent = !all ? "" : isDataSet || place === "0" ? ofAll : `${place} of ${count}`;
     if (all && !store.rows[number]) show((shown[0] ?? store.rows.find(Boolean)).number);

@@ -3,12 +3,14 @@
 import { $, colour } from "./dom.js";
 import { distance } from "./geometry.js";
 import { open, showsDataSet } from "./list.js";
-import { COLUMNS, listed } from "./rows.js";
+import { COLUMNS, filtered } from "./rows.js";
 import { store, update, watch } from "./store.js";
+import { circle, cross } from "./symbols.js";
 
 const MARGIN_PX = { left: 48, right: 12, top: 8, bottom: 24 };
 const NEAR_PX = 8;
-const MANY_POINTS = 1500; // more are drawn small and square
+const MANY_POINTS = 1500; // more are drawn as dots
+const DOT_PX = 2;
 const canvas = $("#plot");
 const context = canvas.getContext("2d");
 let points = []; // each has its row and its place on the screen
@@ -16,7 +18,7 @@ let press = null;
 
 /** Return where values go between two places, and round values to label. */
 function axisOf(column, values, from, to) {
-  let [least, most] = values.reduce(([a, b], value) => [Math.min(a, value), Math.max(b, value)], [Infinity, -Infinity]);
+  let [least, most] = [Math.min, Math.max].map((extreme) => values.reduce((a, b) => extreme(a, b)));
   const room = column.ticks ? 0.5 : (most - least || Math.abs(most) || 1) / 20;
   [least, most] = [least - room, most + room];
   const power = 10 ** Math.floor(Math.log10((most - least) / 5));
@@ -47,7 +49,7 @@ function draw() {
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   context.scale(devicePixelRatio, devicePixelRatio);
   const [across, up] = [store.preferences.plotX, store.preferences.plotY].map((name) => COLUMNS[name]);
-  const rows = listed().filter((row) => across.of(row) !== null && up.of(row) !== null);
+  const rows = filtered().filter((row) => across.of(row) !== null && up.of(row) !== null);
   $("#no-points").hidden = rows.length > 0;
   points = [];
   if (!rows.length) return;
@@ -56,12 +58,10 @@ function draw() {
   drawAxes(x, y, width, height);
   points = rows.map((row) => ({ row, place: [x.place(across.of(row)), y.place(up.of(row))] }));
   const tintOf = (row) => (store.selected.has(row.number) ? "particles" : row.dropped ? "mistakes" : "picks");
+  const byTint = Object.groupBy(points, ({ row }) => tintOf(row));
   for (const tint of ["picks", "mistakes", "particles"]) {
     context.fillStyle = context.strokeStyle = colour(tint);
-    context.beginPath();
-    for (const { row, place } of points) if (tintOf(row) === tint) addPoint(...place, row.dropped);
-    context.fill();
-    context.stroke();
+    if (byTint[tint]) (points.length > MANY_POINTS ? drawDots : drawSymbols)(byTint[tint], width, height);
   }
   const current = points.find(({ row }) => row.number === store.number);
   context.strokeStyle = colour("text");
@@ -69,16 +69,22 @@ function draw() {
   if (press?.to) context.strokeRect(...press.from, press.to[0] - press.from[0], press.to[1] - press.from[1]);
 }
 
-function addPoint(x, y, isDropped) {
-  if (points.length > MANY_POINTS) return context.fillRect(Math.round(x) - 1, Math.round(y) - 1, 2, 2);
-  if (!isDropped) {
-    context.moveTo(x + 2.5, y);
-    return context.arc(x, y, 2.5, 0, 2 * Math.PI);
-  }
-  for (const lean of [-3.5, 3.5]) {
-    context.moveTo(x - 3.5, y - lean);
-    context.lineTo(x + 3.5, y + lean);
-  }
+/** They are set as pixels of a coarse picture, which is many times quicker than drawing each. */
+function drawDots(some, width, height) {
+  const [across, down] = [width, height].map((side) => Math.ceil(side / DOT_PX));
+  const [dots, image] = [new OffscreenCanvas(across, down).getContext("2d"), new ImageData(across, down)];
+  for (const { place } of some) image.data[4 * (Math.floor(place[1] / DOT_PX) * across + Math.floor(place[0] / DOT_PX)) + 3] = 255;
+  dots.putImageData(image, 0, 0);
+  Object.assign(dots, { globalCompositeOperation: "source-in", fillStyle: context.fillStyle }).fillRect(0, 0, across, down);
+  context.imageSmoothingEnabled = false;
+  context.drawImage(dots.canvas, 0, 0, across * DOT_PX, down * DOT_PX);
+}
+
+function drawSymbols(some) {
+  const path = new Path2D();
+  for (const { row, place } of some) (row.dropped ? cross : circle)(path, row.dropped ? 6 : 2.5, place);
+  context.fill(path);
+  context.stroke(path);
 }
 
 export const placeOfRow = (number) => points.find(({ row }) => row.number === number)?.place;
@@ -111,5 +117,5 @@ canvas.onpointerup = () => {
   draw();
 };
 
-watch(() => [showsDataSet(), listed(), store.selected, store.number, store.preferences.plotX, store.preferences.plotY], draw);
+watch(() => [showsDataSet(), filtered(), store.selected, store.number, store.preferences.plotX, store.preferences.plotY], draw);
 new ResizeObserver(draw).observe(canvas);

@@ -64,16 +64,16 @@ const sorted = derived(
   () => [store.rows, store.preferences.sortBy, store.preferences.isDescending],
   (rows, column, isDescending) => {
     const [values, sign] = [rows.map(COLUMNS[column].of), isDescending ? -1 : 1];
-    const known = rows.filter(({ number }) => values[number] !== null);
-    known.sort(({ number: a }, { number: b }) => (values[a] < values[b] ? -sign : values[a] > values[b] ? sign : 0));
-    return known.concat(rows.filter(({ number }) => values[number] === null));
+    const numbers = rows.map(({ number }) => number).filter((number) => values[number] !== null);
+    numbers.sort((a, b) => (values[a] < values[b] ? -sign : values[a] > values[b] ? sign : 0));
+    return numbers.map((number) => rows[number]).concat(rows.filter(({ number }) => values[number] === null));
   },
 );
 
-/** The rows that the search, the filter and the range leave. */
-export const listed = derived(
+/** The rows that the search, the filter and the range leave, by their numbers. */
+export const filtered = derived(
   () => [
-    ...[sorted(), $("#search").value.trim().toLowerCase(), store.preferences.filter, store.preferences.rangeOf],
+    ...[store.rows, $("#search").value.trim().toLowerCase(), store.preferences.filter, store.preferences.rangeOf],
     ...[$("#range-from").valueAsNumber, $("#range-to").valueAsNumber, store.preferences.filter === "marked" && store.state?.marks.changes],
   ],
   (rows, text, filter, column, from, to) => {
@@ -82,6 +82,18 @@ export const listed = derived(
     return rows.filter((row) => FILTERS[filter](row) && row.lowerName.includes(text) && (!hasRange || isInRange(COLUMNS[column].of(row))));
   },
 );
+
+export const listed = derived(
+  () => [sorted(), filtered()],
+  (rows, left) => {
+    if (left.length === rows.length) return rows;
+    const isLeft = new Uint8Array(store.rows.length);
+    for (const { number } of left) isLeft[number] = 1;
+    return rows.filter(({ number }) => isLeft[number]);
+  },
+);
+
+export const nRows = () => sorted().length;
 
 /** A long folder is shown by those of its words that the fewest others share. */
 export const folderLabels = derived(

@@ -69,7 +69,9 @@ class FirstModel:
             ]
             for kind, picked in ((particle_xy, False), (mistake_xy, True))
         )
-        if start.calibration and not any(map(len, missed_xy + wrong_xy)):
+        n_marks = sum(map(len, particle_xy + mistake_xy))
+        n_disagreeing = sum(map(len, missed_xy + wrong_xy))
+        if start.calibration and not n_disagreeing:
             return before, start
         rng = random_stream(options.seed, "look-alikes")
         known = threshold if start.calibration else None
@@ -79,10 +81,9 @@ class FirstModel:
             for i, (_, table) in enumerate(found)
             if table is not None
         ]
-        if changes and start.calibration and are_slight(changes):
+        if changes and start.calibration and are_slight(changes, n_disagreeing / n_marks):
             tuner = self._tuner = self._tuner or self._tuner_of(start.detector)
             detector = fine_tuned(tuner, start.detector, start.calibration, changes)
-            n_marks = sum(map(len, particle_xy + mistake_xy))
             return after, self._with_detector(start, detector, exposures, n_marks)
         return after, None
 

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import ONE_PIXEL
 from gpupick.backends.protocol import CENTRE_X, ORIENTATION, SCORE, SCORE_ONE
 from gpupick.engine.soft_cascade import Samples
+from gpupick.engine.suppression import clear_of
 from gpupick.engine.template import logistic
+from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
 from gpupick.particles.probability import Calibration
 from gpupick.particles.training.boosting import TreeLearner
@@ -51,14 +53,17 @@ class Change:
             before.label_xy, before.label_weight, self._places
         )
         self.n_picks = float(before.label_weight.sum())
-        is_marked, is_seen = (
-            self._values_at(xy, np.ones(len(xy)), self._places) > 0 for xy in (mark_xy, self.xy)
-        )
+        is_marked = self._values_at(mark_xy, np.ones(len(mark_xy)), self._places) > 0
         weight = np.where(is_marked, _MARKED_PLACE_WEIGHT, 1)
         # Squared, so that many small nudges count for less than picks that are overturned.
         change = np.square(self._probability_after - self._probability_before)
         self.n_changed = float((weight * change).sum())
-        self.n_unseen = int(np.count_nonzero(is_marked & ~is_seen & (self._probability_after > 0)))
+        missed_xy = self._places[is_marked & (self._probability_after > 0)]
+        self.n_unseen = (
+            len(clear_of(Picks.at(missed_xy), Picks.at(self.xy), self._reach_px))
+            if len(missed_xy)
+            else 0
+        )
 
     def score_shifts(self, calibration: Calibration) -> NDArray[np.float64]:
         """Return how much higher each candidate should score."""
@@ -80,11 +85,16 @@ class Change:
         return np.r_[values, 0.0][cKDTree(xy).query(at, distance_upper_bound=self._reach_px)[1]]
 
 
-def are_slight(changes: list[Change]) -> bool:
-    """Return whether trees can make these changes. They cannot raise what the cascade rejects."""
+def are_slight(changes: list[Change], disagreeing_share: float) -> bool:
+    """Return whether trees can make these changes. They cannot raise what the cascade rejects.
+
+    Marks that agree with the detector speak for keeping it, so the changes count only by the share
+    of the marks that do not.
+    """
     n_changed, n_picks, n_unseen = np.sum(
         [(c.n_changed, c.n_picks, c.n_unseen) for c in changes], 0
     )
+    n_changed *= disagreeing_share
     return bool(n_changed < _MOST_CHANGED_SHARE * n_picks and n_unseen < MIN_LABELS)
 
 
@@ -95,10 +105,8 @@ def fine_tuned(
     geometry, even_score = learner.geometry, calibration.score_at(0.5)
     # About a score of even odds, the trees attend most to the picks nearest the threshold.
     log_odds = [change.table[:, SCORE] / SCORE_ONE - even_score for change in changes]
-    targets = [
-        logistic(own + change.score_shifts(calibration))
-        for own, change in zip(log_odds, changes, strict=True)
-    ]
+    shifts = learner.backend.workers.map(lambda change: change.score_shifts(calibration), changes)
+    targets = [logistic(own + shift) for own, shift in zip(log_odds, shifts, strict=True)]
     importance = [
         np.maximum(now, target) + 2 * np.abs(target - now) + _LEAST_IMPORTANCE
         for now, target in zip(map(logistic, log_odds), targets, strict=True)

@@ -50,7 +50,8 @@ def corrected(
     control = control_harmonics(seeded, diameter_px, rng)
 
     def looks(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-        found = [harmonics(*pair, diameter_px) for pair in zip(seeded, points, strict=True)]
+        pairs = zip(seeded, points, strict=True)
+        found = seeded[0].backend.workers.map(lambda pair: harmonics(*pair, diameter_px), pairs)
         values = whitened(np.concatenate(found), control)
         return np.concatenate([values[:, 0].real, *np.abs(values[:, 1:4]).swapaxes(0, 1)], axis=1)
 

@@ -145,7 +145,7 @@ def test_marks_that_agree_with_the_picks_keep_their_number(n_crossed):
     kept = dict(enumerate([np.delete(picked[0], crossed, axis=0), *picked[1:]]))
     model = teacher.correct(marked(kept, {0: picked[0][crossed]}))
     n_before, n_after = sum(map(len, picked)), sum(len(pick(model, one)) for one in images)
-    assert (model is first) == (n_crossed == 0)
+    assert model.training.get("tuning_marks") if n_crossed else model is first
     assert n_after == pytest.approx(n_before - n_crossed, rel=0.03)
 
 
