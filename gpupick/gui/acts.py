@@ -34,6 +34,10 @@ class Acts:
     def __init__(self, session: Session, classes: ClassBook) -> None:
         self._session, self._store, self._classes = session, session.store, classes
         self._species = Note(session.store, SPECIES)
+        if names := self._species.read():  # one that was never marked is forgotten
+            self._species.write(
+                {n: True for n in names if session.marking.all_of(f"{SPECIES}/{n}")}
+            )
 
     # On one micrograph
 

@@ -41,6 +41,9 @@ class StartingPoint:
         """Return whether another program has given the folder a model since the last look."""
         return self._folders()[1] != self._store.read_state().gui.get(_SEEN, "")
 
+    def digest(self) -> str:
+        return self._folders()[1]
+
     def folders_model(self) -> Model | None:
         """Return that model, unless it is the GUI's own or a copy of it."""
         (path, seen), own = self._folders(), OwnModel(self._store)

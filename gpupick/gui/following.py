@@ -40,12 +40,10 @@ class Follower:
         self._changed, self._is_closed = threading.Condition(), False
         self._n_asked = self._n_answered = self._n_requests = 0
         self._calm_at_s, self._shown = 0.0, survey.totals
-        self._thread = threading.Thread(target=self._follow, daemon=True)
         self.fault = ""
 
-    def start(self, is_allowed: Callable[[], object]) -> None:
-        """Begin once `is_allowed` has returned."""
-        self._is_allowed = is_allowed
+    def start(self, wait_for_turn: Callable[[], None]) -> None:
+        self._thread = threading.Thread(target=self._follow, args=[wait_for_turn], daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -72,14 +70,14 @@ class Follower:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._n_answered >= asked or self._is_closed)
 
-    def _follow(self) -> None:
-        self._is_allowed()
-        look_at_s = 0.0
+    def _follow(self, wait_for_turn: Callable[[], None]) -> None:
+        wait_for_turn()
+        look_at_s = time.monotonic() + _REST_S[0]  # the start has just looked
         while not self._is_closed:
             asked, start_s, fault = self._n_asked, time.monotonic(), ""
             is_due = asked > self._n_answered or start_s >= look_at_s
             try:
-                if (is_due and self._shown["version"]) or asked > self._n_answered:
+                if is_due:
                     self._look()
                 plan, entries = self._current()
                 if not self._survey.check(plan, entries, lambda: self._go_on(plan)):  # noqa: B023

@@ -17,7 +17,7 @@ _SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smalle
 _PIXELS_PER_WAVE = 8  # all that the filter leaves
 _SD_PER_WAVE = math.sqrt(math.log(2) / 2) / math.pi
 _THUMBNAIL_PX = 240
-_BACKGROUND_SAMPLES = 100  # along the shorter side
+_BACKGROUND_SAMPLES, _ICE_PATCHES = 100, 8  # along the shorter side
 
 
 class Picture(NamedTuple):
@@ -44,7 +44,8 @@ def _picture(source: Image, step_px: int, sd_px: float) -> Picture:
     if not np.isfinite(pixels).all():
         raise not_finite(source)
     diameter_px = sd_px / step_px / SMOOTHING_DIAMETERS
-    picture = grey_picture(pixels - _background(pixels), diameter_px, max(pixels.shape))
+    pixels -= _background(pixels)
+    picture = grey_picture(pixels - _uneven_ice(pixels), diameter_px, max(pixels.shape))
     picture.save(encoded := BytesIO(), "jpeg", quality=90)
     return Picture(encoded.getvalue(), step_px)
 
@@ -82,3 +83,16 @@ def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         misfit = np.abs(levels - terms @ fit)
         is_ice = misfit <= 3 * np.median(misfit)
     return (down @ fit.reshape(3, 3) @ across.T).astype(np.float32)
+
+
+def _uneven_ice(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the slow changes of a flattened image, which would drown faint particles.
+
+    They are limited to those of most patches, so that film and contaminants stay dark.
+    """
+    whole = Pillow.fromarray(pixels)
+    patches = np.asarray(whole.reduce(max(1, min(pixels.shape) // _ICE_PATCHES)))
+    middle = np.median(patches)
+    reach = 3 * np.median(np.abs(patches - middle))
+    limited = Pillow.fromarray(patches.clip(middle - reach, middle + reach))
+    return np.asarray(limited.resize(whole.size, Pillow.Resampling.BICUBIC))

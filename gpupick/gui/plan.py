@@ -84,6 +84,10 @@ class Plan:
     def has_picks(self) -> bool:
         return bool(self.learned or self.shows_stored_picks)
 
+    @property
+    def keeps_settings(self) -> bool:
+        return self.settings == self._kept
+
     def command(self, setup: Setup) -> str:
         """Return the call of `pick` that does the same."""
         words, out = as_words(self.changes), ("--out", str(setup.out))

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from gpupick.errors import InputError
 from gpupick.facility.mark_files import KEPT, PARTICLES
@@ -37,6 +38,7 @@ class Session:
         self.has_shown = threading.Event()
         self._entries = Entries(store)
         self._lesson: Lesson | None = None
+        self._news: str | None = None  # the digest of a model that is yet to be taken up
         self._plan: tuple[object, Plan] | None = None
         self._stamps: dict[int, Stamp | None] = {}
         self._n_replaced: Counter[int] = Counter()
@@ -112,7 +114,8 @@ class Session:
     def learned_plan(self, progress: Progress) -> tuple[Plan, Entries]:
         """Wait until the model has learned every mark."""
         with self.turn:
-            self._learn_if_needed(is_forced=True)
+            latest = self._keeper.latest
+            self._learn_if_needed(is_forced=bool(latest and not Path(latest.path).exists()))
         while not self.training.wait(0.1):
             progress("Waiting for the model", 0.0)
         plan, entries = self.current()
@@ -159,12 +162,9 @@ class Session:
             if self._keeper.start.has_news():
                 self._keeper.learn(lesson, progress)
 
-        has_other_model = not self.training.is_busy and self._keeper.start.has_news()
-        if (
-            is_forced
-            or lesson != self._lesson
-            or (has_other_model and not self.training.state()["error"])
-        ):
+        news = self._keeper.start.digest() if self._keeper.start.has_news() else None
+        has_other_model, self._news = news not in (None, self._news), news
+        if is_forced or has_other_model or lesson != self._lesson:
             self._lesson = lesson
             self.training.start(learn)
 

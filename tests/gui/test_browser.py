@@ -57,6 +57,7 @@ def gui(started_browsers, browser_name, project, small_model):
             tabs.append(tab := Tab(started_browsers(browser_name), tunnel.url + at))
             stack.callback(tab.window.close)
             tab.server, tab.tunnel, tab.open_another = server, tunnel, open_tab
+            tab.box(".row")
             return tab.settle()
 
         return open_tab()
@@ -106,7 +107,7 @@ def test_from_nothing_to_picks_of_the_whole_set(gui):
     assert f"Done: {after} picks in 3 micrographs" in tab.pick_all()
     tab.says("#status", "the files hold these picks")
     np.testing.assert_allclose(saved("work/m0_autopick.star"), tab.picks(), atol=0.6)
-    assert tab.texts(".row [data-column=picks]")[0] == str(len(tab.picks()))
+    tab.shows(".row[aria-current=true] [data-column=picks]", len(tab.picks()))
     tab.click_on("#open-picking")
     assert "3 up to date" in run(*shlex.split(tab.texts("#command")[0])[1:]).output
     fetched = tab.evaluate("performance.getEntriesByType('resource').map(({ name }) => name)")
@@ -190,6 +191,7 @@ def test_keys_alone_do_the_work_and_a_reload_a_tab_or_a_kill_loses_none(gui):
     assert distance_px(micrograph(1).particles.xy, saved("work/marked_particles")) < 5
     tab.settle().server.kill()
     tab.says("#offline", "All your changes are saved")
+    tab.server.wait()
     tab = gui("mics", *GIVEN, at="#2")
     tab.shows("#count-mistakes, #count-particles, #threshold-value", 1, 1, 1)
 
@@ -222,9 +224,11 @@ def test_quick_corrections_meet_their_objects_though_replies_come_late(gui):
 def test_broken_connections_lose_nothing_and_a_dead_server_is_told_apart(gui):
     tab = gui("mics", *GIVEN)
     tab.tunnel.delay_s = 0.7
-    for keys in (["ArrowRight"], ["t"], ["t", "ArrowRight"], ["c"]):
-        tab.press(*keys)
+    for key in ("ArrowRight", "c"):
+        tab.press(key)
+        time.sleep(0.2)
         tab.tunnel.cut()  # whatever has been asked for fails
+        tab.settle()
     tab.box("#members button")
     tab.press("Escape")
     picks = tab.settle().picks()

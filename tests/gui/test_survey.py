@@ -105,11 +105,13 @@ def test_looking_and_pick_all_change_no_file_of_a_folder_that_pick_filled(open_b
     run(*call)
     finished(open_bench(model=None))
     run("pick", "mics", "--threshold", 0.8, "--out", "work")
+    settings = Store(Path("work")).read_state().settings
     before, bench = outputs(), open_bench(model=None)
     assert surveyed(bench)["areFilesCurrent"] and bench.state()["threshold"] == 0.8
     np.testing.assert_allclose(picks(bench, 1), labels_in("work")["m1"], atol=0.6)
     pick_all(bench)
     assert outputs() == before and surveyed(bench)["areFilesCurrent"]
+    assert Store(Path("work")).read_state().settings == settings
 
 
 def test_folder_whose_model_is_lost_shows_its_picks_and_asks_for_the_model(open_bench):
@@ -167,6 +169,14 @@ def test_new_and_repaired_micrographs_and_the_results_of_watch_appear(open_bench
     assert bench.state()["ownThreshold"] == gpupick.Model.load("given.npz").threshold
     mark(bench, 3, mistakes=[[picks(bench, 3)[0].tolist()]])
     assert set(files(bench)) == {"outdated"}
+
+
+def test_model_of_another_program_is_taken_up_after_a_failed_training(open_bench):
+    save_micrograph("ice/a.mrc", np.random.default_rng(0).normal(size=(421, 517)).astype("f"))
+    bench = open_bench(["ice"], model=None)
+    until(bench, lambda state: state["training"]["error"])
+    run(*GIVEN)
+    assert until(bench, lambda state: state["generation"]) and surveyed(bench)["counted"] == 1
 
 
 def test_micrographs_are_rejected_before_or_after_picking_as_curate_does_it(open_bench):

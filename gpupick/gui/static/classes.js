@@ -54,7 +54,10 @@ keepFetching(
   () => [String(store.state?.classes.latest), dialog.open],
   async () => {
     if (!dialog.open || !store.state) return;
-    shown = (await get("classes")).map((one) => ({ ...one, card: card(one) }));
+    const classes = await get("classes");
+    const ids = (each) => String(each.map(({ id }) => id));
+    if (ids(classes) === ids(shown)) return; // a card must not be replaced under a click
+    shown = classes.map((one) => ({ ...one, card: card(one) }));
     $("#class-cards").replaceChildren(...shown.map((one) => one.card));
     dialog.classList.toggle("unjudged", shown.length > 0 && !shown.some(({ trust }) => trust));
     changes = Object.fromEntries(Object.entries(changes).filter(([id]) => shown.some((one) => one.id === id)));

@@ -6,7 +6,7 @@ import { derived, store, update } from "./store.js";
 
 const GUESSED_DIAMETERS_ACROSS = 30;
 const KEPT_PICTURES = 4;
-const LOW_PASS_DIAMETERS = OF_FILAMENTS ? 0.6 : 0.4; // a filament's length makes up for more blur
+const LOW_PASS_DIAMETERS = OF_FILAMENTS ? 0.7 : 0.55; // a filament's length makes up for more blur
 
 /** Each is called before another micrograph comes into view. */
 export const beforeLeaving = [];

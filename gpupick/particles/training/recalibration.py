@@ -4,6 +4,7 @@ Corrections teach which peaks rank high. How many are particles is already known
 corrected picks hold. A new fit would count them anew, and another number each time.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,8 @@ from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, Exposure, Tra
 
 _ROUNDS = 4  # each image's own fit follows the calibration, and in turn moves the probabilities
 _LEAST_PEAKS = 8
+_MARGIN_LOG_ODDS = 1e-3
+_SLACK_SHARE = 0.005  # of the picks; in a wide gap, one pick more or less would move the cut far
 
 Floats = NDArray[np.float64]
 
@@ -73,30 +76,35 @@ def recalibrated(
             return model
     for _ in range(_ROUNDS):
         found = np.concatenate([peaks.probability(model) for peaks in each])
-        if not (line := _line_between(found, wanted, threshold)):
+        line = _line_between(found, wanted, threshold)
+        if not line or (line == (1, 0) and threshold == model.threshold):
             break
         assert model.calibration
         steeper = model.calibration.steeper(line[0])
         calibration = replace(steeper, intercept=steeper.intercept + line[1])
-        mixture = model.mixture and _mixture_of(each, calibration)
+        # A fine-tuned model's peaks are spread as the first one's were, so its mixture holds.
+        is_refitted = n_before is not None and model.mixture
+        mixture = _mixture_of(each, calibration) if is_refitted else model.mixture
         model = replace(model, calibration=calibration, mixture=mixture, threshold=threshold)
     return model
 
 
 def _line_between(found: Floats, wanted: Floats, threshold: float) -> tuple[float, float] | None:
     """Return the slope and intercept that take log odds to those wanted at the same rank."""
-    found, wanted = (np.sort(p)[::-1][: min(len(found), len(wanted))] for p in (found, wanted))
+    ranked, wanted = _log_odds(np.sort(found)[::-1]), np.sort(wanted)[::-1][: len(found)]
     n_picks = int(np.count_nonzero(wanted >= threshold))
     if n_picks < _LEAST_PEAKS:
         return None
     is_unsure = (wanted > LEAST_LABEL_WEIGHT) & (wanted < 1 - LEAST_LABEL_WEIGHT)
-    x, y, cut = _log_odds(found), _log_odds(wanted), _log_odds(np.array(threshold))
+    x, y, cut = ranked[: len(wanted)], _log_odds(wanted), _log_odds(np.array(threshold))
     has_spread = is_unsure.sum() >= _LEAST_PEAKS and np.ptp(x[is_unsure]) and np.ptp(y[is_unsure])
     slope = y[is_unsure].std() / x[is_unsure].std() if has_spread else 1.0
-    # Any cut between the last pick and the next peak will do, so the line moves no further.
-    first_left = x[n_picks] if n_picks < len(x) else -np.inf
-    margin = min((x[n_picks - 1] - first_left) / 4, 1)
-    found_cut = np.clip(cut, first_left + margin, x[n_picks - 1] - margin)
+    # Any cut that gives about so many picks will do, so the line moves no further than to one.
+    slack = math.ceil(_SLACK_SHARE * n_picks)
+    lowest = ranked[n_picks + slack] if n_picks + slack < len(ranked) else -np.inf
+    found_cut = np.clip(
+        cut, lowest + _MARGIN_LOG_ODDS, ranked[n_picks - 1 - slack] - _MARGIN_LOG_ODDS
+    )
     return float(slope), float(cut - slope * found_cut)
 
 
