@@ -293,7 +293,10 @@ def test_data_set_is_sorted_plotted_and_curated_as_it_grows(gui):
     tab.click_on("#layouts label", "Grid")
     tab.until(
         lambda: (
-            tab.evaluate("[...document.images].filter((one) => one.naturalWidth > 200).length") == 4
+            tab.evaluate(
+                "[...document.querySelectorAll('.row img')].filter((one) => one.naturalWidth > 200).length"
+            )
+            == 4
         )
     )
     tab.click_at(corner + tab.ask("placeOfRow(3)"))
