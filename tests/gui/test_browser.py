@@ -291,14 +291,8 @@ def test_data_set_is_sorted_plotted_and_curated_as_it_grows(gui):
     assert sorted(labels_in("work", "ctf.star")) == ["mics/m0", "mics/m2"]
 
     tab.click_on("#layouts label", "Grid")
-    tab.until(
-        lambda: (
-            tab.evaluate(
-                "[...document.querySelectorAll('.row img')].filter((one) => one.naturalWidth > 200).length"
-            )
-            == 4
-        )
-    )
+    widths = "[...document.querySelectorAll('.row img')].map((one) => one.naturalWidth)"
+    tab.until(lambda: tab.evaluate(widths), ([259] * 4).__eq__)
     tab.click_at(corner + tab.ask("placeOfRow(3)"))
     tab.shows("#file-name, #verdict", "m3.mrc", "rejected")
     grey = "document.querySelector('#picture').toDataURL()"
