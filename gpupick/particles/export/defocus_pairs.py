@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpupick.backends.workers import Workers
 from gpupick.errors import InputError, UsageError
 from gpupick.formats import Micrograph, Picks, picks_path, write_picks
 from gpupick.formats.coordinates.relion import coordinate_list_bytes
@@ -64,13 +65,22 @@ def carry_picks(
     folder, written = OutputFolder(out, notes="paired"), []
     for name in (LIST, *(str(picks_path("", pair.near)) for pair in pairs)):
         folder.require_own(name)
+
+    def carry(pair: Pair) -> str | InputError:
+        try:
+            return _carry(
+                picks_path(stage, pair.near), pair, picks.get(pair.far), pixel_size_angstrom
+            )
+        except InputError as error:
+            return error
+
     with folder.staging() as stage:
-        for pair in pairs:
-            try:
-                _carry(picks_path(stage, pair.near), pair, picks.get(pair.far), pixel_size_angstrom)
+        for pair, outcome in zip(pairs, Workers().stream(carry, pairs), strict=True):
+            if isinstance(outcome, InputError):
+                _log.error("%s", outcome)
+            else:
+                _log.info("%s", outcome)
                 written.append(pair.near)
-            except InputError as error:
-                _log.error("%s", error)
         if written:
             files = [str(picks_path(out, near)) for near in written]
             write_bytes(
@@ -79,7 +89,8 @@ def carry_picks(
     return len(written)
 
 
-def _carry(path: Path, pair: Pair, picks: Picks | None, pixel_size_angstrom: float | None) -> None:
+def _carry(path: Path, pair: Pair, picks: Picks | None, pixel_size_angstrom: float | None) -> str:
+    """Write the near exposure's picks, and return a line about them."""
     if picks is None:
         raise InputError(
             f"{pair.far.path}: has no coordinate file; pick it first, or accept it if "
@@ -89,8 +100,8 @@ def _carry(path: Path, pair: Pair, picks: Picks | None, pixel_size_angstrom: flo
     alignment = align_pair(far, near, pair.defocus_um, pair.voltage_kv)
     carried = alignment.carried(picks, near.shape_yx)
     write_picks(path, carried, pair.near, shape_yx=near.shape_yx)
-    _log.info(
-        "%s -> %s: shift %.1f, %.1f px; peak %.0f sd; %d of %d picks",
-        *(pair.far.name, pair.near.name, *alignment.shift_xy, alignment.peak_sd),
-        *(len(carried), len(picks)),
+    x, y = alignment.shift_xy
+    return (
+        f"{pair.far.name} -> {pair.near.name}: shift {x:.1f}, {y:.1f} px; "
+        f"peak {alignment.peak_sd:.0f} sd; {len(carried)} of {len(picks)} picks"
     )

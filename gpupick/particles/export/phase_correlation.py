@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupick.backends.shrinking import shrink_stored
 from gpupick.errors import InputError, UsageError
-from gpupick.formats import ImageFile, Picks
+from gpupick.formats import Picks
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import border_distance_px
 from gpupick.particles.acquisition import wavelength_angstrom
@@ -16,6 +17,7 @@ _AMPLITUDE_CONTRAST = 0.1
 _FALSE_MATCH_CHANCE = 1e-6  # that unrelated images pass as a pair
 _TAPER_SHARE = 0.04  # of each side fades out, or the two images' edges would match each other
 _REFINEMENT_STEPS = 16
+_SAMPLES_PER_WAVE = 4  # of the finest one in use, which binning then hardly damps
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,13 @@ def align_pair(
     from scipy import fft
 
     limit = first_zero_per_angstrom(defocus_um, voltage_kv) * _common_pixel_size(first, second)
-    shape = np.array(first.shape_yx)
+    binning = max(1, int(1 / (_SAMPLES_PER_WAVE * limit)))
+    images = [_tapered(source, binning) for source in (first, second)]
+    shape, limit = np.array(images[0].shape), limit * binning
     reach_y, reach_x = np.minimum(limit * shape, (shape - 1) // 2).astype(int)
     rows, columns = np.r_[: reach_y + 1, -reach_y:0], np.arange(reach_x + 1)
     ky, kx = rows / shape[0], columns / shape[1]
-    one, other = (fft.rfft2(_tapered(source))[rows, : reach_x + 1] for source in (first, second))
+    one, other = (fft.rfft2(image)[rows, : reach_x + 1] for image in images)
     cross = other.astype(np.complex128) * one.conj()
     frequency = np.hypot(ky[:, None], kx)
     usable = (frequency > 0) & (frequency < limit) & (cross != 0)
@@ -73,7 +77,7 @@ def align_pair(
     step_px = shape / coarse_shape
     coarse_yx = np.array(np.unravel_index(surface.argmax(), surface.shape)) * step_px
     y, x = _refined(phases, ky, kx, (coarse_yx + shape / 2) % shape - shape / 2, step_px)
-    return PairAlignment((x, y), peak_sd)
+    return PairAlignment((x * binning, y * binning), peak_sd)
 
 
 def _common_pixel_size(first: Image, second: Image) -> float:
@@ -90,9 +94,8 @@ def _common_pixel_size(first: Image, second: Image) -> float:
     return sizes[0]
 
 
-def _tapered(source: Image) -> NDArray[np.float32]:
-    pixels = source.pixels.read() if isinstance(source.pixels, ImageFile) else source.pixels
-    image = np.array(pixels, np.float32)
+def _tapered(source: Image, binning: int) -> NDArray[np.float32]:
+    image = shrink_stored(source.pixels, binning)
     if not np.isfinite(image).all():
         raise InputError(
             f"{source.title}: has NaN or infinite pixels; replace them, or leave it out"

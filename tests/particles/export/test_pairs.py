@@ -35,6 +35,14 @@ def test_different_areas_are_refused(seed):
         align_pair(exposure(seed, 2.0), exposure(seed + 10, 0.6), 2.0)
 
 
+def test_fine_pixels_are_binned_and_the_shift_is_still_found_within_one():
+    field = np.kron(simulate(Specimen((420, 450), 3, count=25, snr=0.2), 0).image, np.ones((3, 3)))
+    noise = np.random.default_rng(0).normal(0, field.std(), (2, 1101, 1203))
+    views = field[60:1161, 50:1253], field[83:1184, 13:1216]
+    far, near = (open_micrograph(view + own, 1.0) for view, own in zip(views, noise, strict=True))
+    assert align_pair(far, near, 2.0).shift_xy == pytest.approx((37, -23), abs=1)
+
+
 def test_a_blank_exposure_is_refused():
     with pytest.raises(InputError, match="do not show the same area"):
         align_pair(exposure(0, 2.0), open_micrograph(np.ones((701, 803)), 3), 2.0)
