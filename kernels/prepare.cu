@@ -8,7 +8,7 @@ constexpr int PIXEL_THREADS = 256, CELL_THREADS = 64, IMAGE_THREADS = 512;
 constexpr int PADDING = 1, BLANK = 7, NOT_FINITE = 32;
 constexpr float GREY_LEVELS_PER_MEDIAN = 20.0 / 1.4826, LEAST_MAGNITUDE = 1e-30f, FEATURE_SCALE = 512;
 constexpr int LINE_SHIFT = 5, FEATURE_CHANNELS = 6, RELIEF_REACH_BLOCKS = 3, MEDIAN_SAMPLES = 2000, PADDING_RATIO = 10;
-constexpr int TERM_BITS = 10, TERM_ONE = 1 << TERM_BITS, BOWL_TERMS = 6, BOWL_PASSES = 3, BLUR_REACH = 9;
+constexpr int TERM_BITS = 10, TERM_ONE = 1 << TERM_BITS, QUADRATIC_TERMS = 6, QUADRATIC_PASSES = 3, BLUR_REACH = 9;
 
 enum { LEVEL, ACROSS, DOWN, BLOCK_SUMS };
 
@@ -188,8 +188,8 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) fit_background(
   const Plane totals(blurred, rows, columns, 0, 2), counts(blurred, rows, columns, 1, 2);
   for (int i = threadIdx.x; i < rest.size(); i += IMAGE_THREADS) rest[i] = tamed[i];
 #pragma unroll 1
-  for (int step = 0; step < BOWL_TERMS * BOWL_PASSES; step++) {
-    const int k = step % BOWL_TERMS, degree_down = k < 4 ? k / 2 : 2 * (k - 4), degree_across = k < 4 ? k % 2 : 2 * (5 - k);
+  for (int step = 0; step < QUADRATIC_TERMS * QUADRATIC_PASSES; step++) {
+    const int k = step % QUADRATIC_TERMS, degree_down = k < 4 ? k / 2 : 2 * (k - 4), degree_across = k < 4 ? k % 2 : 2 * (5 - k);
     const auto term_at = [&](int i) { return legendre(degree_down, i / columns, rows) * legendre(degree_across, i % columns, columns) >> TERM_BITS; };
     long long fit = 0, norm = 0;
     for (int i = threadIdx.x; i < rest.size(); i += IMAGE_THREADS) {

@@ -24,7 +24,7 @@ __device__ __forceinline__ unsigned sample(const unsigned char* image, int heigh
 
 // One warp per table row, one lane per pixel of each 32.
 // Reads images[image][channel], writes running row sums to tables[image][frame][channel].
-extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) turn_and_sum_rows(
+extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) rotate_and_sum_rows(
     const unsigned char* __restrict__ images, int n_channels, int height, int width,
     const int* __restrict__ placements, int n_frames, int n_tables, int rows, int columns,
     unsigned* __restrict__ tables) {

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpupick import Model, Picker, Picks
 from gpupick.backends.protocol import Backend
 from gpupick.formats import Micrograph, find_micrographs, open_image, read_labels
-from gpupick.particles.evaluation import Truth, Verdict, train_without
+from gpupick.particles.evaluation import Evaluation, Truth, train_without
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.scoring import Curve, precision_recall
 
@@ -33,7 +33,7 @@ def labels_of(folder: Path, kind: str) -> dict[Micrograph, Picks]:
 class Run:
     """The verdicts on every micrograph, and the CPU time that picking one took."""
 
-    verdicts: list[Verdict]
+    verdicts: list[Evaluation]
     seconds: float
 
     @property

@@ -30,8 +30,8 @@ MEDIAN_SAMPLES = 2000
 PADDING_RATIO = 10  # padding has so many times less spread, or changes so much less along one axis
 
 TERM_BITS = 10  # of the bowl's terms
-BOWL_TERMS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))  # their degrees down and across
-BOWL_PASSES = 3
+QUADRATIC_TERMS = ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))  # their degrees down and across
+QUADRATIC_PASSES = 3
 BLUR_TAPS = np.convolve(np.convolve([1] * 7, [1] * 7), [1] * 7)  # about two diameters wide
 _SCALE_SAMPLES = 30_000
 

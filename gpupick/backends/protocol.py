@@ -367,7 +367,7 @@ def table_shift_for(cascade: Cascade) -> int:
     return next(shift for shift, (low, high) in enumerate(ranges) if (high - low < 0xFFFF).all())
 
 
-def quarter_turned(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDArray[np.int32]:
+def quarter_rotated(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDArray[np.int32]:
     """Return boxes turned about the window's centre, from +column towards +row."""
     for _ in range(turns):
         before, boxes = boxes, boxes.copy()
@@ -392,7 +392,7 @@ def packed_tests(cascade: Cascade, quarters: int, strides: Strides) -> NDArray[n
     tests[..., 0, 0] = trees.bounds[..., 0]
     tests[..., 0, 1] = trees.bounds[..., 1] - trees.bounds[..., 0]
     for turns in range(quarters):
-        boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
+        boxes = quarter_rotated(cascade.boxes, cascade.window_px, turns)
         tests[turns, ..., 1:, :] = box_offsets(boxes, strides)[trees.feature]
     return tests
 
@@ -403,7 +403,7 @@ def packed_template(cascade: Cascade, quarters: int, strides: Strides) -> NDArra
     packed = np.zeros((quarters, 1 + len(template.boxes), 4), np.int32)
     packed[:, 0, :2] = template.bias, template.ceiling
     for turns in range(quarters):
-        boxes = quarter_turned(template.boxes, cascade.window_px, turns)
+        boxes = quarter_rotated(template.boxes, cascade.window_px, turns)
         packed[turns, 1:] = box_offsets(boxes, strides)
     return packed
 

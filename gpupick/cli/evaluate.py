@@ -126,7 +126,7 @@ def command(
 
 
 def _report_filaments(
-    verdicts: list[evaluation.FilamentVerdict], folder: OutputFolder | None
+    verdicts: list[evaluation.FilamentEvaluation], folder: OutputFolder | None
 ) -> None:
     scores = filament_scores([verdict.matching for verdict in verdicts])
     n_filaments = sum(verdict.n_filaments for verdict in verdicts)
@@ -143,7 +143,7 @@ def _report_filaments(
         click.echo(f"Wrote the overlays to {folder.path}")
 
 
-def _print_figures(verdicts: list[evaluation.Verdict], curve: Curve) -> None:
+def _print_figures(verdicts: list[evaluation.Evaluation], curve: Curve) -> None:
     point = evaluation.reported(verdicts)
     worst = worst_recall([v.matching for v in verdicts], [v.threshold for v in verdicts])
     click.echo(f"Micrographs: {len(verdicts)}")

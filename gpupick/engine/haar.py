@@ -14,7 +14,7 @@ from gpupick.backends.protocol import (
     MAX_BOXES,
     TOP,
     WIDTH,
-    quarter_turned,
+    quarter_rotated,
 )
 
 # Each type is a grid of equal cells, written as (left, top, width, height, weight) boxes in cells.
@@ -89,5 +89,5 @@ def symmetric_copies(
     mirrored = boxes.copy()
     mirrored[..., LEFT] = window_px - boxes[..., LEFT] - boxes[..., WIDTH]
     turns = (0, 2) if symmetry == "rectangle" else (0, 2, 1, 3)
-    forms = [quarter_turned(form, window_px, n) for form in (boxes, mirrored) for n in turns]
+    forms = [quarter_rotated(form, window_px, n) for form in (boxes, mirrored) for n in turns]
     return np.stack(forms, axis=1)

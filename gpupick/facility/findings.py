@@ -19,7 +19,7 @@ from gpupick.errors import InputError, as_options
 from gpupick.facility.input_lists import acquisitions_of
 from gpupick.facility.outputs import selection_of
 from gpupick.facility.own_model import MODEL
-from gpupick.facility.sampling import evenly
+from gpupick.facility.sampling import evenly_spaced
 from gpupick.facility.settings import Settings
 from gpupick.filaments.segments import segments_of
 from gpupick.formats import ImageFile, Micrograph, Picks, open_image, read_labels
@@ -97,7 +97,7 @@ class Findings:
         return [float(track_px(line)[-1]) for picks in each for line in lines_of(picks)]
 
     def scales(self) -> list[str]:
-        return sorted({entry.scan.scale_text for entry in evenly(self.picked, N_SAMPLED)})
+        return sorted({entry.scan.scale_text for entry in evenly_spaced(self.picked, N_SAMPLED)})
 
     @functools.cached_property
     def defocus_um(self) -> dict[str, float]:
@@ -156,14 +156,16 @@ class Findings:
 
     def tiles(self) -> tuple[Tiles, Tiles]:
         """Return a sample of the picks, and the best of the peaks below the threshold."""
-        sample = evenly([entry for entry in self.picked if entry.n_picks] or self.picked, N_SAMPLED)
+        sample = evenly_spaced(
+            [entry for entry in self.picked if entry.n_picks] or self.picked, N_SAMPLED
+        )
         each = Workers().map(lambda pair: self._scored_tiles(*pair), self._with_images(sample))
         kept, rejected = ([tile for own in each for tile in own[side]] for side in (0, 1))
         return _by_score(kept), _by_score(rejected)
 
     def _scored_tiles(self, entry: Entry, image: ImageFile) -> tuple[list[Any], list[Any]]:
         picks = listed_picks(self._store, entry)
-        picks = picks[np.array(evenly(range(len(picks)), TILES_PER_MICROGRAPH), int)]
+        picks = picks[np.array(evenly_spaced(range(len(picks)), TILES_PER_MICROGRAPH), int)]
         _, peaks = self._store.records.read_with_peaks(entry.name)
         below = peaks[peaks.score < (entry.threshold or 0)][:REJECTS_PER_MICROGRAPH]
         xy, angle_deg = np.r_[picks.xy, below.xy], np.r_[picks.angle_deg, below.angle_deg]
@@ -248,7 +250,7 @@ def spread_over(micrographs: Sequence[Item], counts: Sequence[int], n_picks: int
     """Return enough micrographs for variety, and more while they hold under `n_picks`."""
     full = [micrograph for micrograph, count in zip(micrographs, counts, strict=True) if count]
     needed = math.ceil(n_picks * len(full) / max(sum(counts), 1))
-    return evenly(full, int(np.clip(needed, *CLASSIFIED_MICROGRAPHS)))
+    return evenly_spaced(full, int(np.clip(needed, *CLASSIFIED_MICROGRAPHS)))
 
 
 def _by_score(pairs: list[tuple[float, NDArray[np.float32]]]) -> Tiles:

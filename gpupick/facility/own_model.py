@@ -74,7 +74,7 @@ class OwnModel:
         return Model.load(self.path) if self.data else None
 
     @property
-    def is_taught(self) -> bool:
+    def is_supervised(self) -> bool:
         """Whether it has learned from labels, a map or work in `gui`."""
         if self.note is None:
             return False
@@ -96,7 +96,7 @@ class OwnModel:
             write_bytes(self.path, data)
         self.data, self.note = data, note
 
-    def standing(self, settings: Settings, training: Training, is_partial: bool) -> Model | None:
+    def reusable(self, settings: Settings, training: Training, is_partial: bool) -> Model | None:
         """Return the model, unless the call brings labels or a map, or contradicts it.
 
         No option contradicts a model that was taught, as one trained without labels would be worse.
@@ -106,7 +106,7 @@ class OwnModel:
         if is_partial:
             kept = kept.changed({"mask": settings.mask, "pixel_size": settings.pixel_size})
         agrees = settings.training_options() == kept.training_options()
-        return self.load() if not training.has_examples and (agrees or self.is_taught) else None
+        return self.load() if not training.has_examples and (agrees or self.is_supervised) else None
 
     def updated(
         self,
@@ -133,8 +133,8 @@ class OwnModel:
         given = {absolute(micrograph.path): micrograph for micrograph in micrographs}
         if model := self.load():
             is_standing = (self.note or {}).get("request") == request
-            is_standing |= bool(self.standing(settings, training, is_partial=False))
-            if is_standing or self.standing(settings, training, self._lists_more_than(given)):
+            is_standing |= bool(self.reusable(settings, training, is_partial=False))
+            if is_standing or self.reusable(settings, training, self._lists_more_than(given)):
                 _log.info(
                     "Using %s, which was trained earlier; delete it to train again", self.path
                 )
@@ -156,7 +156,7 @@ class OwnModel:
         note = {} if training.has_examples else next_training_at(model, len(collection))
         if training.is_live and _is_doubtful(model, len(micrographs)):
             raise WeakEvidenceError(len(micrographs), note["retrain_at"])
-        if self.is_taught:
+        if self.is_supervised:
             _log.info("The model that it replaces is kept as %s", self.set_aside())
         self.install(model, request=request, **note)
         _log.info("Wrote %s. Reruns use it; delete it to train again", self.path)

@@ -14,7 +14,7 @@ from gpupick.drawing.plots import counts_over_defocus, counts_over_time, score_h
 from gpupick.drawing.tiles import TILE_DIAMETERS, tile_png
 from gpupick.facility.classifying import classes_of
 from gpupick.facility.findings import SCORE_EDGES, Findings, Tiles
-from gpupick.facility.sampling import evenly
+from gpupick.facility.sampling import evenly_spaced
 from gpupick.formats.output import require_marked, write_bytes
 from gpupick.formats.store.entries import Entry
 from gpupick.formats.store.lists import TABLE
@@ -56,7 +56,7 @@ def write_report(folder: Path, page: Path) -> None:
         pictures=_pictures(found) if found.picked else None,
         flagged_overlays={
             f"{_FLAGS[kind][0]} ({len(each)})": _figures(
-                found, evenly([e for e, _ in each], N_OVERLAYS)
+                found, evenly_spaced([e for e, _ in each], N_OVERLAYS)
             )
             for kind, each in flagged.items()
         },
@@ -125,7 +125,7 @@ def _pictures(found: Findings) -> dict[str, Any]:
 
 
 def _plots(found: Findings) -> dict[str, bytes | None]:
-    thresholds = evenly(sorted({entry.threshold or 0 for entry in found.picked}), 3)
+    thresholds = evenly_spaced(sorted({entry.threshold or 0 for entry in found.picked}), 3)
     times_s = np.array([entry.modified_s for entry in found.picked])
     return {
         "scores": score_histogram(SCORE_EDGES, *found.score_counts(), thresholds),
@@ -182,7 +182,7 @@ def _gallery(picks: Tiles, rejected: Tiles) -> dict[str, list[Figure]]:
     return {
         title: [
             Figure(tile_png(tiles.pixels[i], smoothing_px=1.3), f"{tiles.score[i]:.3f}")
-            for i in evenly(places.tolist(), TILES_PER_ROW)
+            for i in evenly_spaced(places.tolist(), TILES_PER_ROW)
         ]
         for title, tiles, places in rows
         if len(places)

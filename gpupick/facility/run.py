@@ -15,12 +15,12 @@ from gpupick.facility.curation import Curation, apply_curation
 from gpupick.facility.dispatch import Dispatcher
 from gpupick.facility.input_lists import keep_acquisitions
 from gpupick.facility.job import Job, Training
-from gpupick.facility.keeping import Request
+from gpupick.facility.kept_settings import Request
 from gpupick.facility.mark_files import marks_digest
 from gpupick.facility.marked import Marked, read_marks
 from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Written
 from gpupick.facility.own_model import OwnModel
-from gpupick.facility.renewal import Renewal
+from gpupick.facility.retraining import Retraining
 from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint, option_of
 from gpupick.facility.stopping import held
 from gpupick.filaments.segments import Segmenting
@@ -65,7 +65,7 @@ class Run:
         if self.store.read_json(SPECIES_NOTE, {}):
             raise self.store.without_results()
         self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
-        self.renewal = Renewal(self.store, self._training_backend, progress)
+        self.retraining = Retraining(self.store, self._training_backend, progress)
         if not is_quiet:
             self._request.report_kept()
         self.settings = self._request.settings()
@@ -89,12 +89,16 @@ class Run:
                 raise UsageError("--seed has no effect, as --model needs no training; leave it out")
             return self._request.model_at(settings.model)
         own.load()  # refuses another's file
-        if self.job.changes.get("seed") and own.is_taught and not self.job.training.has_examples:
+        if (
+            self.job.changes.get("seed")
+            and own.is_supervised
+            and not self.job.training.has_examples
+        ):
             raise UsageError(
                 f"--seed has no effect, as {own.path} is kept until a call gives new labels; "
                 "leave it out"
             )
-        return own.standing(settings, self.job.training, is_partial=False)
+        return own.reusable(settings, self.job.training, is_partial=False)
 
     def _training_backend(self) -> Backend:
         from gpupick.particles.training.options import core_seconds
@@ -171,7 +175,7 @@ class Run:
 
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
         """Bring their outputs and the lists up to date. A bad file ends up as an entry's error."""
-        self.renewal.before_picking(self.settings, self._given)
+        self.retraining.before_picking(self.settings, self._given)
         self.follow_folder()
         while True:
             self._new_remarks.clear()
@@ -181,7 +185,7 @@ class Run:
             )
             if not self._is_kept:
                 return
-            self.renewal.after_picking(self.settings, self._given, self._new_remarks)
+            self.retraining.after_picking(self.settings, self._given, self._new_remarks)
             if not self.follow_folder():  # else the model or the settings have changed meanwhile
                 break
         self._catch_up()
@@ -247,7 +251,9 @@ class Run:
         with suppress(BlockingIOError), self.store.locked("catching up", wait=False):
             behind = [entry for entry in self.store.listed() if entry.settings_key != self.key]
             # Other shards see to their own part, unless this call has replaced the model.
-            own = {e.location for e in self.entries.values()} if self.renewal.news else self._given
+            own = (
+                {e.location for e in self.entries.values()} if self.retraining.news else self._given
+            )
             if others := [entry for entry in behind if entry.location not in own]:
                 _log.info("Bringing the folder's %d other micrographs up to date too", len(others))
                 self._work_on([(self.store.micrograph(entry), entry) for entry in others], False)

@@ -139,7 +139,7 @@ class Watcher:
         self._picked_with = self._picked_with or self._settings_key()
         self.run.pick(ready)
         self._warnings.pop("fit", None)
-        self._warnings |= {"fit": warning} if (warning := self.run.renewal.warning) else {}
+        self._warnings |= {"fit": warning} if (warning := self.run.retraining.warning) else {}
         if self.run.wrong_call:
             self._warn("picking", str(self.run.wrong_call))
         else:
@@ -202,7 +202,7 @@ class Watcher:
             "host": platform.node(),
             "pid": os.getpid(),
             **self._counts(),
-            "model": self.run.renewal.news,
+            "model": self.run.retraining.news,
             "last_warning": as_options(next(reversed(self._warnings.values()), "")),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
 from gpupick.backends.protocol import HEIGHT, SCORE_ONE, TOP, WIDTH, Backend, Cascade
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.rotation import cut_windows
 from gpupick.engine import haar
 from gpupick.engine.gradient_boosting import TreeSettings
 from gpupick.engine.mining import draw_by_score
 from gpupick.engine.soft_cascade import Samples, learn_classifier
 from gpupick.engine.template import fit_template, template_scores, with_prior
-from gpupick.filaments import look_alikes
+from gpupick.filaments import negatives
 from gpupick.filaments.tracer import EVEN_EVIDENCE, Tracer, clutter_of
 from gpupick.filaments.tracing import LEAST_LOG_ODDS, STEP_PX, WIDTH_PX, Trace, pixels_at
 from gpupick.formats.filaments import Line, direction_deg, resampled, track_px
@@ -263,18 +263,18 @@ def _samples(
     boost = rng.uniform(-4, 1, share.shape).clip(0) * (_STRONGEST - 1)
     mixed += boost * (average.mean(axis=1, keepdims=True) - grey)
     kinds = [
-        (look_alikes.as_window(mixed), 1.0),
+        (negatives.as_window(mixed), 1.0),
         (ice, 10.0),
         (_elsewhere(images, hits, open_areas, _WINDOWS if any(map(np.any, hits)) else 0, rng), 1.0),
         (near(lines, _WINDOWS // 2, *np.multiply(_OFF_AXIS_WIDTHS, WIDTH_PX)), 1.0),
         (near(mistakes, _WINDOWS // 2, 0, STEP_PX / 2), min(mistake_share, 1) * _MISTAKE_WEIGHT),
-        (look_alikes.ends(on_axis[: _WINDOWS // 4], ice, rng), 0.5),
-        (look_alikes.in_clutter(on_axis[: _WINDOWS // 2], ice, rng), 1.0),
-        (look_alikes.dirt(ice, average, WIDTH_PX, rng), 2.0),
+        (negatives.ends(on_axis[: _WINDOWS // 4], ice, rng), 0.5),
+        (negatives.in_clutter(on_axis[: _WINDOWS // 2], ice, rng), 1.0),
+        (negatives.contaminants(ice, average, WIDTH_PX, rng), 2.0),
     ]
     parts = [
         Samples(
-            look_alikes.on_uneven_ice(windows, rng),
+            negatives.on_uneven_ice(windows, rng),
             np.full(len(windows), float(i == 0)),
             np.full(len(windows), weight * _WINDOWS / max(len(windows), 1)),
         )

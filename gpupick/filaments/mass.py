@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import placements
 from gpupick.backends.median import SD_PER_MEDIAN_DEVIATION
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.rotation import cut_windows
 from gpupick.filaments.tracing import STEP_PX, WIDTH_PX, pixels_at
 from gpupick.formats.filaments import Line, direction_deg, resampled
 

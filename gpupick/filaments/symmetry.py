@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.frames import placements
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.rotation import cut_windows
 from gpupick.filaments.tracing import STEP_PX, WIDTH_PX
 from gpupick.formats.filaments import Line, direction_deg
 

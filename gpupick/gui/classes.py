@@ -22,7 +22,7 @@ from gpupick.facility.mark_files import (
     points_of,
 )
 from gpupick.facility.marked import SAME_PLACE_DIAMETERS
-from gpupick.facility.sampling import evenly
+from gpupick.facility.sampling import evenly_spaced
 from gpupick.formats import Picks, open_image
 from gpupick.formats.picks import CLASS_NUMBER
 from gpupick.formats.store import Store
@@ -88,7 +88,7 @@ class ClassBook:
     def classify(self, plan: Plan, entries: Entries, among: list[int], progress: Progress) -> None:
         """Pick micrographs from all over the list until there are enough picks, and sort those."""
         assert plan.learned
-        order, picks, diameters_px = evenly(among, _MOST_MICROGRAPHS), {}, {}
+        order, picks, diameters_px = evenly_spaced(among, _MOST_MICROGRAPHS), {}, {}
         for place, number in enumerate(order):
             progress("Picking a sample", place / len(order) / 2)
             if found := selected(plan, entries, number):
@@ -136,10 +136,10 @@ class ClassBook:
 
     def gallery(self, key: str, listing: Listing) -> dict[str, Any]:
         """Return some members from several micrographs, and a strip of their pictures."""
-        each = evenly(self.members(key, listing), _SHOWN_MICROGRAPHS)
+        each = evenly_spaced(self.members(key, listing), _SHOWN_MICROGRAPHS)
         places, tiles = [], []
         for number, marks, diameter_px in each:
-            xy = points_of(tuple(evenly(marks, _SHOWN_MEMBERS // len(each))))
+            xy = points_of(tuple(evenly_spaced(marks, _SHOWN_MEMBERS // len(each))))
             tiles += list(
                 cut_tiles(open_image(listing[number].path), xy, np.zeros(len(xy)), diameter_px)
             )

@@ -110,10 +110,10 @@ class ModelKeeper:
         if own.data and "learned_from" not in (own.note or {}):
             own.set_aside()
             picture_beside(own.path).unlink(missing_ok=True)  # it shows an earlier training
-        is_taught = bool(lesson.particles or lesson.mistakes or self._first)
+        is_supervised = bool(lesson.particles or lesson.mistakes or self._first)
         # Unless it was taught, `pick` and `watch` replace it by one from more micrographs.
-        renewal = {} if is_taught else next_training_at(model, lesson.n_listed)
-        own.save(model, learned_from=self._key(lesson), is_taught=is_taught, **renewal)
+        renewal = {} if is_supervised else next_training_at(model, lesson.n_listed)
+        own.save(model, learned_from=self._key(lesson), is_taught=is_supervised, **renewal)
         return own.path
 
     def _model(self, lesson: Lesson, progress: Progress) -> Model:

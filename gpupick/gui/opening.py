@@ -11,7 +11,7 @@ from gpupick.facility.findings import listed_picks
 from gpupick.facility.job import Machines
 from gpupick.facility.mark_files import MISTAKES, PARTICLES, are_lines, marks_of
 from gpupick.facility.own_model import OwnModel
-from gpupick.facility.sampling import evenly
+from gpupick.facility.sampling import evenly_spaced
 from gpupick.facility.settings import Changes, Settings, fingerprint, set_pending
 from gpupick.formats import Micrograph, find_micrographs
 from gpupick.formats.folders import absolute
@@ -175,7 +175,7 @@ def _stored_picks(setup: Setup, store: Store) -> Labels:
     picked = [i for i, micrograph in enumerate(setup.micrographs) if micrograph.name in entries]
     return {
         number: marks_of(listed_picks(store, entries[setup.micrographs[number].name]))
-        for number in evenly(picked, ENOUGH_MICROGRAPHS)
+        for number in evenly_spaced(picked, ENOUGH_MICROGRAPHS)
     }
 
 

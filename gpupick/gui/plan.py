@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpupick.errors import GpupickError
 from gpupick.facility.job import Job
-from gpupick.facility.keeping import Request
+from gpupick.facility.kept_settings import Request
 from gpupick.facility.marked import Marked, read_marks
 from gpupick.facility.outputs import Need, Outputs, Task, selection_of
 from gpupick.facility.own_model import MODEL

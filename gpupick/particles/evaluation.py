@@ -25,7 +25,7 @@ _MISSED_STRIDE = 10  # of the axes' dense points, which then lie half a width ap
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class Evaluation:
     """One micrograph's picks against its labels. The picks from `threshold` on are reported."""
 
     micrograph: Micrograph
@@ -49,7 +49,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class FilamentVerdict:
+class FilamentEvaluation:
     """One micrograph's segments against its traced axes."""
 
     micrograph: Micrograph
@@ -81,7 +81,7 @@ class Truth:
     doubtful: PicksOf
     options: TrainingOptions
 
-    def judge(self, micrograph: Micrograph, picks: Picks, threshold: float) -> Verdict:
+    def judge(self, micrograph: Micrograph, picks: Picks, threshold: float) -> Evaluation:
         labels, (shape_yx, diameter_px) = self.labels[micrograph], self._scale(micrograph)
         if any(len(own) and are_filaments(own) for own in (picks, labels)):
             raise UsageError(
@@ -90,14 +90,14 @@ class Truth:
             )
         ignored = self.doubtful.get(micrograph, Picks.at([])).xy
         matching = match(picks.xy, picks.score, labels.xy, shape_yx, diameter_px, ignored)
-        return Verdict(micrograph, diameter_px, picks, labels, matching, threshold)
+        return Evaluation(micrograph, diameter_px, picks, labels, matching, threshold)
 
-    def judge_filaments(self, micrograph: Micrograph, picks: Picks) -> FilamentVerdict:
+    def judge_filaments(self, micrograph: Micrograph, picks: Picks) -> FilamentEvaluation:
         axes = from_start_end(self.labels[micrograph], f"the labels of {micrograph.path}")
         shape_yx, width_px = self._scale(micrograph)
         segments = segments_of(picks, f"the picks of {micrograph.path}", width_px)
         matching = match_filaments(segments, axes, shape_yx, width_px)
-        return FilamentVerdict(micrograph, width_px, len(lines_of(axes)), matching)
+        return FilamentEvaluation(micrograph, width_px, len(lines_of(axes)), matching)
 
     def _scale(self, micrograph: Micrograph) -> tuple[tuple[int, int], float]:
         options = self.options
@@ -130,7 +130,7 @@ def read_truth(
 
 def judge_files(
     picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph], threshold: float
-) -> list[Verdict]:
+) -> list[Evaluation]:
     """Judge the coordinate files of every labelled micrograph."""
     picks = read_picks(picks_path, truth, micrographs)
     return [truth.judge(micrograph, own, threshold) for micrograph, own in picks.items()]
@@ -165,7 +165,7 @@ def train_without(held_out: Sequence[Micrograph], truth: Truth, backend: Backend
 
 def cross_validate(
     truth: Truth, n_folds: int | None, backend: Backend, progress: Progress = silent
-) -> Iterator[Verdict]:
+) -> Iterator[Evaluation]:
     """Judge every peak of each micrograph, found by a model trained on the other folds."""
     for micrograph, picks, model in held_out_picks(truth, n_folds, backend, 0, progress):
         yield truth.judge(micrograph, picks, model.threshold)
@@ -191,7 +191,7 @@ def held_out_picks(
             yield micrograph, picks, model
 
 
-def reported(verdicts: Sequence[Verdict]) -> OperatingPoint:
+def reported(verdicts: Sequence[Evaluation]) -> OperatingPoint:
     """Pool the picks that pass their own micrograph's threshold."""
     counts = [0, 0, 0]
     for verdict in verdicts:

@@ -20,7 +20,7 @@ _CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear part
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
 
-def look_at(backend: Backend, grey: BackendArray) -> Prediction:
+def particle_presence(backend: Backend, grey: BackendArray) -> Prediction:
     """Show the particle network the middle of a prepared (h, w) image."""
     top, left = (max(side - _LOOKED_AT_PX, 0) // 2 for side in grey.shape)
     return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
@@ -45,7 +45,7 @@ def verdict_on(
     is_usual = least < density < most and adjustment.steepness > _LEAST_STEEPNESS
     if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or not masked.n_unmasked:
         return verdict_by_masks(masked, has_particles=is_usual)
-    seen = look_at(backend, masked.channels[0])
+    seen = particle_presence(backend, masked.channels[0])
     is_sure = seen.presence >= _SURE_PRESENCE
     if not is_sure and seen.share_of(Junk.CRYSTALLINE) > _CRYSTALLINE_SHARE:
         return Verdict.CRYSTALLINE

@@ -31,7 +31,7 @@ from gpupick.backends.hot_pixels import shrink_on_host
 from gpupick.backends.network import Network, activations
 from gpupick.backends.preparation import Preparation, Prepared
 from gpupick.backends.protocol import Boosted, Boosting, Cascade, FeatureBins, Pooling, Splits
-from gpupick.backends.turning import cut_windows, turn_and_integrate
+from gpupick.backends.rotation import cut_windows, rotate_and_integrate
 
 
 class CpuBackend(HostBackend):
@@ -68,7 +68,7 @@ class CpuBackend(HostBackend):
 
         def integrate(index: tuple[int, ...]) -> None:
             image, frame, channel = index
-            turn_and_integrate(images[image, channel], frames.placement[frame], out[index])
+            rotate_and_integrate(images[image, channel], frames.placement[frame], out[index])
 
         self.workers.map(integrate, itertools.product(*map(range, shape[:3])))
         return out

@@ -17,7 +17,7 @@ Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
 _TERM_ONE = 1 << spec.TERM_BITS
-_TERMS = np.array(spec.BOWL_TERMS * spec.BOWL_PASSES)
+_TERMS = np.array(spec.QUADRATIC_TERMS * spec.QUADRATIC_PASSES)
 
 
 def prepare_one(
@@ -102,7 +102,7 @@ def _fit_background(tamed: Integers, offset: int, cells: Bytes, out: Floats) -> 
             along, own = across[_TERMS[step, 1]], down[_TERMS[step, 0], y]
             for x in range(columns):
                 term[y, x] = np.int32(own * along[x]) >> spec.TERM_BITS
-        fit, norm = 0, _TERM_ONE * _TERM_ONE if step % len(spec.BOWL_TERMS) else 1
+        fit, norm = 0, _TERM_ONE * _TERM_ONE if step % len(spec.QUADRATIC_TERMS) else 1
         for i in range(len(flat_rest)):
             weighted = np.int32(flat_weight[i] * flat_term[i])
             fit, norm = fit + weighted * flat_rest[i], norm + weighted * flat_term[i]

@@ -40,7 +40,7 @@ class Scanning(Card):
         with self._on_stream():
             tables = self._cupy.empty((n_images, n_frames, n_channels, rows, columns), np.uint32)
             self._kernels.launch(
-                "turn_and_sum_rows", blocks(n_tables * rows, ROW_WARPS), ROW_WARPS * WARP,
+                "rotate_and_sum_rows", blocks(n_tables * rows, ROW_WARPS), ROW_WARPS * WARP,
                 self._on_card(images), n_channels, height, width,
                 *self._constant(_placements, frames), n_frames,
                 n_tables, rows, columns, tables,

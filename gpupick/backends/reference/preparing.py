@@ -148,7 +148,7 @@ def _background(cells: Integers, weight: Integers) -> Floats:
     """
     down, across = map(_legendre, cells.shape)
     rest = cells.copy()
-    for i, j in spec.BOWL_TERMS * spec.BOWL_PASSES:
+    for i, j in spec.QUADRATIC_TERMS * spec.QUADRATIC_PASSES:
         term = np.outer(down[i], across[j]) >> spec.TERM_BITS
         # A ridge of one cell keeps the slopes tame where few have weight.
         norm = (weight * term * term).sum() + (1 << 2 * spec.TERM_BITS if i or j else 1)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpupick.backends import protocol
 from gpupick.backends.frames import FRACTION_BITS, NEUTRAL_GREY, ONE_PIXEL, Frames
 from gpupick.backends.integral_image import feature_values, integrate
-from gpupick.backends.protocol import Cascade, hit_score, quarter_turned
+from gpupick.backends.protocol import Cascade, hit_score, quarter_rotated
 from gpupick.backends.reference.preparing import median_of_positive
 
 
@@ -144,7 +144,7 @@ def _response(
     table: NDArray[np.uint32], u: NDArray[Any], v: NDArray[Any], cascade: Cascade, turns: int
 ) -> NDArray[np.int64]:
     """Return the template's scores before its ceiling."""
-    boxes = quarter_turned(cascade.template.boxes, cascade.window_px, turns)
+    boxes = quarter_rotated(cascade.template.boxes, cascade.window_px, turns)
     return np.full(u.shape, cascade.template.bias, np.int64) + feature_values(table, boxes, u, v)
 
 
@@ -157,7 +157,7 @@ def _survivors(
     table_shift: int = 0,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return which windows pass every stage, and their scores."""
-    boxes = quarter_turned(cascade.boxes, cascade.window_px, turns)
+    boxes = quarter_rotated(cascade.boxes, cascade.window_px, turns)
     trees, stages = cascade.trees, cascade.stages
     kept, start = np.arange(len(u)), 0
     score = np.minimum(_response(table, u, v, cascade, turns), cascade.template.ceiling)

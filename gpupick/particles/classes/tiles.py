@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends.frames import NEUTRAL_GREY, placements
 from gpupick.backends.protocol import Backend
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.rotation import cut_windows
 from gpupick.imaging.image import MicrographLike, open_micrograph
 from gpupick.imaging.scale import shrunk, to_working
 from gpupick.particles.masks import PADDING_ALONE

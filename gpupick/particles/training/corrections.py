@@ -23,8 +23,8 @@ from gpupick.particles.training.dataset import (
     typical,
 )
 from gpupick.particles.training.fine_tuning import Change, are_slight, fine_tuned
+from gpupick.particles.training.label_propagation import SAME_PLACE_DIAMETERS, corrected, is_picked
 from gpupick.particles.training.labels import Marks
-from gpupick.particles.training.look_alikes import SAME_PLACE_DIAMETERS, corrected, is_picked
 from gpupick.particles.training.sampling import Geometry
 
 
@@ -35,7 +35,7 @@ class _Found(NamedTuple):
     candidates: NDArray[np.int32] | None
 
 
-class FirstModel:
+class StartingModel:
     """The model that corrections start from. It picks each micrograph once."""
 
     def __init__(self, dataset: Dataset, model: ParticleModel) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from gpupick.errors import InputError
 from gpupick.filaments.learning import Learned, MarkedImage, learn_filaments, missed_lines
 from gpupick.filaments.mass import mass_along
-from gpupick.filaments.seeds import clear_evidence, find_seeds
+from gpupick.filaments.pseudo_labels import clear_evidence, find_pseudo_labels
 from gpupick.filaments.tracer import EVEN_EVIDENCE
 from gpupick.filaments.tracing import WIDTH_PX, pixels_at
 from gpupick.formats.filaments import lines_of, resampled
@@ -97,7 +97,9 @@ class _Look:
 
     def _seeded(self, images: list[MarkedImage]) -> tuple[list[MarkedImage], list[float]]:
         """Return the images with their guesses, and the clear evidence in each."""
-        seeds = find_seeds(self._workers, [(image.channels, ~image.usable) for image in images])
+        seeds = find_pseudo_labels(
+            self._workers, [(image.channels, ~image.usable) for image in images]
+        )
         pairs = list(zip(images, seeds, strict=True))
         return (
             [replace(image, guesses=[trace.xy for trace in own]) for image, own in pairs],

@@ -28,6 +28,7 @@ _PROBABILITY_RANGE = (0.01, 0.95)  # of a place with no pick, and of a sure one
 _MOST_CHANGED_SHARE, _MARKED_PLACE_WEIGHT = 0.05, 0.5
 _WINDOWS, _MAX_COPIES = 3000, 4
 _LEAST_IMPORTANCE = 0.01
+_CHANGE_WEIGHT = 3  # with less, the trees' damping outweighs a handful of marks
 
 
 class Change:
@@ -120,7 +121,9 @@ def fine_tuned(
         xy = change.xy[drawn] + rng.uniform(-0.5, 0.5, (len(drawn), 2))
         angle_deg = geometry.angles_near(change.table[drawn, ORIENTATION] * detector.step_deg, rng)
         windows = change.image.windows(xy, angle_deg, geometry.window_px)
-        return Samples(windows, targets[i][drawn], 1 / copies[drawn]), log_odds[i][drawn]
+        target, start = targets[i][drawn], log_odds[i][drawn]
+        weight = (1 + _CHANGE_WEIGHT * abs(target - logistic(start))) / copies[drawn]
+        return Samples(windows, target, weight), start
 
     parts, starts = zip(*learner.backend.workers.map(cut, range(len(changes))), strict=True)
     cascade = learner.extended(

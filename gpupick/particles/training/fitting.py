@@ -31,7 +31,7 @@ from gpupick.particles.training.paper import train_qda
 from gpupick.particles.training.projections import Imaging, labelled_by, read_map, with_projections
 from gpupick.particles.training.sampling import Geometry
 from gpupick.particles.training_picture import TrainingPicture
-from gpupick.particles.verdicts import look_at
+from gpupick.particles.verdicts import particle_presence
 from gpupick.progress import Progress
 
 # A window's side in working pixels, and the orientations at which it is scanned.
@@ -189,7 +189,7 @@ class ParticleFitter:
         """Return how sure the general model is of particles in the images that hold the most."""
         fullest = np.argsort(n_picks, kind="stable")[-_INSPECTED_IMAGES:]
         greys = [exposures[i].image.channels[0] for i in fullest]
-        seen = self._backend.workers.map(lambda grey: look_at(self._backend, grey), greys)
+        seen = self._backend.workers.map(lambda grey: particle_presence(self._backend, grey), greys)
         return round(float(np.mean([one.presence for one in seen])), 3)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpupick.engine.template import logistic
 from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import control_harmonics, harmonics, whitened
-from gpupick.particles.training.look_alikes import SAME_PLACE_DIAMETERS, with_marks
+from gpupick.particles.training.label_propagation import SAME_PLACE_DIAMETERS, with_marks
 
 _CLUSTERS, _COMPONENTS, _STARTS, _ROUNDS = 6, 8, 3, 20
 _PRIOR_PARTICLES = 8  # of the whole set, in each micrograph's mean

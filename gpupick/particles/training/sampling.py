@@ -18,8 +18,8 @@ from gpupick.engine.template import fit_template, logistic, template_scores, wit
 from gpupick.errors import InputError
 from gpupick.formats import Picks
 from gpupick.particles.detector import Detector
+from gpupick.particles.training.contaminants import with_contaminants
 from gpupick.particles.training.dataset import SCAN_BUDGET_PX, TrainingImage, random_stream
-from gpupick.particles.training.dirt import with_dirt
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
 _FILTER_WINDOWS = 5000  # of random places
@@ -203,6 +203,6 @@ def systematic_sample(copies: NDArray[np.float64], rng: np.random.Generator) -> 
 def _dirt_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
     positive = real.target > 0
     backdrops = real.windows[rng.choice(np.flatnonzero(~positive), _DIRT_WINDOWS)]
-    windows = with_dirt(backdrops, real.windows[positive], diameter_px, rng)
+    windows = with_contaminants(backdrops, real.windows[positive], diameter_px, rng)
     weight = _DIRT_WEIGHT * real.weight[positive].sum() / _DIRT_WINDOWS
     return Samples(windows, np.zeros(_DIRT_WINDOWS), np.full(_DIRT_WINDOWS, weight))

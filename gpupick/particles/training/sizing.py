@@ -41,8 +41,11 @@ class Sizing(NamedTuple):
 def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> Sizing:
     """Complete the dataset's options. Without labels or a map, refuse if no particles are found."""
     options = dataset.options = _with_size_of_map(dataset.options)
-    given, is_taught = options.diameter_px or options.diameter_angstrom, bool(labels or options.map)
-    search = ScaleSearch(dataset, labels, needs_ladder=not (given and is_taught))
+    given, is_supervised = (
+        options.diameter_px or options.diameter_angstrom,
+        bool(labels or options.map),
+    )
+    search = ScaleSearch(dataset, labels, needs_ladder=not (given and is_supervised))
     if search.fault:
         if given:  # reading the training images will name each one's fault
             return Sizing(replace(options, contrast=options.contrast or "dark"))
@@ -50,7 +53,7 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
     ladder, at_given = search.at(search.ladder), search.at([given] if given else [])
     likeliest = max(ladder + at_given)
     if (
-        not is_taught
+        not is_supervised
         and _WORTH_A_LOOK <= likeliest.probability < _SURE
         and search.keep_clearest(likeliest)
     ):
@@ -66,7 +69,7 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
         doubts.append(
             f"The particles look {likeliest.contrast}, not {best.contrast} as `contrast` says"
         )
-    if not is_taught and (
+    if not is_supervised and (
         other := _second_population(ladder, best.contrast, given or best.diameter)
     ):
         hint = f"to pick those, give `{option}={other.diameter:.0f}`"
@@ -75,15 +78,15 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
     if (
         rival
         and rival.probability >= _WORTH_NAMING
-        and not (is_taught or given or options.contrast)
+        and not (is_supervised or given or options.contrast)
     ):
         hint = f"to pick those, give `contrast='{rival.contrast}'`"
         doubts.append(
             f"There may be {rival.contrast} particles of {rival.diameter:.0f} {unit}; {hint}"
         )
-    if not is_taught and best.probability < _FOUND:
+    if not is_supervised and best.probability < _FOUND:
         raise _not_found(options, option, doubts)
-    if not (is_sure := is_taught or best.probability >= _SURE):
+    if not (is_sure := is_supervised or best.probability >= _SURE):
         doubts.append(_UNSURE)
     if labels and not given and best.probability < _SEEN_AT_LABELS:
         doubts.append(f"The size of the labelled particles is a guess; give `{option}`")

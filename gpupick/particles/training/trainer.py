@@ -9,7 +9,7 @@ from gpupick.formats import Picks
 from gpupick.particles.model import Model
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.boosting import MANY_LABELS
-from gpupick.particles.training.corrections import FirstModel
+from gpupick.particles.training.corrections import StartingModel
 from gpupick.particles.training.dataset import (
     ENOUGH_MICROGRAPHS,
     Dataset,
@@ -24,8 +24,8 @@ from gpupick.particles.training.filaments import fit_filaments
 from gpupick.particles.training.fitting import ParticleFitter
 from gpupick.particles.training.kinds import of_labelled_kind
 from gpupick.particles.training.label_check import LabelCheck
+from gpupick.particles.training.label_propagation import corrected
 from gpupick.particles.training.labels import MIN_LABELS, Marks, require_enough
-from gpupick.particles.training.look_alikes import corrected
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.pseudo_labels import pseudo_labelled
 from gpupick.particles.training.recalibration import recalibrated
@@ -53,7 +53,7 @@ class Trainer:
     def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
         self.dataset, self._start = dataset, start
         self._fitter = ParticleFitter(dataset)
-        self._first = FirstModel(dataset, start) if isinstance(start, ParticleModel) else None
+        self._first = StartingModel(dataset, start) if isinstance(start, ParticleModel) else None
         self._sizing: Sizing | None = None
         if start:
             if start.traces_filaments != dataset.options.traces_filaments:
@@ -78,7 +78,7 @@ class Trainer:
             return self._start
         if dataset.options.traces_filaments:
             return fit_filaments(dataset, marks, progress, with_seeds=True)
-        first = self._first = self._first or FirstModel(
+        first = self._first = self._first or StartingModel(
             dataset,
             self._train_particles(Marks(), INTERACTIVE_MICROGRAPHS, progress),
         )

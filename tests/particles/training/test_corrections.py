@@ -7,8 +7,8 @@ from scipy.spatial import cKDTree
 import gpupick
 from gpupick.formats import Picks, read_labels
 from gpupick.particles.training.dataset import Dataset
+from gpupick.particles.training.label_propagation import same_kind
 from gpupick.particles.training.labels import Marks
-from gpupick.particles.training.look_alikes import same_kind
 from gpupick.particles.training.options import TrainingOptions
 from gpupick.particles.training.trainer import Trainer
 from tests.support import (

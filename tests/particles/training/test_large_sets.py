@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import gpupick
 from gpupick.formats import Picks
 from gpupick.formats.filaments import lines_of
-from gpupick.particles.training import dataset, look_alikes, sampling
+from gpupick.particles.training import dataset, label_propagation, sampling
 from gpupick.particles.training.dataset import Dataset
 from gpupick.particles.training.labels import Marks
 from gpupick.particles.training.options import TrainingOptions
@@ -159,6 +159,8 @@ def test_sample_of_many_marks_votes_as_all_would_and_keeps_a_lone_mistake():
     sign = np.where(kind[300:], 1, 0)
     sign[np.flatnonzero(sign == 0)[7]] = -1
     marks, sign = marks[sign != 0], sign[sign != 0]
-    exact = (look_alikes.same_kind(seeds, weight, marks) * sign).sum(axis=1)
+    exact = (label_propagation.same_kind(seeds, weight, marks) * sign).sum(axis=1)
     assert exact.min() < -0.1
-    np.testing.assert_allclose(look_alikes._votes(seeds, weight, marks, sign), exact, rtol=0.1)
+    np.testing.assert_allclose(
+        label_propagation._votes(seeds, weight, marks, sign), exact, rtol=0.1
+    )

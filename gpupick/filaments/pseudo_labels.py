@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY, Orientations, placements
 from gpupick.backends.median import SD_PER_MEDIAN_DEVIATION
 from gpupick.backends.protocol import ORIENTATION_BITS, SCORE_LIMIT, SCORE_ONE
-from gpupick.backends.turning import cut_windows
+from gpupick.backends.rotation import cut_windows
 from gpupick.backends.workers import Workers
 from gpupick.filaments.mass import is_even, mass_along
 from gpupick.filaments.symmetry import is_symmetric
@@ -25,7 +25,7 @@ _SHARE_OF_BEST = 0.3  # weaker traces may be chance; training finds them again i
 _WALLS_WIDTHS = (0.0, 0.3, 0.37, 0.45)  # a tube's walls lie this far from its axis; 0 is a rod
 
 
-def find_seeds(
+def find_pseudo_labels(
     workers: Workers, images: list[tuple[NDArray[np.uint8], NDArray[np.bool_]]]
 ) -> list[list[Trace]]:
     """Return the clear filaments of (1, h, w) images with their masks, by the best profile."""

@@ -13,7 +13,7 @@ _EDGE_SHARE, _PARTICLE_LIKE_SHARE = 0.2, 0.25
 _MEASURED_PARTICLES = 1000
 
 
-def with_dirt(
+def with_contaminants(
     windows: NDArray[np.uint8],
     particles: NDArray[np.uint8],
     diameter_px: float,

@@ -43,7 +43,7 @@ def in_clutter(
     return as_window(filaments - grey + rng.uniform(*_CLUTTER, (count, 1, 1, 1)) * texture)
 
 
-def dirt(
+def contaminants(
     ice: NDArray[np.uint8], average: NDArray[np.float32], width_px: float, rng: np.random.Generator
 ) -> NDArray[np.uint8]:
     """Add edges, blobs and rows of blobs to windows of ice. `average` is the mean filament."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gpupick.backends.protocol import Backend
 from gpupick.errors import GpupickError, InputError, as_options
 from gpupick.facility.own_model import ENOUGH_MICROGRAPHS, OwnModel, next_training_at
-from gpupick.facility.sampling import evenly
+from gpupick.facility.sampling import evenly_spaced
 from gpupick.facility.scanning import LocalScanner
 from gpupick.facility.settings import Recipe, Settings
 from gpupick.formats import Micrograph, open_image
@@ -21,7 +21,7 @@ _COMPARED, _CLEAR_GAIN = 16, 2  # micrographs, of which a new model must pass so
 _log = logging.getLogger(__name__)
 
 
-class Renewal:
+class Retraining:
     """`news` says why the model was last replaced, and `warning` that it fits poorly now.
 
     `given` holds the call's micrographs by location.
@@ -80,7 +80,7 @@ class Renewal:
             _log.info("Checking the model, as most of the latest micrographs do not fit it")
             if not (new := self._trained(settings, collection)):
                 return False
-            sample = evenly(collection, _COMPARED)
+            sample = evenly_spaced(collection, _COMPARED)
             n_old, n_new = (self._n_passed(Recipe.of(settings, m), sample) for m in (old, new))
             if is_better := n_new >= n_old + _CLEAR_GAIN:
                 self._replace(new, len(collection), "it did not fit most micrographs")
@@ -104,7 +104,7 @@ class Renewal:
     def _note_of_own(self) -> dict[str, int]:
         """Return nothing for a model that the user has taught."""
         own = OwnModel(self._store)
-        return {} if own.is_taught else own.note or {}
+        return {} if own.is_supervised else own.note or {}
 
     def _trained(self, settings: Settings, collection: Sequence[Micrograph]) -> Model | None:
         try:

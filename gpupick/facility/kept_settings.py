@@ -33,7 +33,9 @@ class Request:
         self._pending = store.read_state().pending
         self._models: dict[str, tuple[Model, bytes]] = {}
         own = OwnModel(store)
-        if job.training.has_examples or (own.is_at(self.changes.get("model")) and own.is_taught):
+        if job.training.has_examples or (
+            own.is_at(self.changes.get("model")) and own.is_supervised
+        ):
             self.changes["model"] = None
         for name in ("model", "exclude"):
             if path := self.changes.get(name):

@@ -12,7 +12,7 @@ from gpupick.compiling import compiled
 
 
 @compiled
-def turn_and_integrate(
+def rotate_and_integrate(
     image: NDArray[np.uint8], placement: NDArray[np.int32], table: NDArray[np.uint32]
 ) -> None:
     row = np.empty(table.shape[1] - 1, np.uint8)
