@@ -1,7 +1,7 @@
-"""Sorts out the traces that meet at a shallow angle, where following one may lead onto the other.
+"""Resolves junctions, where traces meet at a shallow angle and one may jump onto the other.
 
-They are cut there, and the clear pieces are joined again by least bending energy, as a stiff rod
-would lie. All lengths are working pixels.
+Traces are cut at each junction. The pieces outside junctions are then rejoined by least bending
+energy, as a stiff rod would lie. All lengths are working pixels.
 """
 
 import itertools
@@ -17,8 +17,9 @@ _MEETING_PX = 1.5 * WIDTH_PX
 _SHALLOW_COS = 0.87  # 30 degrees
 _UNSEEN_STEPS = 8  # a trace may have stopped this far short of a junction
 _LEAST_PIECE_STEPS, _END_STEPS = 5, 12
-_FOLLOWED_SHARE = 0.4  # of its bending counts for the joint that a trace followed
-_CLEAR_RATIO = 3.0  # of the second pairing's bending to the best's, as in Lowe's ratio test
+_FOLLOWED_SHARE = 0.4  # Discount on the bending cost of the joint that a trace followed.
+# A pairing is unambiguous if the runner-up costs this many times more (Lowe's ratio test).
+_CLEAR_RATIO = 3.0
 _LONGEST_JOINT_PX = 24 * WIDTH_PX  # between the middles of two ends
 _MOST_BENDING = 0.008 / WIDTH_PX  # that of an arc of 18 degrees over twelve widths
 
@@ -27,7 +28,10 @@ Joint = tuple[int, int]
 
 
 class _Piece(NamedTuple):
-    """A trace's clear points from `start` to `stop`, and how far its unclear ones reach."""
+    """A part of a trace that lies outside junctions, from point `start` to `stop`.
+
+    `before` and `after` are how far the junction points on either side extend.
+    """
 
     trace: int
     start: int
@@ -67,7 +71,7 @@ def _unit(vectors: Line) -> Line:
 
 
 def _meeting_points(traces: list[Trace]) -> list[NDArray[np.bool_]]:
-    """Return for each trace which of its points lie beside another, or would a little further."""
+    """Return for each trace which points run beside another, with all ends extended a little."""
     lines, steps = [], STEP_PX * np.arange(1, _UNSEEN_STEPS + 1)[:, None]
     for xy in (trace.xy for trace in traces):
         first, last = _unit(xy[[0, -1]] - xy[[2, -3]])
@@ -79,7 +83,7 @@ def _meeting_points(traces: list[Trace]) -> list[NDArray[np.bool_]]:
     is_meeting = (owner[a] != owner[b]) & (np.abs((heading[a] * heading[b]).sum(1)) > _SHALLOW_COS)
     meets = np.bincount(a, is_meeting, len(owner)) > 0
     parts = np.split(meets, np.cumsum(lengths)[:-1])
-    for part in parts:  # an end meets what its prolongation does
+    for part in parts:  # an end meets whatever its extension meets
         part[_UNSEEN_STEPS] = part[: _UNSEEN_STEPS + 1].any()
         part[-_UNSEEN_STEPS - 1] = part[-_UNSEEN_STEPS - 1 :].any()
     return [part[_UNSEEN_STEPS:-_UNSEEN_STEPS] for part in parts]
@@ -96,7 +100,10 @@ def _pieces(trace: int, meets: NDArray[np.bool_]) -> list[_Piece]:
 
 
 def _chains(n_pieces: int, joints: list[Joint]) -> list[list[int]]:
-    """Return each filament as the ends by which it enters its pieces; piece i has 2i and 2i + 1."""
+    """Return each filament as the list of ends by which it enters its pieces.
+
+    Piece i has the ends 2i and 2i + 1.
+    """
     chains = {end: [end] for end in range(2 * n_pieces)}  # by their first end
     for a, b in joints:
         if a in chains and b in chains and chains[a][-1] ^ 1 != b:
@@ -136,7 +143,7 @@ def _joints(traces: list[Trace], pieces: list[_Piece]) -> tuple[list[Joint], set
 
 
 def _matched(joints: list[Joint], costs: dict[Joint, float]) -> tuple[list[Joint], set[int]]:
-    """Take joints in turn while their ends are free; then swap partners where that costs less."""
+    """Choose joints greedily while their ends are free, then swap partners if that costs less."""
     taken: set[int] = set()
     chosen = []
     for joint in joints:
@@ -165,7 +172,7 @@ def _matched(joints: list[Joint], costs: dict[Joint, float]) -> tuple[list[Joint
 def _joined(
     traces: list[Trace], pieces: list[_Piece], chain: list[int], doubtful_ends: set[int]
 ) -> Trace:
-    """Return a chain's pieces as one trace. Its own ends keep their unclear points."""
+    """Return a chain's pieces as one trace. Its two outer ends keep their junction points."""
     parts: list[NDArray[np.float64]] = []
     doubts, last_clear = [], 0
     for previous, end, following in zip([None, *chain], chain, [*chain[1:], None], strict=False):

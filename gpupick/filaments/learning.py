@@ -1,7 +1,7 @@
-"""Learns the directed window that lies on a filament's axis, from lines that mark a few.
+"""Trains the classifier for an oriented window on a filament's axis, from a few marked lines.
 
-The first round takes the lines as they are, however rough. Later rounds learn from what the last
-one traced, which is centred and holds the unmarked filaments too, and from its false hits.
+The first round uses the lines as drawn, however rough. Later rounds train on the previous round's
+traces, which are centred and include unmarked filaments, and on its false hits.
 """
 
 from dataclasses import dataclass, field, replace
@@ -32,27 +32,30 @@ _ICE_PASSING = 0.04
 _N_FEATURES = 400
 _BAND_WIDTHS = 1.6  # features lie within this of the axis
 _ROUNDS = 2
-_WINDOWS = 2000  # of filaments; each other kind is a share of this
-_FAINTEST, _STRONGEST = 0.5, 3.0  # of a filament's own contrast, in the copies that are learned
-_MOST_POWER = 1.6  # over the median, around the axis
+_WINDOWS = 2000  # positive windows; each kind of negative is a share of this
+# Contrast range of the augmented copies, relative to the filament's own.
+_FAINTEST, _STRONGEST = 0.5, 3.0
+_MOST_POWER = 1.6  # largest variance around the axis, relative to the median window's
 _DOUBTFUL_EVIDENCE = EVEN_EVIDENCE / 3  # a trace with this much may be a faint filament
-_PROLONGED_WIDTHS = 8
-_MISTAKE_WEIGHT = 3.0  # over that of a filament as long; so one slip among many costs little
+_EXTENSION_WIDTHS = 8
+# Weight of a negative line, relative to a positive one of equal length. Weighting by length keeps
+# one wrong mark among many from doing much harm.
+_NEGATIVE_LINE_WEIGHT = 3.0
 _OFF_AXIS_WIDTHS = (0.3, 1.3)
 
 
 @dataclass(frozen=True, eq=False)
 class MarkedImage:
-    """Prepared (1, h, w) `channels`, with `lines` on filaments and `mistakes` on what is none.
+    """Prepared (1, h, w) `channels`, with `lines` on filaments and `negative_lines` off them.
 
-    `guesses` are lines that nobody marked. They give way to what is traced.
+    `pseudo_labels` are lines that were found automatically. Traces replace them after one round.
     """
 
     channels: NDArray[np.uint8]
     usable: NDArray[np.bool_]
     lines: list[Line] = field(default_factory=list)
-    mistakes: list[Line] = field(default_factory=list)
-    guesses: list[Line] = field(default_factory=list)
+    negative_lines: list[Line] = field(default_factory=list)
+    pseudo_labels: list[Line] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,31 +71,32 @@ def learn_filaments(
     backend: Backend, images: list[MarkedImage], rng: np.random.Generator, progress: Progress
 ) -> Learned:
     features = _features(rng)
-    taught = [
-        replace(image, lines=image.lines + _unmistaken(image.guesses, image)) for image in images
+    labelled = [
+        replace(image, lines=image.lines + _off_negatives(image.pseudo_labels, image))
+        for image in images
     ]
     hits = [np.zeros(image.usable.shape, np.uint32) for image in images]
-    open_areas = [_clear_of(image.lines + image.mistakes, image) for image in taught]
+    open_areas = [_clear_of(image.lines + image.negative_lines, image) for image in labelled]
     for done in range(_ROUNDS):
         progress("Learning the filaments", 0.3 + 0.7 * done / _ROUNDS)
-        samples, average = _samples(taught, hits, open_areas, rng)
+        samples, average = _samples(labelled, hits, open_areas, rng)
         cascade = _cascade(backend, samples, features, rng)
-        clutter = [clutter_of(i.channels, ~i.usable, cascade) for i in taught if i.lines]
+        clutter = [clutter_of(i.channels, ~i.usable, cascade) for i in labelled if i.lines]
         tracer = Tracer(cascade, ORIENTATIONS, float(np.median(clutter)))
         hits = [tracer.scan(backend, image.channels, ~image.usable) for image in images]
         traces = [tracer.traces(own, i.channels) for own, i in zip(hits, images, strict=True)]
-        taught = [_with_traced(*pair) for pair in zip(images, traces, strict=True)]
-        if not any(image.lines for image in taught):
+        labelled = [_with_traced(*pair) for pair in zip(images, traces, strict=True)]
+        if not any(image.lines for image in labelled):
             break
         open_areas = [
             _clear_of(
                 [
-                    *map(_prolonged, image.lines + image.mistakes),
+                    *map(_extended, image.lines + image.negative_lines),
                     *_lines_above(own, _DOUBTFUL_EVIDENCE),
                 ],
                 image,
             )
-            for image, own in zip(taught, traces, strict=True)
+            for image, own in zip(labelled, traces, strict=True)
         ]
     return Learned(tracer, average, traces)
 
@@ -108,7 +112,7 @@ def _cascade(
     )
     classifier = learn_classifier(backend, samples, features, _TREES, rng, template)
     cascade = classifier.cascade(LEAST_LOG_ODDS / 2)
-    # The trees' time goes with the share of ice that the matched filter lets through to them.
+    # The trees' run time is proportional to the share of ice that passes the matched filter.
     floor = cascade.stages.floor.copy()
     floor[0] = max(floor[0], np.quantile(scores[negative > 0], 1 - _ICE_PASSING) * SCORE_ONE)
     return replace(cascade, stages=replace(cascade.stages, floor=floor))
@@ -118,32 +122,32 @@ def _lines_above(traces: list[Trace], evidence: float) -> list[Line]:
     return [trace.xy for trace in traces if trace.evidence >= evidence]
 
 
-def _prolonged(line: Line) -> Line:
+def _extended(line: Line) -> Line:
     """Return a line with straight ends added, where its filament may go on unseen."""
     angle = np.radians(np.nan_to_num(direction_deg(line)[[0, -1]]))
-    first, last = _PROLONGED_WIDTHS * WIDTH_PX * np.c_[np.cos(angle), np.sin(angle)]
+    first, last = _EXTENSION_WIDTHS * WIDTH_PX * np.c_[np.cos(angle), np.sin(angle)]
     return np.vstack([line[0] - first, line, line[-1] + last])
 
 
-def _unmistaken(lines: list[Line], image: MarkedImage) -> list[Line]:
-    clear = _clear_of(image.mistakes, image)
+def _off_negatives(lines: list[Line], image: MarkedImage) -> list[Line]:
+    clear = _clear_of(image.negative_lines, image)
     return [line for line in lines if _at(clear, line).mean() > 0.5]
 
 
 def _with_traced(image: MarkedImage, traces: list[Trace]) -> MarkedImage:
-    """Return the image marked by its sure traces, and by the given lines that none replaces."""
-    traced = _unmistaken(_lines_above(traces, EVEN_EVIDENCE), image)
+    """Return the image labelled by its confident traces, plus the marked lines that they miss."""
+    traced = _off_negatives(_lines_above(traces, EVEN_EVIDENCE), image)
     return replace(image, lines=traced + missed_lines(image, traces))
 
 
 def missed_lines(image: MarkedImage, traces: list[Trace]) -> list[Line]:
-    """Return the marked lines that lie mostly beside no sure trace."""
-    untraced = _clear_of(_unmistaken(_lines_above(traces, EVEN_EVIDENCE), image), image)
+    """Return the marked lines that no confident trace covers for most of their length."""
+    untraced = _clear_of(_off_negatives(_lines_above(traces, EVEN_EVIDENCE), image), image)
     return [line for line in image.lines if _at(untraced, resampled(line, STEP_PX)).mean() > 0.5]
 
 
 def _clear_of(lines: list[Line], image: MarkedImage) -> NDArray[np.bool_]:
-    """Return (h, w): the usable pixels that lie beside none of the lines."""
+    """Return an (h, w) mask of the usable pixels that are not near any of the lines."""
     from scipy import ndimage
 
     on_line = np.zeros_like(image.usable)
@@ -167,7 +171,7 @@ def _features(rng: np.random.Generator) -> NDArray[np.int32]:
 
 
 def _row_basis() -> NDArray[np.float64]:
-    """Return the patterns of a matched filter that is alike all along the axis."""
+    """Return the basis of a matched filter that is constant along the axis."""
     reach = WINDOW_PX // 2 + 1
     return 64.0 * np.eye(reach)[:, : round(_BAND_WIDTHS * WIDTH_PX)].repeat(reach, axis=0)
 
@@ -176,14 +180,14 @@ def _windows(image: MarkedImage, xy: Line, angle_deg: NDArray[np.float64]) -> ND
     return cut_windows(image.channels, placements(xy, angle_deg, (WINDOW_PX,) * 2), WINDOW_PX)
 
 
-def _along(
+def _windows_on_lines(
     images: list[MarkedImage],
     lines: list[list[Line]],
     offset_px: NDArray[np.float64],
-    turn_deg: NDArray[np.float64],
+    rotation_deg: NDArray[np.float64],
     rng: np.random.Generator,
 ) -> NDArray[np.uint8]:
-    """Cut a window at a random place of the lines for each offset from the axis and turn."""
+    """Cut one window for each offset from the axis and rotation, at a random place on a line."""
     places = [np.empty((0, 4))]
     for number, (image, own) in enumerate(zip(images, lines, strict=True)):
         for xy in (resampled(line, 1) for line in own):
@@ -198,20 +202,20 @@ def _along(
     angle = np.radians(angle_deg)
     xy = np.c_[x - offset_px * np.sin(angle), y + offset_px * np.cos(angle)]
     cut = (
-        _windows(image, xy[number == i], (angle_deg + turn_deg)[number == i])
+        _windows(image, xy[number == i], (angle_deg + rotation_deg)[number == i])
         for i, image in enumerate(images)
     )
     return rng.permutation(np.concatenate(list(cut)))
 
 
-def _elsewhere(
+def _background_windows(
     images: list[MarkedImage],
     hits: list[NDArray[np.uint32]],
     areas: list[NDArray[np.bool_]],
     count: int,
     rng: np.random.Generator,
 ) -> NDArray[np.uint8]:
-    """Cut windows in the areas, the more often the higher they scored."""
+    """Cut windows at random in the areas, favouring the places that scored high."""
     windows, total_px = [], max(sum(area.sum() for area in areas), 1)
     for image, own, area in zip(images, hits, areas, strict=True):
         drawn = draw_by_score(own, area.astype(np.float32), count * area.sum() // total_px + 1, rng)
@@ -223,8 +227,8 @@ def _elsewhere(
     return rng.permutation(np.concatenate(windows))[:count]
 
 
-def _typical(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Replace the windows of far more contrast than most: these show ice, on a line or as one."""
+def _without_outliers(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Replace windows of far more contrast than most: they show ice on a line, or taken for one."""
     middle = slice(round(WINDOW_PX / 2 - WIDTH_PX), round(WINDOW_PX / 2 + WIDTH_PX))
     power = windows[:, 0, middle].var(axis=(1, 2), dtype=np.float32)
     rows = np.flatnonzero(power <= _MOST_POWER * np.median(power))
@@ -241,33 +245,46 @@ def _samples(
     open_areas: list[NDArray[np.bool_]],
     rng: np.random.Generator,
 ) -> tuple[Samples, NDArray[np.float32]]:
-    """Return filaments, then ice, then all else that is no filament; and the mean filament."""
+    """Return the samples (filaments, then ice, then other negatives) and the mean filament."""
 
     def near(
         lines: list[list[Line]], count: int, low_px: float, high_px: float
     ) -> NDArray[np.uint8]:
         offset_px = rng.uniform(low_px, high_px, count) * rng.choice((-1, 1), count)
-        turn_deg = rng.uniform(-0.5, 0.5, count) * ORIENTATIONS.step_deg
-        return _along(images, lines, offset_px, turn_deg, rng)
+        rotation_deg = rng.uniform(-0.5, 0.5, count) * ORIENTATIONS.step_deg
+        return _windows_on_lines(images, lines, offset_px, rotation_deg, rng)
 
-    lines, mistakes = [image.lines for image in images], [image.mistakes for image in images]
-    mistake_share = _length_px(mistakes) / _length_px(lines)
-    on_axis = _typical(near(lines, _WINDOWS, 0, 0.5), rng)
+    lines, negative_lines = (
+        [image.lines for image in images],
+        [image.negative_lines for image in images],
+    )
+    negative_share = _length_px(negative_lines) / _length_px(lines)
+    on_axis = _without_outliers(near(lines, _WINDOWS, 0, 0.5), rng)
     average = on_axis[:, 0].mean(axis=0, dtype=np.float32)
-    ice = _elsewhere(images, [0 * own for own in hits], [i.usable for i in images], _WINDOWS, rng)
-    # Few filaments show few looks. Mixed with ice they are fainter, under noise that is new.
+    ice = _background_windows(
+        images, [0 * own for own in hits], [i.usable for i in images], _WINDOWS, rng
+    )
+    # A few filaments give little variety. Mixing in ice makes fainter copies with fresh noise.
     share = rng.uniform(_FAINTEST, 1.2, (_WINDOWS, 1, 1, 1)).clip(max=1).astype(np.float32)
     grey = np.float32(NEUTRAL_GREY)
     mixed = share * (on_axis - grey) + np.sqrt(1 - share**2) * (rng.permutation(ice) - grey)
-    # And another micrograph may show them more clearly.
+    # Also make stronger copies, since other micrographs may show the filaments more clearly.
     boost = rng.uniform(-4, 1, share.shape).clip(0) * (_STRONGEST - 1)
     mixed += boost * (average.mean(axis=1, keepdims=True) - grey)
     kinds = [
         (negatives.as_window(mixed), 1.0),
         (ice, 10.0),
-        (_elsewhere(images, hits, open_areas, _WINDOWS if any(map(np.any, hits)) else 0, rng), 1.0),
+        (
+            _background_windows(
+                images, hits, open_areas, _WINDOWS if any(map(np.any, hits)) else 0, rng
+            ),
+            1.0,
+        ),
         (near(lines, _WINDOWS // 2, *np.multiply(_OFF_AXIS_WIDTHS, WIDTH_PX)), 1.0),
-        (near(mistakes, _WINDOWS // 2, 0, STEP_PX / 2), min(mistake_share, 1) * _MISTAKE_WEIGHT),
+        (
+            near(negative_lines, _WINDOWS // 2, 0, STEP_PX / 2),
+            min(negative_share, 1) * _NEGATIVE_LINE_WEIGHT,
+        ),
         (negatives.ends(on_axis[: _WINDOWS // 4], ice, rng), 0.5),
         (negatives.in_clutter(on_axis[: _WINDOWS // 2], ice, rng), 1.0),
         (negatives.contaminants(ice, average, WIDTH_PX, rng), 2.0),

@@ -1,4 +1,4 @@
-"""Mass per length. Its sign tells the contrast, and only a filament has the same all along."""
+"""Mass per length. Its sign gives the contrast, and it is constant only along a real filament."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,16 @@ _NOISE_SAMPLES_PER_SIDE = 24
 
 
 def mass_along(line: Line, channels: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Return how much darker than its flanks each half width of a line is, in grey levels."""
+    """Return how much darker a line is than its flanks, in grey levels, every half width."""
     xy = resampled(line, STEP_PX)
     return _mass(channels, xy, np.nan_to_num(direction_deg(xy)))
 
 
 def is_even(axis: Line, channels: NDArray[np.uint8], mask: NDArray[np.bool_]) -> bool:
-    """Judge the mass's coefficient of variation, less noise. A blanked flank would fake a mass."""
+    """Return whether the mass's coefficient of variation is low, once noise is subtracted.
+
+    An axis with a mostly masked flank fails, because blanked pixels would give a false mass.
+    """
     angle = np.radians(direction_deg(axis))
     aside = _SIDE_PX // 2 * np.c_[-np.sin(angle), np.cos(angle)]
     if any(
@@ -52,5 +55,5 @@ def _mass(
 
 
 def _variance(values: NDArray[np.float64]) -> float:
-    """A crossing or a crystal on the line has no say."""
+    """Return a robust variance, which ignores a crossing or an ice crystal on the line."""
     return float(SD_PER_MEDIAN_DEVIATION * np.median(np.abs(values - np.median(values)))) ** 2

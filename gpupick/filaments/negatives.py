@@ -1,4 +1,4 @@
-"""Made-up windows of what is no filament, so that a model avoids what its images lacked."""
+"""Synthetic negative windows, so that a model rejects junk that its training images lacked."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,19 +6,20 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.preparation import GREY_LEVELS_PER_SD
 
-_STRENGTH = (1.0, 8.0)  # over the filament's own contrast
+_STRENGTH = (1.0, 8.0)  # relative to the filament's own contrast
 _BEADS = 5
 _LEVEL_SHIFT = 0.4 * GREY_LEVELS_PER_SD
-_CLUTTER, _CLUTTER_SIGMA_PX = (3.0, 8.0), 1.5  # over the ice's own texture of this scale
+# Strength of the clutter, relative to the ice's own texture at this scale.
+_CLUTTER, _CLUTTER_SIGMA_PX = (3.0, 8.0), 1.5
 
 
 def as_window(values: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """Return grey levels for values about 0."""
+    """Convert values centred on 0 to grey levels."""
     return np.rint(values + NEUTRAL_GREY).clip(1, 255).astype(np.uint8)
 
 
 def on_uneven_ice(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Shift the level of windows, as it is shifted beside carbon and thick ice."""
+    """Shift the windows' mean grey level, as happens beside carbon and thick ice."""
     shift = rng.laplace(0, _LEVEL_SHIFT, (len(windows), 1, 1, 1)).astype(np.float32)
     return as_window(windows + (shift - NEUTRAL_GREY))
 

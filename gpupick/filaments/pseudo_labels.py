@@ -1,7 +1,7 @@
 """Finds filaments without labels, for training to start from: a robust oriented ridge filter.
 
-A stretch is cut into pieces, and judged by their t statistic, so that no blob makes a line. Both
-flanks must be brighter than the middle, so that no edge makes one.
+Each stretch of a line is cut into pieces and scored by their t statistic, so that a single blob
+does not count as a line. Both flanks must be brighter than the middle, so that an edge does not.
 """
 
 import numpy as np
@@ -18,7 +18,8 @@ from gpupick.filaments.tracing import LEAST_LOG_ODDS, WIDTH_PX, Trace, hidden, t
 
 _ORIENTATIONS = Orientations(per_quarter=16, quarters=2)
 _PIECE_PX, _PIECES = round(WIDTH_PX), 9
-_EVEN_SD = 3.0  # the ridge's height, over that of noise, at which a filament is as likely as not
+# Ridge height, in standard deviations of the noise, at which a filament is as likely as not.
+_EVEN_ODDS_SD = 3.0
 _LEAST_EVIDENCE = 30.0  # summed log odds of a trace
 _CLEAR_EVIDENCE = 1.5 * _LEAST_EVIDENCE
 _SHARE_OF_BEST = 0.3  # weaker traces may be chance; training finds them again if they are not
@@ -28,7 +29,10 @@ _WALLS_WIDTHS = (0.0, 0.3, 0.37, 0.45)  # a tube's walls lie this far from its a
 def find_pseudo_labels(
     workers: Workers, images: list[tuple[NDArray[np.uint8], NDArray[np.bool_]]]
 ) -> list[list[Trace]]:
-    """Return the clear filaments of (1, h, w) images with their masks, by the best profile."""
+    """Return the clear filaments in (1, h, w) images with their masks.
+
+    Every cross-section profile is tried, and the one with the most evidence overall is used.
+    """
 
     def traces_by_profile(image: tuple[NDArray[np.uint8], NDArray[np.bool_]]) -> list[list[Trace]]:
         found = (trace_hits(hidden(hits, image[1]), _ORIENTATIONS) for hits in _ridge_hits(*image))
@@ -36,9 +40,11 @@ def find_pseudo_labels(
 
     by_profile = list(zip(*workers.map(traces_by_profile, images), strict=True))
     evidence = [sum(t.evidence for traces in each for t in traces) for each in by_profile]
-    seeds = by_profile[int(np.argmax(evidence))]
-    least = _SHARE_OF_BEST * max((t.evidence for traces in seeds for t in traces), default=0)
-    return [[trace for trace in traces if trace.evidence >= least] for traces in seeds]
+    pseudo_labels = by_profile[int(np.argmax(evidence))]
+    least = _SHARE_OF_BEST * max(
+        (t.evidence for traces in pseudo_labels for t in traces), default=0
+    )
+    return [[trace for trace in traces if trace.evidence >= least] for traces in pseudo_labels]
 
 
 def clear_evidence(
@@ -59,7 +65,7 @@ def _is_filament(trace: Trace, channels: NDArray[np.uint8]) -> bool:
 
 
 def _one_flank(wall_widths: float) -> NDArray[np.float32]:
-    """Return the filter across a filament that sets its middle, or one wall, against one side."""
+    """Return the cross-section filter that compares the middle, or one wall, with one flank."""
     across = np.arange(-2 * WIDTH_PX, 2 * WIDTH_PX + 1) / WIDTH_PX
 
     def bump(centre: float, sigma: float) -> NDArray[np.float64]:
@@ -96,8 +102,8 @@ def _ridge_hits(channels: NDArray[np.uint8], mask: NDArray[np.bool_]) -> NDArray
             flank = _one_flank(wall_widths)
             sides = [ndimage.correlate1d(pieces, f, axis=0) for f in (flank, flank[::-1])]
             z = _significance(sides[0], sides[1], inside)
-            v, piece = np.nonzero(z > _EVEN_SD + LEAST_LOG_ODDS / 2)
-            score = np.rint((z[v, piece].clip(max=50) - _EVEN_SD) * SCORE_ONE).astype(np.int64)
+            v, piece = np.nonzero(z > _EVEN_ODDS_SD + LEAST_LOG_ODDS / 2)
+            score = np.rint((z[v, piece].clip(max=50) - _EVEN_ODDS_SD) * SCORE_ONE).astype(np.int64)
             hit = (((score + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1 - number).astype(np.uint32)
             u = piece[:, None] * _PIECE_PX + np.arange(_PIECE_PX) - (side - 1) / 2
             down = v[:, None] - (side - 1) / 2
@@ -113,9 +119,9 @@ def _ridge_hits(channels: NDArray[np.uint8], mask: NDArray[np.bool_]) -> NDArray
 def _significance(
     left: NDArray[np.float32], right: NDArray[np.float32], inside: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """Return each stretch's mean response over its standard error, less its lopsidedness.
+    """Return each stretch's mean response over its standard error, less a penalty for asymmetry.
 
-    The error is the image's own or, where the pieces differ more than that, the stretch's.
+    The error comes from the whole image or from the stretch's own pieces, whichever is larger.
     """
     from scipy.ndimage import uniform_filter1d
 
@@ -124,6 +130,6 @@ def _significance(
 
     both = left + right
     usual_sd = max(SD_PER_MEDIAN_DEVIATION * np.median(np.abs(both[inside][::7])), 1e-3)
-    mean, lopsided = along(both), np.abs(along(left - right))
+    mean, asymmetry = along(both), np.abs(along(left - right))
     variance = np.maximum(along(both * both) - mean * mean, usual_sd**2)
-    return (mean - np.maximum(lopsided - mean / 2, 0) * 2) * np.sqrt(_PIECES / variance)
+    return (mean - np.maximum(asymmetry - mean / 2, 0) * 2) * np.sqrt(_PIECES / variance)

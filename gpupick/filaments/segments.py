@@ -37,10 +37,10 @@ class Segmenting:
         positive("the least length", self.min_length or None)
 
     def apply(self, axes: Picks, width_px: float) -> Picks:
-        """Return evenly spaced segments, but none in a gap, at a bend or beside a neighbour."""
+        """Return evenly spaced segments, except in gaps, at bends and near other filaments."""
         spacing_px = checked_spacing(self.spacing * width_px)
         least_px = self.min_length * width_px
-        filaments = each_filament(axes)  # the short ones too, as they spoil what they cross
+        filaments = each_filament(axes)  # including short ones, which spoil the segments they cross
         cut = [
             _cut(filament, is_crowded, spacing_px, width_px)
             for filament, is_crowded in zip(filaments, _crowded(filaments, width_px), strict=True)
@@ -55,7 +55,7 @@ def segments_of(
 ) -> Picks:
     """Return a file's filaments as segments.
 
-    Without track lengths its rows may be only ends or corners, so they are cut anew.
+    A file without track lengths may list only ends or corners, so its lines are resampled.
     """
     spacing_px = None if TRACK_LENGTH in picks.columns else SPACING_WIDTHS * width_px
     return as_segments(from_start_end(picks, source), pixel_size_angstrom, spacing_px)
@@ -73,7 +73,7 @@ def _crowded(filaments: list[Picks], width_px: float) -> list[NDArray[np.bool_]]
 def _without_stubs(
     spans: NDArray[np.bool_], track_widths: NDArray[np.float64]
 ) -> NDArray[np.bool_]:
-    """Drop a short end beyond a long gap. It cannot show that it belongs to this filament."""
+    """Drop a short end beyond a long gap, since it may belong to another filament."""
     runs, kept = np.flatnonzero(np.diff(np.r_[False, spans, False])).reshape(-1, 2), spans.copy()
     for end, inner in ((0, 1), (-1, -2)) if len(runs) > 1 else ():
         own, other = track_widths[runs[end]], track_widths[runs[inner]]

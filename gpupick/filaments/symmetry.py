@@ -16,7 +16,8 @@ _STRIDE = round(2 * WIDTH_PX / STEP_PX)
 def is_symmetric(axis: Line, channels: NDArray[np.uint8]) -> bool:
     """Compare the power of the odd and even parts of the profile across an axis.
 
-    The profile is the median along the axis, so that ice on one side has no say. Sums are exact.
+    The profile is the median along the axis, so it ignores ice on one side. The sums are in
+    integers, and so exact.
     """
     at = placements(axis[::_STRIDE], direction_deg(axis)[::_STRIDE], (_SIDE_PX, _SIDE_PX))
     rows = cut_windows(channels, at, _SIDE_PX)[:, 0].sum(axis=2, dtype=np.int64)

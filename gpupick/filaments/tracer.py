@@ -27,7 +27,7 @@ EVEN_EVIDENCE = 30.0  # the summed log odds of a trace whose score is 0.5
 _EVIDENCE_PER_LOG_ODDS = 5.0  # about ten neighbours see the same pixels, so they count for less
 _LEAST_EVIDENCE = 8.0  # a trace with less is noise
 _SAMPLES_PER_SIDE = 24
-_USUAL_CLUTTER = 1.15  # over that of the training images
+_USUAL_CLUTTER = 1.15  # relative to the training images' clutter
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +43,8 @@ class Tracer:
     ) -> NDArray[np.uint32]:
         """Return the (h, w) hits in a (1, h, w) image.
 
-        An image with more clutter than usual is dimmed first, which keeps the rate of false alarms
-        constant (CFAR). A crowd of particles would else be full of faint lines.
+        An image with more clutter than usual has its contrast reduced first, which keeps a constant
+        false alarm rate (CFAR). Otherwise a field of crowded particles would give many faint lines.
         """
         gain = _USUAL_CLUTTER * self.clutter / clutter_of(channels, mask, self.cascade)
         if gain < 1:
@@ -79,8 +79,8 @@ def as_axes(
 ) -> Picks:
     """Return the points of traces in stored pixels, the best filament first.
 
-    All the points of a filament have its score. Those under the mask or in a gap have no angle.
-    Where a trace is in doubt a new filament starts, since a tube of two would mix their polarities.
+    Every point has its filament's score. Points under the mask or in a gap have no angle. A trace
+    is split at an ambiguous junction, since merging two filaments would mix their polarities.
     """
     filaments = []
     for trace in sorted(traces, key=lambda trace: -trace.evidence):

@@ -1,9 +1,9 @@
 """From a map of hits to the axes of filaments, by seed and extend with an X-drop, as in BLAST.
 
-A trace starts at the best hit that is left. At each step it looks ahead along a fan of arcs, and
-moves a little along the best. It ends where its summed evidence was greatest, once that sum has
-dropped too far, so it bridges short gaps. All lengths are working pixels, and only + - * / and
-square roots decide anything, so every processor traces alike.
+A trace starts at the best remaining hit. At each step it looks ahead along a fan of arcs, and moves
+a little along the best one. Once its summed evidence has dropped too far below its maximum, it
+stops and is cut back to that maximum. It can thus bridge short gaps. All lengths are working
+pixels. Decisions use only + - * / and square roots, so every processor gives the same traces.
 """
 
 from dataclasses import dataclass
@@ -19,16 +19,19 @@ from gpupick.formats.filaments import Line
 
 WIDTH_PX = 8.0  # of a filament, once micrographs are resampled
 STEP_PX = WIDTH_PX / 2
-LEAST_LOG_ODDS = -2.0  # what no hit counts for; a cascade may reject all below it
-_MOST_LOG_ODDS = 3.0  # a stronger neighbour must not lure a trace away
-_SEED_LOG_ODDS = 1.0
+# The log odds of a pixel without a hit. A cascade may reject everything below this.
+LEAST_LOG_ODDS = -2.0
+_MOST_LOG_ODDS = 3.0  # a cap, so that a stronger neighbour cannot pull a trace away
+_START_LOG_ODDS = 1.0
 HIDDEN_LOG_ODDS = -0.375  # at a crossing or under a mask
 _ALIGNED_COS = 0.93  # about 22 degrees
 _X_DROP = 24.0  # of summed log odds: a gap of six widths
 _LOOK_AHEAD_STEPS = 14
-_TURN, _N_TURNS = 0.025, 4  # the fan's headings lie this far apart, in radians, to either side
-_BEND, _N_BENDS = 0.01, 6  # and its curvatures, in radians a step
-_TURN_COST, _BEND_COST = 0.25, 0.25  # in log odds, for the square of each number
+# Spacing of the fan's headings, in radians, and their number on each side.
+_TURN, _N_TURNS = 0.025, 4
+_BEND, _N_BENDS = 0.01, 6  # the same for its curvatures, in radians per step
+# Penalties in log odds, per squared index of the heading and of the curvature.
+_TURN_COST, _BEND_COST = 0.25, 0.25
 _CLAIMED_PX = 0.7 * WIDTH_PX
 _BORDER_PX = round(WIDTH_PX)  # detectors and motion correction leave lines along the border
 _CENTRING_PX = 3
@@ -44,7 +47,7 @@ _ORIENTATION_MASK = (1 << ORIENTATION_BITS) - 1
 class Trace:
     """An axis with points about `STEP_PX` apart, and the (n,) log odds at each.
 
-    `doubts` are the points at which it may have turned onto another filament.
+    `doubts` are the indices of the points at which it may have jumped to another filament.
     """
 
     xy: Line
@@ -53,7 +56,7 @@ class Trace:
 
     @property
     def evidence(self) -> float:
-        """The summed log odds. They are capped, so that a short trace cannot have much."""
+        """The summed log odds. Each is capped, so that a short trace cannot score high."""
         return float(np.minimum(self.log_odds, _MOST_LOG_ODDS).sum())
 
 
@@ -75,17 +78,17 @@ def trace_hits(hits: NDArray[np.uint32], orientations: Orientations) -> list[Tra
     angle = np.radians(np.arange(orientations.count) * orientations.step_deg)
     directions = np.round(np.c_[np.cos(angle), np.sin(angle)], 6)
     field = _without_holes(hits, directions)
-    least_seed = (round(_SEED_LOG_ODDS * SCORE_ONE) + SCORE_LIMIT) << ORIENTATION_BITS
-    seeds = np.flatnonzero(hits >= least_seed)
-    seeds = seeds[np.argsort(~hits.ravel()[seeds], kind="stable")]
+    least_start = (round(_START_LOG_ODDS * SCORE_ONE) + SCORE_LIMIT) << ORIENTATION_BITS
+    starts = np.flatnonzero(hits >= least_start)
+    starts = starts[np.argsort(~hits.ravel()[starts], kind="stable")]
     return [
-        Trace(rows[:, :2].copy(), rows[:, 2].copy()) for rows in _trace(field, directions, seeds)
+        Trace(rows[:, :2].copy(), rows[:, 2].copy()) for rows in _trace(field, directions, starts)
     ]
 
 
 @compiled
 def _without_holes(hits: NDArray[np.uint32], directions: NDArray[np.float64]) -> NDArray[np.uint32]:
-    """A turned grid of windows misses some pixels, so lend each hit to its neighbours in line."""
+    """Copy each hit to its two neighbours along its direction, as a rotated grid skips pixels."""
     field = hits.copy()
     for y in range(1, hits.shape[0] - 1):
         for x in range(1, hits.shape[1] - 1):
@@ -100,12 +103,12 @@ def _without_holes(hits: NDArray[np.uint32], directions: NDArray[np.float64]) ->
 
 @compiled
 def _trace(
-    field: NDArray[np.uint32], directions: NDArray[np.float64], seeds: NDArray[np.int64]
+    field: NDArray[np.uint32], directions: NDArray[np.float64], starts: NDArray[np.int64]
 ) -> list[NDArray[np.float64]]:
     """Return (n, 3) x, y and log odds for each trace."""
     traces, path = [], np.empty((2 * _MOST_STEPS + 1, 2))
-    for seed in seeds:
-        y, x = divmod(seed, field.shape[1])
+    for start in starts:
+        y, x = divmod(start, field.shape[1])
         if field[y, x] <= HIDDEN:
             continue
         dx, dy = _direction(directions, field[y, x])
@@ -153,7 +156,7 @@ def _log_odds(
 
 
 @numba.njit(inline="always")
-def _turned(dx: float, dy: float, tangent: float) -> tuple[float, float]:
+def _rotated(dx: float, dy: float, tangent: float) -> tuple[float, float]:
     norm = 1 / np.sqrt(1 + tangent * tangent)
     return (dx - tangent * dy) * norm, (dy + tangent * dx) * norm
 
@@ -188,7 +191,7 @@ def _first_heading(
     """Return the direction, near a hit's coarse one, of the best straight line through it."""
     best, heading = -np.inf, (dx, dy)
     for turn in range(-2 * _N_TURNS, 2 * _N_TURNS + 1):
-        ux, uy = _turned(dx, dy, turn * _TURN)
+        ux, uy = _rotated(dx, dy, turn * _TURN)
         total = _along_arc(field, directions, x, y, ux, uy, 0.0) - 0.01 * turn * turn
         total += _along_arc(field, directions, x, y, -ux, -uy, 0.0)
         if total > best:
@@ -204,14 +207,14 @@ def _extend(
     dx: float,
     dy: float,
 ) -> int:
-    """Fill `path` on from its first point, and return the number of the last that belongs."""
+    """Extend `path` from its first point, and return the index of the last point to keep."""
     x, y = path[0]
     total, best_total, end, bend = 0.0, 0.0, 0, 0
     for step in range(1, len(path)):
         if step % 2:
             best, choice = -np.inf, (dx, dy, bend)
             for turn in range(-_N_TURNS, _N_TURNS + 1):
-                ux, uy = _turned(dx, dy, turn * _TURN)
+                ux, uy = _rotated(dx, dy, turn * _TURN)
                 for new in range(max(bend - 1, -_N_BENDS), min(bend + 1, _N_BENDS) + 1):
                     gain = _along_arc(field, directions, x, y, ux, uy, new * _BEND)
                     gain -= _TURN_COST * turn * turn + _BEND_COST * new * new
@@ -229,7 +232,7 @@ def _extend(
             best_total, end = total, step
         elif total < best_total - _X_DROP:
             break
-        dx, dy = _turned(dx, dy, bend * _BEND)
+        dx, dy = _rotated(dx, dy, bend * _BEND)
     return end
 
 
@@ -262,7 +265,10 @@ def _refined(
 
 @compiled
 def smoothed(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Smooth (n, 3) x, y and log odds by local quadratic regression (LOESS), weighted by these."""
+    """Smooth the x and y of (n, 3) rows of x, y and log odds.
+
+    This is local quadratic regression (LOESS), weighted by the log odds.
+    """
     out, n = rows.copy(), len(rows)
     for i in range(n):
         reach = max(_SMOOTHING_STEPS, 2 * _SMOOTHING_STEPS - min(i, n - 1 - i)) + 1
@@ -293,7 +299,7 @@ def _claim(
     dx: float,
     dy: float,
 ) -> None:
-    """Take the hits around a point that run its way, so that no other trace counts them."""
+    """Hide the hits near a point that share its direction, so that no other trace counts them."""
     for row in range(max(int(y - _CLAIMED_PX), 0), min(int(y + _CLAIMED_PX) + 1, field.shape[0])):
         for column in range(
             max(int(x - _CLAIMED_PX), 0), min(int(x + _CLAIMED_PX) + 1, field.shape[1])

@@ -1,4 +1,4 @@
-"""What a list of micrographs says of how each was taken: its optics and its CTF."""
+"""Reads and writes the optics and CTF parameters in a list of micrographs."""
 
 import math
 import re
@@ -32,7 +32,7 @@ _SPELLING = {
 
 @dataclass(frozen=True)
 class Acquisition:
-    """The columns of a micrograph's optics group, and its own, as they were written."""
+    """The columns of a micrograph's optics group and of its own row, as unparsed text."""
 
     optics: dict[str, str] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Acquisition:
 
 
 def read_acquisitions(inputs: Iterable[str | Path]) -> dict[str, Acquisition]:
-    """Return, by listed name, the micrographs of those inputs that are lists."""
+    """Return the acquisitions in the .star and .cs inputs, keyed by micrograph name as listed."""
     readers = {".star": _read_star, ".cs": _read_exposures}
     lists = (path for path in map(Path, inputs) if path.suffix.lower() in readers)
     each = (readers[path.suffix.lower()](path) for path in lists if path.is_file())
@@ -113,7 +113,7 @@ def optics_groups(optics: Sequence[dict[str, str]]) -> tuple[list[dict[str, str]
 
 
 def micrographs_star(acquisitions: Mapping[str, Acquisition]) -> bytes:
-    """Return a list of RELION 3.1. Where only some have a column, the others get 0."""
+    """Return a RELION 3.1 micrographs STAR file. A missing value is written as 0."""
 
     def table(rows: Sequence[Mapping[str, str]], *first: str) -> dict[str, list[str]]:
         columns = dict.fromkeys([*first, *(column for row in rows for column in row)])

@@ -22,21 +22,21 @@ from gpupick.formats import Picks
 
 _PEAK_RADIUS_DIAMETERS = 0.15
 _POOL_RADIUS_DIAMETERS = 0.35
-# The backend drops every peak this near a better one. The host then takes the rest one by one.
+# The backend drops every peak this near a better one. The host suppresses the rest greedily.
 _SAME_PEAK_DIAMETERS = 0.15
 _LATTICE_PX = 4  # a coarser one, or none, costs faint particles 0.01 to 0.03 of AP
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """A cascade and how to read it. Its peaks' scores are the classifier's log odds."""
+    """A cascade and its peak-finding settings. Peak scores are the classifier's log odds."""
 
     cascade: Cascade
     orientations: Orientations
     diameter_px: float
     suppression_px: float = 0.0
     by_components: bool = False  # the paper's picks, in place of local maxima
-    stride: int = 1  # scans every so many windows along each axis; no part of a model file
+    stride: int = 1  # scan every nth window along each axis; not saved in the model file
     on_candidates: bool = False  # the trees run only on `candidates`, not on every window
 
     def detect(self, backend: Backend, images: BackendArray) -> list[Picks]:
@@ -120,9 +120,10 @@ def _centroids(table: NDArray[np.int64], step_deg: float) -> Picks:
 def component_peaks(hits: NDArray[np.uint32], floor: int, step_deg: float, stride: int) -> Picks:
     """Return the paper's peaks: the mean of each connected group in an (h, w) map of hits.
 
-    Hits up to `stride` pixels apart along both axes are connected. A peak has the angle of its
-    best window. Few votes give few distinct scores, and clear particles win them all, so the
-    score is the fourth root of how far all its windows together exceed the last stage's `floor`.
+    Hits up to `stride` pixels apart along both axes are connected. A peak has the angle of its best
+    window. A single window's score ranks poorly: a stage has few votes, and every clear particle
+    wins them all. So a peak's score is the fourth root of the sum, over its windows, of their
+    margins above the last stage's `floor`.
     """
     from scipy import ndimage
 

@@ -1,4 +1,4 @@
-"""Scoring picks against labels: those in files, or those of models that never saw the labels."""
+"""Scores picks against labels. The picks come from files or from cross-validation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -21,12 +21,12 @@ from gpupick.scoring import Matching, OperatingPoint, match
 from gpupick.scoring.filaments import FilamentMatching, match_filaments
 
 PicksOf = dict[Micrograph, Picks]
-_MISSED_STRIDE = 10  # of the axes' dense points, which then lie half a width apart
+_MISSED_STRIDE = 10  # Draw every nth point of a missed axis, which puts them half a width apart.
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """One micrograph's picks against its labels. The picks from `threshold` on are reported."""
+    """One micrograph's picks against its labels. Picks below `threshold` are not reported."""
 
     micrograph: Micrograph
     diameter_px: float
@@ -148,7 +148,7 @@ def read_picks(picks_path: Path, truth: Truth, micrographs: Sequence[Micrograph]
 
 
 def folds_of(micrographs: Sequence[Micrograph], n_folds: int | None) -> list[list[Micrograph]]:
-    """Deal the micrographs out in turn. None gives each a fold of its own."""
+    """Assign the micrographs to folds round-robin. None gives one fold per micrograph."""
     count = len(micrographs) if n_folds is None else n_folds
     if not 2 <= count <= len(micrographs):
         raise UsageError(

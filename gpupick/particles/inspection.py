@@ -19,9 +19,10 @@ def windows_left(
     images: Sequence[NDArray[np.uint8]],
     on_candidates: bool = False,
 ) -> list[int]:
-    """Count the windows amid prepared (channels, h, w) images: all, then those past each stage.
+    """Count windows in the middle of prepared (channels, h, w) images: all, then after each stage.
 
-    It scans upright windows only, one a pixel. Particles lie every way, so those stand for all.
+    Only unrotated windows are scanned, one per pixel. Particles lie at all angles, so these are
+    representative.
     """
     middles = []
     for image in images:
@@ -59,7 +60,8 @@ def stage_table(cascade: Cascade, counts: Sequence[int]) -> list[str]:
 def chosen_features(cascade: Cascade) -> list[tuple[int, NDArray[np.int32]]]:
     """Return each test's stage, from 1, and its (3, 6) boxes, in the order that they were chosen.
 
-    Turned and mirrored copies of a tree follow it with the same bounds and votes; they are skipped.
+    Rotated and mirrored copies of a tree are skipped. They follow it, with the same bounds and
+    votes.
     """
     trees = cascade.trees
     rules = np.c_[trees.bounds.reshape(len(trees), -1), trees.leaves]

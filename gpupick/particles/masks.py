@@ -37,15 +37,15 @@ _JUNK = {
 }
 # A bad row of the detector would be traced as a filament, but hides no particle.
 _JUNK_AMONG_FILAMENTS = {PADDING: [Junk.DEFECT]} | _JUNK
-# Most junk that is missed is still left to the classifier. Film is not, and one missed cell of a
-# thick area would bend the background far around it.
+# The classifier can still reject most junk that the mask misses, but not film. And one missed cell
+# of a thick area would distort the background far around it. So both have lower thresholds.
 _LEAST_LOG_ODDS = dict.fromkeys(Junk, ACTIVATION_ONE // 2) | {
     Junk.FILM: 0,
     Junk.THICK: -ACTIVATION_ONE,
 }
-_FILAMENT_SCALE = 2.5  # filaments are judged as particles of so many widths
+_FILAMENT_SCALE = 2.5  # filaments are masked as if they were particles this many widths across
 
-_LEAST_LABELS = 3  # fewer may be slips
+_LEAST_LABELS = 3  # fewer labels on junk may be misclicks
 _DENSITY_SHARE = 0.5  # of the labels' density elsewhere
 
 Mask = NDArray[np.bool_]
@@ -78,7 +78,7 @@ class Masked:
         return not self.cells[0, 0] & flags.NOT_FINITE
 
     def junk(self, kind: str) -> Mask:
-        """Return the cells of one of the `AUTO_MASKS`. A cell counts as the first of its kinds."""
+        """Return the cells of one of the `AUTO_MASKS`. A cell with several counts as the first."""
         return self.cells & (2 * _FLAGS[kind] - 1) == _FLAGS[kind]
 
     def kinds_in(self, area: Mask) -> list[str]:
@@ -120,7 +120,7 @@ class Masking:
     among_filaments: bool = False
 
     def covered(self, source: Image, step_px: float, shape_yx: tuple[int, int]) -> Mask | None:
-        """Return the user's mask of a working image, each pixel of which is `step_px` stored."""
+        """Return the user's mask at the working scale, where a pixel is `step_px` stored pixels."""
         return self.files.covered(source, step_px, shape_yx) if self.files else None
 
     def start(

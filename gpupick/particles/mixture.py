@@ -1,8 +1,8 @@
 """Calibrates each micrograph by itself, so that scores mean the same at any defocus and density.
 
-An image's peaks are a mixture of false ones and particles. Each part is taken to be that of the
-training images, scaled and exponentially tilted (Efron and Tibshirani 1996). Fainter particles
-tilt theirs towards low scores. The log odds then remain a line in the score.
+An image's peaks are a mixture of false peaks and particles. Each component is modelled as that of
+the training images, scaled and exponentially tilted (Efron and Tibshirani 1996). Fainter particles
+tilt their component towards low scores. The log odds then remain linear in the score.
 """
 
 import math
@@ -19,23 +19,28 @@ from gpupick.particles.probability import portable_exp
 # Peaks are counted in bins of log odds. A cascade rejects many of those below the first.
 N_BINS, _LEAST_LOG_ODDS, _BIN_LOG_ODDS = 36, -4.0, 0.5
 _LOG_ODDS = _LEAST_LOG_ODDS + _BIN_LOG_ODDS * (np.arange(N_BINS) + 0.5)
-# Normal priors of the two parts' log scales, and then of their tilts. Noise changes least.
+# Standard deviations of the normal priors: the log scales of false peaks and of particles, then
+# their tilts. The false peaks, being noise, vary least.
 _PRIOR_SD = np.array([0.25, 2.0, 0.07, 0.45])
-# At -1 the particles would be spread as the false peaks are. Clearer ones need no higher cut.
+# Limits of the particles' tilt. At -1 they would be distributed like the false peaks. Particles
+# that are clearer than in training need no higher threshold.
 _LEAST_TILT, _MOST_TILT = -0.8, 0.15
-_DISPERSION = 10.0  # of a bin's negative binomial count, as no image follows the model exactly
-_HUBER_SD = 1.5  # a bin pulls no harder beyond this, so a cluster of junk is no faint particles
+# Dispersion of a bin's negative binomial count, since no image follows the model exactly.
+_DISPERSION = 10.0
+# Huber limit on a bin's influence, so that a cluster of junk is not fitted as faint particles.
+_HUBER_SD = 1.5
 _STRAY_PEAKS = 0.05  # in any bin
 _SKEW_PER_LOG_ODDS = 0.25  # a clearer particle adds more to the skew
-# Many false peaks are particles' fringes or debris, and go with them. So the odds fall less.
-_FORGIVEN_FALL = 2
+# Many false peaks are particles' fringes or debris, and become rarer when particles do. So an odds
+# factor below 1 is raised by this much, up to 1.
+_LOW_DENSITY_ALLOWANCE = 2
 _ROUNDS, _MOST_STEP = 10, 0.7
 
 
 class Adjustment(NamedTuple):
     """An image's odds are `factor * exp(steepness * log odds)`.
 
-    `density` is that of its particles, over the training images'.
+    `density` is its particle density, relative to the training images'.
     """
 
     steepness: float = 1.0
@@ -45,7 +50,7 @@ class Adjustment(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixture:
-    """The training images' peaks in each bin, for a squared diameter."""
+    """The training images' number of peaks in each bin, per squared diameter of area."""
 
     false_peaks: tuple[float, ...]
     particles: tuple[float, ...]
@@ -71,12 +76,12 @@ class Mixture:
         skew: Skew,
         usual: UsualSkew | None,
     ) -> Adjustment:
-        """Fit one image. Its skew is a further witness of how many particles it holds."""
+        """Fit one image. Its skew is further evidence of how many particles it holds."""
         expected = area * np.array([self.false_peaks, self.particles]) + 1e-12
         median, spread = (usual.median, usual.spread) if usual else (0.0, 1.0)
-        witness = map(float, (*skew, median, spread))
-        steepness, factor, density = _fitted(_histogram(log_odds, weight), expected, *witness)
-        return Adjustment(steepness, max(factor, min(_FORGIVEN_FALL * factor, 1)), density)
+        skew_evidence = map(float, (*skew, median, spread))
+        steepness, factor, density = _fitted(_histogram(log_odds, weight), expected, *skew_evidence)
+        return Adjustment(steepness, max(factor, min(_LOW_DENSITY_ALLOWANCE * factor, 1)), density)
 
 
 def _histogram(log_odds: NDArray[np.float64], weight: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -176,7 +181,10 @@ def _observe(
 
 @helper
 def _solve(matrix: NDArray[np.float64], vector: NDArray[np.float64]) -> float:
-    """Solve in place by Gauss-Jordan, as LAPACK rounds by processor. Return the largest value."""
+    """Solve in place by Gauss-Jordan elimination, and return the largest absolute value.
+
+    LAPACK is avoided because its rounding depends on the processor.
+    """
     for pivot in range(4):
         for row in range(4):
             if row != pivot:

@@ -66,7 +66,7 @@ class Model(ABC):
 
     traces_filaments: ClassVar[bool]  # options, marks and file formats must agree with it
     specimen: ClassVar[str]  # what messages call the things that it finds
-    picks_name: ClassVar[str]  # and the rows of its coordinate files
+    picks_name: ClassVar[str]  # what they call the rows of its coordinate files
     usual_masks: ClassVar[tuple[str, ...]]
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Model(ABC):
         """Return the peaks in a batch: centres, or points along filaments' axes."""
 
     def units_warning(self, pixel_size_angstrom: float | None) -> str:
-        """Say if picks lack their usual units at this pixel size; else return ""."""
+        """Return a warning if picks lack their usual units at this pixel size, or else ""."""
         return ""
 
     @property
@@ -122,10 +122,11 @@ class Model(ABC):
         """Return lines that say what training chose and found."""
         detector, found = self.detector, self.training
         n_orientations, cascade = detector.orientations.count, detector.cascade
-        counts = (f"{found[name]} {name}" for name in ("labels", "seeds") if found[name])
-        taught_by = " and ".join(counts)
+        names = {"labels": "labels", "seeds": "pseudo-labels"}  # by their keys in the model file
+        counts = (f"{found[key]} {name}" for key, name in names.items() if found[key])
+        trained_on = " and ".join(counts)
         if found["projections"]:
-            taught_by = (
+            trained_on = (
                 f"{found['projections']} projections and the {found['seeds']} picks that they gave"
             )
         n_marks = found.get("tuning_marks")
@@ -133,7 +134,7 @@ class Model(ABC):
         recall, n_images = found["held_out_recall"], found["micrographs"]
         unmasked = [kind for kind in self.usual_masks if kind not in self.auto_masks]
         return [
-            f"Learned from {taught_by} on {n_images} micrograph{'s' * (n_images > 1)}{tuned}",
+            f"Learned from {trained_on} on {n_images} micrograph{'s' * (n_images > 1)}{tuned}",
             f"Working diameter {detector.diameter_px:g} px, window {cascade.window_px} px, "
             f"{n_orientations} orientation{'s' * (n_orientations > 1)}, "
             f"{len(cascade.trees)} trees in {len(cascade.stages.end)} stages",
@@ -145,7 +146,7 @@ class Model(ABC):
 
     @property
     def doubts(self) -> list[str]:
-        """What training was unsure of, or saw besides these particles."""
+        """Warnings from training: what was uncertain, and any other particles that it saw."""
         return self.training.get("doubts", [])
 
     def _describe_threshold(self) -> str:
@@ -153,7 +154,7 @@ class Model(ABC):
 
     @abstractmethod
     def _describe_yield(self) -> str:
-        """Return how many of what a micrograph usually gives."""
+        """Return the usual yield of a micrograph as text, such as "120 picks"."""
 
     def __repr__(self) -> str:
         size = f"{self.diameter_px:.4g} px"

@@ -1,9 +1,9 @@
 """How full of particles an image is, compared with the training images.
 
-Noise of any spectrum looks the same either way up, and particles do not. The evidence is therefore
-the skew of the matched filter's response: how far its strong matches outnumber the equally strong
-matches of opposite contrast. Where the training images show little skew themselves, an image
-cannot be shown to be emptier than they are, and it keeps its picks.
+Noise of any spectrum looks the same with its contrast inverted, and particles do not. The evidence
+is therefore the skew of the matched filter's response: how far its strong matches outnumber the
+equally strong matches of opposite contrast. If the training images show little skew themselves, an
+image cannot be shown to be emptier than they are, and it keeps its picks.
 """
 
 import math
@@ -19,12 +19,13 @@ from gpupick.backends.protocol import MATCH_BLOCK, MOSTLY_MASKED
 from gpupick.compiling import compiled
 from gpupick.particles.probability import portable_exp
 
-_TRIMMED_SHARE = 0.1  # of the blocks at each end, so that dirt has no say
+_TRIMMED_SHARE = 0.1  # of the blocks at each end, to ignore contaminants
 _LEAST_BLOCKS = 8
-_LEAST_SPREAD_SHARE = 0.2  # of the training images' skew; a few of them understate the spread
+# Smallest spread, as a share of the median skew. A few training images underestimate it.
+_LEAST_SPREAD_SHARE = 0.2
 
-# Before its skew is seen, an image is probably like the training images. Else it is as likely to
-# be empty as to be anything between.
+# The prior: an image is probably as full as the training images. The remaining probability is split
+# equally between empty and anything in between.
 _OCCUPANCIES = np.arange(21) / 20
 _PRIOR = np.r_[0.02, np.full(19, 0.02 / 19), 0.96]
 
@@ -50,7 +51,7 @@ class UsualSkew:
     def of(cls, skews: Sequence[Skew], n_particles: Sequence[float]) -> Self | None:
         """Return None unless the images show a skew that an empty one would lack.
 
-        Each counts by its particles, so that empty training images do not pass for usual.
+        Each image is weighted by its number of particles, so that empty ones do not set the norm.
         """
         value, error = np.array(skews).T
         weights = np.array(n_particles) * np.isfinite(error)

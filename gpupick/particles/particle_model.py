@@ -30,7 +30,8 @@ _ODDS_IF_BAD = 0.1  # on a micrograph that shows no particles, only a clear one 
 class ParticleModel(Model):
     """A model of format 1 has no `calibration`, so its scores only rank its picks.
 
-    One of 0.2.0 or of the paper's learner has no `mixture`, and only its skew thins empty images.
+    A model from version 0.2.0 or from the paper's learner has no `mixture`. It relies on the skew
+    alone to reduce the picks in empty images.
     """
 
     calibration: Calibration | None
@@ -64,9 +65,9 @@ class ParticleModel(Model):
     ) -> list[Found]:
         peaks = replace(self.detector, stride=stride).read(scanned[0], len(images))
         skews = map(skew_of, scanned[1]) if self.usual_skew else [NO_EVIDENCE] * len(images)
-        return [self._judged(backend, *one) for one in zip(images, peaks, skews, strict=True)]
+        return [self._calibrated(backend, *one) for one in zip(images, peaks, skews, strict=True)]
 
-    def _judged(self, backend: Backend, image: WorkingImage, peaks: Picks, skew: Skew) -> Found:
+    def _calibrated(self, backend: Backend, image: WorkingImage, peaks: Picks, skew: Skew) -> Found:
         """Return the unmasked peaks in stored pixels, with probabilities for scores."""
         working_px, masked = self.detector.diameter_px, image.masked
         if np.count_nonzero(on_junk := is_masked(masked.mask, peaks.xy)):

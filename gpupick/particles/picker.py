@@ -34,9 +34,10 @@ from gpupick.particles.masks import Masked, Masking
 from gpupick.particles.model import Found, Model, WorkingImage
 from gpupick.particles.selection import Selection
 
-_EXCLUDED_DIAMETERS = 0.5  # of the other class; a peak this near one of its picks is on it
+# A peak this near a pick of the excluded model is dropped. In that model's diameters.
+_EXCLUDED_DIAMETERS = 0.5
 
-# The most that a thread takes at once: micrographs, working pixels, and the wait for their results.
+# Limits on one thread's group: micrographs, working pixels, and seconds to wait for its results.
 _GROUP_SIZE, _GROUP_PIXELS, _GROUP_SECONDS = 8, 1 << 22, 1.0
 
 _log = logging.getLogger(__name__)
@@ -75,12 +76,15 @@ class Picker:
     """Runs a model on a backend.
 
     `threshold` replaces the model's own; 0 keeps every peak. A diameter replaces the model's, and
-    `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every so many
-    windows along each axis. What the model `exclude` picks is removed first. `mask` marks areas to
-    leave: an array, an image, a folder of images, or several paths; `auto_mask=False` turns the
-    model's own off, and `unmask` does so in the areas that it marks. No pick lies within the
-    border, or within the least distance of a better one.
-    A model of filaments gives segments `spacing_widths` apart, on those of `min_length_widths`.
+    `pixel_size_angstrom` replaces that of every micrograph. `stride` scans only every nth window
+    along each axis. Peaks on whatever the model `exclude` picks are removed first.
+
+    `mask` marks areas to skip: an array, an image, a folder of images, or several paths.
+    `auto_mask=False` turns automatic masking off, and `unmask` does so only in the areas that it
+    marks. No pick lies within the border, or within the minimum distance of a better pick.
+
+    A model of filaments gives segments `spacing_widths` apart, on filaments that are at least
+    `min_length_widths` long.
     """
 
     def __init__(
@@ -129,14 +133,18 @@ class Picker:
         self._masking = Masking(kinds, files, model.traces_filaments)
         self._unmask = None if unmask is None else MaskFiles(unmask)
         self.backend = open_backend(backend, threads=threads, device=device)
-        self._backend_call = backend if isinstance(backend, str) else backend.name, threads, device
+        self._backend_arguments = (
+            backend if isinstance(backend, str) else backend.name,
+            threads,
+            device,
+        )
         self.batch_size = int(positive("the batch size", batch_size) or self.backend.batch_size)
         self._stride = int(stride)
         self._excluder = Picker(exclude, self.backend, auto_mask=auto_mask) if exclude else None
 
     def __getstate__(self) -> dict[str, Any]:
         """A backend holds threads and device memory, so the other process opens its own."""
-        return vars(self) | {"backend": self._backend_call}
+        return vars(self) | {"backend": self._backend_arguments}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         name, threads, device = state["backend"]
@@ -182,13 +190,13 @@ class Picker:
         workers, remaining, size = self.backend.workers, iter(micrographs), self.batch_size
 
         def next_group() -> list[MicrographLike]:
-            # Groups shrink towards the end of a list, so that the threads finish together. A
-            # source of unknown length may be live, and is not waited on for more than a batch.
+            # Groups shrink towards the end of a list, so that the threads finish together. A source
+            # of unknown length may be a live stream, so never wait for more than one batch from it.
             share = -(-length_hint(remaining, self.batch_size * workers.threads) // workers.threads)
             return list(itertools.islice(remaining, max(1, min(size, share))))
 
         if length_hint(micrographs) == 1:
-            yield from run(list(remaining))  # on this thread, so that its scan is shared out
+            yield from run(list(remaining))  # on this thread, so that all workers share its scan
         for outcomes in workers.stream(run, iter(next_group, [])):
             if isinstance(last := outcomes[-1][1], Scanned):
                 room = _GROUP_PIXELS / last.mask.size, _GROUP_SECONDS / last.seconds
@@ -290,7 +298,7 @@ class Picker:
             if not masked.is_finite:
                 return not_finite(item.source)
             if item.unmasked is not None and (wrong := masked.kinds_in(item.unmasked)):
-                # Those kinds may have blanked the area, so it is prepared again without them.
+                # These kinds of mask may have blanked the area, so prepare it again without them.
                 rest = masked.mask & ~item.unmasked
                 rest |= item.covered if item.covered is not None else False
                 kinds = tuple(kind for kind in used.kinds if kind not in wrong)

@@ -36,7 +36,7 @@ class Calibration:
         return distance_to_better_px(peaks.xy, self.spacing_diameters * diameter_px) / diameter_px
 
     def clearance(self, distance_diameters: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return the share of their probability that peaks keep so far from a better one."""
+        """Return the share of its probability that a peak keeps, this far from a better one."""
         room = self.spacing_diameters - SAME_PARTICLE_DIAMETERS
         return ((distance_diameters - SAME_PARTICLE_DIAMETERS) / room).clip(0, 1)
 
@@ -49,7 +49,7 @@ class Calibration:
         distance_diameters: NDArray[np.float64],
         odds_factor: float = 1.0,
     ) -> NDArray[np.float64]:
-        """Return the probabilities of peaks that lie so far from the nearest better one."""
+        """Return peaks' probabilities, given their scores and distances to a better peak."""
         fit = float(self.slope), float(self.intercept), float(self.spacing_diameters)
         return _probabilities(score, distance_diameters, float(odds_factor), *fit)
 

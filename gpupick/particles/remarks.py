@@ -1,4 +1,4 @@
-"""Words for a micrograph whose picks should not be taken on trust."""
+"""Remarks: warnings about a micrograph whose picks may be unreliable."""
 
 import math
 
@@ -10,7 +10,7 @@ from gpupick.particles.model import Model, WorkingImage
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 from gpupick.particles.verdicts import verdict_by_masks
 
-# Times the picks that the training images would give.
+# Multiples of the number of picks that is expected from the training images.
 _NEXT_TO_NONE, _FEW_SHARE, _UNLIKE_FACTOR = 0.03, 0.1, 3.0
 _CHANCE_SD = 3.0
 
@@ -18,7 +18,7 @@ _CHANCE_SD = 3.0
 def remark_on(
     model: Model, image: WorkingImage, peaks: Picks, verdict: Verdict | None
 ) -> tuple[Verdict, str]:
-    """Return the verdict, and words if it is bad or the image is unlike those of training.
+    """Return the verdict, and a remark if it is bad or the image is unlike the training images.
 
     If the model has given no verdict, the count of picks decides.
     """
@@ -33,7 +33,7 @@ def remark_on(
     counts = f"{count} particles where {usual:.0f} are usual{cause}"
     if verdict != Verdict.GOOD:
         return verdict, f"judged {verdict}: {counts if unmasked_share else 'all of it is masked'}"
-    # Holes differ much in their number of particles, so only next to none is odd by itself.
+    # Holes vary widely in particle count, so a low count alone is suspect only if it is near 0.
     is_low = cause and (not count or (count < usual / _UNLIKE_FACTOR and not is_chance))
     is_odd = not usual * _NEXT_TO_NONE <= count <= usual * _UNLIKE_FACTOR
     is_unlike = is_low or (is_odd and not is_chance)

@@ -51,7 +51,7 @@ class Selection:
 def _passing_rows(
     score: NDArray[np.float64], distance_px: NDArray[np.float64], threshold: float, border_px: float
 ) -> tuple[NDArray[np.int64], bool]:
-    """Return the rows that pass, and whether they come by falling score already."""
+    """Return the rows that pass, and whether they are already sorted by falling score."""
     rows, count, is_ranked = np.empty(len(score), np.int64), 0, True
     for i in range(len(score)):
         if score[i] >= threshold and distance_px[i] >= border_px:

@@ -7,7 +7,7 @@ import numpy as np
 from gpupick.formats import Picks
 from gpupick.particles.picker import Scanned
 
-_SAME_OBJECT_DIAMETERS = 0.5  # the mean of the two species'
+_SAME_OBJECT_DIAMETERS = 0.5  # in the mean of the two species' diameters
 
 
 def unclaimed(own: Scanned, others: Sequence[Scanned]) -> Picks:

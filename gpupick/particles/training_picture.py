@@ -31,7 +31,7 @@ class TrainingPicture:
 
 
 def save_picture(picture: TrainingPicture | None, model_path: Path) -> None:
-    """Write a model's picture beside it, or remove that of the model which it replaced."""
+    """Write a model's picture beside it. With no picture, remove any left by an older model."""
     if picture:
         write_bytes(picture_beside(model_path), picture.jpeg())
         _log.info("%s shows what it learned from", picture_beside(model_path))
@@ -40,5 +40,5 @@ def save_picture(picture: TrainingPicture | None, model_path: Path) -> None:
 
 
 def picture_beside(model_path: Path) -> Path:
-    """Return the picture's place. No search for micrographs takes a file that ends so."""
+    """Return the picture's path. Searches for micrographs skip files with this ending."""
     return model_path.with_name(f"{model_path.stem}_training_overlay.jpg")

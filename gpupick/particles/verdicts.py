@@ -12,9 +12,9 @@ from gpupick.particles.masks import CONTAMINANTS, FILM, THICK, Masked
 from gpupick.particles.mixture import Adjustment
 
 _MOSTLY = 2 / 3  # of the area
-# Within these, an image is like those of training, which saves the network's time.
+# Within these limits an image is like the training images, so the network need not run.
 _USUAL_DENSITY, _LEAST_STEEPNESS, _USUAL_CONTAMINANTS = (1 / 3, 3.0), 0.5, 0.1
-_LOOKED_AT_PX = 400  # a side
+_CROP_PX = 400  # side of the central square that the network sees
 _SURE_PRESENCE = 0.7
 _CLEAR_ROOT_ODDS = 8.0  # the root of the odds that the network gives clear particles
 _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
@@ -22,15 +22,15 @@ _CRYSTALLINE_SHARE, _CONTAMINATED_SHARE = 0.035, 0.02  # of the area
 
 def particle_presence(backend: Backend, grey: BackendArray) -> Prediction:
     """Show the particle network the middle of a prepared (h, w) image."""
-    top, left = (max(side - _LOOKED_AT_PX, 0) // 2 for side in grey.shape)
-    return predict(backend, grey[top : top + _LOOKED_AT_PX, left : left + _LOOKED_AT_PX])
+    top, left = (max(side - _CROP_PX, 0) // 2 for side in grey.shape)
+    return predict(backend, grey[top : top + _CROP_PX, left : left + _CROP_PX])
 
 
 def least_presence(usual: float, density: float = 1.0) -> float:
     """Return the presence under which an image is taken to hold no particles.
 
-    That is even odds for a clear specimen. A faint one is all but lost near focus, and gets less.
-    The fewer particles the picks show, the surer the network must be.
+    For a clear specimen that is even odds. A faint specimen is barely visible near focus, so its
+    limit is lower. The lower the density of picks, the surer the network must be.
     """
     odds = min(math.sqrt(usual / max(1 - usual, 1e-9)) / _CLEAR_ROOT_ODDS, 1)
     odds *= max(math.sqrt(_USUAL_DENSITY[0] / density), 1)
@@ -40,7 +40,7 @@ def least_presence(usual: float, density: float = 1.0) -> float:
 def verdict_on(
     backend: Backend, masked: Masked, adjustment: Adjustment, usual_presence: float
 ) -> Verdict:
-    """Judge an image of particles. `usual_presence` is what the network gave those of training."""
+    """Judge an image of particles. `usual_presence` is the network's for the training images."""
     (least, most), density = _USUAL_DENSITY, adjustment.density
     is_usual = least < density < most and adjustment.steepness > _LEAST_STEEPNESS
     if (is_usual and _share(masked, CONTAMINANTS) < _USUAL_CONTAMINANTS) or not masked.n_unmasked:

@@ -88,7 +88,7 @@ def test_gui_takes_up_the_marks_the_mask_and_the_first_model(bench, picked_then)
     assert finished(bench)["diameter"]["angstrom"] == 150
     assert_follows_the_work({name: picks(bench, i) for i, name in enumerate(N_PICKS)}, picked_then)
     summary = gpupick.Model.load("work/model.npz").summary()[0]
-    assert summary == "Learned from 63 seeds on 3 micrographs, and fine-tuned by 3 marks"
+    assert summary == "Learned from 63 pseudo-labels on 3 micrographs, and fine-tuned by 3 marks"
 
 
 def test_command_that_the_gui_shows_picks_the_folder_again(bench, picked_then):

@@ -85,7 +85,7 @@ def test_synapse_model_finds_what_it_found(name):
 def test_filament_model_traces_what_it_traced():
     model, then = gpupick.Model.load(FORMAT_2 / "filaments.npz"), FOUND_THEN["filaments"]
     segments = specimens.pick(model, specimens.micrograph(10))
-    assert model.summary() == then["summary"]
+    assert model.summary() == [line.replace("seeds", "pseudo-labels") for line in then["summary"]]
     assert len(segments) == then["n_segments"]
     # The release prepared images in floats, and some pixels round to another grey level.
     assert_allclose(segments.xy[::20], np.array(then["xy_score"])[:, :2], atol=0.2)

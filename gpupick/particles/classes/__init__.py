@@ -14,17 +14,17 @@ from gpupick.errors import InputError, UsageError
 from gpupick.formats.picks import CLASS_NUMBER, Picks
 from gpupick.imaging.image import MicrographLike
 from gpupick.particles.classes.k_means import ANY_ANGLE_DEG, NEAR_AXIS_DEG, align_and_cluster
-from gpupick.particles.classes.tiles import Field, equalised
+from gpupick.particles.classes.tiles import PreparedMicrograph, equalised
 from gpupick.particles.classes.trust import trust_in
 
 SAMPLE_PICKS = 2000
 USUAL_CLASSES = 16
-PICKS_PER_CLASS = 4  # the least, on average
+PICKS_PER_CLASS = 4  # the smallest mean class size allowed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classes:
-    """Classes by falling size. Class number k, from 1, is entry k - 1 of each array.
+    """Classes, largest first. Class number k, counted from 1, is entry k - 1 of each array.
 
     `picks` holds each micrograph's sampled picks, with the column rlnClassNumber. Where most lie in
     trusted classes, each is moved to its class's centre. `averages` is (classes, side, side), two
@@ -57,7 +57,7 @@ class Classes:
 
     @property
     def remark(self) -> str:
-        """What to make of classes without trust, if there are any."""
+        """Advice on the classes whose trust is 0, if there are any."""
         if not self.trust.any():
             return (
                 "No class shows the fine detail by which trust is judged: the particles are smooth "
@@ -86,9 +86,9 @@ def classify(
 ) -> Classes:
     """Sort a random `sample` of the picks into classes, and average each.
 
-    `micrographs` are paths or 2-D arrays at any scale, whose pixels `picks` and `diameter_px` are
-    in. With `known_angles`, as of a filament's segments, each pick stays near its axis.
-    Each micrograph's `defocus_um` only serves to describe the classes.
+    `micrographs` are paths or 2-D arrays at any scale. `picks` and `diameter_px` are in their
+    pixels. With `known_angles`, as for filament segments, each pick is aligned only near its given
+    axis. `defocus_um`, one for each micrograph, is only used to describe the classes.
     """
     if len(picks) != len(micrographs):
         raise UsageError(f"there are {len(micrographs)} micrographs but {len(picks)} sets of picks")
@@ -100,7 +100,7 @@ def classify(
     diameters_px = np.broadcast_to(diameter_px, len(picks))
     places = [i for i, own in enumerate(picks) if len(own)]
     fields = backend.workers.map(
-        lambda i: Field.read(backend, micrographs[i], diameters_px[i]), places
+        lambda i: PreparedMicrograph.read(backend, micrographs[i], diameters_px[i]), places
     )
 
     sampled = Picks.joined(picks)
@@ -150,7 +150,7 @@ def _sampled(picks: Sequence[Picks], count: int, rng: np.random.Generator) -> li
 
 
 def _split(values: NDArray[Any], picks: Sequence[Picks]) -> list[NDArray[Any]]:
-    """Return each micrograph's part of one value for every pick."""
+    """Split an array with one value per pick into one array per micrograph."""
     return np.split(values, np.cumsum([len(own) for own in picks], dtype=int)[:-1])
 
 

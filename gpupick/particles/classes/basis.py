@@ -1,4 +1,4 @@
-"""Tiles in a Fourier-Bessel basis, where a turn is a change of phase (Zhao and Singer 2013)."""
+"""Tiles in a Fourier-Bessel basis, where a rotation is a phase shift (Zhao and Singer 2013)."""
 
 import functools
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ BAND = abs(WAVE_PER_DIAMETER) <= MAX_CYCLES_PER_DIAMETER
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """`order` (k,) is how often each function repeats in a turn. `filters` is (2k, terms)."""
+    """`order` (k,) is each function's angular frequency. `filters` is (2k, terms)."""
 
     order: NDArray[np.int64]
     filters: NDArray[np.complex64]
@@ -28,10 +28,10 @@ class Basis:
     ) -> NDArray[np.complex64]:
         """Return (n, steps, k) coefficients of (n, terms) spectra in BAND, about shift + step.
 
-        Points are x + iy. Turning a tile by t multiplies order m by exp(i m t).
+        Points are x + iy. Rotating a tile by t multiplies order m by exp(i m t).
         """
         shifted = terms * _phase_ramps(shifts_diameters)
-        # All tiles take the same steps, so the filters take them instead.
+        # The steps are the same for all tiles, so it is cheaper to shift the filters.
         filters = (self.filters * _phase_ramps(-steps_diameters)[:, None]).reshape(-1, BAND.sum())
         products = shifted.view(np.float32) @ filters.view(np.float32).T
         return products.view(np.complex64).reshape(len(terms), len(steps_diameters), -1)
@@ -48,7 +48,7 @@ def _phase_ramps(shifts_diameters: NDArray[np.complex128]) -> NDArray[np.complex
 
 @functools.cache
 def fourier_bessel() -> Basis:
-    """Return the functions on a disc that the band holds."""
+    """Return the basis functions on a disc whose frequencies lie within BAND."""
     from scipy.special import jn_zeros, jv
 
     limit = 2 * np.pi * RADIUS_DIAMETERS * MAX_CYCLES_PER_DIAMETER

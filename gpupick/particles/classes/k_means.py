@@ -1,4 +1,4 @@
-"""Multi-reference alignment: k-means in which each tile may also turn and shift.
+"""Multi-reference alignment: k-means in which each tile may also rotate and shift.
 
 It starts from one class and bisects the widest, since random starts end in a few large classes.
 """
@@ -39,29 +39,29 @@ def align_and_cluster(
 ) -> Poses:
     """Sort (n, side, side) tiles into at most `n_classes`, trying each at these angles."""
     basis, terms, n = fourier_bessel(), spectra(tiles, BAND), len(tiles)
-    turns = np.exp(1j * np.radians(angles_deg)[:, None] * basis.order).astype(np.complex64)
+    rotations = np.exp(1j * np.radians(angles_deg)[:, None] * basis.order).astype(np.complex64)
     member_of, shift = np.zeros(n, np.intp), np.zeros(n, complex)
-    turn = rng.integers(len(turns), size=n)
+    rotation = rng.integers(len(rotations), size=n)
     for i, step in enumerate(_STEPS_DIAMETERS):
         wanted = round(n_classes ** min(i / _GROWING_ROUNDS, 1))
         candidates = basis.expand(terms, shift, step * _DIRECTIONS)
-        aligned = (candidates[:, 0] * turns[turn].conj()).view(np.float32)
+        aligned = (candidates[:, 0] * rotations[rotation].conj()).view(np.float32)
         means, costs = _means_and_costs(aligned, _bisected(aligned, member_of, wanted))
-        turned = (means.view(np.complex64)[:, None] * turns).view(np.float32)
+        rotated = (means.view(np.complex64)[:, None] * rotations).view(np.float32)
         for rows in np.array_split(np.arange(n), -(-n // _BLOCK_TILES)):
             tried = shift[rows, None] + step * _DIRECTIONS
-            fits = np.tensordot(candidates[rows].view(np.float32), turned, (2, 2))
+            fits = np.tensordot(candidates[rows].view(np.float32), rotated, (2, 2))
             fits[abs(tried) > _MAX_SHIFT_DIAMETERS] = -np.inf
             fits -= costs[rows, None, :, None]
             best = fits.reshape(len(rows), -1).argmax(axis=1)
-            best_step, member_of[rows], turn[rows] = np.unravel_index(best, fits.shape[1:])
+            best_step, member_of[rows], rotation[rows] = np.unravel_index(best, fits.shape[1:])
             shift[rows] = tried[np.arange(len(rows)), best_step]
-    direction = np.exp(1j * np.radians(angles_deg[turn]))
+    direction = np.exp(1j * np.radians(angles_deg[rotation]))
     # A class may drift. Its centre is where its picks are on average.
     for k in np.unique(member_of):
         own = member_of == k
         shift[own] -= (shift[own] / direction[own]).mean() * direction[own]
-    return Poses(member_of, shift, angles_deg[turn])
+    return Poses(member_of, shift, angles_deg[rotation])
 
 
 def _bisected(
@@ -80,10 +80,10 @@ def _bisected(
 def _means_and_costs(
     points: NDArray[np.float32], groups: list[NDArray[np.intp]]
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return the means, and the (n, classes) costs: the nearest has the most point·mean − cost.
+    """Return the class means and (n, classes) costs. The nearest maximises point·mean − cost.
 
-    A small class's mean is noisy, which repels strangers and holds its own members. The costs
-    take out both biases.
+    A small class's mean is noisy, so it seems too far from other points and too near its own
+    members. The costs correct both biases.
     """
     means = np.array([points[rows].mean(axis=0) for rows in groups])
     scatter = sum(len(rows) * points[rows].var(axis=0).sum() for rows in groups)

@@ -17,7 +17,7 @@ WORKING_DIAMETER_PX = 32
 SIDE_PX = 2 * WORKING_DIAMETER_PX
 _PRIOR_PICKS, _WEAK_SHARE, _MOST_GAIN = 4, 0.02, 3
 
-# Of each pixel of a tile, and of each term of its real FFT.
+# The position of each pixel of a tile, and the frequency of each term of its real FFT.
 OFFSET_DIAMETERS = (np.arange(SIDE_PX) - (SIDE_PX - 1) / 2) / WORKING_DIAMETER_PX
 PLACE_DIAMETERS = OFFSET_DIAMETERS + 1j * OFFSET_DIAMETERS[:, None]
 WAVE_PER_DIAMETER = WORKING_DIAMETER_PX * (
@@ -26,8 +26,11 @@ WAVE_PER_DIAMETER = WORKING_DIAMETER_PX * (
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
-    """A prepared micrograph. Its methods take stored pixels, `step_px` of which make one here."""
+class PreparedMicrograph:
+    """A micrograph at the working scale.
+
+    Its methods take stored pixels. One working pixel is `step_px` of them.
+    """
 
     channels: NDArray[np.uint8]
     step_px: float
@@ -42,7 +45,7 @@ class Field:
         return cls(masked.channels, step_px, image.shape_yx)
 
     def cut(self, xy: NDArray[np.float64], angle_deg: NDArray[np.float64]) -> NDArray[np.float32]:
-        """Return (n, side, side) tiles, with each angle turned to +x."""
+        """Return (n, side, side) tiles, each rotated so that its angle lies along +x."""
         at = placements(to_working(xy, self.step_px), angle_deg, (SIDE_PX, SIDE_PX))
         return cut_windows(self.channels, at, SIDE_PX)[:, 0] - np.float32(NEUTRAL_GREY)
 
@@ -58,9 +61,10 @@ def spectra(tiles: NDArray[np.floating], band: NDArray[np.bool_]) -> NDArray[np.
 
 
 def equalised(tiles: NDArray[np.float32], rows_of: list[NDArray[np.intp]]) -> NDArray[np.float32]:
-    """Filter each micrograph's tiles so that their mean is like that of all, at each frequency.
+    """Filter each micrograph's tiles so that their mean spectrum matches the overall mean.
 
-    Defocus scales the frequencies, and classes would sort by that before any shape.
+    Defocus changes the amplitude at each frequency, so classes would otherwise sort by defocus
+    rather than by shape.
     """
     from scipy import fft
 

@@ -1,8 +1,8 @@
 """How far a class can be trusted, judged by detail that its alignment never saw.
 
-Noise that is aligned to a reference comes to look like it, and so do both halves of its class.
-Noise of other frequencies is independent of that, and stays noise. So the members are compared
-in a free band, as in the free R factor of crystallography.
+Noise that is aligned to a reference comes to look like it, in both halves of a class alike. Noise
+at frequencies that alignment did not use is unaffected. So the members are compared in such a free
+band, as for the free R factor in crystallography.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpupick.particles.classes.tiles import PLACE_DIAMETERS, WAVE_PER_DIAMETER, 
 _HANN = (np.cos(np.pi / 2 * np.minimum(abs(PLACE_DIAMETERS), 1)) ** 2).astype(np.float32)
 # The window spreads each frequency, so this starts one Fourier pixel above the aligned band.
 _FREE_BAND = (abs(WAVE_PER_DIAMETER) > 4) & (abs(WAVE_PER_DIAMETER) <= 6)
-# Picking leaves a faint trace of its own template in noise, which many more would add up.
+# Picking leaves a faint imprint of its template in noise. With more members it would add up.
 _MOST_MEMBERS = 128
 _LEAST_SD = 4.0
 

@@ -1,1 +1,1 @@
-"""Hands picks on: as stacks of particles, or to the other exposure of a defocus pair."""
+"""Exports picks: as particle stacks, or to the other exposure of a defocus pair."""

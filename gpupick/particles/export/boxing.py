@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpupick.errors import UsageError
 
 MIN_BOX_PX, MAX_BOX_PX = 8, 2048
-BACKGROUND_SHARE = 0.75  # of the box is the diameter beyond which all is background
+BACKGROUND_SHARE = 0.75  # diameter of the background circle, as a share of the box
 _BATCH_PIXELS = 1 << 19  # stays in the core's own cache
 
 
@@ -64,7 +64,7 @@ class Boxing:
 
 
 def _copy_box(image: NDArray[Any], left: int, top: int, out: NDArray[np.float32]) -> None:
-    """One pixel's level is taken off, so that a large offset costs float32 no digits later."""
+    """Copy a box, less one pixel's value, so that a large offset costs no float32 precision."""
     side_px = len(out)
     rows, columns = (_inside(*pair, side_px) for pair in zip((top, left), image.shape, strict=True))
     pixels = image[top + rows.start : top + rows.stop, left + columns.start : left + columns.stop]

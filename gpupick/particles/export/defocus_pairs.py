@@ -61,7 +61,10 @@ def carry_picks(
     picks: Mapping[Micrograph, Picks],
     pixel_size_angstrom: float | None = None,
 ) -> int:
-    """Write the near exposures' picks and their list. Return for how many; bad pairs are logged."""
+    """Write the near exposures' picks and their list.
+
+    Return the number of pairs written. Bad pairs are logged and skipped.
+    """
     folder, written = OutputFolder(out, notes="paired"), []
     for name in (LIST, *(str(picks_path("", pair.near)) for pair in pairs)):
         folder.require_own(name)

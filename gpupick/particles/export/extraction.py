@@ -35,9 +35,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Extraction:
-    """A diameter in Å replaces the background of `boxing`, at each micrograph's pixel size.
+    """Extraction settings. A diameter in Å overrides the background diameter of `boxing`.
 
-    `contrasts` go by the micrographs' names. Particles of none are dark, unless they look bright.
+    That diameter is converted at each micrograph's pixel size. `contrasts` is keyed by micrograph
+    name. Without an entry particles are taken to be dark, and refused if they look bright.
     """
 
     boxing: Boxing
@@ -65,16 +66,16 @@ def extract(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> list[Stack]:
-    """Write a stack for each micrograph, and their particles STAR. A bad one is logged and left.
+    """Write a stack for each micrograph, and one particles STAR. Log and skip bad micrographs.
 
-    Every micrograph must have picks. `acquisitions` go by listed name.
+    Every micrograph must have picks. `acquisitions` is keyed by the name in the list.
     """
     if found := RELION_SYNTAX.search(str(out)):
         raise UsageError(f"{out}: RELION opens no stack with {found[0]!r} in its path; rename it")
     folder, names = OutputFolder(out, notes="extracted"), stack_names(picks)
     for name in (PARTICLES, *names.values()):
         folder.require_own(name)
-    for micrograph in picks:  # a wrong call shows before any work
+    for micrograph in picks:  # raise usage errors before any work
         with suppress(InputError):
             settings.open(micrograph)
     _refuse_bright({m: picks[m] for m in picks if not settings.contrasts.get(m.name)}, settings)
@@ -105,7 +106,7 @@ def extract(
 
 
 def _refuse_bright(picks: Mapping[Micrograph, Picks], settings: Extraction) -> None:
-    """Ask if particles that would be inverted as dark ones are clearly brighter than their ice."""
+    """Refuse particles that are assumed to be dark but are clearly brighter than their ice."""
     boxes: list[NDArray[np.float32]] = []
     for micrograph in sorted(picks, key=lambda m: -len(picks[m]))[:_CHECKED_MICROGRAPHS]:
         with suppress(InputError):
@@ -119,7 +120,7 @@ def _refuse_bright(picks: Mapping[Micrograph, Picks], settings: Extraction) -> N
         return
     offsets = np.arange(len(boxes[0])) - len(boxes[0]) // 2
     outwards = np.argsort(np.hypot(offsets, offsets[:, None]), axis=None)[: len(offsets) ** 2 // 2]
-    # The disc that stands out most is the particle, and not its pore or its fringe.
+    # Use the disc with the most significant contrast: the particle, not its pore or its fringe.
     discs = np.reshape(boxes, (len(boxes), -1))[:, outwards].cumsum(axis=1)
     darkness = discs[:, np.argmax(discs.mean(axis=0) ** 2 / np.arange(1, len(outwards) + 1))]
     if darkness.mean() < -darkness.std() * max(_CLEAR_SD / np.sqrt(len(boxes)), 1):

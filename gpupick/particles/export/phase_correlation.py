@@ -15,9 +15,10 @@ from gpupick.particles.acquisition import wavelength_angstrom
 
 _AMPLITUDE_CONTRAST = 0.1
 _FALSE_MATCH_CHANCE = 1e-6  # that unrelated images pass as a pair
-_TAPER_SHARE = 0.04  # of each side fades out, or the two images' edges would match each other
+# Share of each side that is tapered. Otherwise the two images' edges would match each other.
+_TAPER_SHARE = 0.04
 _REFINEMENT_STEPS = 16
-_SAMPLES_PER_WAVE = 4  # of the finest one in use, which binning then hardly damps
+_SAMPLES_PER_WAVE = 4  # per shortest wavelength used, so binning hardly damps it
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def align_pair(
     usable = (frequency > 0) & (frequency < limit) & (cross != 0)
     phases = np.divide(cross, np.abs(cross), out=np.zeros_like(cross), where=usable)
 
-    # Sampled twice as finely as its band needs, the surface cannot hide its peak between samples.
+    # Oversample the correlation twofold, so that its peak cannot fall between samples.
     coarse_shape = [fft.next_fast_len(4 * reach + 2, real=True) for reach in (reach_y, reach_x)]
     padded = np.zeros((coarse_shape[0], reach_x + 1), np.complex64)
     padded[rows] = phases
@@ -116,7 +117,7 @@ def _refined(
     near_yx: NDArray[np.float64],
     step_px: NDArray[np.float64],
 ) -> tuple[float, float]:
-    """Return the y and x of the summit within a step of a point, from the half spectrum."""
+    """Return the y and x of the maximum within a step of a point, from the half spectrum."""
     offsets = np.linspace(-1, 1, 2 * _REFINEMENT_STEPS + 1)
     y, x = near_yx[:, None] + step_px[:, None] * offsets
     along_x = np.exp(2j * np.pi * np.outer(kx, x)) * np.where(kx > 0, 2, 1)[:, None]

@@ -1,4 +1,4 @@
-"""Writes extracted particles as RELION holds them: a stack a micrograph, and one particles STAR."""
+"""Writes extracted particles for RELION: one stack per micrograph, and one particles STAR."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -59,7 +59,7 @@ def write_stack(
     boxing: Boxing,
     acquisition: Acquisition,
 ) -> Stack:
-    """Cut the picks, of which there must be some, from an image of known pixel size."""
+    """Write the stack of one or more picks, from an image of known pixel size."""
     assert source.pixel_size_angstrom is not None
     outside = border_distance_px(picks.xy, source.shape_yx) < -0.5
     if outside.any():
@@ -121,7 +121,7 @@ def write_particles_star(path: Path, stacks: list[Stack]) -> None:
 
 
 def _table(rows: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
-    """Turn rows into columns. Only what has a neutral value may be missing from some."""
+    """Convert rows to columns. Only a column with a neutral default may be missing from some."""
     listed = list(rows)
     columns = dict.fromkeys(column for row in listed for column in row)
     for column in columns:

@@ -32,10 +32,10 @@ def train(
     """Learn to pick what `labels` mark or, with none, the particles that the general model finds.
 
     `micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays. `labels` and
-    `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. Of classified
-    `labels`, those in `keep_classes` are particles and the others mistakes. `options`
-    are those of `TrainingOptions`; with a filament's width, a micrograph's labels are a list of
-    (n, 2) lines.
+    `negatives` are a file or folder, or one (n, 2) array of x, y for each micrograph. If `labels`
+    are classified, those in `keep_classes` are particles and the others are negatives. `options`
+    are those of `TrainingOptions`. With a filament's width, a micrograph's labels are a list of (n,
+    2) lines.
     """
     given = TrainingOptions(**options)
     if keep_classes is not None and labels is None:

@@ -1,4 +1,4 @@
-"""Turns labelled particles to a common direction, and says whether they have one."""
+"""Rotates labelled particles to a common direction, and says whether they have one."""
 
 from dataclasses import dataclass, replace
 
@@ -9,8 +9,10 @@ from gpupick.particles.training.dataset import TrainingImage
 from gpupick.particles.training.harmonics import ORDERS, control_harmonics, harmonics, whitened
 
 _ANGLES_DEG = np.arange(0, 180, 3.0)
-_TURNS = np.exp(-1j * np.radians(_ANGLES_DEG)[:, None] * ORDERS[1:])
-_REAL_TURNS = _TURNS.conj().view(np.float64).T.copy()  # gives just the real part of a product
+_ROTATIONS = np.exp(-1j * np.radians(_ANGLES_DEG)[:, None] * ORDERS[1:])
+_REAL_ROTATIONS = (
+    _ROTATIONS.conj().view(np.float64).T.copy()
+)  # gives just the real part of a product
 _ROUNDS = 8
 _TEMPLATE_LABELS = 600
 _DIRECTED_OVER_ROUND = 0.7
@@ -31,13 +33,13 @@ def align(images: list[TrainingImage], diameter_px: float, rng: np.random.Genera
     raw = np.concatenate([harmonics(image, image.label_xy, diameter_px) for image in images])
     labelled, control = whitened(raw, raw_control), whitened(raw_control, raw_control)[:, 1:]
     weight = np.concatenate([image.label_weight for image in images])
-    # Unlikely seeds are mostly noise, and would hide the direction of the rest.
+    # Unlikely pseudo-labels are mostly noise, and would hide the direction of the rest.
     likely = np.flatnonzero(weight >= weight.max() / 2)
     some = rng.permutation(likely)[:_TEMPLATE_LABELS]
     template = _template(labelled[some, 1:])
     index, fit = _best_angles(labelled[:, 1:], template)
     # The long axis is the one along which the aligned average is darker.
-    darkness = -(raw[:, 1].sum(axis=1) * _TURNS[index, 0]).real.sum()
+    darkness = -(raw[:, 1].sum(axis=1) * _ROTATIONS[index, 0]).real.sum()
     angle_deg = (_ANGLES_DEG[index] + (0 if darkness > 0 else 90)) % 180
     ends = np.cumsum([len(image.label_xy) for image in images])[:-1]
     aligned = [
@@ -52,7 +54,7 @@ def align(images: list[TrainingImage], diameter_px: float, rng: np.random.Genera
 
 
 def _template(values: NDArray[np.complex128]) -> NDArray[np.float64]:
-    """Return the unit (orders, rings) average, alike in both mirrors, that fits the best."""
+    """Return the best-fitting (orders, rings) average, of unit norm and symmetric in both axes."""
     best, best_fit = np.zeros(values.shape[1:]), -np.inf
     for order in range(2):  # start once from an oblong and once from a square
         template = np.zeros(values.shape[1:])
@@ -60,7 +62,7 @@ def _template(values: NDArray[np.complex128]) -> NDArray[np.float64]:
         template[order] = np.linalg.eigh(power)[1][:, -1]
         for _ in range(_ROUNDS):
             index, fit = _best_angles(values, template)
-            template = (values * _TURNS[index][:, :, None]).real.mean(axis=0)
+            template = (values * _ROTATIONS[index][:, :, None]).real.mean(axis=0)
             template /= max(np.sqrt((template**2).sum()), 1e-12)
         if fit.mean() > best_fit:
             best, best_fit = template, fit.mean()
@@ -71,5 +73,5 @@ def _best_angles(
     values: NDArray[np.complex128], template: NDArray[np.float64]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     by_order = np.ascontiguousarray(np.einsum("nmr,mr->nm", values, template))
-    fits = np.einsum("nk,ka->na", by_order.view(np.float64), _REAL_TURNS)
+    fits = np.einsum("nk,ka->na", by_order.view(np.float64), _REAL_ROTATIONS)
     return fits.argmax(axis=1), fits.max(axis=1)

@@ -30,12 +30,12 @@ _TREES = TreeSettings(
     damping=5.0,
 )
 _MOST_SUMMED_RATE = 20  # more trees than the default take shorter steps
-# From unsure or few labels, more trees, features or windows would only learn their noise.
+# With few or uncertain labels, more trees, features or windows would only fit their noise.
 MANY_LABELS, _BRIEF_TREES = 200, 20
-_SURE_WEIGHT = 0.9  # of the average label
-_PASSING_SHARE = 0.7  # of the samples' weight may pass a cascade
-# A model's cascade rejects a candidate that is both too unlikely to be a peak worth listing, and
-# too far below a peak of even odds to add to it.
+_SURE_WEIGHT = 0.9  # labels of a lower mean weight count as uncertain
+_PASSING_SHARE = 0.7  # the largest share of the samples' weight that passes a cascade
+# The final cascade rejects a candidate only if it is too unlikely to be listed as a peak, and also
+# too far below a peak of even odds to add to that peak's pooled score.
 _LEAST_PROBABILITY, _POOLED_LOG_ODDS = 0.004, 3.5
 
 
@@ -86,16 +86,17 @@ class TreeLearner:
     def _examples(self, images: list[TrainingImage]) -> Examples:
         weight = np.concatenate([image.label_weight for image in images])
         is_unsure = bool(np.average(weight, weights=weight) < _SURE_WEIGHT)
-        # A few unsure labels weigh so little that each tree takes a short step, and needs the rest.
+        # Train briefly if the labels are few or uncertain, but not if they are both. Then they
+        # weigh so little that each tree takes a short step, and all the trees are needed.
         is_brief = is_unsure != (len(weight) < MANY_LABELS)
         return draw_examples(self.backend, images, self.geometry, self.options.seed, is_brief)
 
     def _start_folds(
         self, examples: Examples, images: list[TrainingImage]
     ) -> Iterator[tuple[Detector, list[NDArray[np.int32]]]]:
-        """Start to scan each third of every image by trees that never saw it.
+        """Start cross-validation: scan each third of every image with trees that never saw it.
 
-        Folds are bands of rows, not sets of labels, so that look-alikes are held out too.
+        Folds are bands of rows, not sets of labels, so that hard negatives are held out too.
         """
         edges = np.array([_band_edges(image) for image in images])
         band = (examples.row[:, None] >= edges[examples.image, 1:-1]).sum(axis=1)

@@ -27,12 +27,13 @@ from gpupick.scoring import match
 _SLOPE_PRIOR = (1.7, 0.25)
 _SPACING_PRIOR_DIAMETERS = (0.7, 0.15)
 _SPACING_RANGE_DIAMETERS = (0.35, 1.2)
-# Two more priors, as shares of the labels. Past so many labels they grow no further.
+# Two more priors have weights that are shares of the number of labels, up to this many labels.
 _PRIOR_LABELS = 80
-_STRAY_SHARE = 0.02  # may lie on any peak, so that a bad label cannot bend the fit
-# Where no peak lies just below the particles, the data cannot say what one there would be. Later
-# images put dirt there, so some is assumed, over this range of scores.
-_DIRT_SHARE, _DIRT_LOG_ODDS = 0.05, 4.0
+# Share of labels that may lie on any peak, so that one bad label cannot distort the fit.
+_STRAY_SHARE = 0.02
+# If no peak scores just below the particles, the data cannot say what such a peak would be. In
+# later images it is often a contaminant, so the prior assumes some over this range of scores.
+_DIRT_SHARE, _CONTAMINANT_LOG_ODDS = 0.05, 4.0
 _CELL_SCORE, _CELL_DIAMETERS = 0.1, 0.025
 
 
@@ -123,7 +124,7 @@ def maximum_a_posteriori(
     priors = np.array([_SLOPE_PRIOR, _SPACING_PRIOR_DIAMETERS])
 
     weakest, weak = np.quantile(score, (0.02, 0.2), weights=is_labelled, method="inverted_cdf")
-    dirt_score = np.linspace(weakest - _DIRT_LOG_ODDS, weakest, 16)
+    contaminant_score = np.linspace(weakest - _CONTAMINANT_LOG_ODDS, weakest, 16)
 
     n_prior = min(is_labelled.sum(), _PRIOR_LABELS)
     stray_share = _STRAY_SHARE * n_prior / is_labelled.sum()
@@ -143,8 +144,10 @@ def maximum_a_posteriori(
         chance = (1 - stray_share) * chance + stray_share * mean_labelled
         likelihood = n_labelled * np.log(chance) + (n_peaks - n_labelled) * np.log1p(-chance)
         surprise = (values[:2] - np.log(priors[:, 0])) / priors[:, 1]
-        as_dirt = -np.logaddexp(0, calibration.slope * dirt_score + calibration.intercept).mean()
-        log_prior = _DIRT_SHARE * n_prior * as_dirt - (surprise**2).sum() / 2
+        as_contaminant = -np.logaddexp(
+            0, calibration.slope * contaminant_score + calibration.intercept
+        ).mean()
+        log_prior = _DIRT_SHARE * n_prior * as_contaminant - (surprise**2).sum() / 2
         return float(-likelihood.sum() - log_prior)
 
     # The last value is the score of even odds. It starts below most of the labelled peaks.
@@ -156,7 +159,7 @@ def maximum_a_posteriori(
 def _in_cells(
     score: NDArray[np.float64], distance: NDArray[np.float64], is_labelled: NDArray[np.float64]
 ) -> list[NDArray[np.float64]]:
-    """Merge peaks that are all but alike. Return the cells' two means, labels and peaks."""
+    """Bin similar peaks. Return each cell's mean score, mean distance, labels and peak count."""
     row, column = np.rint(score / _CELL_SCORE), np.rint(distance / _CELL_DIAMETERS)
     cell = np.unique(row * (column.max() + 1) + column, return_inverse=True)[1]
     count = np.bincount(cell).astype(np.float64)

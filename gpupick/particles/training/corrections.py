@@ -46,7 +46,7 @@ class StartingModel:
     def corrected(
         self, exposures: list[Exposure], marks: Marks
     ) -> tuple[list[TrainingImage], ParticleModel | None]:
-        """Return the images, labelled by the corrected picks, and a tuned model if one will do.
+        """Return the images labelled by the corrected picks, and a tuned model if that suffices.
 
         That is the first model itself if every mark agrees with its picks.
         """
@@ -93,7 +93,7 @@ class StartingModel:
         return int(sum(map(np.count_nonzero, picked)))
 
     def _found_by(self, start: ParticleModel, exposure: Exposure) -> _Found:
-        """The user's masks play no part here, so this holds however they are painted."""
+        """Return the first model's picks, cached. The user's masks do not affect them."""
         image, backend = exposure.image, self.dataset.backend
         pixels = zlib.crc32(image.channels.tobytes())  # the file may have been replaced
         if (key := (image.number, pixels, self.dataset.masking.kinds)) not in self._found:
@@ -117,7 +117,7 @@ class StartingModel:
     def _with_detector(
         self, start: ParticleModel, detector: Detector, exposures: list[Exposure], n_marks: int
     ) -> ParticleModel:
-        """Return the first model with another detector, at the size and masks of this work."""
+        """Return the first model with another detector, and this dataset's scale and masks."""
         dataset, sample = self.dataset, [exposures[0].image.channels]
         sizes = filter(None, (exposure.source.pixel_size_angstrom for exposure in exposures))
         training = {

@@ -1,8 +1,8 @@
 """Counts faint particles by a mixture of two Gaussians, fitted to the peaks' scores.
 
-The general model judges each image alone. Where particles hardly rise above the noise, it labels
-only the clearest, and the scores of all the images together count them better. Where they do rise
-above it, a mixture would take the debris for particles too, so it may only lower the count.
+The general model judges each image alone. If particles barely rise above the noise, it labels only
+the clearest, and the pooled scores of all the images give a better count. If particles are clear, a
+mixture would count debris as particles too, so it is only allowed to lower the count.
 """
 
 from dataclasses import replace
@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 from gpupick.engine.template import logistic
 from gpupick.particles.training.calibration import Fit
 
-# Particles are clear if their mean score lies many standard deviations above the noise's, and their
-# labels are sure. These bound that distance, times the root of the labels' mean weight.
+# Particles are faint below the first value and clear above the second. The measure is how many
+# standard deviations their mean score lies above the noise's, times the square root of the labels'
+# mean weight.
 _FAINT_AND_CLEAR = 1.7, 2.2
 _FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail of the noise
-# In varied images the clear ones are labelled in full, and picking counts each faint one itself.
+# The mixture matters less if the images vary widely. The clear ones are then fully labelled, and
+# picking calibrates each faint one separately.
 _ALIKE_AND_VARIED, _TRUST_IF_VARIED = (0.25, 0.45), 0.15
 _ROUNDS = 100
-_MOST_SHARE = 0.95  # of the peaks are particles
+_MOST_SHARE = 0.95  # the largest share of the peaks that may be particles
 _CERTAIN_LOG_ODDS = 50.0
 
 
@@ -37,12 +39,12 @@ def recounted(fit: Fit) -> Fit:
     is_particle = fit.probability / weight.clip(1e-12)
     if not 0 < is_particle @ weight < _MOST_SHARE * weight.sum():
         return fit
-    _, (noise, particle), (noise_sd, _) = _groups(fit.score, weight, is_particle)
+    _, (noise, particle), (noise_sd, _) = _components(fit.score, weight, is_particle)
     n_labelled = float(fit.probability.sum())
     n_mixture = min(mixture_count(fit.score, weight, is_particle), _MOST_SHARE * weight.sum())
-    sureness = np.average(fit.label_weight, weights=fit.label_weight)
+    mean_weight = np.average(fit.label_weight, weights=fit.label_weight)
     faintness = np.interp(
-        (particle - noise) / noise_sd * np.sqrt(sureness), _FAINT_AND_CLEAR, (1, 0)
+        (particle - noise) / noise_sd * np.sqrt(mean_weight), _FAINT_AND_CLEAR, (1, 0)
     )
     faintness *= np.interp(_spread_of_labels(fit), _ALIKE_AND_VARIED, (1, _TRUST_IF_VARIED))
     trust = np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
@@ -63,10 +65,11 @@ def _spread_of_labels(fit: Fit) -> float:
 def mixture_count(
     score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
 ) -> float:
-    """Return the upper group's weight, by expectation-maximisation from these probabilities."""
+    """Return the upper component's weight, by expectation-maximisation from these probabilities."""
     for _ in range(_ROUNDS):
-        count, mean, sd = _groups(score, weight, is_particle)
-        # Beyond either mean the odds go on in a line, or the wider group would win both tails.
+        count, mean, sd = _components(score, weight, is_particle)
+        # Extrapolate the log odds linearly beyond the means, or the wider component wins both
+        # tails.
         between = score.clip(*mean)
         log_density = (
             np.log(count / sd)[:, None] - ((between - mean[:, None]) / sd[:, None]) ** 2 / 2
@@ -76,7 +79,7 @@ def mixture_count(
     return float(is_particle @ weight)
 
 
-def _groups(
+def _components(
     score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Return the counts, the means and the standard deviations of noise and of particles."""

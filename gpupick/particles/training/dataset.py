@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 def random_stream(seed: int, purpose: str, number: int = 0) -> np.random.Generator:
-    """Return a stream of its own, so that a change to one image leaves the others' draws alone."""
+    """Return an independent stream, so that changing one image leaves the others' draws alone."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
 
 
@@ -42,9 +42,9 @@ def random_stream(seed: int, purpose: str, number: int = 0) -> np.random.Generat
 class TrainingImage:
     """A prepared micrograph, or a band of its rows. All lengths are working pixels.
 
-    `number` is its place in the list. `usable` is (h, w): where picks are selected.
+    `number` is its index in the list. `usable` is (h, w): where picks are selected.
     `label_angle_deg` is NaN until the labels are aligned. `label_weight` is the probability that a
-    label is a particle, which is below 1 for seeds.
+    label is a particle, which is below 1 for pseudo-labels. `mistake_xy` holds the negatives.
     """
 
     backend: Backend
@@ -90,8 +90,9 @@ class TrainingImage:
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """One micrograph of a dataset. `diameter_px` is in stored pixels, `step_px` of which make one
-    pixel of its whole, unlabelled `image`.
+    """One micrograph of a dataset, with its whole, unlabelled `image`.
+
+    `diameter_px` is in stored pixels. One pixel of `image` is `step_px` stored pixels.
     """
 
     source: Image
@@ -108,7 +109,7 @@ class Exposure:
 class Dataset:
     """`micrographs` are paths (files, folders, globs, a STAR list) or 2-D arrays.
 
-    `masking` is that of the latest sample. Every beginning of `order` is spread over the list.
+    `masking` is that of the latest sample. Any prefix of `order` is spread evenly over the list.
     """
 
     def __init__(self, micrographs: Any, options: TrainingOptions, backend: Backend) -> None:
@@ -121,7 +122,7 @@ class Dataset:
         self._exposures: dict[tuple[int, Masking], Exposure] = {}
 
     def sample(self, marks: Marks, others: Iterable[int]) -> list[Exposure]:
-        """Return every marked micrograph and the `others`, less unlabelled ones that are broken."""
+        """Return every marked micrograph and the `others`. Skip broken ones that have no labels."""
         numbers = sorted({*marks.micrographs, *others})
         labels = {number: _places(own) for number, own in marks.labels.items()}
 
@@ -164,14 +165,14 @@ class Dataset:
         self._exposures = {key: e for key, e in self._exposures.items() if key[0] != number}
 
     def labelled_images(
-        self, exposures: list[Exposure], labels: Points, mistakes: Points
+        self, exposures: list[Exposure], labels: Points, negatives: Points
     ) -> list[TrainingImage]:
         """Put the marks on the exposures. In a large set, each is cut down to a band of rows."""
         require_unmasked(exposures)
         share = SCAN_BUDGET_PX / sum(exposure.image.usable.size for exposure in exposures)
         images = []
         for exposure in exposures:
-            whole, label_xy, mistake_xy = exposure.image, *map(exposure.own, (labels, mistakes))
+            whole, label_xy, mistake_xy = exposure.image, *map(exposure.own, (labels, negatives))
             rows = self._band(whole, share, np.r_[label_xy[:, 1], mistake_xy[:, 1]])
             usable, origin_xy = whole.usable[rows], (0, rows.start)
             band = TrainingImage(
@@ -228,7 +229,7 @@ class Dataset:
 
 
 def typical(exposures: list[Exposure]) -> Exposure:
-    """Return that of the median scale, so that a wrong header has no say."""
+    """Return the exposure of median scale, so that one wrong header does not matter."""
     return sorted(exposures, key=lambda exposure: exposure.diameter_px)[(len(exposures) - 1) // 2]
 
 
@@ -283,7 +284,7 @@ def _listed(micrographs: Any, masks: MaskFiles | None) -> list[MicrographLike]:
 
 
 def spread_order(count: int, seed: int) -> list[int]:
-    """Order range(count) so that every beginning is spread evenly over the whole of it."""
+    """Order range(count) so that every prefix is spread evenly over the whole range."""
     golden = (np.sqrt(5) - 1) / 2
     places = (random_stream(seed, "order").random() + golden * np.arange(count)) % 1
     return np.argsort(np.argsort(places)).tolist()

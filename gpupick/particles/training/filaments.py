@@ -36,18 +36,18 @@ _log = logging.getLogger(__name__)
 
 
 def fit_filaments(
-    dataset: Dataset, marks: Marks, progress: Progress, with_seeds: bool
+    dataset: Dataset, marks: Marks, progress: Progress, with_pseudo_labels: bool
 ) -> FilamentModel:
-    """Learn the filaments that are marked and, `with_seeds`, those that stand out."""
+    """Learn the marked filaments and, `with_pseudo_labels`, those that a ridge filter detects."""
     progress("Looking for filaments", 0.1)
-    look = _Look(dataset, marks, with_seeds)
-    describe_scale(look.exposures)
-    if dataset.options.contrast is None and look.may_be_bright():
+    sample = _LabelledSample(dataset, marks, with_pseudo_labels)
+    describe_scale(sample.exposures)
+    if dataset.options.contrast is None and sample.may_be_bright():
         options = replace(dataset.options, contrast="bright")
         dataset = Dataset(dataset.micrographs, options, dataset.backend)
-        look = _Look(dataset, marks, with_seeds)
-    exposures, images = look.exposures, look.images
-    if not (marks.labels or look.has_clear_seeds):
+        sample = _LabelledSample(dataset, marks, with_pseudo_labels)
+    exposures, images = sample.exposures, sample.images
+    if not (marks.labels or sample.has_clear_pseudo_labels):
         raise _too_few(marks, exposures[0])
     if _usable_length_widths(images) < _LEAST_LENGTH_WIDTHS:
         raise _too_few(marks, exposures[0])
@@ -55,7 +55,7 @@ def fit_filaments(
     learned = learn_filaments(dataset.backend, images, rng, progress)
     traced = list(zip(images, learned.traces, strict=True))
     n_traced = sum(trace.evidence >= EVEN_EVIDENCE for own in learned.traces for trace in own)
-    # Chance lines that taught a model are traced by it, but few of them clearly.
+    # A model also traces any chance lines that it was trained on, but few of them clearly.
     clear = sum(clear_evidence(own, image.channels, ~image.usable) for image, own in traced)
     if not (n_traced if marks.labels else clear >= _LEAST_CLEAR_EVIDENCE):
         raise _too_few(marks, exposures[0])
@@ -67,42 +67,47 @@ def fit_filaments(
             "or lower `threshold`",
             *(n_missed, n_lines),
         )
-    n_seeds = sum(len(image.guesses) for image in images)
+    n_pseudo_labels = sum(len(image.pseudo_labels) for image in images)
     progress("Trained", 1.0)
-    return _model(dataset, exposures, learned, n_lines, n_seeds, n_traced)
+    return _model(dataset, exposures, learned, n_lines, n_pseudo_labels, n_traced)
 
 
-class _Look:
-    """A sample of the dataset in the contrast of its options, with its marks and its seeds."""
+class _LabelledSample:
+    """A sample of the dataset, in the contrast of its options, with marks and pseudo-labels."""
 
-    def __init__(self, dataset: Dataset, marks: Marks, with_seeds: bool) -> None:
+    def __init__(self, dataset: Dataset, marks: Marks, with_pseudo_labels: bool) -> None:
         self._workers = dataset.backend.workers
         self.exposures = _sample(dataset, marks)
         images = [_marked(exposure, marks) for exposure in self.exposures]
-        self.images, self._evidence = self._seeded(images) if with_seeds else (images, [0.0])
-        self.has_clear_seeds = any(self._evidence)
+        self.images, self._evidence = (
+            self._pseudo_labelled(images) if with_pseudo_labels else (images, [0.0])
+        )
+        self.has_clear_pseudo_labels = any(self._evidence)
 
     def may_be_bright(self) -> bool:
-        """Compare the seeds with those of the inverted images; with none, go by the lines."""
-        if self.has_clear_seeds:
+        """Return whether the inverted images give stronger pseudo-labels.
+
+        Without clear pseudo-labels, use the sign of the marked lines' mass.
+        """
+        if self.has_clear_pseudo_labels:
             best = int(np.argmax(self._evidence))
             is_enough = self._evidence[best] >= _LEAST_CLEAR_EVIDENCE
             compared = slice(best, best + 1) if is_enough else slice(None)
-            _, bright = self._seeded(
+            _, bright = self._pseudo_labelled(
                 [replace(i, channels=-i.channels) for i in self.images[compared]]
             )
             return sum(bright) > sum(self._evidence[compared])
         masses = [mass_along(line, image.channels) for image in self.images for line in image.lines]
         return not masses or bool(np.median(np.concatenate(masses)) < 0)
 
-    def _seeded(self, images: list[MarkedImage]) -> tuple[list[MarkedImage], list[float]]:
-        """Return the images with their guesses, and the clear evidence in each."""
-        seeds = find_pseudo_labels(
+    def _pseudo_labelled(self, images: list[MarkedImage]) -> tuple[list[MarkedImage], list[float]]:
+        """Return the images with their pseudo-labels, and the clear evidence in each."""
+        found = find_pseudo_labels(
             self._workers, [(image.channels, ~image.usable) for image in images]
         )
-        pairs = list(zip(images, seeds, strict=True))
+        pairs = list(zip(images, found, strict=True))
         return (
-            [replace(image, guesses=[trace.xy for trace in own]) for image, own in pairs],
+            [replace(image, pseudo_labels=[trace.xy for trace in own]) for image, own in pairs],
             [clear_evidence(own, image.channels, ~image.usable) for image, own in pairs],
         )
 
@@ -118,11 +123,11 @@ def _sample(dataset: Dataset, marks: Marks) -> list[Exposure]:
 
 def _marked(exposure: Exposure, marks: Marks) -> MarkedImage:
     source, number = exposure.source, exposure.image.number
-    lines, mistakes = (
+    lines, negatives = (
         lines_of(given[number]) if number in given else []
         for given in (marks.labels, marks.mistakes)
     )
-    for line in (*lines, *mistakes):
+    for line in (*lines, *negatives):
         outside = border_distance_px(line, source.shape_yx) < -4 * exposure.diameter_px
         if outside.any():
             (x, y), (height, width) = line[outside][0], source.shape_yx
@@ -130,17 +135,17 @@ def _marked(exposure: Exposure, marks: Marks) -> MarkedImage:
                 f"{source.title}: is {width} x {height} pixels, and a line reaches {x:g}, {y:g}; "
                 "check that the labels are this micrograph's, and `binning`"
             )
-    own_lines, own_mistakes = (
-        [to_working(line, exposure.step_px) for line in given] for given in (lines, mistakes)
+    own_lines, own_negatives = (
+        [to_working(line, exposure.step_px) for line in given] for given in (lines, negatives)
     )
-    return MarkedImage(exposure.image.channels, ~exposure.masked.mask, own_lines, own_mistakes)
+    return MarkedImage(exposure.image.channels, ~exposure.masked.mask, own_lines, own_negatives)
 
 
 def _usable_length_widths(images: list[MarkedImage]) -> float:
     return sum(
         image.usable[pixels_at(resampled(line, 1), image.usable.shape)].sum() / WIDTH_PX
         for image in images
-        for line in (*image.lines, *image.guesses)
+        for line in (*image.lines, *image.pseudo_labels)
     )
 
 
@@ -163,7 +168,7 @@ def _model(
     exposures: list[Exposure],
     learned: Learned,
     n_lines: int,
-    n_seeds: int,
+    n_pseudo_labels: int,
     n_traced: int,
 ) -> FilamentModel:
     options, tracer = dataset.options, learned.tracer
@@ -181,7 +186,7 @@ def _model(
             "options": asdict(options),
             "micrographs": len(exposures),
             "labels": n_lines,
-            "seeds": n_seeds,
+            "seeds": n_pseudo_labels,
             "projections": 0,
             "held_out_recall": None,
             "picks_per_micrograph": n_traced / len(exposures),

@@ -1,7 +1,7 @@
 """Adds a stage of trees to a detector, to follow a few changes to its picks and keep the rest.
 
-Training anew on a model's own picks gives a worse model, so a first click would do harm. Here each
-candidate's target is the score that it has, unless a change lies on it.
+Retraining on a model's own picks gives a worse model, so a user's first click would do harm. Here
+each candidate's target is its current score, unless a correction changes it.
 """
 
 from dataclasses import replace
@@ -23,8 +23,9 @@ from gpupick.particles.training.labels import MIN_LABELS
 from gpupick.particles.training.sampling import CLEAR_DIAMETERS, systematic_sample
 
 _PROBABILITY_RANGE = (0.01, 0.95)  # of a place with no pick, and of a sure one
-# Past this share of the picks, a new filter gains more than training anew costs. It gains most
-# where marks carry over to a whole kind of object, so the marked places count for less.
+# If more than this share of the picks changes, a new matched filter gains more than retraining
+# loses. It gains most when marks propagate to a whole kind of object, so changes at the marked
+# places themselves count for less.
 _MOST_CHANGED_SHARE, _MARKED_PLACE_WEIGHT = 0.05, 0.5
 _WINDOWS, _MAX_COPIES = 3000, 4
 _LEAST_IMPORTANCE = 0.01
@@ -89,8 +90,8 @@ class Change:
 def are_slight(changes: list[Change], disagreeing_share: float) -> bool:
     """Return whether trees can make these changes. They cannot raise what the cascade rejects.
 
-    Marks that agree with the detector speak for keeping it, so the changes count only by the share
-    of the marks that do not.
+    Marks that agree with the detector are a reason to keep it. So the changes are scaled by the
+    share of the marks that disagree.
     """
     n_changed, n_picks, n_unseen = np.sum(
         [(c.n_changed, c.n_picks, c.n_unseen) for c in changes], 0
@@ -104,7 +105,7 @@ def fine_tuned(
 ) -> Detector:
     """Return the detector with one more stage, whose scores are on the calibration's scale."""
     geometry, even_score = learner.geometry, calibration.score_at(0.5)
-    # About a score of even odds, the trees attend most to the picks nearest the threshold.
+    # Centre the log odds on even odds, so that the trees focus on the picks near the threshold.
     log_odds = [change.table[:, SCORE] / SCORE_ONE - even_score for change in changes]
     shifts = learner.backend.workers.map(lambda change: change.score_shifts(calibration), changes)
     targets = [logistic(own + shift) for own, shift in zip(log_odds, shifts, strict=True)]

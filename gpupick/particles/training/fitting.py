@@ -67,18 +67,18 @@ class ParticleFitter:
     ) -> ParticleModel:
         """Learn from labelled images. `n_labels` are the user's, and a model made the rest.
 
-        If it `recounts`, faint particles are counted from the scores, and not from the labels.
+        With `recounts`, faint particles are counted from the scores instead of from the labels.
         """
-        n_seeds = max(count_labels(images) - n_labels, 0)
+        n_pseudo_labels = max(count_labels(images) - n_labels, 0)
         images, geometry = self._oriented(images)
         outcome = self._learn(images, geometry, progress)
         outcome = replace(outcome, fit=recounted(outcome.fit)) if recounts else outcome
-        if not n_seeds and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
+        if not n_pseudo_labels and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
             )
-        taught_by = {"labels": n_labels, "seeds": n_seeds, "projections": 0}
-        model = self._model(outcome, exposures, images, geometry, taught_by)
+        label_counts = {"labels": n_labels, "seeds": n_pseudo_labels, "projections": 0}
+        model = self._model(outcome, exposures, images, geometry, label_counts)
         progress("Trained", 1.0)
         return model
 
@@ -87,7 +87,7 @@ class ParticleFitter:
     ) -> ParticleModel:
         """Learn from projections, and calibrate on the particles that they find.
 
-        Training again on those would teach their noise, and the dirt among them.
+        Retraining on those particles would fit their noise, and the contaminants among them.
         """
         options, backend = self._options, self._backend
         density_map = read_map(path, options.map_voxel_size_angstrom)
@@ -102,8 +102,12 @@ class ParticleFitter:
         peaks = [outcome.detector.detect(backend, image.channels[None])[0] for image in images]
         found = labelled_by(outcome.fit, images, peaks, geometry.diameter_px, n_matches)
         fit = fit_calibration(found, peaks, geometry.diameter_px)
-        taught_by = {"labels": 0, "seeds": sum(fit.n_picks), "projections": count_labels(planted)}
-        return self._model(replace(outcome, fit=fit), exposures, planted, geometry, taught_by)
+        label_counts = {
+            "labels": 0,
+            "seeds": sum(fit.n_picks),
+            "projections": count_labels(planted),
+        }
+        return self._model(replace(outcome, fit=fit), exposures, planted, geometry, label_counts)
 
     def _oriented(self, images: list[TrainingImage]) -> tuple[list[TrainingImage], Geometry]:
         """Align the labels, and scan orientations if the particle has a direction."""
@@ -128,7 +132,7 @@ class ParticleFitter:
         exposures: list[Exposure],
         images: list[TrainingImage],
         geometry: Geometry,
-        taught_by: dict[str, int],
+        label_counts: dict[str, int],
     ) -> ParticleModel:
         fit, cascade = outcome.fit, outcome.detector.cascade
         skews = self._backend.workers.map(lambda one: self._skew(one, cascade), exposures)
@@ -136,7 +140,7 @@ class ParticleFitter:
         sample = [image.channels for image in images[:_INSPECTED_IMAGES]]
         area = sum(image.usable.sum() for image in images) / geometry.diameter_px**2
         pixel_sizes = {exposure.source.pixel_size_angstrom for exposure in exposures}
-        has_recall = outcome.is_held_out and not taught_by["seeds"]
+        has_recall = outcome.is_held_out and not label_counts["seeds"]
         return ParticleModel(
             detector=outcome.detector,
             calibration=fit.calibration,
@@ -151,7 +155,7 @@ class ParticleFitter:
             training={
                 "options": asdict(self._options),
                 "micrographs": len(exposures),
-                **taught_by,
+                **label_counts,
                 "presence": self._presence(exposures, fit.n_picks),
                 "label_frequency": fit.label_frequency,
                 "held_out_recall": fit.recall if has_recall else None,
@@ -194,7 +198,7 @@ class ParticleFitter:
 
 
 def _picture(images: list[TrainingImage], diameter_px: float) -> TrainingPicture:
-    """Lay the middles of a few images, from the most labelled to the least, two to a row."""
+    """Tile the centres of a few images, two per row, from the most labelled to the least."""
     ranked = sorted(images, key=lambda image: -image.label_weight.sum())
     shown = [ranked[i] for i in np.unique(np.linspace(0, len(ranked) - 1, 4).round().astype(int))]
     height, width = np.max([image.shape_yx for image in shown], axis=0).clip(max=_PICTURED_PX)
@@ -218,9 +222,9 @@ def _picture(images: list[TrainingImage], diameter_px: float) -> TrainingPicture
 def _average(
     workers: Workers, images: list[TrainingImage], geometry: Geometry
 ) -> NDArray[np.float32]:
-    """Return the (side, side) mean of the labelled windows, aligned if they are scanned so."""
-    turned, side_px = not geometry.is_round, geometry.window_px
+    """Return the (side, side) mean of the labelled windows, aligned if the scan is oriented."""
+    is_rotated, side_px = not geometry.is_round, geometry.window_px
     windows = workers.map(
-        lambda i: i.windows(i.label_xy, i.label_angle_deg * turned, side_px), images
+        lambda i: i.windows(i.label_xy, i.label_angle_deg * is_rotated, side_px), images
     )
     return np.concatenate(windows)[:, 0].mean(axis=0).astype(np.float32)

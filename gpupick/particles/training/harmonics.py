@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.particles.training.dataset import TrainingImage
 
-ORDERS = np.arange(0, 10, 2)  # odd orders vanish for a shape that is alike end for end
+ORDERS = np.arange(0, 10, 2)  # odd orders vanish for a shape with twofold symmetry
 RING_RADII_DIAMETERS = np.linspace(0, 0.7, 12)
 _CONTROL_WINDOWS = 1500
 _RIDGE = 0.02
@@ -17,7 +17,7 @@ _RIDGE = 0.02
 def harmonics(
     image: TrainingImage, xy: NDArray[np.float64], diameter_px: float
 ) -> NDArray[np.complex128]:
-    """Return (n, orders, rings). Turning a window by t multiplies order m by exp(i m t)."""
+    """Return (n, orders, rings). Rotating a window by t multiplies order m by exp(i m t)."""
     side_px, basis = _basis(diameter_px)
     # On whole pixels, as interpolation would smooth the noise of some windows more than others.
     windows = image.windows(np.rint(xy), 0, side_px).reshape(len(xy), side_px * side_px)
@@ -44,7 +44,7 @@ def control_harmonics(
 def whitened(
     values: NDArray[np.complex128], control: NDArray[np.complex128]
 ) -> NDArray[np.complex128]:
-    """Express harmonics in units in which those of random places have unit, independent spread."""
+    """Whiten harmonics, so that those of random places are uncorrelated and have unit variance."""
     out, mean = np.empty_like(values), control[:, 0].mean(axis=0)
     for i, order in enumerate(ORDERS):
         shift = 0 if order else mean

@@ -1,8 +1,8 @@
 """Tells which of the general model's particles are of the kind that a few labels show.
 
-The particles are clustered by a Gaussian mixture on features that do not turn with them. Labels
-are a random sample of what is wanted, so a cluster that gets far fewer than its share is unwanted.
-One that hardly occurs on the labelled micrographs, such as a rare view, stays.
+The particles are clustered by a Gaussian mixture on rotation-invariant features. The labels are a
+random sample of the wanted particles, so a cluster with far fewer labels than expected is unwanted.
+A cluster that hardly occurs on the labelled micrographs, such as a rare view, is kept.
 """
 
 import numpy as np
@@ -14,9 +14,11 @@ from gpupick.particles.training.harmonics import control_harmonics, harmonics, w
 from gpupick.particles.training.label_propagation import SAME_PLACE_DIAMETERS, with_marks
 
 _CLUSTERS, _COMPONENTS, _STARTS, _ROUNDS = 6, 8, 3, 20
-_PRIOR_PARTICLES = 8  # of the whole set, in each micrograph's mean
+# Each micrograph's mean is shrunk towards the overall mean, with the weight of this many particles.
+_PRIOR_PARTICLES = 8
 _WANTED_ODDS = 3.0  # of a cluster, before the marks are seen
-_STRAY_SHARE = 0.15  # of its due marks fall in a cluster of the other sort, as clusters overlap
+# Clusters overlap, so one of the opposite sort still gets this share of its expected marks.
+_STRAY_SHARE = 0.15
 
 Floats = NDArray[np.float64]
 
@@ -38,11 +40,11 @@ def of_labelled_kind(
         ], axis=1)  # fmt: skip
 
     reach_px = SAME_PLACE_DIAMETERS * diameter_px
-    labels, mistakes = tally([i.label_xy for i in marked]), tally([i.mistake_xy for i in marked])
+    labels, negatives = tally([i.label_xy for i in marked]), tally([i.mistake_xy for i in marked])
     weight = np.concatenate([image.label_weight for image in found])
     features = _features(found, weight, diameter_px, rng)
     each = (_memberships(features, weight, rng) for _ in range(_STARTS))
-    is_wanted = np.mean([one @ _wanted(labels @ one, mistakes @ one) for one in each], axis=0)
+    is_wanted = np.mean([one @ _wanted(labels @ one, negatives @ one) for one in each], axis=0)
     weights = np.split(weight * is_wanted, np.cumsum([len(i.label_xy) for i in found])[:-1])
     return [
         with_marks(image.with_labels(image.label_xy, own), marks, reach_px)
@@ -53,7 +55,7 @@ def of_labelled_kind(
 def _features(
     images: list[TrainingImage], weight: Floats, diameter_px: float, rng: np.random.Generator
 ) -> Floats:
-    """Return principal components. What defocus sets, an image's mean and contrast, drops out."""
+    """Return principal components, without each image's mean and contrast, which defocus sets."""
     control = control_harmonics(images, diameter_px, rng)
     raw = np.concatenate([harmonics(image, image.label_xy, diameter_px) for image in images])
     values = whitened(raw, control)
@@ -86,16 +88,19 @@ def _memberships(points: Floats, weight: Floats, rng: np.random.Generator) -> Fl
     return member
 
 
-def _wanted(labels: Floats, mistakes: Floats) -> Floats:
-    """Return each cluster's probability, from (2, clusters) counts of marks and of candidates."""
+def _wanted(labels: Floats, negatives: Floats) -> Floats:
+    """Return the probability that each cluster is wanted.
+
+    Each argument is (2, clusters): the counts of marks, and of particles that could be marked.
+    """
 
     def poisson_log_ratio(counts: Floats, is_marked_sort: Floats) -> Floats:
         marks, candidates = counts
-        due = candidates * marks.sum() / (is_marked_sort @ candidates + 1)
-        return -marks * np.log(_STRAY_SHARE) - due * (1 - _STRAY_SHARE)
+        expected = candidates * marks.sum() / (is_marked_sort @ candidates + 1)
+        return -marks * np.log(_STRAY_SHARE) - expected * (1 - _STRAY_SHARE)
 
     wanted = np.full(_CLUSTERS, _WANTED_ODDS / (1 + _WANTED_ODDS))
     for _ in range(_ROUNDS):
-        evidence = poisson_log_ratio(labels, wanted) - poisson_log_ratio(mistakes, 1 - wanted)
+        evidence = poisson_log_ratio(labels, wanted) - poisson_log_ratio(negatives, 1 - wanted)
         wanted = logistic(np.log(_WANTED_ODDS) + evidence)
     return wanted

@@ -1,4 +1,4 @@
-"""Refuses labels that lie off the image or on nothing in particular, and looks for the reason."""
+"""Refuses labels that lie off the image or show no signal, and looks for the cause."""
 
 import logging
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _scaled(factor: float) -> Correction:
 
 
 def _corrections(options: TrainingOptions) -> dict[str, Correction]:
-    """Return what may be wrong with labels that were read with these options, and its cure."""
+    """Return the possible faults of labels read with these options, each with its correction."""
     flip = f"y is flipped; {'drop' if options.flip_y else 'give'} `flip_y`"
     return {
         flip: lambda xy, last: np.c_[xy[:, 0], last[1] - xy[:, 1]],
@@ -64,11 +64,11 @@ class LabelCheck:
         share = _TESTED_LABELS / sum(map(len, self._labels))
         self._tested = [xy[rng.random(len(xy)) < share] for xy in self._labels]
 
-    def require_inside(self, mistakes: Points) -> None:
+    def require_inside(self, negatives: Points) -> None:
         for exposure, label_xy in zip(self._exposures, self._labels, strict=True):
             (height, width), name = exposure.source.shape_yx, exposure.source.title
-            mistake_xy = mistakes.get(exposure.image.number, np.empty((0, 2)))
-            for kind, xy in (("label", label_xy), ("marked mistake", mistake_xy)):
+            negative_xy = negatives.get(exposure.image.number, np.empty((0, 2)))
+            for kind, xy in (("label", label_xy), ("marked mistake", negative_xy)):
                 inside_px = border_distance_px(xy, (height, width))
                 if (far := xy[inside_px < -exposure.diameter_px / 2]).size:
                     self._refuse(
@@ -82,7 +82,7 @@ class LabelCheck:
 
     def require_signal(self) -> None:
         signal = self._signal(lambda xy, _: xy)
-        # A few labels survive a flip by lying near its axis, so a weak signal is looked into too.
+        # Labels near the axis of a flip stay on their particles, so check a weak signal too.
         if not signal or (signal < _BETTER_BY * _LEAST_SIGNAL and self._explanation(signal)):
             self._refuse(
                 "the labelled places look no different from random ones, so they teach nothing"
@@ -111,7 +111,7 @@ class LabelCheck:
             xy = to_working(xy, exposure.step_px)
             is_inside = border_distance_px(xy, image.shape_yx) >= 0
             n_tested -= int((is_inside & is_masked(exposure.masked.mask, xy)).sum())
-            # Labels that a wrong scale heaps together would count one place many times.
+            # A wrong scale can pile labels onto one place. Count that place once.
             _, apart = np.unique(np.rint(2 * xy / self._diameter_px), axis=0, return_index=True)
             found.append(harmonics(image, xy[apart][image.is_usable(xy[apart])], self._diameter_px))
         values = np.concatenate(found)

@@ -1,7 +1,7 @@
-"""Carries a user's marks over to the seeds that look like them.
+"""Propagates a user's marks to the pseudo-labels that look like them.
 
-Two windows are alike by the cosine of their whitened departures from the average seed. Only what
-varies more than noise counts, so among faint seeds a mark changes no other.
+Similarity is the cosine between two windows' whitened differences from the mean pseudo-label. Only
+components that vary more than noise count, so among faint particles a mark does not propagate.
 """
 
 from dataclasses import replace
@@ -18,65 +18,77 @@ SAME_PLACE_DIAMETERS = 0.5
 _LOG_ODDS_OF_A_MARK = 5.0
 _WEIGHT_RANGE = (0.05, 0.95)
 _UNWANTED_BELOW = 0.25
-_VOTERS = 1000  # of the marked particles, and of the mistakes
+_VOTERS = 1000  # at most this many marked particles vote, and as many negatives
 _VOTERS_AT_ONCE = 250
 
 
 def corrected(
-    seeded: list[TrainingImage],
+    pseudo_labelled: list[TrainingImage],
     particle_xy: list[NDArray[np.float64]],
     mistake_xy: list[NDArray[np.float64]],
     diameter_px: float,
     rng: np.random.Generator,
     threshold: float | None = None,
 ) -> list[TrainingImage]:
-    """Return the images with the marked particles among their labels, and the seeds reweighted.
+    """Return the images with marked particles added as labels, and pseudo-labels reweighted.
 
-    Seeds that look like the marked mistakes become mistakes too. If the seeds are picks from
-    `threshold` on, a mark that agrees with them changes none. It only damps the others' votes.
+    Pseudo-labels that look like the marked negatives become negatives too. With a `threshold`, the
+    pseudo-labels at or above it are a model's picks. A mark that agrees with those picks changes
+    none of them, and only damps the other marks' votes.
     """
     pairs = list(zip(particle_xy, mistake_xy, strict=True))
     marks = [np.concatenate(pair) for pair in pairs]
     signs = [np.repeat([1, -1], list(map(len, pair))) for pair in pairs]
     if not len(sign := np.concatenate(signs)):
-        return seeded
+        return pseudo_labelled
     reach_px = SAME_PLACE_DIAMETERS * diameter_px
     agreeing = [
         np.zeros(len(xy), bool)
         if threshold is None
         else is_picked(image, xy, threshold, reach_px) == (own > 0)
-        for image, xy, own in zip(seeded, marks, signs, strict=True)
+        for image, xy, own in zip(pseudo_labelled, marks, signs, strict=True)
     ]
-    control = control_harmonics(seeded, diameter_px, rng)
+    control = control_harmonics(pseudo_labelled, diameter_px, rng)
 
-    def looks(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-        pairs = zip(seeded, points, strict=True)
-        found = seeded[0].backend.workers.map(lambda pair: harmonics(*pair, diameter_px), pairs)
+    def features(points: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+        pairs = zip(pseudo_labelled, points, strict=True)
+        found = pseudo_labelled[0].backend.workers.map(
+            lambda pair: harmonics(*pair, diameter_px), pairs
+        )
         values = whitened(np.concatenate(found), control)
         return np.concatenate([values[:, 0].real, *np.abs(values[:, 1:4]).swapaxes(0, 1)], axis=1)
 
-    weight, agrees = np.concatenate([i.label_weight for i in seeded]), np.concatenate(agreeing)
-    seed_looks = looks([image.label_xy for image in seeded])
-    mark_looks = looks([_snapped(*pair, reach_px) for pair in zip(seeded, marks, strict=True)])
-    votes = _votes(seed_looks, weight, mark_looks[~agrees], sign[~agrees])
+    weight, agrees = (
+        np.concatenate([i.label_weight for i in pseudo_labelled]),
+        np.concatenate(agreeing),
+    )
+    label_features = features([image.label_xy for image in pseudo_labelled])
+    mark_features = features(
+        [_snapped(*pair, reach_px) for pair in zip(pseudo_labelled, marks, strict=True)]
+    )
+    votes = _votes(label_features, weight, mark_features[~agrees], sign[~agrees])
     if agrees.any():
-        votes /= 1 + _votes(seed_looks, weight, mark_looks[agrees], np.abs(sign[agrees]))
+        votes /= 1 + _votes(label_features, weight, mark_features[agrees], np.abs(sign[agrees]))
     odds_factor = np.exp((_LOG_ODDS_OF_A_MARK * votes).clip(-30, 30))
-    factors = np.split(odds_factor, np.cumsum([len(image.label_xy) for image in seeded])[:-1])
+    factors = np.split(
+        odds_factor, np.cumsum([len(image.label_xy) for image in pseudo_labelled])[:-1]
+    )
     images = []
-    for image, xy, own, agrees, factor in zip(seeded, marks, signs, agreeing, factors, strict=True):
-        factor[~_is_free(image, xy[agrees], reach_px)] = 1
-        is_free = _is_free(image, xy[~agrees], reach_px)
+    for image, xy, own, agrees, factor in zip(
+        pseudo_labelled, marks, signs, agreeing, factors, strict=True
+    ):
+        factor[~_is_unmarked(image, xy[agrees], reach_px)] = 1
+        is_unmarked = _is_unmarked(image, xy[~agrees], reach_px)
         new_xy = xy[(own > 0) & ~agrees]
-        images.append(_reweighted(image, new_xy, xy[own < 0], is_free, factor, reach_px))
+        images.append(_reweighted(image, new_xy, xy[own < 0], is_unmarked, factor, reach_px))
     return images
 
 
 def with_marks(image: TrainingImage, marked: TrainingImage, reach_px: float) -> TrainingImage:
-    """Return the image with another's labels and mistakes in place of the seeds under them."""
-    is_free = _is_free(image, np.r_[marked.label_xy, marked.mistake_xy], reach_px)
-    unchanged = np.ones(len(is_free))
-    return _reweighted(image, marked.label_xy, marked.mistake_xy, is_free, unchanged, reach_px)
+    """Return the image with the marks of `marked` in place of the pseudo-labels under them."""
+    is_unmarked = _is_unmarked(image, np.r_[marked.label_xy, marked.mistake_xy], reach_px)
+    unchanged = np.ones(len(is_unmarked))
+    return _reweighted(image, marked.label_xy, marked.mistake_xy, is_unmarked, unchanged, reach_px)
 
 
 def is_picked(
@@ -89,42 +101,43 @@ def is_picked(
 
 
 def _votes(
-    seeds: NDArray[np.float64],
+    pseudo_labels: NDArray[np.float64],
     weight: NDArray[np.float64],
     marks: NDArray[np.float64],
     sign: NDArray[np.int64],
 ) -> NDArray[np.float64]:
-    """Return (seeds,) how many marked particles look like each, less how many mistakes do.
+    """Return for each pseudo-label how many marked particles resemble it, less how many negatives.
 
-    Among many marks an even sample votes for all, as the pairs would grow with their square.
+    With many marks an evenly spaced sample votes for all, to avoid a quadratic number of pairs.
     """
-    vote, total = np.zeros(len(marks)), np.zeros(len(seeds))
+    vote, total = np.zeros(len(marks)), np.zeros(len(pseudo_labels))
     for own in np.unique(sign):
         rows = np.flatnonzero(sign == own)
         some = rows[:: len(rows) // _VOTERS + 1]
         vote[some] = own * len(rows) / len(some)
     voters = np.flatnonzero(vote)
     for some in np.array_split(voters, len(voters) // _VOTERS_AT_ONCE + 1):
-        total += (same_kind(seeds, weight, marks[some]) * vote[some]).sum(axis=1)
+        total += (same_kind(pseudo_labels, weight, marks[some]) * vote[some]).sum(axis=1)
     return total
 
 
 def same_kind(
-    seeds: NDArray[np.float64], weight: NDArray[np.float64], marks: NDArray[np.float64]
+    pseudo_labels: NDArray[np.float64], weight: NDArray[np.float64], marks: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return (seeds, marks): how alike each pair is, from 0 to 1.
+    """Return (pseudo-labels, marks): the similarity of each pair, from 0 to 1.
 
     Both are rows of features in which noise has a variance of at most 1.
     """
     if np.count_nonzero(weight) < 2:
-        return np.zeros((len(seeds), len(marks)))
-    mean = np.average(seeds, axis=0, weights=weight)
-    total, axes = np.linalg.eigh(np.cov(seeds.T, aweights=weight))
+        return np.zeros((len(pseudo_labels), len(marks)))
+    mean = np.average(pseudo_labels, axis=0, weights=weight)
+    total, axes = np.linalg.eigh(np.cov(pseudo_labels.T, aweights=weight))
     signal_share = (1 - 1 / total.clip(1)) ** 2
     a, b = (
-        (points - mean) @ axes * signal_share / np.sqrt(total.clip(1)) for points in (seeds, marks)
+        (points - mean) @ axes * signal_share / np.sqrt(total.clip(1))
+        for points in (pseudo_labels, marks)
     )
-    # The 1 keeps what is near the mean, and so has no direction, from being like anything.
+    # Points near the mean have no clear direction. Adding 1 keeps their similarities low.
     a, b = (v / np.sqrt(1 + (v * v).sum(axis=1, keepdims=True)) for v in (a, b))
     return np.einsum("na,ma->nm", a, b).clip(0) ** 2
 
@@ -132,7 +145,7 @@ def same_kind(
 def _snapped(
     image: TrainingImage, mark_xy: NDArray[np.float64], reach_px: float
 ) -> NDArray[np.float64]:
-    """Move marks onto their seeds, as clicks are rough."""
+    """Move each mark onto a nearby pseudo-label, since clicks are imprecise."""
     from scipy.spatial import cKDTree
 
     xy = mark_xy.copy()
@@ -141,10 +154,10 @@ def _snapped(
     return xy
 
 
-def _is_free(
+def _is_unmarked(
     image: TrainingImage, mark_xy: NDArray[np.float64], reach_px: float
 ) -> NDArray[np.bool_]:
-    """Return which seeds have no mark."""
+    """Return which pseudo-labels have no mark on them."""
     from scipy.spatial import cKDTree
 
     return cKDTree(mark_xy).query(image.label_xy)[0] >= reach_px
@@ -154,18 +167,18 @@ def _reweighted(
     image: TrainingImage,
     particle_xy: NDArray[np.float64],
     mistake_xy: NDArray[np.float64],
-    is_free: NDArray[np.bool_],
+    is_unmarked: NDArray[np.bool_],
     odds_factor: NDArray[np.float64],
     reach_px: float,
 ) -> TrainingImage:
-    # However sure a seed is, marks can overrule it.
+    # Clip the weights, so that marks can overrule even a certain pseudo-label.
     before = image.label_weight.clip(*_WEIGHT_RANGE)
     after = odds_factor * before / (odds_factor * before + 1 - before)
     weight = (after * image.label_weight / before).clip(max=1)
-    is_unwanted = is_free & (before > 0.5) & (after < _UNWANTED_BELOW)
-    kept = is_free & ~is_unwanted
-    dirt = clear_of(Picks.at(image.mistake_xy), Picks.at(particle_xy), reach_px)
-    unwanted_xy = np.r_[dirt.xy, mistake_xy, image.label_xy[is_unwanted]]
+    is_unwanted = is_unmarked & (before > 0.5) & (after < _UNWANTED_BELOW)
+    kept = is_unmarked & ~is_unwanted
+    junk = clear_of(Picks.at(image.mistake_xy), Picks.at(particle_xy), reach_px)
+    unwanted_xy = np.r_[junk.xy, mistake_xy, image.label_xy[is_unwanted]]
     return replace(image, mistake_xy=unwanted_xy).with_labels(
         np.r_[image.label_xy[kept], particle_xy], np.r_[weight[kept], np.ones(len(particle_xy))]
     )

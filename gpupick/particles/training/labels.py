@@ -33,7 +33,7 @@ def is_path(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Pooled:
-    """Files or folders whose labels all count. A plain list would give one for each micrograph."""
+    """Files or folders whose labels are pooled. A plain list would mean one per micrograph."""
 
     paths: tuple[Path, ...]
 
@@ -95,7 +95,7 @@ def by_class(
 ) -> tuple[dict[int, Picks], dict[int, Picks]]:
     """Return the picks of the kept classes, with any labels that have no class, and the others.
 
-    A filament goes whole with most of its segments.
+    A filament is kept or rejected whole, by the majority of its segments.
     """
     numbers = np.concatenate([own.column(CLASS_NUMBER) for own in labels.values()])
     present = np.unique(numbers[numbers > 0]).tolist()

@@ -19,7 +19,7 @@ MAX_QDA_FEATURES = 200  # their votes then cannot overflow a score
 
 
 def core_seconds(options: Mapping[str, Any]) -> float:
-    """Return roughly what a training takes of one core, which says if it is worth a GPU's start."""
+    """Estimate a training's time on one core, to decide whether starting a GPU is worthwhile."""
     has_width = options.get("filament_width_angstrom") or options.get("filament_width_px")
     return 30.0 if has_width or options.get("preset") == "paper" else 3.0
 

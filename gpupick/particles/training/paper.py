@@ -35,9 +35,9 @@ KEEP_SHARE = 0.995
 MIN_NEGATIVES = 30  # with fewer left, the cascade ends
 _JITTER_DIAMETERS = 0.025  # labels are no more exact than this
 _CONTRAST_RANGE = (0.6, 1.2)  # a few micrographs lack the spread of a whole data set
-_MISTAKE_COPIES = 8
+_MARKED_NEGATIVE_COPIES = 8
 _SELECTION_SHARES = (0, 0.2, 0.4, 0.6)  # the paper's T
-_CLOSE_TO_BEST = 0.97  # a lower T spares more of the particles that training never saw
+_CLOSE_TO_BEST = 0.97  # prefer a lower T, which loses fewer particles unseen in training
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +62,9 @@ def train_qda(
     supply = _Supply(backend, images, geometry, rng)
 
     def detector_of(trees: Trees, stages: Stages) -> Detector:
-        cascade = assemble(geometry.window_px, features[:, None], trees, _rejecting(trees, stages))
+        cascade = assemble(
+            geometry.window_px, features[:, None], trees, _requiring_a_vote(trees, stages)
+        )
         return Detector(cascade, geometry.orientations, geometry.diameter_px, by_components=True)
 
     def draw(so_far: tuple[Trees, Stages] | None) -> StageSamples | None:
@@ -78,13 +80,13 @@ def train_qda(
 
     detector = detector_of(*train_restarting_stages(draw, options.stages, KEEP_SHARE))
     progress("Setting the threshold", 0.9)
-    detector = _selective(backend, detector, images)
+    detector = _with_raised_floor(backend, detector, images)
     fit = fit_calibration(images, _peaks(backend, detector, images), detector.diameter_px)
     return Outcome(detector, fit, is_held_out=False)
 
 
-def _rejecting(trees: Trees, stages: Stages) -> Stages:
-    """Make each stage want one vote at least, or a few faint labels would let all windows pass."""
+def _requiring_a_vote(trees: Trees, stages: Stages) -> Stages:
+    """Require at least one vote in each stage, or a few faint labels would let all windows pass."""
     all_against = -np.add.reduceat(np.abs(trees.leaves[:, 0]), np.r_[0, stages.end[:-1]])
     return replace(stages, floor=np.maximum(stages.floor, all_against + 1).astype(np.int32))
 
@@ -94,7 +96,9 @@ def _peaks(backend: Backend, detector: Detector, images: list[TrainingImage]) ->
     return [picks[image.is_usable(picks.xy)] for picks, image in zip(found, images, strict=True)]
 
 
-def _selective(backend: Backend, detector: Detector, images: list[TrainingImage]) -> Detector:
+def _with_raised_floor(
+    backend: Backend, detector: Detector, images: list[TrainingImage]
+) -> Detector:
     """Raise the last stage's floor from a majority of its votes until components stop merging."""
     cascade, trials = detector.cascade, []
     first = np.r_[0, cascade.stages.end][-2]
@@ -131,7 +135,7 @@ class _Supply:
     def windows(self, earlier: Detector | None) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         """Return positives and negatives, all of which pass the earlier stages."""
         positives = self._positives()
-        negatives = np.concatenate([self._mistakes(), self._unlabelled(earlier)])
+        negatives = np.concatenate([self._marked_negatives(), self._unlabelled(earlier)])
         if earlier is None:
             return positives, negatives
         positives, negatives = (w[passes(earlier.cascade, w)] for w in (positives, negatives))
@@ -153,8 +157,8 @@ class _Supply:
         grey = NEUTRAL_GREY + contrast * (windows.astype(np.float64) - NEUTRAL_GREY)
         return np.rint(grey).clip(1, 255).astype(np.uint8)
 
-    def _mistakes(self) -> NDArray[np.uint8]:
-        places = [image.mistake_xy.repeat(_MISTAKE_COPIES, axis=0) for image in self.images]
+    def _marked_negatives(self) -> NDArray[np.uint8]:
+        places = [image.mistake_xy.repeat(_MARKED_NEGATIVE_COPIES, axis=0) for image in self.images]
         windows = [
             image.windows(xy, self.rng.uniform(0, 360, len(xy)), self.geometry.window_px)
             for image, xy in zip(self.images, places, strict=True)

@@ -27,7 +27,7 @@ MAX_MAP_SIDE = 640
 _MAX_PROJECTIONS = 1500
 _PROJECTIONS_PER_SQUARE_DIAMETER = 0.25
 _BOX_DIAMETERS = 1.3
-_CONTRAST_RANGE = (0.4, 0.9)  # of that of the sure matches, which are the strongest
+_CONTRAST_RANGE = (0.4, 0.9)  # relative to the confident matches, which are the strongest
 _BLUR_DIAMETERS = 0.04  # takes out the detail that particles have and a coarse map lacks
 _SURE_QUANTILE = 0.8  # in faint micrographs the other matches are largely noise
 _AVERAGED_VIEWS = 60
@@ -96,25 +96,25 @@ def with_projections(
     imaging: Imaging,
     rng: np.random.Generator,
 ) -> tuple[list[TrainingImage], float]:
-    """Add projections to the images' negatives as labels. Also guess the number of real particles.
+    """Plant projections as labels in the inverted images, and estimate the real particle count.
 
-    A negative keeps a micrograph's noise, but holds no dark particle that would go unlabelled. The
-    general model's surest particles show how strong a projection must be to pass for one.
+    An inverted micrograph keeps its noise, but has no dark particles that would go unlabelled. The
+    general model's most confident particles set the projections' contrast.
     """
     diameter_px = imaging.diameter_px
     coarse = density_map.coarsened(imaging.pixel_size_angstrom / _VOXELS_PER_PX)
     views = imaging.views(coarse, np.zeros((_AVERAGED_VIEWS, 2)), rng)
-    seeded, _ = pseudo_labelled(backend, images, diameter_px)
+    labelled, _ = pseudo_labelled(backend, images, diameter_px)
     area = sum(image.usable.sum() for image in images) / diameter_px**2
     per_px = min(_PROJECTIONS_PER_SQUARE_DIAMETER, _MAX_PROJECTIONS / area) / diameter_px**2
-    gain, planted = _gain(seeded, views, diameter_px, rng), []
+    gain, planted = _gain(labelled, views, diameter_px, rng), []
     for image in images:
         count = ceil(per_px * image.usable.sum())
         xy = suppress(Picks.at(image.random_places(4 * count, rng)), diameter_px).xy[:count]
         contrast = gain * rng.uniform(*_CONTRAST_RANGE, (len(xy), 1, 1))
         planted.append(_planted(image, xy, contrast * imaging.views(coarse, xy - np.rint(xy), rng)))
     # The root undoes the labels' sharpening, which leaves out most faint particles.
-    return planted, sum(np.sqrt(image.label_weight).sum() for image in seeded)
+    return planted, sum(np.sqrt(image.label_weight).sum() for image in labelled)
 
 
 def labelled_by(
@@ -126,8 +126,9 @@ def labelled_by(
 ) -> list[TrainingImage]:
     """Label the real images' peaks, by their probabilities under the projections' calibration.
 
-    Real particles are more or less dense than the projections, so the prior odds are estimated
-    again (Saerens et al. 2002). That finds too few faint particles, so the matches set a floor.
+    Real particles may be more or less numerous than the planted ones, so the prior odds are
+    re-estimated (Saerens et al. 2002). That undercounts faint particles, so `n_matches` sets a
+    lower limit.
     """
     n_planted, prior_odds = planted.probability.sum(), 1.0
     calibration = planted.calibration
@@ -149,12 +150,12 @@ def labelled_by(
 
 
 def _gain(
-    seeded: list[TrainingImage],
+    labelled: list[TrainingImage],
     views: NDArray[np.float32],
     diameter_px: float,
     rng: np.random.Generator,
 ) -> float:
-    """Return the factor that gives a view in a gap the variance of a sure match.
+    """Return the gain at which a projection on background has the variance of a confident match.
 
     Fitting the average view to the matches would overrate them, as they were chosen for that fit.
     """
@@ -169,14 +170,14 @@ def _gain(
 
     def variance_at(places: list[NDArray[np.float64]]) -> float:
         # Whole pixels, as interpolation would lower the variance.
-        windows = (i.windows(np.rint(xy), 0, side) for i, xy in zip(seeded, places, strict=True))
+        windows = (i.windows(np.rint(xy), 0, side) for i, xy in zip(labelled, places, strict=True))
         return variance(np.concatenate(list(windows))[:, 0])
 
-    gaps, excess = [_gaps(image, rng) for image in seeded], 0.0
-    weights = np.concatenate([image.label_weight for image in seeded])
+    gaps, excess = [_gaps(image, rng) for image in labelled], 0.0
+    weights = np.concatenate([image.label_weight for image in labelled])
     if len(weights) and any(map(len, gaps)):
         least = np.quantile(weights, _SURE_QUANTILE)
-        sure = [image.label_xy[image.label_weight >= least] for image in seeded]
+        sure = [image.label_xy[image.label_weight >= least] for image in labelled]
         excess = variance_at(sure) - variance_at(gaps)
     if not excess > 0:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Labels and mistakes from the particle network, which stands in for a person who clicks."""
+"""Pseudo-labels and negatives from the particle network, in place of a user's clicks."""
 
 from dataclasses import replace
 
@@ -13,9 +13,9 @@ from gpupick.particles.masks import PADDING_ALONE
 from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, TrainingImage, random_stream
 from gpupick.particles.training.labels import MIN_LABELS
 
-_MISTAKE_SPACING_PX = DIAMETER_PX / 2
-# The network's odds allow for every specimen that an image might show. One set shows just one,
-# so they are sharpened by a temperature.
+_NEGATIVE_SPACING_PX = DIAMETER_PX / 2
+# The network's odds allow for any specimen. A data set holds just one, so the odds are sharpened by
+# temperature scaling.
 _SHARPENING, _EVEN_ODDS = 2, 0.8
 _CENTRING_PX = 1.5  # the error of an unlikely peak
 _DISC_RADIUS_DIAMETERS, _OUTLIER_SD = 0.4, 4.0
@@ -25,29 +25,29 @@ _SAME_SIZE = 1.8  # a particle that is so many times larger or smaller is of ano
 def pseudo_labelled(
     backend: Backend, images: list[TrainingImage], diameter_px: float
 ) -> tuple[list[TrainingImage], tuple[float, ...]]:
-    """Label the images with weights that are probabilities, and mark their junk as mistakes.
+    """Label the images with weights that are probabilities, and mark their junk as negatives.
 
     Also return the probability that each holds any particles.
     """
     step_px = diameter_px / DIAMETER_PX
 
-    def look(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks, float]:
+    def detect(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks, float]:
         prediction = _predicted(backend, image, step_px)
         peaks = prediction.peaks(LEAST_LABEL_WEIGHT)
-        junk = suppress(Picks.at(prediction.junk_places()), _MISTAKE_SPACING_PX)
-        junk = clear_of(junk, peaks[peaks.score > 0.25], _MISTAKE_SPACING_PX)
+        junk = suppress(Picks.at(prediction.junk_places()), _NEGATIVE_SPACING_PX)
+        junk = clear_of(junk, peaks[peaks.score > 0.25], _NEGATIVE_SPACING_PX)
         log_size = np.log(prediction.diameter_px_at(peaks.xy) / DIAMETER_PX)
         return peaks, log_size, junk, prediction.presence
 
-    peaks, log_sizes, junk, presence = zip(*backend.workers.map(look, images), strict=True)
+    peaks, log_sizes, junk, presence = zip(*backend.workers.map(detect, images), strict=True)
     usual = _usual_log_size(np.concatenate(log_sizes), np.concatenate([p.score for p in peaks]))
     labelled = []
-    for image, own, log_size, mistakes in zip(images, peaks, log_sizes, junk, strict=True):
+    for image, own, log_size, negatives in zip(images, peaks, log_sizes, junk, strict=True):
         odds = (own.score / (1 - own.score + 1e-9) / _EVEN_ODDS) ** _SHARPENING
         weight = odds / (1 + odds) * np.exp(-(((log_size - usual) / np.log(_SAME_SIZE)) ** 6))
-        is_likely, mistake_xy = weight > LEAST_LABEL_WEIGHT, to_stored(mistakes.xy, step_px)
+        is_likely, mistake_xy = weight > LEAST_LABEL_WEIGHT, to_stored(negatives.xy, step_px)
         image = replace(image, mistake_xy=mistake_xy[image.is_usable(mistake_xy)])
-        # A peak is centred on its noise too. Left there, labels would teach too narrow a filter.
+        # Noise affects where a peak lies. Without jitter, the learned filter would be too narrow.
         error_xy = random_stream(0, "centring", image.number).normal(size=own.xy.shape)
         xy = to_stored(own.xy + error_xy * _CENTRING_PX * (1 - weight[:, None] / 2), step_px)
         labelled.append(image.with_labels(xy[is_likely], weight[is_likely]))
@@ -55,7 +55,7 @@ def pseudo_labelled(
 
 
 def _without_dense_outliers(images: list[TrainingImage], diameter_px: float) -> list[TrainingImage]:
-    """Turn labels that are far darker than the usual one into mistakes.
+    """Turn labels that are far darker than the typical one into negatives.
 
     The network judges each by itself, and takes some ice of the particles' size for a particle.
     """
@@ -67,7 +67,7 @@ def _without_dense_outliers(images: list[TrainingImage], diameter_px: float) -> 
     )
     if len(likely) < MIN_LABELS:
         return images
-    median, lighter = np.quantile(likely, (0.5, 0.84))  # the ice swells the darker side
+    median, lighter = np.quantile(likely, (0.5, 0.84))  # ice inflates the darker tail
     darkest, kept = median - _OUTLIER_SD * (lighter - median), []
     for image, grey in zip(images, greys, strict=True):
         xy, is_dense = image.label_xy, grey < darkest

@@ -1,7 +1,7 @@
 """Carries a first model's calibration over to a corrected one, by matching quantiles.
 
-Corrections teach which peaks rank high. How many are particles is already known: as many as the
-corrected picks hold. A new fit would count them anew, and another number each time.
+Corrections change how peaks rank. The number of particles is already known from the corrected
+picks. A new fit would estimate it again, and get a different number each time.
 """
 
 import math
@@ -20,7 +20,9 @@ from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, Exposure, Tra
 _ROUNDS = 4  # each image's own fit follows the calibration, and in turn moves the probabilities
 _LEAST_PEAKS = 8
 _MARGIN_LOG_ODDS = 1e-3
-_SLACK_SHARE = 0.005  # of the picks; in a wide gap, one pick more or less would move the cut far
+# Tolerance, as a share of the picks. In a wide gap of scores, one pick more or less would move the
+# cut far.
+_SLACK_SHARE = 0.005
 
 Floats = NDArray[np.float64]
 
@@ -60,11 +62,12 @@ def recalibrated(
     threshold: float,
     n_before: int | None = None,
 ) -> ParticleModel:
-    """Return the model with its probabilities spread as the weights of the images' labels are.
+    """Return the model, with its probabilities distributed like the images' label weights.
 
-    It then picks as many from `threshold` on as there are labels of that weight. A model that was
-    trained anew may have learned more than the labels say. So, given the number of picks before the
-    corrections, it stays as it is if it carries their change further.
+    It then has as many picks at or above `threshold` as there are labels of such weight. A
+    retrained model may have learned more than the labels say. So if `n_before`, the number of picks
+    before the corrections, is given, a model that moves the count further in the same direction is
+    returned unchanged.
     """
     backend = images[0].backend
     each = backend.workers.map(lambda exposure: _Peaks(backend, model, exposure), exposures)
@@ -99,7 +102,7 @@ def _line_between(found: Floats, wanted: Floats, threshold: float) -> tuple[floa
     x, y, cut = ranked[: len(wanted)], _log_odds(wanted), _log_odds(np.array(threshold))
     has_spread = is_unsure.sum() >= _LEAST_PEAKS and np.ptp(x[is_unsure]) and np.ptp(y[is_unsure])
     slope = y[is_unsure].std() / x[is_unsure].std() if has_spread else 1.0
-    # Any cut that gives about so many picks will do, so the line moves no further than to one.
+    # Any cut that gives about this many picks will do, so move only to the nearest such cut.
     slack = math.ceil(_SLACK_SHARE * n_picks)
     lowest = ranked[n_picks + slack] if n_picks + slack < len(ranked) else -np.inf
     found_cut = np.clip(

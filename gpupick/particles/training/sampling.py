@@ -1,7 +1,8 @@
 """The windows that boosting learns from: the matched filter's candidates.
 
-Those near labels are set against the unlabelled ones. The classifier thus learns how likely
-a candidate is to be labelled, which ranks particles first however many of them are unlabelled.
+Candidates near labels are positives, and the unlabelled ones are negatives. The classifier thus
+learns how likely a candidate is to be labelled. That ranks particles first, however many of them
+are unlabelled.
 """
 
 from dataclasses import dataclass, replace
@@ -23,13 +24,17 @@ from gpupick.particles.training.dataset import SCAN_BUDGET_PX, TrainingImage, ra
 
 POSITIVES, NEGATIVES = 3000, 5000  # windows
 _FILTER_WINDOWS = 5000  # of random places
-_CANDIDATE_SHARE = 0.5  # of places score enough to learn from; fewer at each of many orientations
+# Share of random places that pass the matched filter. It is less with many orientations.
+_CANDIDATE_SHARE = 0.5
 _LABEL_ERROR_DIAMETERS = 0.05
 CLEAR_DIAMETERS = 0.33  # nothing this near a label serves as a negative
-_EVEN_SHARE = 0.25  # of the negatives ignore the score, so that easy ones are not forgotten
+# Share of the negatives drawn regardless of score, so that easy ones are represented too.
+_EVEN_SHARE = 0.25
 _MAX_COPIES = 24  # of one label or candidate
-_MISTAKE_WEIGHT = (4.0, 20.0)  # within these, the mistakes together weigh as much as the labels
-_DIRT_WINDOWS, _DIRT_WEIGHT = 500, 2.0  # the weight is relative to the labels'
+# Range of a marked negative's weight. Within it, together they weigh as much as the labels.
+_MARKED_NEGATIVE_WEIGHT = (4.0, 20.0)
+# The synthetic contaminants: their number, and their total weight relative to the labels'.
+_CONTAMINANT_WINDOWS, _DIRT_WEIGHT = 500, 2.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Samples, and the image's place in the list and the row that each came from; -1 if made up.
+    """Samples, with the image index and the row that each came from; -1 for synthetic ones.
 
     `template` is the matched filter that found the candidates, and gives their log odds.
     `is_brief` if half the usual number were drawn.
@@ -91,20 +96,22 @@ def draw_examples(
         return _thinned(found, _roles(image, found, geometry), kept_share, rng)
 
     found, roles = zip(*workers.map(find, images), strict=True)
-    positive, negative, mistaken = np.concatenate(roles, axis=1)
+    positive, negative, marked_negative = np.concatenate(roles, axis=1)
     if not (positive.any() and negative.any()):
         raise InputError("no label was found again, so the labels teach nothing")
     score = np.concatenate([candidates.score for candidates in found])
     template, log_odds = with_prior(template, score, positive, negative)
 
     # Importance sampling: each window weighs as much as the candidates that it stands for.
-    mistaken *= np.clip(positive.sum() / max(mistaken.sum(), 1), *_MISTAKE_WEIGHT)
-    hard = negative * logistic(log_odds) + mistaken
+    marked_negative *= np.clip(
+        positive.sum() / max(marked_negative.sum(), 1), *_MARKED_NEGATIVE_WEIGHT
+    )
+    hard = negative * logistic(log_odds) + marked_negative
     share = _EVEN_SHARE * negative / negative.sum() + (1 - _EVEN_SHARE) * hard / hard.sum()
     n_positives, n_negatives = np.divide((POSITIVES, NEGATIVES), 2 if is_brief else 1)
     per_label = min(n_positives / positive.sum(), _MAX_COPIES)
     copies = np.array([per_label * positive, np.minimum(n_negatives * share, _MAX_COPIES)])
-    weight = np.array([positive, negative + mistaken])
+    weight = np.array([positive, negative + marked_negative])
     starts = np.cumsum([0, *map(len, found)])
 
     def cut(i: int) -> Examples:
@@ -118,21 +125,25 @@ def draw_examples(
         return Examples(samples, np.full(len(xy), i), xy[:, 1], template, is_brief)
 
     real = Examples.joined(workers.map(cut, range(len(images))))
-    dirt = _dirt_samples(real.samples, geometry.diameter_px, random_stream(seed, "dirt"))
-    nowhere = np.full(_DIRT_WINDOWS, -1)
-    return Examples.joined([real, Examples(dirt, nowhere, nowhere * 1.0, template, is_brief)])
+    contaminants = _contaminant_samples(
+        real.samples, geometry.diameter_px, random_stream(seed, "dirt")
+    )
+    nowhere = np.full(_CONTAMINANT_WINDOWS, -1)
+    return Examples.joined(
+        [real, Examples(contaminants, nowhere, nowhere * 1.0, template, is_brief)]
+    )
 
 
 def _matched_filter(
     workers: Workers, images: list[TrainingImage], geometry: Geometry, seed: int
 ) -> Template:
-    """Set the labels against random places. What scores below 0 is not worth learning from."""
+    """Fit a filter to labels against random places. Places that score below 0 are not sampled."""
     per_px = _FILTER_WINDOWS / max(sum(np.count_nonzero(image.usable) for image in images), 1)
 
     def cut(image: TrainingImage) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         rng, side_px = random_stream(seed, "filter", image.number), geometry.window_px
         places = image.random_places(max(round(min(per_px, 1) * image.usable.size), 1), rng)
-        if geometry.is_round:  # turning would change nothing, and whole pixels are quickly cut
+        if geometry.is_round:  # rotation changes nothing, and whole pixels are faster to cut
             at_labels = image.windows(np.rint(image.label_xy), 0, side_px)
             return at_labels, image.windows(np.rint(places), 0, side_px)
         angle_deg = geometry.angles_near(image.label_angle_deg, rng)
@@ -151,9 +162,9 @@ def _matched_filter(
 
 
 def _roles(image: TrainingImage, candidates: Picks, geometry: Geometry) -> NDArray[np.float64]:
-    """Return (3, n): each candidate's weight as a positive, as a negative and as a mistake.
+    """Return (3, n): each candidate's weight as a positive, a negative and a marked negative.
 
-    A label or a mistake is shared among the candidates around it, the nearer the more.
+    A label or a marked negative is shared among the candidates around it. Nearer ones get more.
     """
     from scipy.spatial import cKDTree
 
@@ -164,10 +175,10 @@ def _roles(image: TrainingImage, candidates: Picks, geometry: Geometry) -> NDArr
     )
     near, mark = pairs["i"], pairs["j"]
     angle_deg = np.r_[image.label_angle_deg, np.full(len(image.mistake_xy), np.nan)][mark]
-    turn_deg = np.nan_to_num((candidates.angle_deg[near] - angle_deg + 90) % 180 - 90)
+    rotation_deg = np.nan_to_num((candidates.angle_deg[near] - angle_deg + 90) % 180 - 90)
     errors = (
         pairs["v"] / (_LABEL_ERROR_DIAMETERS * diameter_px),
-        2 * turn_deg / geometry.orientations.step_deg,
+        2 * rotation_deg / geometry.orientations.step_deg,
     )
     share = np.exp(-np.square(errors).sum(axis=0) / 2)
     share /= np.bincount(mark, share)[mark]
@@ -200,9 +211,9 @@ def systematic_sample(copies: NDArray[np.float64], rng: np.random.Generator) -> 
     return np.searchsorted(np.cumsum(copies), np.arange(rng.random(), copies.sum() - 1e-6))
 
 
-def _dirt_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
+def _contaminant_samples(real: Samples, diameter_px: float, rng: np.random.Generator) -> Samples:
     positive = real.target > 0
-    backdrops = real.windows[rng.choice(np.flatnonzero(~positive), _DIRT_WINDOWS)]
+    backdrops = real.windows[rng.choice(np.flatnonzero(~positive), _CONTAMINANT_WINDOWS)]
     windows = with_contaminants(backdrops, real.windows[positive], diameter_px, rng)
-    weight = _DIRT_WEIGHT * real.weight[positive].sum() / _DIRT_WINDOWS
-    return Samples(windows, np.zeros(_DIRT_WINDOWS), np.full(_DIRT_WINDOWS, weight))
+    weight = _DIRT_WEIGHT * real.weight[positive].sum() / _CONTAMINANT_WINDOWS
+    return Samples(windows, np.zeros(_CONTAMINANT_WINDOWS), np.full(_CONTAMINANT_WINDOWS, weight))

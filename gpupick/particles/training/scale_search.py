@@ -1,4 +1,4 @@
-"""Shows a few micrographs to the particle network, at any scale and in either contrast."""
+"""Runs the particle network on a few micrographs, at any scale and in either contrast."""
 
 import itertools
 import math
@@ -21,9 +21,9 @@ from gpupick.particles.training.labels import Points
 _MICROGRAPHS, _LABELLED_MICROGRAPHS = 8, 3
 _MOST_TRIED = 32  # micrographs, of which some may be broken or blank
 _LEAST_DIAMETER_PX = 9
-_DIAMETERS_ACROSS = (3, 128)  # a micrograph is so many particles wide
-_RUNG = 2**0.5  # the ratio of neighbouring diameters
-_PIXELS_PER_RUNG = 400_000  # that the network sees, in each contrast
+_DIAMETERS_ACROSS = (3, 128)  # least and greatest width of a micrograph, in particles
+_SCALE_STEP = 2**0.5  # the ratio of neighbouring diameters
+_PIXELS_PER_SCALE = 400_000  # that the network sees, in each contrast
 _STRAY_BLOBS = 2  # may pass for particles at any coarse scale
 _DOUBT_OF_ONE_IMAGE = 0.3  # one micrograph is enough only if its particles are all but certain
 _BLANKING = Masking((PADDING, THICK, FILM))
@@ -49,18 +49,18 @@ class _Sample:
 class ScaleSearch:
     """Diameters are in Å if `in_angstrom`, and else in stored pixels.
 
-    `ladder` holds those worth trying. If no micrograph is usable, `fault` says why.
+    `scales` holds the diameters worth trying. If no micrograph is usable, `fault` says why.
     """
 
-    def __init__(self, dataset: Dataset, labels: Points | None, needs_ladder: bool) -> None:
+    def __init__(self, dataset: Dataset, labels: Points | None, needs_scales: bool) -> None:
         self._dataset, self._labels, self._faults = dataset, labels, list[InputError]()
         options, images = dataset.options, self._opened()
         given = options.diameter_px or options.diameter_angstrom
         known = {n: i.pixel_size_angstrom for n, i in images.items() if i.pixel_size_angstrom}
         self.in_angstrom = bool(options.diameter_angstrom) if given else len(known) == len(images)
         pixel_sizes = known if self.in_angstrom else dict.fromkeys(images, 1.0)
-        self.ladder = _ladder(images, pixel_sizes) if needs_ladder and pixel_sizes else []
-        finest = min([*self.ladder, given or math.inf])
+        self.scales = _scales_to_try(images, pixel_sizes) if needs_scales and pixel_sizes else []
+        finest = min([*self.scales, given or math.inf])
 
         def read(n: int) -> _Sample | None:
             return self._read(n, images[n], pixel_sizes[n], finest)
@@ -73,15 +73,18 @@ class ScaleSearch:
             self._samples += self._read_more(more)
 
     def keep_clearest(self, population: Population) -> bool:
-        """Go on with those of further micrographs that show it best. Return whether there are any.
+        """Read more micrographs, and keep those that show the population best.
 
-        In a collection, bad holes and exposures near focus may be most of the first few.
+        Return whether there were more to read. In a collection, most of the first few may be bad
+        holes or exposures near focus.
         """
         if not (more := list(self._read_more(list(self._unread)))):
             return False
-        backend, side_px = self._dataset.backend, math.sqrt(_PIXELS_PER_RUNG / _MICROGRAPHS)
+        backend, side_px = self._dataset.backend, math.sqrt(_PIXELS_PER_SCALE / _MICROGRAPHS)
         seen = backend.workers.map(
-            lambda one: _look(backend, population.diameter, one, (population.contrast,), side_px),
+            lambda one: _evaluate(
+                backend, population.diameter, one, (population.contrast,), side_px
+            ),
             samples := self._samples + more,
         )
         ranked = np.argsort([-probability for ((probability, _, _),) in seen], kind="stable")
@@ -101,15 +104,15 @@ class ScaleSearch:
     ) -> list[Population]:
         """Return what is seen at each of the scales, in each contrast."""
         backend, n_samples = self._dataset.backend, len(self._samples)
-        side_px = math.sqrt(_PIXELS_PER_RUNG / n_samples)
+        side_px = math.sqrt(_PIXELS_PER_SCALE / n_samples)
         found = backend.workers.map(
-            lambda task: _look(backend, *task, contrasts, side_px),
+            lambda task: _evaluate(backend, *task, contrasts, side_px),
             itertools.product(diameters, self._samples),
         )
         shape = len(diameters), n_samples, len(contrasts), 3
-        by_rung = np.reshape(found, shape).transpose(0, 2, 3, 1).reshape(-1, 3, n_samples)
-        rungs = itertools.product(diameters, contrasts)
-        return [_pooled(*rung, *seen) for rung, seen in zip(rungs, by_rung, strict=True)]
+        by_scale = np.reshape(found, shape).transpose(0, 2, 3, 1).reshape(-1, 3, n_samples)
+        trials = itertools.product(diameters, contrasts)
+        return [_pooled(*trial, *seen) for trial, seen in zip(trials, by_scale, strict=True)]
 
     def _opened(self) -> dict[int, Image]:
         """Open those with the most labels first, or else some from all over the list."""
@@ -153,18 +156,18 @@ class ScaleSearch:
         return _Sample(backend.upload(pixels), pixel_size * step_px, label_xy)
 
 
-def _ladder(images: dict[int, Image], pixel_sizes: dict[int, float]) -> list[float]:
-    """Return the diameters that suit the median image, so that an odd one has no say."""
+def _scales_to_try(images: dict[int, Image], pixel_sizes: dict[int, float]) -> list[float]:
+    """Return the diameters that suit the median image, so that an outlier does not matter."""
     ranges, (fewest, most) = [], _DIAMETERS_ACROSS
     for n, pixel_size in pixel_sizes.items():
         least_px = max(_LEAST_DIAMETER_PX, max(images[n].shape_yx) / most)
         ranges.append(pixel_size * np.array([least_px, min(images[n].shape_yx) / fewest]))
     smallest, largest = np.median(ranges, axis=0).tolist()
-    n_rungs = 1 + max(int(math.log(largest / smallest, _RUNG)), 0)
-    return [smallest * _RUNG**i for i in range(n_rungs)]
+    n_scales = 1 + max(int(math.log(largest / smallest, _SCALE_STEP)), 0)
+    return [smallest * _SCALE_STEP**i for i in range(n_scales)]
 
 
-def _look(
+def _evaluate(
     backend: Backend, diameter: float, sample: _Sample, contrasts: tuple[str, ...], side_px: float
 ) -> list[tuple[float, float, float]]:
     """For each contrast: the probability of particles, their number, and log(size / diameter)."""
@@ -175,10 +178,10 @@ def _look(
     pixels = backend.shrink(pixels, step_px)
     label_xy = None if label_xy is None else to_working(label_xy, step_px)
     batches = [_BLANKING.start(backend, [pixels], DIAMETER_PX, c == "bright") for c in contrasts]
-    return [_judged(predict(backend, one.prepared.channels[0, 0]), label_xy) for one in batches]
+    return [_summarised(predict(backend, one.prepared.channels[0, 0]), label_xy) for one in batches]
 
 
-def _judged(
+def _summarised(
     prediction: Prediction, label_xy: NDArray[np.float64] | None
 ) -> tuple[float, float, float]:
     xy = prediction.peaks(0.1).xy if label_xy is None else label_xy
@@ -188,7 +191,7 @@ def _judged(
     log_size = float((probability**2 * log_sizes).sum() / (count + 1e-30))
     if label_xy is None:
         return prediction.presence, count, log_size
-    # The network finds particles of other sizes too, but those belong to another rung.
+    # The network finds particles of other sizes too, but those belong to another scale.
     nearness = math.exp(-((log_size / math.log(2)) ** 2))
     over_chance = probability.sum() / max(len(xy), 1) - prediction.centre_probability().mean()
     return nearness * max(float(over_chance), 0), count, log_size
@@ -201,7 +204,7 @@ def _pooled(
     count: NDArray[np.float64],
     log_size: NDArray[np.float64],
 ) -> Population:
-    """Join the micrographs. Only the better half counts, as many a collection has bad holes."""
+    """Pool the micrographs. Only the better half counts, since many collections have bad holes."""
     better_half = np.sort(probability)[len(probability) // 2 :]
     likelihood = max(better_half.mean(), probability.max() - _DOUBT_OF_ONE_IMAGE)
     not_stray = count.sum() / (count.sum() + _STRAY_BLOBS)

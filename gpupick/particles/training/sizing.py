@@ -1,4 +1,4 @@
-"""Finds the diameter and the contrast that a training was not given, and checks those it was."""
+"""Estimates the diameter and the contrast if they are not given, and checks them if they are."""
 
 import logging
 import math
@@ -45,36 +45,36 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
         options.diameter_px or options.diameter_angstrom,
         bool(labels or options.map),
     )
-    search = ScaleSearch(dataset, labels, needs_ladder=not (given and is_supervised))
+    search = ScaleSearch(dataset, labels, needs_scales=not (given and is_supervised))
     if search.fault:
         if given:  # reading the training images will name each one's fault
             return Sizing(replace(options, contrast=options.contrast or "dark"))
         raise search.fault
-    ladder, at_given = search.at(search.ladder), search.at([given] if given else [])
-    likeliest = max(ladder + at_given)
+    scales, at_given = search.at(search.scales), search.at([given] if given else [])
+    likeliest = max(scales + at_given)
     if (
         not is_supervised
         and _WORTH_A_LOOK <= likeliest.probability < _SURE
         and search.keep_clearest(likeliest)
     ):
-        ladder, at_given = search.at(search.ladder), search.at([given] if given else [])
+        scales, at_given = search.at(search.scales), search.at([given] if given else [])
     best = (
-        _at_given(given, at_given, ladder, options) if given else _refined(search, ladder, options)
+        _at_given(given, at_given, scales, options) if given else _refined(search, scales, options)
     )
     option, unit = ("diameter_angstrom", "Å") if search.in_angstrom else ("diameter_px", "px")
 
-    doubts, likeliest = [], max(ladder + at_given)
+    doubts, likeliest = [], max(scales + at_given)
     is_clear = likeliest.probability > max(2 * best.probability, 0 if labels else _FOUND)
     if options.contrast and likeliest.contrast != options.contrast and is_clear:
         doubts.append(
             f"The particles look {likeliest.contrast}, not {best.contrast} as `contrast` says"
         )
     if not is_supervised and (
-        other := _second_population(ladder, best.contrast, given or best.diameter)
+        other := _second_population(scales, best.contrast, given or best.diameter)
     ):
         hint = f"to pick those, give `{option}={other.diameter:.0f}`"
         doubts.append(f"There are particles of another size; {hint}")
-    rival = max((one for one in ladder if one.contrast != best.contrast), default=None)
+    rival = max((one for one in scales if one.contrast != best.contrast), default=None)
     if (
         rival
         and rival.probability >= _WORTH_NAMING
@@ -101,9 +101,9 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
     return Sizing(options, tuple(doubts), is_sure, probability=best.probability)
 
 
-def _refined(search: ScaleSearch, ladder: list[Population], options: TrainingOptions) -> Population:
+def _refined(search: ScaleSearch, scales: list[Population], options: TrainingOptions) -> Population:
     """Take the likeliest population, and measure it again at the scale of its own size."""
-    best = max((one for one in ladder if options.contrast in (None, one.contrast)), key=_posterior)
+    best = max((one for one in scales if options.contrast in (None, one.contrast)), key=_posterior)
     (again,) = search.at([best.diameter], (best.contrast,))
     return best._replace(diameter=again.diameter) if again.probability else best
 
@@ -113,7 +113,7 @@ def _posterior(population: Population) -> float:
 
 
 def _at_given(
-    diameter: float, at_given: list[Population], ladder: list[Population], options: TrainingOptions
+    diameter: float, at_given: list[Population], scales: list[Population], options: TrainingOptions
 ) -> Population:
     """Take the particles of the given size or, if those are unsure, the likeliest near it."""
     exact = [one._replace(diameter=diameter) for one in at_given]
@@ -121,22 +121,22 @@ def _at_given(
     if best.probability >= _SURE:
         return best
     # At a wrong scale, the gaps between particles may pass for some of the other contrast.
-    contrast = options.contrast or max(ladder + exact, key=_posterior).contrast
+    contrast = options.contrast or max(scales + exact, key=_posterior).contrast
     low, high = (diameter * share for share in _RANGE_AROUND_GIVEN)
     return max(
-        one for one in exact + ladder if one.contrast == contrast and low < one.diameter < high
+        one for one in exact + scales if one.contrast == contrast and low < one.diameter < high
     )
 
 
 def _second_population(
-    ladder: list[Population], contrast: str, diameter: float
+    scales: list[Population], contrast: str, diameter: float
 ) -> Population | None:
-    """The network sees one population from several rungs, so only the ladder's maxima count."""
-    rungs = [one for one in ladder if one.contrast == contrast]
+    """The network detects one population at several scales, so only local maxima count."""
+    same_contrast = [one for one in scales if one.contrast == contrast]
     others = (
         one
-        for i, one in enumerate(rungs)
-        if one == max(rungs[max(i - 1, 0) : i + 2])
+        for i, one in enumerate(same_contrast)
+        if one == max(same_contrast[max(i - 1, 0) : i + 2])
         and one.probability >= _WORTH_NAMING
         and abs(math.log(one.diameter / diameter)) > math.log(_ANOTHER_SIZE)
     )

@@ -47,7 +47,7 @@ class Trainer:
     """Learns every mark that it is given. The same marks always give the same model.
 
     It keeps the micrographs that it has read, so later calls cost less. `start` is the model that
-    `correct` begins from; without one, the general model teaches it.
+    `correct` begins from. Without one, it is trained on the general model's pseudo-labels.
     """
 
     def __init__(self, dataset: Dataset, start: Model | None = None) -> None:
@@ -64,20 +64,20 @@ class Trainer:
     def train(self, marks: Marks, progress: Progress = silent) -> Model:
         """Learn from the labels or, if there are none, from a map or the general model."""
         if self.dataset.options.traces_filaments:
-            return fit_filaments(self.dataset, marks, progress, with_seeds=not marks.labels)
+            return fit_filaments(self.dataset, marks, progress, with_pseudo_labels=not marks.labels)
         return self._train_particles(marks, 0 if marks.labels else ENOUGH_MICROGRAPHS, progress)
 
     def correct(self, marks: Marks, progress: Progress = silent) -> Model:
         """Learn from marks, however few. The first model's picks stand in for the other labels.
 
-        Marks that change few of those picks only fine-tune it. Others are learned anew. The
-        first model's calibration is carried over to either.
+        If the marks change few of those picks, the first model is only fine-tuned. Otherwise a new
+        one is trained. Either way the first model's calibration is carried over.
         """
         dataset = self.dataset
         if self._start and not marks.micrographs:
             return self._start
         if dataset.options.traces_filaments:
-            return fit_filaments(dataset, marks, progress, with_seeds=True)
+            return fit_filaments(dataset, marks, progress, with_pseudo_labels=True)
         first = self._first = self._first or StartingModel(
             dataset,
             self._train_particles(Marks(), INTERACTIVE_MICROGRAPHS, progress),
@@ -100,34 +100,36 @@ class Trainer:
 
     def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> ParticleModel:
         """Train on the marked micrographs, and on `n_spread` from all over the list."""
-        dataset, labels, mistakes = self.dataset, marks.label_xy, marks.mistake_xy
+        dataset, labels, negatives = self.dataset, marks.label_xy, marks.mistake_xy
         if not self._sizing:
             self._sizing = estimate_diameter_and_contrast(dataset, labels or None)
             dataset.options = self._sizing.options
         exposures = dataset.sample(marks, dataset.order[:n_spread])
         self._describe(exposures, is_labelled=bool(labels))
         dataset.diameter_angstrom(exposures)  # refuses mixed pixel sizes before the work starts
-        images = dataset.labelled_images(exposures, labels, mistakes)
+        images = dataset.labelled_images(exposures, labels, negatives)
         if dataset.options.map:
             model = self._fitter.fit_map(exposures, images, dataset.options.map, progress)
         else:
-            n_labels, taught = count_labels(images), images
+            n_labels, labelled = count_labels(images), images
             if labels:
                 check = LabelCheck(marks.name, exposures, labels, dataset.options)
-                check.require_inside(mistakes)
+                check.require_inside(negatives)
                 check.require_signal()
                 require_enough(marks.name, n_labels, "lie on usable ice")
-                exposures, taught = self._with_their_kind(marks, n_labels) or (exposures, images)
+                exposures, labelled = self._with_their_kind(marks, n_labels) or (exposures, images)
             else:
-                exposures, taught = self._without_labels(exposures, images)
-            model = self._fitter.fit(exposures, taught, progress, n_labels, taught is not images)
+                exposures, labelled = self._without_labels(exposures, images)
+            model = self._fitter.fit(
+                exposures, labelled, progress, n_labels, labelled is not images
+            )
         model.training["doubts"] = list(self._sizing.doubts)
         if not self._sizing.is_sure:
             model.training["weak_evidence"] = True
         return model
 
     def _without_labels(self, exposures: list[Exposure], marked: list[TrainingImage]) -> _Sample:
-        """Label the images by the general model, as the user's mistakes correct it."""
+        """Pseudo-label the images with the general model, corrected by the user's negatives."""
         options = self.dataset.options
         exposures, marked, found = self._pseudo_labelled(exposures, marked)
         if (count := count_labels(found)) < MIN_LABELS:
@@ -140,7 +142,7 @@ class Trainer:
         return exposures, corrected(found, *points, options.working_diameter_px, rng)
 
     def _with_their_kind(self, marks: Marks, n_labels: int) -> _Sample | None:
-        """Add to a few labels what the general model finds of their kind, all over the list."""
+        """Extend a few labels with pseudo-labels of the same kind, from across the whole list."""
         dataset, options = self.dataset, self.dataset.options
         is_seen = self._sizing and self._sizing.probability >= _SEEN_AT_LABELS
         if not is_seen or n_labels >= MANY_LABELS or options.learner == "qda":
@@ -158,7 +160,7 @@ class Trainer:
     def _pseudo_labelled(
         self, exposures: list[Exposure], marked: list[TrainingImage]
     ) -> tuple[list[Exposure], list[TrainingImage], list[TrainingImage]]:
-        """Return those with particles or marks, and then the general model's labels on them."""
+        """Return the exposures and images with particles or marks, and pseudo-labelled copies."""
         assert self._sizing
         seen_px = self._sizing.seen_share * self.dataset.options.working_diameter_px
         found, presence = pseudo_labelled(self.dataset.backend, marked, seen_px)
