@@ -33,7 +33,7 @@ __all__ = [
 ensure_writable_caches()
 
 # Imported on first use, so that a command pays only for what it needs.
-_HOMES = {
+_MODULE_OF = {
     "Classes": "gpupick.particles.classes",
     "Model": "gpupick.particles.model",
     "Picker": "gpupick.particles.picker",
@@ -46,6 +46,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpupick' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def ensure_writable_caches() -> None:
-    """The user's own choice stands. With no folder at all, each run compiles again."""
+    """Folders set by the user are kept. With no writable folder, each run compiles again."""
     with suppress(OSError):
         _choose_folders()
 

@@ -1,4 +1,4 @@
-"""How the host's steps are compiled. Neither kind checks for a division by zero."""
+"""Numba decorators for CPU code: `compiled` and `helper`. Neither checks for division by zero."""
 
 import functools
 import hashlib
@@ -13,14 +13,14 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
-# Built into the compiled functions that call it, which takes less compiling. Called from Python,
-# it is plain Python.
+# For functions that compiled code calls: they are built into the caller, which compiles faster.
+# Called from Python, they run as plain Python.
 helper = register_jitable(error_model="numpy")
-failed_saves: list[OSError] = []  # they cost a run only time, but fail `gpupick compile`
+failed_saves: list[OSError] = []  # these only slow a run, but fail `gpupick compile`
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile what Python calls. It runs without the interpreter lock, and is kept on disk."""
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError, OSError):  # no folder can hold a cache
         dispatcher._cache = _PackageCache(function)
@@ -39,7 +39,7 @@ def installed_cache_folder(source: str = __file__) -> Path:
 
 
 class _PackageCache(FunctionCache):
-    """Numba's own goes by the function's file, and misses changes to what that imports."""
+    """Keyed by the whole package. Numba's cache misses changes to a function's imports."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -55,9 +55,10 @@ class _PackageCache(FunctionCache):
 
 @dataclass(frozen=True)
 class _Overloads:
-    """A function's code for each signature and processor. The install's is read, even if read-only.
+    """A function's cached code, for each signature and processor.
 
-    Each has an index of its own, as processes that add to one at once can swap their entries.
+    The install's cache is read even if it is read-only. Each overload has its own index file,
+    since processes that add to a shared index at once can swap their entries.
     """
 
     writable: Path

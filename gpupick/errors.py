@@ -32,7 +32,7 @@ class InputError(GpupickError):
 
 
 class UsageError(GpupickError):
-    """The call itself is wrong or incomplete, whatever the files hold."""
+    """The arguments are wrong or incomplete, whatever the files hold."""
 
 
 class BackendError(GpupickError):

@@ -15,7 +15,7 @@ class Length(NamedTuple):
         return f"{self.px:.10g}px" if self.angstrom is None else f"{self.angstrom:.10g}A"
 
     def in_px(self, name: str, pixel_size_angstrom: float | None) -> float:
-        """`name` is that of the micrograph, for a message."""
+        """Return the length in pixels. `name` names the micrograph in an error."""
         if not self.angstrom:
             return self.px or 0.0
         if pixel_size_angstrom is None:

@@ -1,4 +1,4 @@
-"""How long work tells its caller how far it has come."""
+"""The callback through which slow work reports its progress."""
 
 from collections.abc import Callable
 

@@ -14,7 +14,7 @@ from gpupick import __version__
 from gpupick.cli.console import exiting_on_errors, show_log, use_utf_8
 from gpupick.cli.help import Group, examples
 
-# Each is a module here that defines `command`. It is imported only when it is called for.
+# Each is a module here that defines `command`. It is imported only when it is needed.
 COMMANDS = (
     "demo",
     "gui",
@@ -39,16 +39,16 @@ _PICKING_COMMANDS = ("demo", "gui", "train", "pick", "watch")
 
 
 def _collect_garbage_sparingly() -> None:
-    """Searching Numba's many lasting objects for cycles would take a quarter of a short run."""
+    """Collecting cycles among Numba's long-lived objects would take a quarter of a short run."""
     gc.set_threshold(5000, 10, 100)
-    atexit.register(gc.freeze)  # spares them the searches at exit
+    atexit.register(gc.freeze)  # skips them in the collections at exit
 
 
 class _Commands(Group):
     def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> Any:
         if args is None:  # it runs as a program
             use_utf_8()
-            # Our threads use all the cores. More inside NumPy would only spin beside them.
+            # Our threads use all the cores. NumPy's own would only compete with them.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             _collect_garbage_sparingly()
             if sys.argv[1:] and sys.argv[1] in _PICKING_COMMANDS:

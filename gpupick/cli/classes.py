@@ -94,7 +94,7 @@ def command(
 
 
 def _folder_of(images: list[PickedImage], out: Path) -> str:
-    """Return the micrographs' folder, unless a search of it would meet the classes' pictures."""
+    """Return the micrographs' folder, unless searching it would find the classes' pictures."""
     folder = Path(os.path.commonpath([absolute(image.micrograph.path.parent) for image in images]))
     if Path(absolute(out)).is_relative_to(folder):
         return "MICROGRAPHS"

@@ -21,7 +21,7 @@ def command() -> None:
     """
     if not (folder := cache_folder()):
         raise InputError("no folder can hold compiled code; name one in NUMBA_CACHE_DIR")
-    logging.getLogger("gpupick").setLevel(logging.ERROR)  # the jobs' remarks concern nobody
+    logging.getLogger("gpupick").setLevel(logging.ERROR)  # hide the dummy jobs' warnings
     os.umask(os.umask(0) & ~0o055)  # others must be able to read the code
     with progress_bar() as progress:
         compile_everything(progress)

@@ -19,14 +19,14 @@ _LOG_INTERVAL_S = 10.0
 class _Echo(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        # The streams are looked up each time, as a progress bar stands in for them.
+        # The streams are looked up each time, as a progress bar replaces them.
         stream = sys.stderr if is_warning else sys.stdout
         level = f"{record.levelname.title()}: " * is_warning
         click.echo(level + as_options(record.getMessage()), stream)
 
 
 def use_utf_8() -> None:
-    """Start again in Python's UTF-8 mode if the locale could not open a file that a list names."""
+    """Restart in Python's UTF-8 mode, as another locale may not encode the names in a list."""
     if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not be valid text

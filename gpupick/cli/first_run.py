@@ -16,7 +16,7 @@ def compile_in_parallel() -> None:
     event.register("numba:compile", _Starter())
 
 
-def _started() -> subprocess.Popen[bytes]:
+def _start_compiler() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "gpupick.facility.compiling_ahead"],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -34,7 +34,7 @@ class _Starter(event.Listener):
             self.is_started = True
             if usable_cores() > 1 and cache_folder():
                 with suppress(OSError):  # as at a login node's limit of processes
-                    atexit.register(_started().kill)
+                    atexit.register(_start_compiler().kill)
 
     def on_end(self, _event: event.Event) -> None:
         pass

@@ -5,7 +5,7 @@ import re
 
 import click
 
-# Any other option is an everyday one.
+# Any other option is listed under "Options".
 HEADINGS = {
     "Hardware": ("--backend", "--threads", "--devices", "--shard", "--scheduler", "--worker-wait"),
     "Research": (
@@ -42,6 +42,6 @@ def _first_sentence(command: click.Command) -> str:
     return re.split(r"(?<=\.)\s", inspect.cleandoc(command.help or ""))[0].replace("\n", " ")
 
 
-def examples(*calls: str) -> str:
+def examples(*commands: str) -> str:
     """Return a command's epilog. The backspace keeps click from joining its lines."""
-    return "\n  ".join([f"\b\nExample{'s' * (len(calls) > 1)}:", *calls])
+    return "\n  ".join([f"\b\nExample{'s' * (len(commands) > 1)}:", *commands])

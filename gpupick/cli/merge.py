@@ -101,7 +101,7 @@ def _stores_among(pickers: Sequence[Path]) -> list[Store]:
 
 
 def _named_by(pickers: Sequence[Path]) -> list[Micrograph]:
-    """Return each micrograph once. An output folder of gpupick knows its own best."""
+    """Return each micrograph once. The lists of gpupick's output folders take precedence."""
     stores = _stores_among(pickers)
     known = ([store.micrograph(entry) for entry in store.listed()] for store in stores)
     others = (path for path in pickers if path not in [store.path for store in stores])

@@ -174,7 +174,7 @@ def was_typed(name: str) -> bool:
 
 
 def refuse(*names: str, because: str) -> None:
-    """Refuse any of these options that was typed, since this call would not use it."""
+    """Refuse any of these options that was typed, since this run would not use it."""
     for option in click.get_current_context().command.params:
         if option.name in names and was_typed(option.name):
             raise UsageError(f"{option.opts[0]} has no effect, as {because}; leave it out")

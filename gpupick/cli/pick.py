@@ -74,7 +74,7 @@ def _setting_names(
 
 
 def job_options(train_after: int) -> options.Decorator:
-    """The options that `job_from` takes, but for the folder and the format."""
+    """The options that `job_from` takes, except the folder and the format."""
     distance = options.LengthType(allow_zero=True)
     return options.together(
         click.option(
@@ -167,7 +167,7 @@ output_options = options.together(
 
 
 def typed_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings that the call names."""
+    """Return the settings given on the command line."""
     if given["filament_width"]:
         options.refuse("diameter", because="--filament-width gives the size")
     typed = {name: given[name] for name in NAMES if name in given and options.was_typed(name)}
@@ -235,7 +235,7 @@ def show_totals(run: Run, seconds: float) -> None:
         click.echo(
             f"Warning: the marks made in {out} overrule the model only with --marks {out}", err=True
         )
-    for doubt in run.model.doubts if run.model else ():  # last, where they are read
+    for doubt in run.model.doubts if run.model else ():  # last, so that they are seen
         click.echo(f"Warning: {as_options(doubt)}", err=True)
     if run.failed:
         click.echo(

@@ -90,14 +90,14 @@ def command(
         except TooFewMicrographsError as too_few:
             if len(listed) >= given["train_after"] and not too_few.n_usable:
                 raise
-            # A failure would end the Scheme that is to bring the others.
+            # Failing would end the RELION Scheme that supplies further micrographs.
             logging.getLogger("gpupick").warning("nothing is picked yet, as %s", too_few)
             run.write_lists()
         else:
             run.pick(listed)
     show_totals(run, time.perf_counter() - start)
     if run.failed and not run.done.total():
-        raise run.wrong_call or InputError(f"{micrographs}: none of its micrographs was picked")
+        raise run.usage_error or InputError(f"{micrographs}: none of its micrographs was picked")
     version = relion_version or relion_job.project_version(job.out)
     if version in ("3.1", None):
         relion_job.link_for_3_1(job.out, run.entries.values(), required=bool(version))
@@ -105,7 +105,7 @@ def command(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """The folder is found before the options are parsed, since a wrong call needs a marker too."""
+    """Find the job's folder before parsing, since a usage error needs an exit marker too."""
     if arguments is None:
         use_utf_8()
         arguments = sys.argv[1:]
@@ -115,8 +115,8 @@ def main(arguments: list[str] | None = None) -> None:
         markers = relion_job.exit_markers(folders[-1]) if folders else nullcontext()
         with exiting_on_errors(), stopping_on_signals(), markers:
             options.refuse_repeated_inputs(command, arguments)
-            with command.make_context(command.name, arguments) as call:
-                command.invoke(call)
+            with command.make_context(command.name, arguments) as context:
+                command.invoke(context)
     except click.exceptions.Exit:  # the help was shown
         return
     except click.ClickException as error:

@@ -125,7 +125,7 @@ def detect_command(images: tuple[str, ...], out: Path, overlay: bool, **settings
     folder, failures = OutputFolder(out), []
 
     @contextmanager
-    def failing_alone() -> Iterator[None]:
+    def reporting_input_errors() -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -135,9 +135,9 @@ def detect_command(images: tuple[str, ...], out: Path, overlay: bool, **settings
     with progress_bar() as progress:
         find = _finder(progress, **settings)
         for file in find_files(images, [out]):
-            with failing_alone():
+            with reporting_input_errors():
                 for section in pages_of(file):
-                    with failing_alone():
+                    with reporting_input_errors():
                         _detect_into(folder, section, find, overlay)
     sys.exit(int(bool(failures)))
 
@@ -154,7 +154,7 @@ def _detect_into(
         if overlay:
             kind = "membranes" if isinstance(found, Membranes) else "synapses"
             save_overlay(stage / f"{section.name}_{kind}_overlay.png", section, found)
-        del found  # a mosaic's result must go before its files are read back
+        del found  # free a mosaic's memory before its files are read back
     click.echo(f"{section.name}: {summary}")
 
 

@@ -24,7 +24,7 @@ from gpupick.particles.classes import Classes, classify
 from gpupick.particles.classes.tiles import WORKING_DIAMETER_PX
 
 PICTURE, STACK = "classes.png", "classes.mrcs"
-_SEGMENT_WIDTHS = 3  # of a filament's length are compared
+_SEGMENT_WIDTHS = 3  # length of filament that is compared, in widths
 _JOB_LISTS = ("autopick.star", "manualpick.star", "particles.star")
 
 _log = logging.getLogger(__name__)
@@ -53,9 +53,9 @@ def picked_elsewhere(
     pixel_size_angstrom: float | None,
     as_filaments: bool = False,
 ) -> list[PickedImage]:
-    """Read any picks. RELION's jobs and particles name their micrographs themselves.
+    """Read picks in any format. RELION's jobs and particle files name their own micrographs.
 
-    With `as_filaments`, rows that no filament numbers are the starts and ends of tubes.
+    With `as_filaments`, rows without a filament number are read as start-end pairs.
     """
     inputs = micrographs or [str(_micrograph_list(path))]
     listed, acquisitions = find_micrographs(inputs).micrographs, read_acquisitions(inputs)
@@ -96,7 +96,7 @@ def _micrograph_list(path: Path) -> Path:
 
 
 def classes_of(images: Sequence[PickedImage], **options: Any) -> Classes:
-    """Segments are classified along their axes."""
+    """Classify the picks. Filament segments keep the direction of their axis."""
     micrographs, picks = [image.micrograph for image in images], [image.picks for image in images]
     extents_px, known_angles = list(map(_extent_px, images)), any(map(are_filaments, picks))
     defocus_um = [image.defocus_um for image in images]
@@ -110,7 +110,7 @@ def _extent_px(image: PickedImage) -> float:
 
 
 class ClassesFolder:
-    """Making one refuses a folder that could not take the classes."""
+    """The output of `classes`. The constructor refuses a folder with other files in the way."""
 
     def __init__(self, path: Path) -> None:
         if is_output_folder(path):
@@ -120,7 +120,7 @@ class ClassesFolder:
             self._folder.require_own(name)
 
     def write(self, images: Sequence[PickedImage], classes: Classes) -> None:
-        """Replace any earlier classes whole, since their numbers meant other classes."""
+        """Replace all earlier files, since class numbers differ from run to run."""
         folder, first, diameter_px = self._folder, images[0].micrograph, _extent_px(images[0])
         sampled = {
             picks_path("", image.micrograph).as_posix(): (image.micrograph, picks)

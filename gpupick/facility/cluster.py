@@ -21,7 +21,7 @@ from gpupick.facility.settings import Recipe
 from gpupick.formats import Micrograph
 
 FILES_PER_TASK = 8
-MIN_TASKS_IN_FLIGHT = 64  # an adaptive cluster grows by the work that it sees waiting
+MIN_TASKS_IN_FLIGHT = 64  # an adaptive cluster scales with the number of queued tasks
 WORKER_POLL_S = 2.0
 
 Task = Future[list[Outcome]]
@@ -44,11 +44,11 @@ class ClusterScanner:
             raise BackendError(
                 f"no Dask scheduler answers at {machines.scheduler} ({error}); check the address"
             ) from None
-        # Its tasks end only once their results are here, not when a worker that may die has them.
+        # An executor's task is done only once its result is here, safe from a worker's death.
         self._executor = self._client.get_executor(pure=False)
 
     def use(self, recipe: Recipe) -> None:
-        """It travels with every task, since scattered data dies with the worker that holds it."""
+        """Send the recipe with every task, since scattered data is lost if its worker dies."""
         self._recipe = pickle.dumps((recipe, self._machines))
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
@@ -64,7 +64,7 @@ class ClusterScanner:
         if waiting and not self._has_had_workers:
             _log.info("The cluster has no workers yet; waiting for some")
         while waiting or running or suspects:
-            # A worker's death counts against all that it was doing, so each suspect runs alone.
+            # Dask blames a worker's death on all its tasks, so retry each suspect file alone.
             is_alone = not waiting and not running
             source = suspects if is_alone else waiting
             limit = 1 if is_alone else max(MIN_TASKS_IN_FLIGHT, 2 * n_threads)
@@ -89,7 +89,7 @@ class ClusterScanner:
             yield from zip(task, outcomes, strict=True)
 
     def _next_of(self, running: Collection[Task]) -> Task:
-        """Wait for a task. The first worker may take any time to come, as it may be queued."""
+        """Wait for a task. The first worker may be in a queue, so it gets no time limit."""
         deadline_s = None
         while True:
             if done := wait(running, WORKER_POLL_S, FIRST_COMPLETED).done:
@@ -117,9 +117,9 @@ class ClusterScanner:
         return n_threads
 
     def _submit(self, micrographs: list[Micrograph]) -> Task:
-        # Workers have a current folder of their own. Dask would look inside a plain list.
-        anywhere = pickle.dumps([replace(m, path=m.path.absolute()) for m in micrographs])
-        return self._executor.submit(scan_on_worker, __version__, self._recipe, anywhere)
+        # Workers have another current folder. Pickling stops Dask from traversing the list.
+        pickled = pickle.dumps([replace(m, path=m.path.absolute()) for m in micrographs])
+        return self._executor.submit(scan_on_worker, __version__, self._recipe, pickled)
 
     def close(self) -> None:
         self._client.close()

@@ -1,4 +1,4 @@
-"""The program that compiles a pick's later steps while its first run compiles the earlier."""
+"""A second process that compiles picking's later steps while the first run compiles the rest."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpupick.particles.occupancy import NO_EVIDENCE
 
 
 def compile_later_steps() -> None:
-    """Compile what a pick needs once its image is prepared, by running it on a blank one."""
+    """Compile the steps that follow image preparation, by running them on a blank image."""
     backend, images = open_backend("cpu", threads=1), np.zeros((1, 1, 40, 40), np.uint8)
     cascade = random_cascade(np.random.default_rng(0), 9, 1, 4, (1,))
     frames = frames_for((40, 40), 9, Orientations())

@@ -49,7 +49,7 @@ class Rule(NamedTuple):
         return "".join(self)
 
     def holds_for(self, row: Mapping[str, str]) -> bool:
-        """`row` has its columns in lower case. No rule holds where there is no value."""
+        """`row` has lower-case column names. A missing value fails every rule."""
         text, compare = row.get(self.column.lower(), ""), _COMPARISONS[self.comparison]
         if math.isnan(_number(self.value)):
             return bool(text) and compare(text.lower(), self.value.lower())
@@ -75,7 +75,7 @@ def _number(text: str) -> float:
 
 @dataclass(frozen=True)
 class Curation:
-    """`choices` says, by an entry's name, whether the user accepted it, and its image's digest."""
+    """`choices` maps an entry's name to (whether the user accepted it, its image's digest)."""
 
     rules: Sequence[str] = ()
     choices: Mapping[str, tuple[bool, str]] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Curation:
         return None if stored is None else cls(**stored)
 
     def following(self, entries: Sequence[Entry]) -> "Curation":
-        """Return it with the choices that hold for these. One follows a renamed micrograph."""
+        """Keep the choices that apply to these entries, following renamed micrographs."""
         names, choices = {entry.name for entry in entries}, {}
         moved = {choice[1]: choice for name, choice in self.choices.items() if name not in names}
         for entry in entries:
@@ -95,12 +95,12 @@ class Curation:
                 choices[entry.name] = choice
         return replace(self, choices=choices)
 
-    def reason_to_drop(self, entry: Entry, taken: Acquisition) -> str:
+    def reason_to_drop(self, entry: Entry, acquisition: Acquisition) -> str:
         if entry.name in self.choices:
             return "" if self.choices[entry.name][0] else "rejected"
         if entry.scan.verdict != Verdict.GOOD:
             return str(entry.scan.verdict)
-        row = _row(entry, taken) if self.rules else {}
+        row = _row(entry, acquisition) if self.rules else {}
         broken = (rule for rule in map(Rule.parsed, self.rules) if not rule.holds_for(row))
         return next((f"not {rule}" for rule in broken), "")
 
@@ -162,8 +162,8 @@ def apply_curation(store: Store) -> list[Entry]:
         acquisitions, changes = acquisitions_of(store, entries := store.listed()), {}
         curation = (stored := Curation.kept_in(store)) and stored.following(entries)
         for entry in entries:
-            taken = acquisitions[entry.listed_name]
-            reason = curation.reason_to_drop(entry, taken) if curation else ""
+            acquisition = acquisitions[entry.listed_name]
+            reason = curation.reason_to_drop(entry, acquisition) if curation else ""
             if reason != entry.dropped:
                 changes[entry.name] = {"dropped": reason}
         if changes:
@@ -179,21 +179,23 @@ def apply_curation(store: Store) -> list[Entry]:
 
 
 def _for_relion(entry: Entry, acquisitions: Mapping[str, Acquisition]) -> Acquisition:
-    """The pixel size is the one that the picks were made with. RELION takes 1 for unknown."""
-    taken, size = acquisitions[entry.listed_name], entry.scan.pixel_size_angstrom or 1
-    optics = taken.optics | {c: v for c, v in ASSUMED_OPTICS.items() if c not in taken.optics}
+    """Fill in the optics, with the pixel size used for picking. RELION reads 1 as unknown."""
+    acquisition, size = acquisitions[entry.listed_name], entry.scan.pixel_size_angstrom or 1
+    optics = acquisition.optics | {
+        c: v for c, v in ASSUMED_OPTICS.items() if c not in acquisition.optics
+    }
     if _number(optics.get(PIXEL_SIZE, "")) != size:
         optics[PIXEL_SIZE] = f"{size:.6f}"
-    return replace(taken, optics=optics)
+    return replace(acquisition, optics=optics)
 
 
-def _row(entry: Entry, taken: Acquisition) -> dict[str, str]:
-    row = table_row(entry._replace(dropped="")) | taken.optics | taken.columns
+def _row(entry: Entry, acquisition: Acquisition) -> dict[str, str]:
+    row = table_row(entry._replace(dropped="")) | acquisition.optics | acquisition.columns
     return {column.lower(): text for column, text in row.items()}
 
 
 def _named(entries: Sequence[Entry], names: Sequence[str]) -> list[str]:
-    """Return the entries that these paths, file names or globs mean."""
+    """Return the entries that these paths, file names or globs match."""
 
     def names_of(entry: Entry) -> set[str]:
         base = os.path.basename(entry.listed_name)  # noqa: PTH119
@@ -202,11 +204,13 @@ def _named(entries: Sequence[Entry], names: Sequence[str]) -> list[str]:
     found, known = [], [(entry.name, names_of(entry)) for entry in entries] if names else []
     for name in names:
         forms = {name, absolute(name)}
-        exact = [one for one, its in known if forms & its]
+        exact = [one for one, aliases in known if forms & aliases]
         if len(exact) > 1 and name not in exact:
             raise UsageError(f"{name} may mean {exact[0]} or {exact[1]}; give its folder too")
         meant = [name] if name in exact else exact
-        meant = meant or [one for one, its in known if any(fnmatchcase(n, name) for n in its)]
+        meant = meant or [
+            one for one, aliases in known if any(fnmatchcase(n, name) for n in aliases)
+        ]
         if not meant:
             raise UsageError(f"{name} is not among the picked micrographs; see summary.csv")
         found += meant

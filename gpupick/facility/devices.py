@@ -1,4 +1,4 @@
-"""A process for each GPU, or several to one, so that they share no interpreter lock."""
+"""One or more processes for each GPU, so that they do not compete for the interpreter lock."""
 
 import logging
 import multiprocessing
@@ -17,9 +17,9 @@ from gpupick.errors import BackendError, GpupickError
 from gpupick.facility.job import Machines
 from gpupick.facility.scanning import local_backend
 
-MAX_SHARE = 512  # micrographs handed out at once; a process's read-ahead runs dry between shares
+MAX_SHARE = 512  # micrographs sent at once; large, since read-ahead stalls between shares
 
-# Is sent to a process, and yields there the place and result of each item, in order.
+# Runs in a worker process, and yields each item's index and result, in order.
 Work = Callable[[Backend, Sequence[Any]], Iterable[tuple[int, Any]]]
 
 _log = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ _log = logging.getLogger(__name__)
 class _Device:
     number: int  # of its process, from 1; its backend's description names the card
     process: BaseProcess
-    owed: deque[int] = field(default_factory=deque)  # places in the list, in the order of replies
+    pending: deque[int] = field(default_factory=deque)  # unanswered item indices, in reply order
 
 
 class Processes:
-    """Hands out ever smaller shares, so that unequal cards end together."""
+    """Hands out ever smaller shares, so that GPUs of unequal speed finish together."""
 
     def __init__(self, machines: Machines, numbers: Sequence[int]) -> None:
         self.n_in_flight = MAX_SHARE * len(numbers)  # at most
@@ -42,32 +42,32 @@ class Processes:
         context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
         for number, card in enumerate(numbers, 1):
             ours, theirs = context.Pipe()
-            its_own = replace(machines, threads=self._threads, devices=(card,))
-            process = context.Process(target=_serve, args=(theirs, its_own), daemon=True)
+            one_device = replace(machines, threads=self._threads, devices=(card,))
+            process = context.Process(target=_serve, args=(theirs, one_device), daemon=True)
             process.start()
             theirs.close()
             self._devices[ours] = _Device(number, process)
         try:
             for pipe, device in self._devices.items():
-                _log.info("Process %d: %s", device.number, _greeting(pipe, device))
+                _log.info("Process %d: %s", device.number, _backend_description(pipe, device))
         except BaseException:
             self.close()
             raise
 
     def run(self, work: Work, items: Sequence[Any]) -> Generator[tuple[int, Any], None, None]:
-        """Yield each item's place with its result, in any order."""
+        """Yield each item's index with its result, in any order."""
         waiting = deque(range(len(items)))
-        while waiting or any(device.owed for device in self._devices.values()):
+        while waiting or any(device.pending for device in self._devices.values()):
             if not self._devices:
                 raise BackendError("every scanning process has died; rerun to go on")
             for pipe, device in self._devices.items():
-                if waiting and not device.owed:
+                if waiting and not device.pending:
                     share = max(len(waiting) // (2 * len(self._devices)), self._threads)
-                    device.owed += (
+                    device.pending += (
                         waiting.popleft() for _ in range(min(share, MAX_SHARE, len(waiting)))
                     )
                     with suppress(OSError):  # a dead process shows when its reply is read
-                        pipe.send((work, [items[place] for place in device.owed]))
+                        pipe.send((work, [items[place] for place in device.pending]))
             ready = wait(list(self._devices))
             for pipe in [pipe for pipe in self._devices if pipe in ready]:
                 try:
@@ -77,17 +77,17 @@ class Processes:
                 else:
                     if fault:
                         raise fault
-                    yield self._devices[pipe].owed.popleft(), outcome
+                    yield self._devices[pipe].pending.popleft(), outcome
 
     def _give_up(self, pipe: Connection) -> deque[int]:
         device = self._devices[pipe]
         self._end(pipe)
         _log.warning("process %d has died; its files go to the others", device.number)
-        return device.owed
+        return device.pending
 
     def _end(self, pipe: Connection) -> None:
         process = self._devices.pop(pipe).process
-        process.kill()  # which the store allows at any moment
+        process.kill()  # safe: the store survives a kill at any moment
         process.join()
         pipe.close()
 
@@ -96,14 +96,14 @@ class Processes:
             self._end(pipe)
 
 
-def _greeting(pipe: Connection, device: _Device) -> str:
+def _backend_description(pipe: Connection, device: _Device) -> str:
     try:
-        greeting = pipe.recv()
+        reply = pipe.recv()
     except (EOFError, OSError):
         raise BackendError(f"process {device.number} died as it started") from None
-    if isinstance(greeting, GpupickError):
-        raise greeting
-    return greeting
+    if isinstance(reply, GpupickError):
+        raise reply
+    return reply
 
 
 def _serve(pipe: Connection, machines: Machines) -> None:
@@ -120,5 +120,5 @@ def _serve(pipe: Connection, machines: Machines) -> None:
             try:
                 for _, result in work(backend, items):
                     pipe.send((result, None))
-            except GpupickError as error:  # of the whole call
+            except GpupickError as error:  # affects the whole run, not one file
                 pipe.send((None, error))

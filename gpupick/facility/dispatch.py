@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 THREADS_A_PROCESS = 8  # many more would wait for the interpreter lock
 FILES_WORTH_PROCESSES = 2000  # each takes a second or two to start
-SCAN_CORE_SECONDS = 0.01  # about what a card takes over of a micrograph, in each orientation
+SCAN_CORE_SECONDS = 0.01  # rough CPU time that a GPU saves per micrograph and orientation
 
 _log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """It starts nothing until there is something to scan, and keeps that until `close`."""
+    """Starts its backend, processes or cluster on first use, and keeps them until `close`."""
 
     def __init__(self, machines: Machines) -> None:
         self._machines = machines
@@ -37,7 +37,7 @@ class Dispatcher:
         self._core_seconds, self._repays_cuda = 0.0, False
 
     def backend_for(self, core_seconds: float) -> Backend:
-        """`auto` starts CUDA once all the work so far, with this, would have repaid that."""
+        """Return a backend. `auto` starts CUDA once the total work outweighs its start-up time."""
         machines = self._machines
         if machines.scheduler:  # the machine that drives a cluster need not have its workers' GPUs
             machines = replace(machines, backend="auto")
@@ -50,11 +50,11 @@ class Dispatcher:
 
     @property
     def n_unreported(self) -> int:
-        """The most micrographs that other processes may have written without saying so yet."""
+        """The most micrographs that other processes may have written but not yet reported."""
         return self._processes.n_in_flight if self._processes else 0
 
     def pick(self, outputs: Outputs, tasks: Sequence[Task]) -> Results:
-        """Scan and write. Yield each task's place in the list with its result, in any order."""
+        """Scan and write. Yield each task's index with its result, in any order."""
         n_scans = len(tasks) * outputs.recipe.model.detector.orientations.count
         backend = functools.partial(self.backend_for, n_scans * SCAN_CORE_SECONDS)
         if not self._has_chosen:
@@ -81,7 +81,7 @@ class Dispatcher:
         numbers = device_numbers(machines) or (0,)
         per_card = (machines.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
         if per_card > 1 and n_files >= FILES_WORTH_PROCESSES and isinstance(machines.backend, str):
-            # With no card named, `auto` must settle once for all the processes.
+            # With no card named, `auto` must be resolved once for all the processes.
             shared = machines if machines.devices else replace(machines, backend=backend().name)
             try:
                 return self._start(shared, numbers * per_card)

@@ -35,7 +35,7 @@ NEIGHBOURS = 51  # counts drift from one grid square to the next
 OUTLIER_SD = 4.0
 SD_PER_MEDIAN_DEVIATION = 1.4826
 N_SAMPLED, TILES_PER_MICROGRAPH, REJECTS_PER_MICROGRAPH = 12, 150, 4
-CLASSIFIED_MICROGRAPHS = (24, 200)  # the least and the most
+CLASSIFIED_MICROGRAPHS = (24, 200)  # minimum and maximum
 
 Item = TypeVar("Item")
 _log = logging.getLogger(__name__)
@@ -57,9 +57,9 @@ class PickedImage(NamedTuple):
 
 
 class Findings:
-    """`with_picks` is in order of time, and `picked` holds those of them that the folder lists.
+    """`with_picks` holds entries in time order, and `picked` those of them in autopick.star.
 
-    `count`, `usual`, `is_bad` and `is_outlier` follow `picked`.
+    `count`, `usual`, `is_bad` and `is_outlier` have one value for each entry of `picked`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -77,7 +77,7 @@ class Findings:
         self._lost: set[str] = set()
 
     def score_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Return how many peaks, and how many picks, lie between each two SCORE_EDGES."""
+        """Return how many peaks, and how many picks, fall in each bin of SCORE_EDGES."""
         counts = np.zeros((2, len(SCORE_EDGES) - 1), np.int64)
         for entry in self.picked:
             both = (
@@ -90,7 +90,7 @@ class Findings:
         return counts[0], counts[1]
 
     def filament_lengths_px(self) -> list[float] | None:
-        """Return how far the segments of each filament reach; None if the picks are particles."""
+        """Return the length that each filament's segments span; None if the picks are particles."""
         if not (self.picked and self._store.read_state().traces_filaments):
             return None
         each = (listed_picks(self._store, entry) for entry in self.picked)
@@ -101,12 +101,12 @@ class Findings:
 
     @functools.cached_property
     def defocus_um(self) -> dict[str, float]:
-        """That of each micrograph that has one, by its listed name."""
+        """The defocus of each micrograph that has one, by listed name."""
         each = acquisitions_of(self._store, self.with_picks).items()
         return {name: um for name, one in each if (um := one.defocus_um) is not None}
 
     def flagged(self) -> dict[str, list[tuple[Entry, str]]]:
-        """Return each micrograph that needs a look once, with the reason, by its kind."""
+        """Return (entry, reason) for the suspect micrographs, by kind. Each appears once."""
         kinds: dict[str, list[tuple[Entry, str]]] = defaultdict(list)
         for entry in self.with_picks:
             if entry.remark:
@@ -121,15 +121,15 @@ class Findings:
     def typical_and_fewest(self, count: int) -> tuple[list[Entry], list[Entry]]:
         """Return unflagged micrographs nearest the usual count, and those with the fewest picks."""
         each = zip(self.picked, self.is_outlier, strict=True)
-        plain = [entry for entry, is_outlier in each if not (entry.remark or is_outlier)]
-        plain.sort(key=lambda entry: entry.n_picks)
-        n_fewest = min(count, len(plain) // 2)
-        median = plain[len(plain) // 2].n_picks if plain else 0
-        typical = sorted(plain[n_fewest:], key=lambda entry: abs(entry.n_picks - median))
-        return typical[:count], plain[:n_fewest]
+        unflagged = [entry for entry, is_outlier in each if not (entry.remark or is_outlier)]
+        unflagged.sort(key=lambda entry: entry.n_picks)
+        n_fewest = min(count, len(unflagged) // 2)
+        median = unflagged[len(unflagged) // 2].n_picks if unflagged else 0
+        typical = sorted(unflagged[n_fewest:], key=lambda entry: abs(entry.n_picks - median))
+        return typical[:count], unflagged[:n_fewest]
 
     def doubts(self) -> list[str]:
-        """Return what the training of the folder's model was unsure of."""
+        """Return the warnings from training the folder's model."""
         path = Settings.kept_in(self._store).model or self._store.path / MODEL
         try:
             return list(map(as_options, Model.load(path).doubts))
@@ -174,7 +174,7 @@ class Findings:
         return scored[: len(picks)], scored[len(picks) :]
 
     def picked_images(self, n_picks: int) -> list[PickedImage]:
-        """Return micrographs from all over the folder that hold about so many picks."""
+        """Return micrographs spread over the folder that hold about `n_picks` in total."""
         return [
             PickedImage(
                 replace(
@@ -204,7 +204,7 @@ class Findings:
 
 
 def listed_picks(store: Store, entry: Entry) -> Picks:
-    """Return the picks of a coordinate file. Unless it was edited, the peaks give them in full."""
+    """Return a coordinate file's picks: from the stored peaks, unless the file was edited."""
     record, peaks = store.records.read_with_peaks(entry.name)
     if record and record.scan_key and not store.is_edited(record):
         return selection_of(record).apply(peaks, entry.scan.shape_yx, entry.scan.diameter_px)
@@ -226,9 +226,9 @@ def _recounted(store: Store, entry: Entry) -> Entry:
 def outliers(
     count: NDArray[np.int64], is_empty: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return the running median of (n,) counts, and which lie far from it.
+    """Return the running median of (n,) counts, and which counts are outliers.
 
-    Empty micrographs have no say in what is usual, as they may be most of a set.
+    Empty micrographs are left out of the median, as they may be most of a set.
     """
     from scipy.ndimage import median_filter
 
@@ -241,13 +241,13 @@ def outliers(
         running = median_filter(count[full].astype(np.float64), NEIGHBOURS, mode="mirror")
         usual = np.interp(np.arange(len(count)), full, running)
     deviation = abs(count - usual)
-    # Counts vary at least as much as chance makes them.
+    # Counts vary by at least their Poisson noise.
     sd = np.maximum(SD_PER_MEDIAN_DEVIATION * np.median(deviation[full]), np.sqrt(usual + 1))
     return usual, (deviation > OUTLIER_SD * sd) | ((count == 0) & (usual >= 5))
 
 
 def spread_over(micrographs: Sequence[Item], counts: Sequence[int], n_picks: int) -> list[Item]:
-    """Return enough micrographs for variety, and more while they hold under `n_picks`."""
+    """Return enough micrographs for variety, and more if needed to reach `n_picks`."""
     full = [micrograph for micrograph, count in zip(micrographs, counts, strict=True) if count]
     needed = math.ceil(n_picks * len(full) / max(sum(counts), 1))
     return evenly_spaced(full, int(np.clip(needed, *CLASSIFIED_MICROGRAPHS)))

@@ -1,4 +1,4 @@
-"""What a folder has learned of its micrographs from the lists that it was picked from."""
+"""Keeps each micrograph's optics and CTF values, from the lists that a folder was picked from."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from gpupick.formats.store import Store
 from gpupick.formats.store.entries import Entry
 from gpupick.particles.acquisition import Acquisition, read_acquisitions
 
-_NOTE = "acquisitions"  # by the digest of each image, so that they follow it to any name
+_NOTE = "acquisitions"  # keyed by image digest, so that they survive a rename
 
 
 def keep_acquisitions(store: Store, inputs: Iterable[str], entries: Iterable[Entry]) -> None:
@@ -18,6 +18,6 @@ def keep_acquisitions(store: Store, inputs: Iterable[str], entries: Iterable[Ent
 
 
 def acquisitions_of(store: Store, entries: Iterable[Entry]) -> dict[str, Acquisition]:
-    """Return each entry's by its listed name. It is empty if no list has named the micrograph."""
+    """Return each entry's acquisition by listed name; empty if it was in no list."""
     known = store.read_json(_NOTE, {})
     return {e.listed_name: Acquisition(**known.get(e.content or None, {})) for e in entries}

@@ -1,4 +1,4 @@
-"""What one call asks of a folder."""
+"""The arguments of one run on an output folder."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +11,12 @@ from gpupick.facility.settings import Changes
 
 @dataclass(frozen=True)
 class Training:
-    """What trains the folder's own model. `options` are further arguments of `train`."""
+    """How to train the folder's own model. `options` are further arguments of `train`."""
 
     labels: tuple[Path, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     after_micrographs: int = 1
-    is_live: bool = False  # more micrographs will come, so doubtful particles can wait for them
+    is_live: bool = False  # more micrographs will come, so an unsure training can wait for them
     negatives: tuple[Path, ...] = ()
 
     @property
@@ -41,9 +41,9 @@ class Machines:
 
 @dataclass(frozen=True)
 class Job:
-    """The folder keeps the `changes`. The rest holds for this call alone.
+    """The folder keeps the `changes`. The rest applies to this run only.
 
-    `inputs` are the words that named the micrographs. It keeps the columns of any list among them.
+    `inputs` are the arguments that named the micrographs. The folder keeps any list's columns.
     """
 
     out: Path

@@ -1,4 +1,4 @@
-"""How a call's changes join a folder's settings. They are kept only once the call has worked."""
+"""Merges a run's options into a folder's settings. They are stored only once the run succeeds."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class Request:
-    """`changes` are those that the folder has yet to keep."""
+    """One run's settings. `changes` holds those that are not yet stored in the folder."""
 
     def __init__(self, store: Store, job: Job) -> None:
         self._store, self.changes = store, dict(job.changes)
@@ -42,27 +42,27 @@ class Request:
                 self.changes[name] = self._copy_of(path)
         if paths := self.changes.get("species"):
             self.changes["species"] = tuple(map(self._copy_of, paths))
-        # These hold for each micrograph that the call gives, whatever other calls do meanwhile.
+        # These apply to all of this run's micrographs, whatever other runs store meanwhile.
         self._of_micrographs = {n: self.changes[n] for n in OF_MICROGRAPHS if n in self.changes}
 
     def _copy_of(self, path: str) -> str:
-        """Return where the folder will keep a model, as its file may change."""
+        """Return the path for the folder's copy of a model, as the original may change."""
         model, data = Model.load(path), read_if_there(path) or b""
         copy = absolute(self._store.state / "models" / digest(data)[:8] / Path(path).name)
         self._models[copy] = model, data
         return copy
 
     def settings(self) -> Settings:
-        """Return the folder's as they are now, with the changes."""
+        """Return the folder's current settings, with this run's changes."""
         return Settings.kept_in(self._store).changed(self._of_micrographs | self.changes)
 
     def for_batch(self, settings: Settings, own_settings: Changes, is_given: bool) -> Settings:
-        """Return the settings of micrographs whose entries hold these of their own."""
-        overruling = self._of_micrographs if is_given else {}
-        return settings.changed(from_json(own_settings, self._store) | overruling)
+        """Return the settings for micrographs whose entries hold `own_settings`."""
+        overrides = self._of_micrographs if is_given else {}
+        return settings.changed(from_json(own_settings, self._store) | overrides)
 
     def report_kept(self) -> None:
-        """Say what earlier calls have set, and refuse if a file of theirs is gone."""
+        """Log the settings kept from earlier runs, and refuse if a file that they name is gone."""
         settings = self.settings()
         kept = {
             n: v for n, v in settings.differences_from(Settings()).items() if n not in self.changes
@@ -81,7 +81,7 @@ class Request:
         return self._models[path][0] if path in self._models else Model.load(path)
 
     def check_kind(self, settings: Settings, model: Model | None) -> None:
-        """`model` is the one that will pick, if it is known."""
+        """Refuse to mix particles and filaments. `model` is the one that will pick, if known."""
         of_filaments = model.traces_filaments if model else bool(settings.filament_width)
         if settings.filament_width and not of_filaments:
             name = Path(settings.model).name if settings.model else OwnModel(self._store).path
@@ -105,7 +105,7 @@ class Request:
             after = before.changed(self.changes)
             replaced = before.differences_from(after)
             state.settings = to_json(after.differences_from(Settings()), store)
-            for name in self.changes.keys() | replaced:  # a later act wins over one in the GUI
+            for name in self.changes.keys() | replaced:  # these override earlier GUI changes
                 if state.pending.get(name) == self._pending.get(name):
                     state.pending.pop(name, None)
         self.changes = {}

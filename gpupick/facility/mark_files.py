@@ -74,16 +74,16 @@ def work_files(out: Path) -> list[str]:
 
 
 def marks_digest(folder: Path) -> str:
-    """Return what changes whenever a mark or the paint in a folder of the GUI does."""
+    """Return a digest of all the marks and painted masks in a folder of the GUI."""
     files = work_files(folder)
     relative = (os.fsencode(os.path.relpath(f, folder)) + (read_if_there(f) or b"") for f in files)
     return digest(b"".join(relative))
 
 
 class MarkFiles:
-    """A file's first line says which micrograph it was made on, and it applies to no other.
+    """Mark files. Each names its owner in its first line: the one micrograph that it applies to.
 
-    `owners_elsewhere` holds the locations of those that are not listed, whose files are left alone.
+    `owners_elsewhere` holds the paths of owners outside `micrographs`. Their files are left alone.
     """
 
     def __init__(self, folder: Path, micrographs: Sequence[Micrograph]) -> None:
@@ -112,10 +112,10 @@ class MarkFiles:
         return marks_of(Picks.joined(list(read.picks.values())))
 
     def _found(self) -> dict[int, Path]:
-        """A file that names no owner goes by the folder's list, or else as any labels would."""
+        """Match files to micrographs: by owner, else by the folder's list, else as labels are."""
         numbers = {micrograph.name: i for i, micrograph in enumerate(self._micrographs)}
         listed = functools.cache(lambda: {e.name: e for e in Store(self.folder.parent).listed()})
-        paths, strays = {}, []
+        paths, unmatched = {}, []
         for file in (file for file in files_under(str(self.folder)) if file.endswith(_SUFFIX)):
             name = file.removeprefix(f"{self.folder}/").removesuffix(_SUFFIX)
             if not (owner := _owner_of(file)) and (entry := listed().get(name)):
@@ -127,21 +127,21 @@ class MarkFiles:
             elif name in numbers:
                 paths.setdefault(numbers[name], Path(file))
             else:
-                strays.append(LabelSet(Path(file), None, Picks.at([])))
-        if strays:
+                unmatched.append(LabelSet(Path(file), None, Picks.at([])))
+        if unmatched:
             rest = [m for i, m in enumerate(self._micrographs) if i not in paths]
-            matched, _ = match(strays, rest, self.folder)
+            matched, _ = match(unmatched, rest, self.folder)
             paths |= {numbers[m.name]: labels.source for m, labels in matched.items()}
         return paths
 
     def _number_of(self, location: str, content: str) -> int | None:
-        """Find a micrograph where it was, or moved, or else its copy with another weighting."""
-        namesakes = self._by_stem[exposure_of(Path(location).name)]
-        for path, number in sorted(namesakes, key=lambda pair: pair[0] != location):
+        """Find a micrograph at its old path, at a new one, or as a copy with other weighting."""
+        same_name = self._by_stem[exposure_of(Path(location).name)]
+        for path, number in sorted(same_name, key=lambda pair: pair[0] != location):
             marked_copy = str(Path(path).with_name(Path(location).name))
             is_same = content_digest(marked_copy) == content if content else marked_copy == location
-            is_gone_from_beside = path != marked_copy == location and not Path(location).exists()
-            if is_same or is_gone_from_beside:
+            is_replaced_by_copy = path != marked_copy == location and not Path(location).exists()
+            if is_same or is_replaced_by_copy:
                 return number
         return None
 

@@ -51,7 +51,7 @@ class Marked:
 
     @classmethod
     def of(cls, by_kind: Mapping[str, MarkList]) -> Self:
-        """A kept class only teaches. A rejected one and the other species count as mistakes."""
+        """Kept classes serve only training. Rejected ones and other species count as mistakes."""
         unwanted = (by_kind[kind] for kind in sorted(by_kind) if kind not in (PARTICLES, KEPT))
         return cls(by_kind.get(PARTICLES, ()), tuple(mark for own in unwanted for mark in own))
 
@@ -75,9 +75,9 @@ class Marked:
         return Picks.joined([replace(own, angle_deg=angle_deg), peaks[is_clear]])
 
     def _on_axes(self, axes: Picks, width_px: float, pixel_size_angstrom: float | None) -> Picks:
-        """A mistake cuts its length out of a traced filament, and a drawn line replaces its own.
+        """Cut mistakes out of the traced filaments, and replace stretches by the drawn lines.
 
-        Filaments that only cross a mark stay whole, and all stay in their order.
+        Filaments that only cross a mark stay whole, and the order of the filaments is kept.
         """
         step_px, reach_px = _AXIS_STEP_WIDTHS * width_px, _SAME_FILAMENT_WIDTHS * width_px
         filaments = each_filament(axes)
@@ -94,7 +94,7 @@ def read_marks(
 ) -> dict[str, Marked]:
     """Return the marks in a folder of the GUI, by the locations of their micrographs.
 
-    With `must_fit`, refuse marks that were only made on other micrographs of the same names.
+    With `must_fit`, refuse marks that were all made on different images with the same names.
     """
     if not any((folder / name).is_dir() for name in WORK_FOLDERS):
         raise InputError(
@@ -123,7 +123,7 @@ def _axis(mark: Mark, step_px: float) -> Picks:
 
 
 def _with_track(axis: Picks, pixel_size_angstrom: float | None) -> Picks:
-    """A traced axis keeps its track lengths."""
+    """Add track lengths to an axis, unless it has them from tracing."""
     if TRACK_LENGTH in axis.columns:
         return axis
     return axis.with_columns({TRACK_LENGTH: track_px(axis.xy) * (pixel_size_angstrom or 1)})
@@ -142,7 +142,7 @@ def _runs(axis: Picks, is_kept: NDArray[np.bool_]) -> list[Picks]:
 
 
 def _with_drawn(filaments: list[Picks], drawn: Picks, width_px: float) -> list[Picks]:
-    """The line takes the place of the first filament that it runs along.
+    """Put a drawn line in place of the first filament that it runs along.
 
     What is left of such a filament beyond either end of the line stays joined to it.
     """
@@ -167,7 +167,7 @@ def _with_drawn(filaments: list[Picks], drawn: Picks, width_px: float) -> list[P
 
 
 def _bridged(start_xy: Line, piece: Picks, width_px: float) -> Picks:
-    """Return the piece without its columns, led up to from a point by steps of the usual length."""
+    """Return the piece without its columns, after evenly spaced points from `start_xy` to it."""
     steps = resampled(np.array([start_xy, piece.xy[0]]), _AXIS_STEP_WIDTHS * width_px)[1:-1]
     rows = np.r_[np.zeros(len(steps), np.intp), np.arange(len(piece))]
     return Picks(np.r_[steps, piece.xy], piece.score[rows], piece.angle_deg[rows])
@@ -178,7 +178,7 @@ def _is_clear(xy: Line, others: Line, reach_px: float) -> NDArray[np.bool_]:
 
 
 def _nearest(xy: Line, others: Line, reach_px: float) -> NDArray[np.intp]:
-    """Return the row of the nearest other point, or their number if none is within reach."""
+    """Return the row of the nearest other point, or `len(others)` if none is within reach."""
     from scipy.spatial import cKDTree
 
     return cKDTree(others).query(xy, distance_upper_bound=reach_px)[1]

@@ -40,11 +40,11 @@ class Task(NamedTuple):
     micrograph: Micrograph
     stamp: Stamp | None  # taken before the file is read, so that any later change shows
     marked: Marked | None = None
-    may_be_archived: bool = False  # the call did not give it, so its stored peaks may have to do
+    may_be_archived: bool = False  # not among the inputs, so only its stored peaks may be left
 
 
 class Written(NamedTuple):
-    """`has_stale_files` is true if files of an earlier call wait to be deleted."""
+    """`has_stale_files` is true if files of an earlier run wait to be deleted."""
 
     entry: Entry
     has_stale_files: bool = False
@@ -62,7 +62,7 @@ class _Encoded(NamedTuple):
 
 
 class Outputs:
-    """It may be sent to another process."""
+    """Checks and writes micrographs' outputs. It can be pickled for another process."""
 
     def __init__(self, store: Store, recipe: Recipe) -> None:
         self._store, self._records, self.recipe = store, store.records, recipe
@@ -78,13 +78,13 @@ class Outputs:
         self._picks_key = fingerprint(settings.threshold, lengths)
 
     def _keys(self, task: Task) -> tuple[str, str]:
-        """A list, the mask files and the marks also have a say in a micrograph's results."""
+        """Return the keys of the scan and of the picks. They cover the list, masks and marks."""
         micrograph = task.micrograph
         scan_key = f"{self._scan_key} {micrograph.pixel_size_angstrom}"
         for mask in self._mask_files.of(micrograph.path) if self._mask_files else ():
             scan_key += f" {(stamp_of(mask) or ())[:2]}"
         scan_key += f" {fingerprint(task.marked)}" if task.marked else ""
-        # Some formats hold these.
+        # Some formats write these into the file.
         names = f"{micrograph.listed_name} {micrograph.uid} {micrograph.exposure_group_id}"
         return scan_key, f"{self._picks_key} {names}"
 
@@ -105,12 +105,12 @@ class Outputs:
         ):
             return Need.SELECTING
         is_whole = all(
-            self._is_settled(record, s, s in wanted) for s in (*wanted, *record.replaced)
+            self._is_up_to_date(record, s, s in wanted) for s in (*wanted, *record.replaced)
         )
         return Need.NOTHING if is_whole else Need.SELECTING
 
-    def _is_settled(self, record: Record, suffix: str, is_wanted: bool) -> bool:
-        """A killed run may have left a file unwritten, or an old one in place."""
+    def _is_up_to_date(self, record: Record, suffix: str, is_wanted: bool) -> bool:
+        """Check one file. A killed run may have left it unwritten, or an old one in place."""
         path = self._records.output(record.entry.name, suffix)
         if suffix not in record.replaced:
             return suffix in record.files and os.access(path, os.F_OK)
@@ -157,7 +157,7 @@ class Outputs:
         # Only drawing is slow enough to gain from threads.
         each = Workers(threads).stream if self.recipe.settings.overlay else map
         for place, encoded in each(encode, outcomes):
-            with held():  # until the caller has noted the result too
+            with held():  # no stop until the caller has recorded the result too
                 try:
                     result = encoded if isinstance(encoded, GpupickError) else self._write(encoded)
                 except GpupickError as error:
@@ -186,12 +186,12 @@ class Outputs:
         return _Encoded(record, peaks, data)
 
     def _write(self, encoded: _Encoded) -> Written:
-        """Write the record, then the files. Those of other formats stay while they are right."""
+        """Write the record, then the files. Files of other formats stay if still up to date."""
         record, peaks, data = encoded
         entry, records = record.entry, self._records
         with self._store.locked(f"picks {entry.name}"):
             before = records.read(entry.name) or record._replace(files={})
-            if outranks(before.entry.location, entry.location):  # that has taken the name over
+            if outranks(before.entry.location, entry.location):  # a better copy has the name
                 return Written(entry)
             if not any(entry.stamp):  # the micrograph is archived
                 entry = entry._replace(stamp=before.entry.stamp)
@@ -230,7 +230,7 @@ def _keys_of_picks(record: Record) -> tuple[str, ...]:
 
 
 def _score_range(picks: Picks) -> tuple[float, ...]:
-    """Picks come by falling score."""
+    """Return the lowest, median and highest score. Picks are sorted by falling score."""
     score, n = picks.score, len(picks)
     if not n:
         return ()

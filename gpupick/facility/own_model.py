@@ -26,9 +26,9 @@ from gpupick.progress import Progress
 MODEL = "model.npz"
 ENOUGH_MICROGRAPHS = 8  # to span the defocus and ice of a session
 ENOUGH_FOR_WEAK_EVIDENCE = 64  # a session may begin with several grid holes of bare ice
-_GROWTH, _SETTLED_AT = 3, 200  # times; micrographs
+_GROWTH, _FINAL_AT = 3, 200  # retrain at 3 times the micrographs, until trained on 200
 MAX_CANDIDATES = 512  # far more than training draws
-_UNWRITTEN_SHARE = 0.25  # fewer zeros at a file's end are masked as padding
+_UNWRITTEN_SHARE = 0.25  # a shorter run of zeros at a file's end is taken for padding
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class TooFewMicrographsError(InputError):
 
 
 class WeakEvidenceError(InputError):
-    """The particles are doubtful so far, so training is to be tried on `n_needed` micrographs."""
+    """No particles are clearly detected yet. Retry the training on `n_needed` micrographs."""
 
     def __init__(self, n_tried: int, n_needed: int) -> None:
         super().__init__(
@@ -87,7 +87,7 @@ class OwnModel:
         return path
 
     def save(self, model: Model, **note: Any) -> None:
-        """The note comes first, so that after a kill both the old model and the new are known."""
+        """Write the note first, so that either model is recognised after a kill."""
         data = model.to_bytes()
         with self._store.editing_state() as state:
             old = {} if self.note is None else {digest(self.data): self.note}
@@ -97,10 +97,10 @@ class OwnModel:
         self.data, self.note = data, note
 
     def reusable(self, settings: Settings, training: Training, is_partial: bool) -> Model | None:
-        """Return the model, unless the call brings labels or a map, or contradicts it.
+        """Return the model, unless the run gives labels, a map or other training options.
 
-        No option contradicts a model that was taught, as one trained without labels would be worse.
-        Nor do the masks and the pixel size of a call that `is_partial`, which leaves some out.
+        A supervised model is reused whatever the options, as one without labels would be worse.
+        If the run `is_partial` (it leaves micrographs out), its masks and pixel size are ignored.
         """
         kept = Settings.kept_in(self._store)
         if is_partial:
@@ -116,7 +116,7 @@ class OwnModel:
         backend: Callable[[], Backend],
         progress: Progress,
     ) -> tuple[Model, bool]:
-        """Return the model that the call asks for, and whether it had to be trained.
+        """Return the model that the run asks for, and whether it had to be trained.
 
         Call it under the lock "model".
         """
@@ -124,17 +124,17 @@ class OwnModel:
         labelled = _labelled(training, micrographs, settings.pixel_size)
         # The micrographs are no part of the request, as more of them may come.
         density_map = options.get("map") and digest(read_if_there(options["map"]) or b"")
-        taught_by = {micrograph.name: found for micrograph, found in labelled.items()}
-        request = fingerprint(options | {"mask": len(settings.mask)}, taught_by, density_map)
+        label_digests = {micrograph.name: found for micrograph, found in labelled.items()}
+        request = fingerprint(options | {"mask": len(settings.mask)}, label_digests, density_map)
         if training.negatives:
             negatives = replace(training, labels=training.negatives)
             unwanted = _labelled(negatives, micrographs, settings.pixel_size).values()
             request = fingerprint(request, list(unwanted))
         given = {absolute(micrograph.path): micrograph for micrograph in micrographs}
         if model := self.load():
-            is_standing = (self.note or {}).get("request") == request
-            is_standing |= bool(self.reusable(settings, training, is_partial=False))
-            if is_standing or self.reusable(settings, training, self._lists_more_than(given)):
+            is_current = (self.note or {}).get("request") == request
+            is_current |= bool(self.reusable(settings, training, is_partial=False))
+            if is_current or self.reusable(settings, training, self._lists_more_than(given)):
                 _log.info(
                     "Using %s, which was trained earlier; delete it to train again", self.path
                 )
@@ -148,7 +148,7 @@ class OwnModel:
             options["labels"] = Pooled(training.labels)
         else:
             if alike := self.alike(settings, given) if model else []:
-                _usable(micrographs, settings, 1)  # a call that can pick nothing changes no model
+                _usable(micrographs, settings, 1)  # a run that can pick nothing changes no model
             collection = [*micrographs, *alike]
         model = self.trained(
             settings, collection, backend(), progress, training.after_micrographs, **options
@@ -205,11 +205,11 @@ def _is_doubtful(model: Model, n_micrographs: int) -> bool:
 
 
 def next_training_at(model: Model, n_micrographs: int) -> dict[str, int]:
-    """Return at how many micrographs a model without labels is trained again, and first checked.
+    """Return the micrograph counts at which to retrain, and first check, an unsupervised model.
 
-    A collection's first holes should not decide how all of it is picked. 0 stands for never.
+    A collection's first holes should not decide how all of it is picked. 0 means never.
     """
-    retrain_at = _GROWTH * n_micrographs if n_micrographs < _SETTLED_AT else 0
+    retrain_at = _GROWTH * n_micrographs if n_micrographs < _FINAL_AT else 0
     retrain_at = ENOUGH_MICROGRAPHS if n_micrographs < ENOUGH_MICROGRAPHS else retrain_at
     if _is_doubtful(model, n_micrographs):
         retrain_at = min(2 * n_micrographs, ENOUGH_FOR_WEAK_EVIDENCE)
@@ -229,7 +229,7 @@ def _labelled(
 def _without_broken(
     micrographs: Sequence[Micrograph], labelled: Iterable[Micrograph], n_needed: int
 ) -> Sequence[Micrograph]:
-    """Picking reports a broken file later; it must not end the training."""
+    """Leave out unreadable labelled files, so that training goes on. Picking reports them."""
     broken = set()
     for micrograph in labelled:
         try:
@@ -243,7 +243,7 @@ def _without_broken(
 
 
 def _usable(micrographs: Sequence[Micrograph], settings: Settings, needed: int) -> list[Micrograph]:
-    """Return those fit to train on. Pixels are read only until there are enough."""
+    """Return the micrographs fit to train on. Pixels are read only until there are enough."""
     usable: list[Micrograph] = []
     faults: list[GpupickError] = []
     for micrograph in micrographs[:: max(1, len(micrographs) // max(MAX_CANDIDATES, 2 * needed))]:
@@ -254,8 +254,8 @@ def _usable(micrographs: Sequence[Micrograph], settings: Settings, needed: int) 
             faults.append(fault)
     if len(usable) >= needed:
         return usable
-    if not usable and (wrong_calls := [f for f in faults if isinstance(f, UsageError)]):
-        raise wrong_calls[0]
+    if not usable and (usage_errors := [f for f in faults if isinstance(f, UsageError)]):
+        raise usage_errors[0]
     raise TooFewMicrographsError(len(usable), needed, faults)
 
 

@@ -72,7 +72,7 @@ def _stopped_by(request: Path) -> Iterator[None]:
 
 
 def project_version(job_folder: Path) -> str | None:
-    """Tell RELION's version from how the job's or the project's pipeline names its nodes."""
+    """Infer RELION's version from how the job's or the project's pipeline names its nodes."""
     pipeline = read_if_there(job_folder / "job_pipeline.star") or read_if_there(
         Path("default_pipeline.star")
     )

@@ -22,7 +22,7 @@ from gpupick.formats.verdict import Verdict
 from gpupick.particles.classes import PICKS_PER_CLASS, SAMPLE_PICKS
 
 N_OVERLAYS, TILES_PER_ROW = 4, 12
-MARK = b'<meta name="generator" content="gpupick">'  # of a report, which may be replaced
+MARK = b'<meta name="generator" content="gpupick">'  # marks a report as safe to replace
 _LATEST = 8
 _CURATE = "To drop them, run: gpupick curate {}"
 _FLAGS = {  # a title and advice for each kind
@@ -73,7 +73,7 @@ def write_report(folder: Path, page: Path) -> None:
 
 
 def _totals(found: Findings) -> list[tuple[str, Any, bool]]:
-    """Return each total's name and value, and whether it is better at 0."""
+    """Return each total's name and value, and whether it should be 0."""
     masked_shares = [entry.scan.masked_share or 0 for entry in found.picked]
     counts: list[tuple[str, Any, bool]] = [("picks", found.count.sum(), False)]
     if (lengths_px := found.filament_lengths_px()) is not None:
@@ -111,7 +111,7 @@ def _actions(found: Findings, flagged: Flagged, folder: str) -> Iterator[str]:
 
 
 def _pictures(found: Findings) -> dict[str, Any]:
-    plots = Workers().start(_plots, [found])  # they hold the interpreter lock, and the rest hardly
+    plots = Workers().start(_plots, [found])  # overlaps the rest, which rarely holds the GIL
     picks, rejected = found.tiles()
     return {
         **_classes(found),

@@ -1,4 +1,4 @@
-"""Checks a folder's model as micrographs come, and replaces one that gpupick taught itself."""
+"""Checks a folder's model as micrographs arrive, and retrains one that had no labels."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +15,8 @@ from gpupick.formats.store import Store
 from gpupick.particles.model import Model
 from gpupick.progress import Progress
 
-_RECENT, _POOR_SHARE = 12, 2 / 3  # micrographs, of which so many have a remark
-_COMPARED, _CLEAR_GAIN = 16, 2  # micrographs, of which a new model must pass so many more
+_RECENT, _POOR_SHARE = 12, 2 / 3  # a poor fit: this share of the last 12 have a remark
+_COMPARED, _CLEAR_GAIN = 16, 2  # a new model must pass 2 more of 16 micrographs than the old
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class Retraining:
     """`news` says why the model was last replaced, and `warning` that it fits poorly now.
 
-    `given` holds the call's micrographs by location.
+    `given` holds the run's micrographs by location.
     """
 
     def __init__(self, store: Store, backend: Callable[[], Backend], progress: Progress) -> None:
@@ -33,10 +33,10 @@ class Retraining:
 
     def before_picking(self, settings: Settings, given: Mapping[str, Micrograph]) -> None:
         """Train again if the collection has grown severalfold."""
-        if settings.model or not self._note_of_own().get("retrain_at"):
+        if settings.model or not self._unsupervised_note().get("retrain_at"):
             return
         with self._store.locked("model"):
-            own, due = OwnModel(self._store), self._note_of_own().get("retrain_at", 0)
+            own, due = OwnModel(self._store), self._unsupervised_note().get("retrain_at", 0)
             if not due or self._store.count() + len(given) < due:
                 return
             if len(collection := self._collection(settings, given)) >= due:
@@ -50,7 +50,7 @@ class Retraining:
     def after_picking(
         self, settings: Settings, given: Mapping[str, Micrograph], remarks: Sequence[bool]
     ) -> None:
-        """Judge the fit by which new scans had a remark, and train again if that would mend it."""
+        """Judge the fit by the share of new scans with a remark, and retrain if that helps."""
         if not remarks:
             return
         with self._store.editing_state() as state:
@@ -59,7 +59,11 @@ class Retraining:
         was_poor, self.warning = bool(self.warning), ""
         if len(recent) < ENOUGH_MICROGRAPHS or sum(recent) < _POOR_SHARE * len(recent):
             return
-        if not settings.model and self._note_of_own() and self._mended(settings, given):
+        if (
+            not settings.model
+            and self._unsupervised_note()
+            and self._retrain_if_better(settings, given)
+        ):
             return
         self.warning = (
             f"{sum(recent)} of the last {len(recent)} micrographs are bad or unlike the training "
@@ -68,10 +72,13 @@ class Retraining:
         if not was_poor:
             _log.warning("%s", self.warning)
 
-    def _mended(self, settings: Settings, given: Mapping[str, Micrograph]) -> bool:
-        """Each try waits for half as many micrographs again, so a run of bad holes costs little."""
+    def _retrain_if_better(self, settings: Settings, given: Mapping[str, Micrograph]) -> bool:
+        """Retrain, and return whether the new model was better and has replaced the old.
+
+        The next try waits for 50% more micrographs, so a series of bad holes costs little.
+        """
         with self._store.locked("model"):
-            count, note, own = self._store.count(), self._note_of_own(), OwnModel(self._store)
+            count, note, own = self._store.count(), self._unsupervised_note(), OwnModel(self._store)
             if not (old := own.load()) or count < note.get("check_at", 0):
                 return False
             own.amend_note(check_at=count + max(ENOUGH_MICROGRAPHS, count // 2))
@@ -87,7 +94,7 @@ class Retraining:
             return is_better
 
     def _collection(self, settings: Settings, given: Mapping[str, Micrograph]) -> list[Micrograph]:
-        """Return what a new model may learn from; nothing if the present one must stay.
+        """Return the micrographs to retrain on; none if the present model must stay.
 
         It stays if a user has edited its picks, or if many micrographs have other settings.
         """
@@ -101,8 +108,8 @@ class Retraining:
         unwanted = {e.location for e in entries if e.dropped not in ("", e.scan.verdict)}
         return [m for m in alike if absolute(m.path) not in unwanted and _opens(m)]
 
-    def _note_of_own(self) -> dict[str, int]:
-        """Return nothing for a model that the user has taught."""
+    def _unsupervised_note(self) -> dict[str, int]:
+        """Return the note on the folder's model; empty if the model is supervised."""
         own = OwnModel(self._store)
         return {} if own.is_supervised else own.note or {}
 

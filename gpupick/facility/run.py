@@ -48,7 +48,7 @@ class Shard:
     count: int = 1
 
     def holds(self, micrograph: Micrograph) -> bool:
-        """It goes by the name, so shards agree even if files arrive between their starts."""
+        """Decide by the name, so shards agree even if files arrive between their starts."""
         key = hashlib.blake2b(os.fsencode(micrograph.name), digest_size=8).digest()
         return (int.from_bytes(key) - self.number) % self.count == 0
 
@@ -76,9 +76,9 @@ class Run:
         self.done: Counter[Need] = Counter()
         self._given: dict[str, Micrograph] = {}  # by location
         self._unsettled: dict[str, Written] = {}
-        self._wrong_calls: list[str] = []
+        self._usage_errors: list[str] = []
         self._new_remarks: list[bool] = []
-        self._said: set[str] = set()
+        self._logged_scales: set[str] = set()
         self.key = ""  # of the settings, the model and the marks
         self._is_kept = self._has_dropped_cs = False
 
@@ -88,7 +88,7 @@ class Run:
             if self.job.changes.get("seed"):
                 raise UsageError("--seed has no effect, as --model needs no training; leave it out")
             return self._request.model_at(settings.model)
-        own.load()  # refuses another's file
+        own.load()  # refuses a model.npz that this folder did not train
         if (
             self.job.changes.get("seed")
             and own.is_supervised
@@ -119,7 +119,7 @@ class Run:
     def expect(self, found: Sequence[Micrograph]) -> Sequence[Micrograph]:
         """Name the whole data set, of which `pick` may get a part. Other entries leave the totals.
 
-        Return it without the user's masks, which a search finds if they lie among the micrographs.
+        Return it without the user's mask files, which a folder search mistakes for micrographs.
         """
         if self.settings.mask:
             found = MaskFiles(self.settings.mask).micrographs_among(found)
@@ -151,7 +151,7 @@ class Run:
         read_marks(Path(folder), list(self._given.values()), must_fit=is_new)
 
     def follow_folder(self) -> bool:
-        """Take the settings, the model and the marks as they are now. Return whether any is new."""
+        """Reload the folder's settings, model and marks. Return whether any has changed."""
         before = self.key
         self.settings, self._recipe, self.key = self._current()
         self.model = self._recipe.model
@@ -160,7 +160,7 @@ class Run:
         return self.key != before
 
     def _current(self) -> tuple[Settings, Recipe, str]:
-        """The key is equal for settings that give the same files, wherever the folder lies."""
+        """Return settings, recipe and a key. Equal keys mean equal files, even after a move."""
         settings = self._request.settings()
         model = self._request.model_at(settings.model) if settings.model else None
         if not (model := model or OwnModel(self.store).load() or self.model):
@@ -194,10 +194,10 @@ class Run:
             apply_curation(self.store)
 
     def write_lists(self) -> None:
-        if self._wrong_calls and self.done.total():
-            *more, last = self._wrong_calls
+        if self._usage_errors and self.done.total():
+            *more, last = self._usage_errors
             _log.error("%s%s", last, f" (and {len(more)} more like it)" if more else "")
-            self._wrong_calls.clear()
+            self._usage_errors.clear()
         written = self._unsettled.values()
         if n_set_aside := sum(one.has_set_aside for one in written):
             _log.warning(
@@ -216,21 +216,21 @@ class Run:
                 _log.info("%s: is left out, as a better copy of it is listed", entry.listed_name)
 
     @property
-    def wrong_call(self) -> UsageError | None:
-        """What was missing from the call, if for that reason nothing at all could be picked."""
-        is_fatal = self._wrong_calls and not self.done.total()
-        return UsageError(self._wrong_calls[-1]) if is_fatal else None
+    def usage_error(self) -> UsageError | None:
+        """The usage error that kept every micrograph from being picked, if any."""
+        is_fatal = self._usage_errors and not self.done.total()
+        return UsageError(self._usage_errors[-1]) if is_fatal else None
 
     @property
     def failed(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.error]
 
     def _keep(self) -> None:
-        """The call has worked, so its settings become the folder's."""
+        """The run has a first result, so its settings become the folder's."""
         assert self.model is not None
         before = Settings.kept_in(self.store)
         self._request.keep()
-        is_latest = self._current()[2] == self.key  # unless another call has come between
+        is_latest = self._current()[2] == self.key  # false if another run has changed them since
         with self.store.editing_state() as state:
             if is_latest and state.settings_key != self.key:
                 # A folder of an earlier format has no key, and is not picked again for that alone.
@@ -244,13 +244,13 @@ class Run:
         self._is_kept = True
 
     def _catch_up(self) -> None:
-        """Bring the folder's other micrographs to its settings, unless another call is at that."""
+        """Apply the settings to the folder's other micrographs, unless another run is doing so."""
         state = self.store.read_state()
         if state.is_uniform or state.settings_key != self.key:
             return
         with suppress(BlockingIOError), self.store.locked("catching up", wait=False):
             behind = [entry for entry in self.store.listed() if entry.settings_key != self.key]
-            # Other shards see to their own part, unless this call has replaced the model.
+            # Other shards update their own part, unless this run has replaced the model.
             own = (
                 {e.location for e in self.entries.values()} if self.retraining.news else self._given
             )
@@ -268,25 +268,25 @@ class Run:
             if (own := repr(entry.own_settings)) not in batches:
                 batches[own] = self._request.for_batch(self.settings, entry.own_settings, are_given)
             by_settings[batches[own]].append(micrograph)
-        self._are_given, self._left_behind = are_given, list[Entry]()
+        self._are_given, self._not_updated = are_given, list[Entry]()
         try:
             for settings, micrographs in by_settings.items():
-                self._pick_alike(settings, micrographs)
+                self._pick_batch(settings, micrographs)
         except BaseException:
             with suppress(GpupickError):  # the first fault is the one to report
                 self.write_lists()
             raise
         self.write_lists()
-        if self._left_behind:
+        if self._not_updated:
             _log.warning(
                 "%d micrographs keep the picks of earlier settings or an earlier model, as they "
                 "could not be picked again: %s",
-                *(len(self._left_behind), self._left_behind[0].error),
+                *(len(self._not_updated), self._not_updated[0].error),
             )
             outdated = {"settings_key": self.key, "is_outdated": True}
-            self.store.amend(dict.fromkeys((entry.name for entry in self._left_behind), outdated))
+            self.store.amend(dict.fromkeys((entry.name for entry in self._not_updated), outdated))
 
-    def _pick_alike(self, settings: Settings, micrographs: Sequence[Micrograph]) -> None:
+    def _pick_batch(self, settings: Settings, micrographs: Sequence[Micrograph]) -> None:
         tasks: dict[Need, list[Task]] = {Need.SELECTING: [], Need.SCANNING: []}
         self._own_settings = settings.of_micrographs(self.store)
         if self._are_given and (own := settings.differences_from(self.settings)):
@@ -333,7 +333,7 @@ class Run:
         return marks
 
     def _unless_done(self, outputs: Outputs, task: Task, counted_as: Need) -> Need | None:
-        """Return what a task needs, or else note its result."""
+        """Return what a task needs, or record its result if it is up to date."""
         record = self.store.records.read(task.micrograph.name)
         if (need := outputs.need(task, record)) is not Need.NOTHING or not record:
             return need
@@ -362,7 +362,7 @@ class Run:
         entry = result.entry._replace(settings_key=self.key, own_settings=self._own_settings)
         self._unsettled[entry.name] = result._replace(entry=entry)
         if self._are_given:
-            self._describe(task.micrograph, entry.scan)
+            self._log_scale(task.micrograph, entry.scan)
             self.done[need] += 1
             self._new_remarks += [bool(entry.scan.remark)] * (need is Need.SCANNING)
             self.entries[entry.name] = entry
@@ -373,7 +373,7 @@ class Run:
             micrograph.name, micrograph.listed_name, absolute(micrograph.path), error=text
         )
         if not self._are_given:
-            self._left_behind.append(entry)
+            self._not_updated.append(entry)
         else:
             self.entries[entry.name] = entry = entry._replace(
                 stamp=task.stamp or entry.stamp, own_settings=self._own_settings
@@ -382,15 +382,15 @@ class Run:
         if isinstance(error, FullDiskError):
             raise error
         if self._are_given and isinstance(error, UsageError):  # likely true of every file
-            self._wrong_calls.append(str(error))
+            self._usage_errors.append(str(error))
         elif self._are_given:
             _log.error("%s", error)
 
-    def _describe(self, micrograph: Micrograph, scan: Scan) -> None:
-        """Say what is new about its scale."""
-        if scan.scale_text in self._said or len(self._said) >= MAX_SCALES_SHOWN:
+    def _log_scale(self, micrograph: Micrograph, scan: Scan) -> None:
+        """Log its pixel size and diameter, with any warnings, the first time that they occur."""
+        if scan.scale_text in self._logged_scales or len(self._logged_scales) >= MAX_SCALES_SHOWN:
             return
-        self._said.add(scan.scale_text)
+        self._logged_scales.add(scan.scale_text)
         _log.info("%s", scan.scale_text)
         model = self._recipe.model
         if warning := model.units_warning(scan.pixel_size_angstrom):
@@ -418,6 +418,6 @@ def pick_all(
         micrographs = run.expect(micrographs)
         run.prepare(micrographs)
         run.pick(list(filter(shard.holds, micrographs)) if shard else micrographs)
-    if run.wrong_call:
-        raise run.wrong_call
+    if run.usage_error:
+        raise run.usage_error
     return run

@@ -17,7 +17,7 @@ from gpupick.formats.store.entries import Scan, content_digest, packed, stamp_of
 from gpupick.particles.picker import Picker, Scanned
 from gpupick.particles.species import unclaimed
 
-# The runs of a mixture take turns at so many micrographs, and share their scans by model.
+# A mixture's species are picked in turn on batches of this size, and share each model's scans.
 SHARED_MICROGRAPHS = 256
 latest_scans: dict[str, tuple[object, list[Any]]] = {}
 
@@ -27,7 +27,7 @@ Outcomes = Generator[tuple[int, Outcome], None, None]
 
 class Scanner(Protocol):
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
-        """Yield each micrograph's place in the list with its outcome, once, in any order."""
+        """Yield each micrograph's index with its outcome, once, in any order."""
 
 
 class LocalScanner:

@@ -20,9 +20,9 @@ from gpupick.particles.model import Model
 from gpupick.particles.picker import Picker
 from gpupick.particles.selection import BORDER_DIAMETERS, Selection
 
-Changes = Mapping[str, Any]  # new values of some settings; a default resets one
+Changes = Mapping[str, Any]  # new values of some settings; a default value resets its setting
 
-# These describe micrographs, so those that a call leaves out keep their own when it changes them.
+# These are kept per micrograph: a run changes them only for the micrographs that it is given.
 OF_MICROGRAPHS = ("pixel_size", "mask")
 _PATHS = ("model", "exclude", "marks")
 SEVERAL = ("mask", "species")  # these hold any number of paths
@@ -85,12 +85,12 @@ class Settings:
 
     @property
     def unmask(self) -> str | None:
-        """The folder of the areas in which the automatic mask was rubbed out."""
+        """The folder of the areas in which the automatic mask was erased."""
         folder = self.marks and f"{self.marks}/{UNMASKED}"
         return folder if folder and Path(folder).is_dir() else None
 
     def of_micrographs(self, store: Store) -> dict[str, Any]:
-        """Return what an entry keeps as its own, as JSON gives it back."""
+        """Return the per-micrograph settings, as they read back from JSON."""
         own = to_json({name: getattr(self, name) for name in OF_MICROGRAPHS}, store)
         return json.loads(json.dumps(own))
 
@@ -135,7 +135,7 @@ NAMES = tuple(field.name for field in fields(Settings))
 
 
 def set_pending(store: Store, changes: Changes) -> None:
-    """Note changes that the GUI shows. They become the folder's once it picks with them."""
+    """Record changes made in the GUI. They become the folder's once it picks with them."""
     with store.editing_state() as state:
         kept = Settings(**from_json(state.settings, store))
         shown = kept.changed(from_json(state.pending, store)).changed(changes)
@@ -147,14 +147,14 @@ def option_of(name: str) -> str:
 
 
 def as_words(changes: Changes) -> list[str]:
-    """Return them as options of `pick`."""
+    """Return the changes as options of `pick`."""
     words: list[str] = []
     for name, value in changes.items():
         if value == getattr(Settings, name):
             words += "--reset", option_of(name).removeprefix("--")
         elif isinstance(value, bool):
             words.append(option_of(name))
-        elif name != "species":  # only a call for the whole mixture sets these
+        elif name != "species":  # only a run on the whole mixture sets these
             for one in value if name == "mask" else [value]:
                 words += (
                     option_of(name),
@@ -196,7 +196,7 @@ class Recipe(NamedTuple):
         return cls(settings, replace(model, **contrast), excluded, others)
 
     def of_each_species(self) -> list["Recipe"]:
-        """Return how each is scanned by itself, this one first."""
+        """Return a recipe that scans for each species alone, with this one's first."""
         unsized = replace(self.settings, diameter=None)
         others = (Recipe(unsized, model, self.excluded) for model in self.other_species)
         return [self._replace(other_species=()), *others]
@@ -205,7 +205,7 @@ class Recipe(NamedTuple):
         """Return the arguments of `Picker` that change its peaks."""
         settings, size = self.settings, self.settings.size
         return {
-            # The model's own is written out, so that giving it changes no fingerprint.
+            # Fill in the model's diameter, so that giving the same value changes no fingerprint.
             "diameter_angstrom": size.angstrom
             or (None if size.px else self.model.diameter_angstrom),
             "diameter_px": size.px,
@@ -221,7 +221,7 @@ class Recipe(NamedTuple):
 
 
 def fingerprint(*values: Any) -> str:
-    """Return a short text that is equal for equal values."""
+    """Return a short digest that is equal for equal values."""
     return digest(json.dumps(values, sort_keys=True, default=_plain).encode())
 
 

@@ -71,8 +71,8 @@ def pick_species(
             for run in runs.values():
                 run.pick(listed[start : start + SHARED_MICROGRAPHS])
     for run in runs.values():
-        if run.wrong_call:
-            raise run.wrong_call
+        if run.usage_error:
+            raise run.usage_error
     return runs
 
 

@@ -1,4 +1,4 @@
-"""Stopping on a signal: at once, except while a result is being written down."""
+"""Stopping on a signal: at once, except while a result is being written."""
 
 import signal
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """Put a stop off until the block has ended."""
+    """Defer a stop until the block has ended."""
     global _n_holds
     _n_holds += 1
     try:

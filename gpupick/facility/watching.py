@@ -1,4 +1,4 @@
-"""Picks files as they arrive. It polls, as change notices miss other hosts on NFS and Lustre."""
+"""Picks files as they arrive. It polls, as inotify misses other hosts' writes on NFS and Lustre."""
 
 import json
 import logging
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Timing:
-    """A file is picked once it has not changed for `settle_s`. None for `idle_exit_s` is never."""
+    """A file is picked once it has not changed for `settle_s`. `idle_exit_s=None` never exits."""
 
     poll_s: float = 1.0
     settle_s: float = 2.0
@@ -56,7 +56,7 @@ class Watcher:
         self._n_companions = 0
         self._last_activity_s = time.monotonic()
         self._search_fault: InputError | None = None
-        self._warnings: dict[str, str] = {}  # those that still hold, by step; the latest is last
+        self._warnings: dict[str, str] = {}  # current warnings, by step; the latest is last
         self._tried_training_on: list[tuple[Micrograph, Stamp | None]] = []
         self._n_awaited = 0
         self._picked_with: object = None
@@ -92,7 +92,7 @@ class Watcher:
                 self._pick_ready(is_last_chance=False)
             self._update_status("watching", "waiting for micrographs")
             time.sleep(max(self._timing.poll_s, REST_PER_SEARCH * search_s))
-        if fault := self._search_fault or self.run.wrong_call:
+        if fault := self._search_fault or self.run.usage_error:
             raise fault
 
     def _search(self) -> None:
@@ -140,8 +140,8 @@ class Watcher:
         self.run.pick(ready)
         self._warnings.pop("fit", None)
         self._warnings |= {"fit": warning} if (warning := self.run.retraining.warning) else {}
-        if self.run.wrong_call:
-            self._warn("picking", str(self.run.wrong_call))
+        if self.run.usage_error:
+            self._warn("picking", str(self.run.usage_error))
         else:
             self._warnings.pop("picking", None)
         for micrograph in ready:
@@ -156,7 +156,7 @@ class Watcher:
         # The stamp is taken again, as the search may have ended long after it saw this file.
         if stamp_of(micrograph.path) != file.stamp:
             return False
-        return is_last_chance or quiet_s >= PATIENCE_S or _looks_whole(micrograph)
+        return is_last_chance or quiet_s >= PATIENCE_S or _looks_complete(micrograph)
 
     def _get_model(self, ready: list[Micrograph], is_last_chance: bool) -> bool:
         training, files = self.run.job.training, [(m, self._files[m].stamp) for m in ready]
@@ -210,7 +210,7 @@ class Watcher:
             self.run.store.write(STATUS, json.dumps(status, indent=2).encode() + b"\n")
 
 
-def _looks_whole(micrograph: Micrograph) -> bool:
+def _looks_complete(micrograph: Micrograph) -> bool:
     try:
         open_image(micrograph.path)
         return not ends_in_zeros(micrograph.path)

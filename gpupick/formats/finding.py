@@ -49,7 +49,7 @@ class FoundMicrographs:
 class _File(NamedTuple):
     listed_name: str
     absolute: str
-    searched: str | None  # the folder whose search met it; None if it was given by itself
+    searched: str | None  # the searched folder that it was found in; None if it was named directly
 
 
 def find_micrographs(
@@ -166,7 +166,7 @@ def _links_to_others(
 
 
 class _Companions:
-    """Knows the images that programs write beside a micrograph.
+    """Recognises the images that programs write beside a micrograph.
 
     A shell expands *.mrc to named files, so those are skipped too, but only beside a micrograph.
     """
@@ -221,7 +221,7 @@ def _matches(file: _File, pattern: str) -> bool:
 
 
 def _named_below(roots: set[str], files: list[_File]) -> Iterator[tuple[Micrograph, str]]:
-    """Names start below what the user typed, not below what was found, so they never change."""
+    """Name files relative to the inputs, not to the files found, so new files change no name."""
     n_dropped = len(os.path.commonpath(list(roots))) if roots else 0
     folder_path = functools.cache(Path)  # parsing a long path takes most of the time
     for file in files:

@@ -8,7 +8,7 @@ from gpupick.formats.reading import reading
 
 
 def absolute(path: str | Path) -> str:
-    """Return the path without `.` and `..`. Links stay, since their names are the ones in use."""
+    """Return the path without `.` and `..`. Links are not resolved: outputs use their names."""
     return os.path.abspath(path)  # noqa: PTH100
 
 
@@ -20,7 +20,7 @@ def from_here(path: str) -> str:
 def files_under(folder: str, excluded: Collection[str] = ()) -> list[str]:
     """Return every file but hidden ones in order of name, following links to folders once.
 
-    A link that cannot be followed passes for a file, so that it fails alone when opened.
+    A link that cannot be followed is listed as a file, so that only it fails, when opened.
     """
     found, visited = [], set[str]()
     for current, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):

@@ -9,7 +9,7 @@ from gpupick.formats.images import READERS, image_extension
 THROUGH_JOB = re.compile(r"^(.+?/)?job\d{3}[^/]*/?")
 WEIGHTED_SUFFIXES = ("_DW", "_doseweighted")
 PREFERENCE = {extension: rank for rank, extension in enumerate(READERS)}
-# What may give a pixel size, as messages say it.
+# The sources of a pixel size, as messages name them.
 FROM_CALL, FROM_LIST, FROM_HEADER = "the call", "the list of micrographs", "the header"
 SAME_PIXEL_SIZE = 0.05  # a relative difference
 _WEIGHTING = re.compile(f"({'|'.join(WEIGHTED_SUFFIXES)}|_noDW)$")
@@ -18,7 +18,7 @@ _ODD_PART = re.compile(r"/([/.]|$)")
 
 @dataclass(frozen=True, slots=True)
 class Micrograph:
-    """Where a micrograph is and what its list says of it. Making one opens no file.
+    """Where a micrograph is and what its list says of it. The constructor opens no file.
 
     `listed_name` is the exact string of the input. `name` is the stem of its outputs: relative,
     with `/` between folders, and unique in its data set. `uid` and `exposure_group_id` come from
@@ -50,7 +50,7 @@ def without_extension(name: str) -> str:
 
 
 def exposure_of(path: str) -> str:
-    """Return what the paths of an exposure's copies share, whatever their weighting and format."""
+    """Return the path without weighting suffix and extension, which an exposure's copies share."""
     return _WEIGHTING.sub("", without_extension(path))
 
 

@@ -1,8 +1,8 @@
 """Safe output: a file appears whole or not at all, and replaces only one that gpupick wrote.
 
-In an output folder, gpupick knows its files by their digests. A digest is noted before the file is
-written, so after a kill both the old file and the new are known. A lone file, such as a report,
-is known by a mark inside it. One with no room for a mark never replaces other contents.
+In an output folder, gpupick recognises its files by their digests. A digest is stored before the
+file is written, so after a kill either version is recognised. A standalone file, such as a report,
+is recognised by a mark inside it. A format with no room for a mark never replaces other contents.
 """
 
 import errno
@@ -41,7 +41,7 @@ def atomic_output(path: str | Path) -> Iterator[BinaryIO]:
 def atomic_path(path: str | Path) -> Iterator[str]:
     """As `atomic_output`, for libraries that open the file themselves."""
     folder = os.path.dirname(path) or "."
-    # Hidden, so that no folder search meets it; random, since hosts of a cluster share process ids.
+    # Hidden, so that no folder search finds it; random, since hosts of a cluster share process ids.
     temporary = f"{folder}/.gpupick-{os.urandom(8).hex()}.tmp"
     try:
         if os.access(path, os.F_OK) and not os.path.isfile(path):
@@ -79,7 +79,7 @@ class ForeignFileError(InputError):
 
 
 class OutputFolder:
-    """Making one writes nothing. Commands that give another `notes` leave each other's files."""
+    """The constructor writes nothing. Commands with different `notes` own separate files."""
 
     def __init__(self, path: Path, notes: str = "written") -> None:
         self.path, self.state, self._notes = path, path / STATE, notes
@@ -94,11 +94,11 @@ class OutputFolder:
 
     @contextmanager
     def locked(self, purpose: str, wait: bool = True) -> Iterator[None]:
-        """Keep other processes, on any host, from the same purpose. A lock ends with its holder.
+        """Hold the lock named `purpose` against processes on any host. It ends with its holder.
 
         Without `wait`, a lock that another holds raises BlockingIOError.
         """
-        if self._version < FORMAT_VERSION:  # so that no earlier release works here too
+        if self._version < FORMAT_VERSION:  # keeps older releases out of this folder
             self.write_json("folder", {"format_version": FORMAT_VERSION})
             self._version = FORMAT_VERSION
         try:
@@ -125,7 +125,7 @@ class OutputFolder:
         write_bytes(self.state / f"{name}.json", json.dumps(value).encode())
 
     def require_own(self, name: str) -> None:
-        """Refuse now, not after the work, if `write` would."""
+        """Refuse before any work is done, if `write` would refuse this file."""
         own_digest(self.path / name, self.read_json(f"{self._notes}/{name}", []))
 
     def write(self, name: str, data: bytes) -> None:
@@ -144,7 +144,7 @@ class OutputFolder:
         """Yield an empty folder, whose files then move here; none does if one is in the way."""
         stage = self.state / "stage"
         with self.locked("staging"):
-            shutil.rmtree(stage, ignore_errors=True)  # that of a killed run
+            shutil.rmtree(stage, ignore_errors=True)  # left by a killed run
             try:
                 stage.mkdir()
                 yield stage
@@ -164,7 +164,7 @@ class OutputFolder:
                 shutil.move(files[name], target)
 
     def _claim(self, name: str, new: str) -> bool:
-        """Note the digest that a file is about to have. Return whether it has to be written."""
+        """Store the digest that a file is about to have. Return whether it has to be written."""
         old = own_digest(self.path / name, [new, *self.read_json(f"{self._notes}/{name}", [])])
         self.write_json(f"{self._notes}/{name}", [new, old])
         return old != new
@@ -173,8 +173,8 @@ class OutputFolder:
 def _locked_byte(path: str, purpose: str, wait: bool) -> int:
     """Return the descriptor that holds a lock. The file stays, as deleting it would race.
 
-    Record locks hold between nodes, where `flock` may not. This kind of them belongs to the
-    descriptor, and so holds between threads too.
+    Record locks work across nodes, where `flock` may not. Open file description (OFD) locks belong
+    to the descriptor, so they work between threads too.
     """
     flags = os.O_RDWR | os.O_NOFOLLOW
     try:
@@ -196,7 +196,7 @@ def _locked_byte(path: str, purpose: str, wait: bool) -> int:
 
 
 def require_marked(path: Path, mark: bytes, later_mark: bytes = b"") -> None:
-    """Refuse now, not after the work, a lone file that cannot be written or is not gpupick's."""
+    """Refuse, before any work, a standalone file that cannot be written or is not gpupick's."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; give the name of a file")
     try:
@@ -219,7 +219,7 @@ def write_unmarked(path: Path, data: bytes) -> None:
 
 
 def own_digest(path: str | Path, known: Collection[str]) -> str | None:
-    """Return the digest of a file, or None if there is none. It must be one of those known."""
+    """Return the digest of a file, or None if there is none. Refuse one not in `known`."""
     if not os.path.lexists(path):
         return None
     found = digest(read_if_there(path) or b"") if os.path.isfile(path) else None

@@ -20,7 +20,7 @@ class Picks:
 
     `xy` is (n, 2): column and row in pixels of the image as stored, 0-based, with integers at
     pixel centres. `score` is (n,). `angle_deg` is (n,): the direction of the particle's axis,
-    turning from +column towards +row, or NaN where there is none. `columns` holds any further
+    measured from +column towards +row, or NaN where there is none. `columns` holds any further
     (n,) values under RELION's names for them, such as rlnClassNumber. `remark` is any reason to
     doubt the micrograph, and `verdict` is what a `Picker` judged it to show.
     """
@@ -40,7 +40,7 @@ class Picks:
 
     @classmethod
     def joined(cls, parts: Sequence["Picks"]) -> Self:
-        """Return all the rows in turn. A column is 0 in the parts that lack it."""
+        """Concatenate the parts. A column is 0 in the parts that lack it."""
         names = dict.fromkeys(name for part in parts for name in part.columns)
         parts = [cls.at([]), *parts]
         return cls(
@@ -51,7 +51,7 @@ class Picks:
         )
 
     def column(self, name: str) -> NDArray[Any]:
-        """Return a further column, or zeros, which RELION too takes for unset."""
+        """Return a further column, or zeros, which RELION also reads as unset."""
         return self.columns.get(name, np.zeros(len(self), np.int64))
 
     def with_columns(self, columns: Mapping[str, ArrayLike]) -> Self:
@@ -68,7 +68,7 @@ class Picks:
         return len(self.xy)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
-        if isinstance(rows, int | np.integer):  # an IndexError would end a loop in silence
+        if isinstance(rows, int | np.integer):  # an IndexError would silently end a loop
             raise UsageError("picks have no single rows; use `.xy` or `.table()`, or take a slice")
         columns = {name: values[rows] for name, values in self.columns.items()}
         score, angle_deg = self.score[rows], self.angle_deg[rows]
@@ -95,6 +95,6 @@ def _printed(name: str, value: Any) -> str:
 
 
 def flipped(picks: Picks, ny: int) -> Picks:
-    """Return the picks as they lie on the image turned upside down."""
+    """Return the picks mirrored in y, for an image of `ny` rows."""
     xy = np.column_stack((picks.xy[:, 0], ny - 1 - picks.xy[:, 1]))
     return replace(picks, xy=xy, angle_deg=-picks.angle_deg % 360)
