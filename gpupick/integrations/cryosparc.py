@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,6 +87,8 @@ def run_external_job(
         _log.info("Running as job %s", external.uid)
         with _running(external, exposures, labels, has_particles=not of_filaments):
             folder, inputs = Path(external.dir), external.load_input("exposures")
+            if not len(inputs):
+                raise InputError(f"{':'.join(exposures)}: holds no exposures; name another output")
             inputs.save(listed := folder / "input_exposures.cs")
             if labels:
                 external.load_input("labels", ["location"]).save(folder / "input_labels.cs")
@@ -162,7 +164,8 @@ class _EventLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "warning" if record.levelno >= logging.WARNING else "text"
-        self._external.log(as_options(record.getMessage()), level=level)
+        with suppress(InputError), _reporting_server_errors():  # the terminal has the line too
+            self._external.log(as_options(record.getMessage()), level=level)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from pipeliner.job_options import (
     FloatJobOption,
     InputNodeJobOption,
     IntJobOption,
+    JobOptionValidationResult,
     MultipleChoiceJobOption,
     StringJobOption,
 )
@@ -64,6 +65,14 @@ class PickJob(PipelinerJob):
         ]
         self.joboptions.update(_inputs() | _settings())
         self.get_runtab_options(addtl_args=True)
+
+    def additional_joboption_validation(self) -> list[JobOptionValidationResult]:
+        sources = (
+            self.joboptions[name] for name in ("input_coordinates", "input_particles", "model")
+        )
+        given = [field for field in sources if not field.is_blank]
+        message = "Give only one of coordinates, particles and a model"
+        return [JobOptionValidationResult("error", given, message)] if given[1:] else []
 
     def create_output_nodes(self) -> None:
         keywords = ["relion", "autopick"]  # by these the pipeliner knows how to draw the picks

@@ -198,6 +198,18 @@ def test_a_failure_marks_the_job_with_its_reason(server):
     assert server.jobs["J99"].status == "failed" and "usable micrographs" in server.error
 
 
+def test_an_empty_output_is_named(server):
+    assert call("J3:exposures_rejected").exit_code == 1 and "holds no exposures" in server.error
+
+
+def test_a_log_that_times_out_does_not_fail_the_job(server):
+    def time_out(*_, **__):
+        raise httpx.ReadTimeout("timed out")
+
+    server.add_event_log = time_out
+    assert call().exit_code == 0 and server.jobs["J99"].status == "completed"
+
+
 def test_a_job_that_is_stopped_is_not_marked_as_completed(server):
     server.load_input = lambda *_, **__: os.kill(os.getpid(), signal.SIGTERM)
     assert call().exit_code == 128 + signal.SIGTERM and server.jobs["J99"].status == "failed"

@@ -1,5 +1,7 @@
 """The protocol in the real Scipion, from its import of micrographs to coordinates."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,15 @@ def test_it_follows_a_growing_set_and_waits_for_enough_to_train_on(run_in):
     assert_good_picks(found, range(4))
     assert found["log"].count("Learned from") == 1 and "on 3 micrographs" in found["log"]
     assert "(1 scanned, 0 from stored peaks, 3 up to date)" in found["log"]
+
+
+def test_a_crash_is_not_taken_for_a_lack_of_particles(run_in, project, monkeypatch):
+    (project / "broken").write_text(f"#!{sys.executable}\nimport no_such_module\n")
+    (project / "broken").chmod(0o755)
+    monkeypatch.setenv("GPUPICK_EXECUTABLE", str(project / "broken"))
+    found = run_in("scipion", "wrong_call")
+    assert found["status"] == "failed" and "no_such_module" in found["log"]
+    assert "Nothing could be picked" not in found["log"]
 
 
 def test_a_wrong_option_fails_the_protocol_and_meets_no_shell(run_in):

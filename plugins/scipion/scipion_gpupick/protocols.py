@@ -30,6 +30,7 @@ class ProtGpupickPicking(ProtParticlePicking):
     """
 
     _label = "picking"
+    _diameterPx: int | None = None
 
     def _defineParams(self, form: Any) -> None:
         super()._defineParams(form)
@@ -107,12 +108,17 @@ class ProtGpupickPicking(ProtParticlePicking):
         """Pick whatever is new until the set is closed. gpupick skips what it has done."""
         needed = 1 if self.source == MODEL or self.getCoords() else self.trainAfter.get()
         done = set(self.getCoords().getUniqueValues("_micId")) if self.getCoords() else set()
+        tried: set[int] = set()
         while True:
             mics, is_closed = self._loadMicrographs()
-            if mics.keys() - done and (len(mics) >= needed or is_closed):
+            # One that failed, perhaps as it was half written, gets a new try with the next ones.
+            if mics.keys() - done - (set() if is_closed else tried) and (
+                len(mics) >= needed or is_closed
+            ):
+                tried |= mics.keys()
                 if self._pick(mics):
                     self._publish({id_: mic for id_, mic in mics.items() if id_ not in done})
-                    done |= mics.keys()
+                    done |= {id_ for id_ in mics if self._picksFile(id_).exists()}
                 else:
                     needed = 2 * len(mics)  # a collection may begin with empty holes
                     self.warning(f"Nothing could be picked in the first {len(mics)} micrographs")
@@ -147,7 +153,8 @@ class ProtGpupickPicking(ProtParticlePicking):
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
         self.info(call.stdout)
-        if call.returncode not in (0, SOME_INPUT_FAILED):
+        # Python exits with the same status when it crashes.
+        if call.returncode not in (0, SOME_INPUT_FAILED) or "Traceback (most" in call.stdout:
             raise RuntimeError(call.stdout)
         if found := re.findall(r"; diameter ([\d.]+) px", call.stdout):
             self._diameterPx = round(float(found[-1]))
