@@ -14,13 +14,13 @@ constexpr int SCORE_LIMIT = 1 << 25;
 constexpr int VALUE_LIMIT = 1 << 29;
 constexpr int ORIENTATION_BITS = 6;
 
-// Columns of a table of candidates. Row 0 counts the rows that were appended, those past the capacity
-// too, and then holds the count of an earlier table that overflowed, if it was made from one.
+// Columns of a table of candidates. Row 0 is a header. Its first entry counts the appended rows, including
+// those past the capacity. Its second is the count of the table it was made from, if that one overflowed.
 enum { IMAGE, ORIENTATION, WINDOW, SCORE, CENTRE_X, CENTRE_Y, CANDIDATE_COLUMNS };
 
 constexpr unsigned INFINITY_BITS = 0x7f800000;
 
-// Magnitudes sort as these do, and NaN comes last.
+// These bits sort in the same order as absolute values, with NaN last.
 __device__ __forceinline__ unsigned magnitude_bits(float value) { return __float_as_uint(value) & 0x7fffffff; }
 
 template <class T>
@@ -90,8 +90,8 @@ __device__ __forceinline__ unsigned median_of_positive(int count, Keys key_at) {
   return found;
 }
 
-// A box is (first corner, width, height, weight), the first three as offsets in bytes. A row starts on
-// the word that its offset falls in. Unsigned sums wrap, which cancels the table's own wrapping.
+// A box is (first corner, width, height, weight), the first three as offsets in bytes. Offsets are rounded
+// down to a whole word. Unsigned sums wrap, which cancels the table's own wrapping.
 __device__ __forceinline__ unsigned weighted_box(const unsigned* table, int corner, int4 box, unsigned kept_bits = ~0u) {
   const auto word = [=](int offset) { return *reinterpret_cast<const unsigned*>(reinterpret_cast<const char*>(table) + offset) & kept_bits; };
   const int top = (corner + box.x) & ~3, bottom = (corner + box.x + box.z) & ~3;

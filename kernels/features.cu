@@ -1,13 +1,13 @@
 // Every feature on every training window. Reference: backends.reference.learning.
 // Tables are stored [tile][channel][y][x][lane] for tiles of 32 windows. A warp then reads whole cache
-// lines, and a block keeps to one tile, which its multiprocessor's cache holds.
+// lines, and a block reads only one tile, which fits its multiprocessor's cache.
 #include "common.cuh"
 
 constexpr int WINDOW_WARPS = 8;
 constexpr int FEATURE_WARPS = 16, FEATURES_PER_BLOCK = 128;
 
 // One block per tile and channel: its warps take the rows, and then the columns.
-// The last tile is filled with the last window.
+// The last tile is padded with copies of the last window.
 extern "C" __global__ void __launch_bounds__(WINDOW_WARPS * WARP) integrate_windows(
     const unsigned char* __restrict__ windows, int n_windows, int side_px, unsigned* tables) {
   const int lane = threadIdx.x % WARP, side = side_px + 1;
@@ -37,7 +37,7 @@ struct Share {
     end_feature = min((group + 1) * FEATURES_PER_BLOCK, n_features);
   }
 
-  // `row` counts the copies of all features.
+  // `row` is the index of one copy of one feature.
   __device__ int value(const int* offsets, int row) const {
     const int4* boxes = reinterpret_cast<const int4*>(offsets) + row * MAX_BOXES;
     const int4 a = boxes[0], b = boxes[1], c = boxes[2];
@@ -49,7 +49,8 @@ struct Share {
   }
 };
 
-// A warp per feature. Raises ranges[feature] = (VALUE_LIMIT - least, VALUE_LIMIT + greatest) from 0.
+// A warp per feature. Writes ranges[feature] = (VALUE_LIMIT - least, VALUE_LIMIT + greatest)
+// by atomic maximum, so `ranges` must start as zeros.
 extern "C" __global__ void __launch_bounds__(FEATURE_WARPS * WARP, 3) feature_ranges(
     const unsigned* __restrict__ tables, int tile_words, const int* __restrict__ offsets,
     int n_features, int n_copies, int* ranges) {

@@ -1,4 +1,4 @@
-// The template's strong matches in blocks of windows. Reference: backends.reference.scanning.match_excess.
+// Counts strong template matches per block of windows. Reference: backends.reference.scanning.match_excess.
 #include "common.cuh"
 
 constexpr int MATCH_THREADS = 128, EXCESS_THREADS = 512;

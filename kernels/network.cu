@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(CONVOLVE_THREADS, 6) convolve(
   out += (long long)blockIdx.z * rows * columns * n_outputs;
   const int y = pixel / columns, x = pixel % columns, group = blockIdx.y * CHANNEL_GROUP;
   const int top = y * stride - padding, left = x * stride - padding;
-  // The part of a kernel's row that lies inside the source is one run of values in both.
+  // The part of a kernel's row that lies inside the source is contiguous in both source and weights.
   const int first = max(-left, 0) * n_inputs, last = min(side, source_columns - left) * n_inputs;
 
   int sums[CHANNEL_GROUP];

@@ -1,5 +1,5 @@
 // From candidates to peaks. One thread per row of a table. Reference: backends.reference.pooling.
-// Rows are chained into square cells as wide as the radius; their order in a chain changes no sum.
+// Rows go into one linked list per square cell, one radius wide. Their order in a list changes no sum.
 #include "common.cuh"
 
 constexpr int POOLING_THREADS = 128;
@@ -20,14 +20,14 @@ __device__ __forceinline__ int tie_break(const int* row) { return unsigned(row[W
 // A float's bits are Mitchell's logarithm, plus a constant.
 __device__ __forceinline__ int score_of(int odds) { return (__float_as_int(float(odds)) >> 9) * 4 / 7; }
 
-// `heads` starts as zeros, and 0 ends a chain.
+// `heads` starts as zeros, and 0 ends a list.
 extern "C" __global__ void __launch_bounds__(POOLING_THREADS) chain_candidates(
     const int* __restrict__ table, int capacity, int radius, int down, int across, int* heads, int* __restrict__ next) {
   const long long own = 1 + (long long)blockIdx.x * POOLING_THREADS + threadIdx.x;
   if (own <= min(table[0], capacity)) next[own] = atomicExch(&heads[cell_of(table + own * CANDIDATE_COLUMNS, radius, down, across)], int(own));
 }
 
-// Appends the rows that none within `peak` beats. With a `pool`, they first pool those within it.
+// Appends the rows that are maxima within `peak`. If `pool` is not 0, each first pools the rows within it.
 extern "C" __global__ void __launch_bounds__(POOLING_THREADS) keep_maxima(
     const int* __restrict__ table, int capacity, int radius, int down, int across,
     const int* __restrict__ heads, const int* __restrict__ next, int peak, int pool, int out_capacity, int* out) {

@@ -1,6 +1,6 @@
 // Masks, flattens and quantises a batch of images; blockIdx.y is the image.
 // Reference: backends.reference.preparing. The constants mirror backends/preparation.py.
-// Cells are few, so one block takes all those of an image through the steps that need their medians.
+// Cells are few, so the steps that need medians over cells use one block per image.
 #include "common.cuh"
 
 constexpr int PIXEL_THREADS = 256, CELL_THREADS = 64, IMAGE_THREADS = 512;
@@ -12,7 +12,7 @@ constexpr int TERM_BITS = 10, TERM_ONE = 1 << TERM_BITS, QUADRATIC_TERMS = 6, QU
 
 enum { LEVEL, ACROSS, DOWN, BLOCK_SUMS };
 
-// This block's image. Pixels past its last row or column repeat those.
+// This block's image. Reads past the last row or column repeat the edge.
 struct Image {
   const float* pixels;
   int height, width, offset;
@@ -47,7 +47,7 @@ __device__ __forceinline__ int usual(int count, Values value_at) {
   return median_of_positive((count + every - 1) / every, [&](int i) { return value_at(i * every); });
 }
 
-// Each block takes some pixels. Raises the bits of largest[image] from 0.
+// Each block takes some pixels. largest[image] starts at 0 and gets the bits of the largest magnitude.
 extern "C" __global__ void __launch_bounds__(PIXEL_THREADS) find_largest(
     const float* __restrict__ images, int n_pixels, unsigned* largest) {
   const Plane pixels(images, 1, n_pixels);
@@ -102,7 +102,7 @@ __device__ __forceinline__ short soft_sign(int value, int usual_value, float tim
   return int(FEATURE_SCALE * float(value) / (float(max(usual_value, 1)) * times + fabsf(float(value))));
 }
 
-// How far a line lies from both of those two away.
+// How far a line's sum deviates from both lines two pixels away.
 __device__ __forceinline__ int bend(const int* sums, int count, int i) {
   const int before = sums[i] - sums[max(i - 2, 0)], after = sums[i] - sums[min(i + 2, count - 1)];
   return (before > 0) == (after > 0) ? min(abs(before), abs(after)) : 0;
@@ -139,8 +139,8 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) block_features(
   }
 }
 
-// One block per image. Adds to the cells' flags, and writes each cell's mean, kept near the median of
-// those around it. `rules` has rows of output, least and flag.
+// One block per image. Adds to the cells' flags, and writes each cell's mean, clipped to a range around
+// the local median. Each row of `rules` is (output, least, flag).
 extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) flag_cells(
     const int* __restrict__ blocks, const int* __restrict__ spreads, int rows, int columns, int cell_px,
     const unsigned* __restrict__ largest, int offset, int finds_padding, const short* __restrict__ log_odds,
@@ -178,7 +178,7 @@ __device__ __forceinline__ int legendre(int degree, int i, int count) {
   return degree == 0 ? TERM_ONE : degree == 1 ? line : 3 * line * line / (2 * TERM_ONE) - TERM_ONE / 2;
 }
 
-// One block per image. `rests` and `blurred`, which has two planes, are room to work in.
+// One block per image. `rests` and `blurred`, which has two planes, are scratch space.
 extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) fit_background(
     const int* __restrict__ tamed_cells, const unsigned char* __restrict__ cells, int rows, int columns,
     const int* __restrict__ taps, int* rests, long long* blurred, float* __restrict__ backgrounds) {
@@ -221,7 +221,7 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) fit_background(
   }
 }
 
-// An image less its background, which is drawn through the cells' centres.
+// An image minus its background, which is interpolated between the cells' centres.
 struct Flattened {
   Image image;
   Plane<const float> background;
@@ -241,7 +241,7 @@ struct Flattened {
   }
 };
 
-// One block per image. Writes the grey levels that a level becomes.
+// One block per image. Writes the gain from integer levels to grey levels.
 extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) find_grey_gain(
     const float* __restrict__ images, int height, int width, const unsigned* __restrict__ largest, float signed_top,
     int cell_px, const float* __restrict__ backgrounds, const unsigned char* __restrict__ cells, int stride,

@@ -1,12 +1,12 @@
-// The whole cascade over a batch of turned images, in one launch.
+// The whole cascade over a batch of rotated images, in one launch.
 // One block per tile of one image in one orientation. After each stage the block compacts its
 // survivors; when few are left, warps share out the trees instead of the windows.
-// Reads tables[image][frame]. A scan raises hits[image]; a search for candidates appends rows.
+// Reads tables[image][frame]. A scan updates hits[image] by atomic maximum; a candidate search appends rows.
 // Reference: backends.reference.scanning.
 //
-// Scattered windows would crowd onto a few banks of shared memory. So every fourth row of a shared
-// tile is a word longer, which spreads the candidates' lattice over all banks, and windows are
-// listed bank by bank and then dealt out to the warps like cards.
+// Scattered windows would cause shared-memory bank conflicts. So every fourth row of a shared tile is
+// one word longer, which spreads the candidates' lattice over all banks. Windows are also listed
+// bank by bank and then assigned to the warps round-robin.
 #include "common.cuh"
 
 constexpr int TILE_WIDTH = 64;
@@ -14,14 +14,14 @@ constexpr int TILE_HEIGHT = 32;
 constexpr int TILE_WINDOWS = TILE_WIDTH * TILE_HEIGHT;
 constexpr int SCAN_WARPS = 8;
 constexpr int SCAN_THREADS = SCAN_WARPS * WARP;
-constexpr int CROWDED_PER_LANE = 4;  // windows that share one read of each test while many live
+constexpr int CROWDED_PER_LANE = 4;  // windows that share one read of each test while many survive
 constexpr int SUBPIXEL_BITS = 6;
-constexpr int MIDDLE = 1 << (SUBPIXEL_BITS - 1);  // the vertex of a window's own centre
+constexpr int MIDDLE = 1 << (SUBPIXEL_BITS - 1);  // the vertex value that means no sub-pixel offset
 
 struct Program {
   const int4* start;  // the template: (bias, ceiling, 0, 0) and its boxes
   int n_start_boxes;
-  const int4* tests;  // per test: (low, span, the bits of an entry that count, 0) and three boxes
+  const int4* tests;  // per test: (low, span, bit mask for table entries, 0) and three boxes
   const int* leaves;
   int depth;
 };
@@ -137,14 +137,15 @@ __device__ __forceinline__ bool is_maximum(const int* own) {
          *own >= max(max(below[-1], below[0]), max(below[1], own[1]));
 }
 
-// Where the parabola through a maximum and its neighbours `step` away peaks, from half a pixel before it.
+// The peak of the parabola through a maximum and its neighbours `step` away, measured from half a pixel
+// before the maximum.
 __device__ __forceinline__ unsigned vertex(const int* own, int step) {
   const unsigned rise = *own - own[-step], bend = rise + (*own - own[step]);
   return ((rise << SUBPIXEL_BITS) + bend / 2) / bend;
 }
 
-// With a `capacity` of 0, `out` is the hits. Else it is a table of candidates. Tiles then overlap, as
-// their outermost windows are only neighbours.
+// If `capacity` is 0, `out` is the map of hits. Otherwise it is a table of candidates, and tiles overlap,
+// because their outermost windows serve only as neighbours in the test for maxima.
 template <bool TILE_IS_SHARED>
 __device__ __forceinline__ void scan_tile(
     const unsigned* tables, int n_frames, int n_channels, int rows, int columns,

@@ -1,6 +1,6 @@
 // Resamples an image that is already on the device. Reference: backends.reference.shrinking.
-// Hot pixels are rare, so the kernels that remove them usually return at once. They decide by
-// `spikes`: the bits of the limit for stored pixels, or 0 if none shows, and how many pass it.
+// Hot pixels are rare, so the kernels that remove them usually return at once. They read `spikes`:
+// the float bits of the limit for stored pixels (0 if none is detected), and how many pixels exceed it.
 #include "common.cuh"
 
 constexpr int SHRINK_THREADS = 128, SPIKE_THREADS = 512;
@@ -35,7 +35,8 @@ __device__ __forceinline__ float running_median(const unsigned char* image, int 
 }
 
 // One thread per output pixel, adding down each column and then along the row, as the host does.
-// With a `most_hot` from 0, it shrinks again without the hot pixels, if there are any and no more than that.
+// If `most_hot` is not negative, this is the second pass, which replaces hot pixels. It returns at once
+// if there are none, or more than `most_hot`.
 extern "C" __global__ void __launch_bounds__(SHRINK_THREADS, 8) shrink(
     const unsigned char* __restrict__ image, int type, int width,
     const unsigned* __restrict__ row_first, const unsigned* __restrict__ row_length,
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(SHRINK_THREADS, 8) shrink(
   out[(long long)y * out_width + x] = total;
 }
 
-// One block for the whole shrunken image. Writes both entries of `spikes`.
+// One block for the whole binned image. Writes both entries of `spikes`.
 extern "C" __global__ void __launch_bounds__(SPIKE_THREADS) find_spikes(
     const float* __restrict__ shrunk, int height, int width, float limit_gain, int* __restrict__ spikes) {
   const float limit = SPIKE_STEPS * __uint_as_float(median_of_positive(SAMPLED_ROWS * (width - 1), [&](int i) {

@@ -14,7 +14,7 @@ constexpr int NEWTON_ONE = 256, NEWTON_LIMIT = 16;
 enum { FEATURE, LOW, HIGH, WINNER, TEST_COLUMNS };  // WINNER is the feature's place among the candidates
 
 // Sums the pairs of samples [begin, end) into first and second[slot][replica], where slot is
-// leaf * n_bins + bin. Most samples share a few slots, so lanes spread over a power of two of replicas.
+// leaf * n_bins + bin. Most samples share a few slots, so lanes spread over 2^k replicas to avoid contention.
 __device__ __forceinline__ void fill_histograms(
     const unsigned char* bins, const unsigned char* leaf, int n_copies, int n_samples, int begin, int end,
     const int* pairs, int n_bins, int n_slots, int n_replicas, int* first, int* second) {
@@ -33,7 +33,7 @@ __device__ __forceinline__ void fill_histograms(
   __syncthreads();
 }
 
-// One block per candidate feature and slice of the samples, so that few candidates fill the card.
+// One block per candidate feature and slice of the samples, so that even a few candidates fill the GPU.
 // Reads bins[candidates[block]] and leaf, writes histograms[block][slice][gradient or curvature][slot].
 extern "C" __global__ void __launch_bounds__(FILL_THREADS, 2) sum_derivatives(
     const unsigned char* __restrict__ bins, int n_copies, int n_samples, int n_bins,
@@ -124,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(TAKE_THREADS) differentiate(
   derivatives[2 * sample + 1] = int(rintf(expected * (1 - probability)));
 }
 
-// One block gives a grown tree its leaves, and adds them to the samples' log odds.
+// One block computes a grown tree's leaf values, and adds them to the samples' log odds.
 extern "C" __global__ void __launch_bounds__(TREE_THREADS) add_leaves(
     const int* __restrict__ leaf_sums, const int* __restrict__ last_test, int n_leaves,
     const unsigned char* __restrict__ leaf, int n_copies, int n_samples, const int* __restrict__ derivatives,

@@ -1,4 +1,4 @@
-// Turns images into tables or windows. Reference: backends.reference.scanning.
+// Rotates images, and makes integral images or training windows of them. Reference: backends.reference.scanning.
 #include "common.cuh"
 
 constexpr int ROW_WARPS = 8;
@@ -22,7 +22,7 @@ __device__ __forceinline__ unsigned sample(const unsigned char* image, int heigh
   return (upper * (256 - down) + lower * down + (1 << 15)) >> 16;
 }
 
-// One warp per table row, one lane per pixel of each 32.
+// One warp per table row, 32 pixels at a time with one lane each.
 // Reads images[image][channel], writes running row sums to tables[image][frame][channel].
 extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) rotate_and_sum_rows(
     const unsigned char* __restrict__ images, int n_channels, int height, int width,
@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(ROW_WARPS * WARP, 4) rotate_and_sum
 }
 
 // One block per 32 columns of one table. Each warp holds a segment of the rows in registers, so that
-// all its loads are in flight at once and none is repeated. Turns row sums into the table, in place.
+// all its loads are in flight at once and none is repeated. Converts row sums to the table, in place.
 extern "C" __global__ void __launch_bounds__(COLUMN_SEGMENTS * WARP, 1) sum_columns(
     unsigned* tables, int rows, int columns) {
   __shared__ unsigned totals[COLUMN_SEGMENTS][WARP];

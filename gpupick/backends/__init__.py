@@ -22,10 +22,10 @@ def open_backend(
     device: int | None = None,
     core_seconds: float = math.inf,
 ) -> Backend:
-    """Return the named backend. `auto` says why when it passes over a GPU.
+    """Return the named backend. `auto` logs the reason when it does not use an available GPU.
 
-    It does so for a job whose `core_seconds` the threads finish before CUDA would have started.
-    Naming a device asks for the GPU, so `auto` does not fall back then.
+    `auto` picks the CPU if the threads would finish `core_seconds` of work before CUDA had started.
+    Giving a `device` requests the GPU, so `auto` then does not fall back to the CPU.
     """
     if not isinstance(name, str):
         return name
@@ -72,7 +72,7 @@ def describe_kernels() -> str:
 
 
 def _has_driver() -> bool:
-    """Without NVIDIA's driver there is nothing to explain, and importing CuPy would waste time."""
+    """Check for NVIDIA's driver without importing CuPy, which is slow."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -1,4 +1,4 @@
-"""The geometry of turned images, in fixed point so that every backend samples the same places."""
+"""The geometry of rotated images, in fixed point so that all backends sample the same points."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 FRACTION_BITS = 16
 ONE_PIXEL = 1 << FRACTION_BITS
 NEUTRAL_GREY = 128  # what lies outside an image
-MAX_SIDE_PX = 8192  # positions in a turned frame then fit 32 bits
+MAX_SIDE_PX = 8192  # positions in a rotated frame then fit 32 bits
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Orientations:
     """Evenly spaced angles over one, two or four quarter turns.
 
     Each angle of the first quarter needs a frame of its own. The other quarters reuse those
-    frames and turn the features. Orientation number k lies at k * step_deg.
+    frames and rotate the features. Orientation number k lies at k * step_deg.
     """
 
     per_quarter: int = 1
@@ -35,7 +35,7 @@ class Orientations:
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """Turned grids of window positions, each of which covers the image.
+    """Rotated grids of window positions, each of which covers the image.
 
     `placement` is (per_quarter, 4), as `placements` gives it, for each frame's first pixel.
     Only every `stride`th row and column of a grid is scanned.
@@ -56,7 +56,7 @@ class Frames:
 def placements(
     centre_xy: ArrayLike, angle_deg: ArrayLike, shape_yx: tuple[int, int]
 ) -> NDArray[np.int32]:
-    """Return (n, 4) x, y, cos, sin for turned patches of one shape about (n, 2) centres.
+    """Return (n, 4) x, y, cos, sin for rotated patches of one shape about (n, 2) centres.
 
     A patch's pixel (u, v) shows the image at (x + u cos - v sin, y + u sin + v cos). The cosine
     and sine are even, so half steps are exact.
@@ -79,7 +79,7 @@ def frames_for(
     height, width = image_shape
     angle_deg = np.arange(orientations.per_quarter) * orientations.step_deg
     cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
-    # An even surplus keeps the upright frame's windows on the image's own pixels.
+    # Padding by an even amount keeps the unrotated frame aligned with the image's pixels.
     rows = height + 2 * math.ceil((width * sin + height * cos - height).max() / 2 - 1e-6)
     columns = width + 2 * math.ceil((width * cos + height * sin - width).max() / 2 - 1e-6)
     centres = np.tile([(width - 1) / 2, (height - 1) / 2], (len(angle_deg), 1))

@@ -1,7 +1,7 @@
-"""Finds hot and dead pixels in a shrunken image, and replaces them in the stored one.
+"""Detects hot and dead pixels in the binned image, and replaces them in the original.
 
-Averaging spreads one such pixel over its neighbours, and only the stored pixels can undo that.
-Most micrographs have none, so only those that show some are read a second time.
+Binning spreads such a pixel over its neighbours, so it must be replaced before binning.
+Most micrographs have none, so a micrograph is read a second time only if some are detected.
 Reference: `reference.shrinking`.
 """
 
@@ -17,7 +17,7 @@ from gpupick.backends.median import median_magnitude, median_of_five
 from gpupick.backends.shrinking import area_taps, on_host, row_blocks, shrink_blocks
 from gpupick.compiling import compiled, helper
 
-SPIKE_STEPS = np.float32(16)  # usual steps between neighbours, each about one deviation of noise
+SPIKE_STEPS = np.float32(16)  # in median differences between neighbours, each about 1 SD of noise
 SAMPLED_ROWS = 8
 _MOST_HOT_SHARE = 0.002
 
@@ -27,12 +27,12 @@ def sampled_rows(height: int) -> NDArray[np.int64]:
 
 
 def limit_gain(step_px: float) -> np.float32:
-    """Resampling lowers the steps of noise by this much."""
+    """Return the factor by which resampling lowers the noise between neighbouring pixels."""
     return np.float32(max(step_px, 1 / step_px))
 
 
 def most_hot(shape_yx: tuple[int, ...]) -> int:
-    """Hot pixels are rare. If more pass the limit, it was measured on padding or a grid bar."""
+    """Cap the count of hot pixels. More means the noise was measured on padding or a grid bar."""
     return int(_MOST_HOT_SHARE * math.prod(shape_yx))
 
 
@@ -51,8 +51,8 @@ def cleared(
     shape_yx: tuple[int, ...],
     step_px: float,
 ) -> NDArray[np.float32]:
-    """Return a shrunken image or, if it shows any, the stored rows shrunk again without them."""
-    if not (limit := np.float32(_limit_if_passed(shrunk))):
+    """Return `shrunk`. If it shows hot pixels, replace them in the original and bin again."""
+    if not (limit := np.float32(_limit_if_exceeded(shrunk))):
         return shrunk
     n_replaced = 0
 
@@ -67,10 +67,10 @@ def cleared(
 
 
 @compiled
-def _limit_if_passed(image: NDArray[np.float32]) -> float:
+def _limit_if_exceeded(image: NDArray[np.float32]) -> float:
     """Return how far a pixel may lie from its row's running median; 0 if none lies further.
 
-    It is also 0 if any pixel is not finite, which is a fault to report and not to mend.
+    It is also 0 if any pixel is not finite, since that must be reported and not repaired.
     """
     height, width = image.shape
     steps = np.empty(SAMPLED_ROWS * (width - 1), np.float32)
@@ -79,14 +79,14 @@ def _limit_if_passed(image: NDArray[np.float32]) -> float:
         for x in range(width - 1):
             steps[i * (width - 1) + x] = row[x + 1] - row[x]
     limit, medians = SPIKE_STEPS * median_magnitude(steps), np.empty(width, np.float32)
-    n_spikes = n_broken = np.int32(0)
+    n_spikes = n_not_finite = np.int32(0)
     for y in range(height):
         row = image[y]
         _running_median(row, medians)
         for x in range(width):
             n_spikes = np.int32(n_spikes + (abs(row[x] - medians[x]) > limit))
-            n_broken = np.int32(n_broken + (row[x] - row[x] != 0))
-    return limit if n_spikes and not n_broken else 0
+            n_not_finite = np.int32(n_not_finite + (row[x] - row[x] != 0))
+    return limit if n_spikes and not n_not_finite else 0
 
 
 @compiled

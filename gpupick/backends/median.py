@@ -13,7 +13,7 @@ SD_PER_MEDIAN_DEVIATION = 1.4826  # of a Gaussian
 
 @compiled
 def median_of_positive(values: NDArray[np.int32]) -> int:
-    """Return the upper median of the values above 0, or 0 if there are none. They are overwritten.
+    """Return the upper median of the values above 0, or 0 if there are none. Overwrites `values`.
 
     This is a quickselect whose loops do not branch.
     """

@@ -10,7 +10,7 @@ from gpupick.backends.frames import NEUTRAL_GREY
 
 ACTIVATION_ONE = 128
 ACTIVATION_LIMIT = 4095  # no activation is further from 0
-POOLED_GAIN = 8  # means are small, and would otherwise lose their digits
+POOLED_GAIN = 8  # means are small, and would otherwise lose precision
 GREY_GAIN = 4  # from grey levels to activations
 CHANNEL_GROUP = 16  # every layer has a multiple of this many outputs
 NOTHING = -1
@@ -28,10 +28,10 @@ class Layer:
 
     Tensors are (rows, columns, channels). Number 0 is the input, and layer i makes number i + 1.
     `weights` is (side, side, inputs, outputs), with an even `side * inputs`. The source is padded
-    with zeros, and a sum is shifted right by `shift` once it has its `bias`. No sum may leave 32
-    bits. A layer that `pools` is 1 x 1, and first takes the mean of its source, which must not be
-    negative, times the gain and rounded down.
-    `added` is repeated 2**`added_scale` times along each axis, and its last row and column beyond.
+    with zeros. Each sum has `bias` added and is then shifted right by `shift`; it must fit 32 bits.
+    A layer that `pools` is 1 x 1. Its input is the mean of its source, times `POOLED_GAIN` and
+    rounded down. That source must not be negative.
+    `added` is upsampled by 2**`added_scale` (nearest neighbour), and its edge repeats if too small.
     """
 
     weights: NDArray[np.int16]
@@ -46,7 +46,7 @@ class Layer:
 
     @property
     def padding(self) -> int:
-        """The rows above the source and the columns to its left, which keep outputs centred."""
+        """The rows of zeros above the source, and columns to its left, that centre the outputs."""
         return (len(self.weights) - self.stride) // 2
 
 

@@ -1,6 +1,6 @@
 """A small, seeded run of every operation, to compare a backend with the reference.
 
-Its inputs take every kernel down each branch that real work does, as planted faults test.
+The inputs reach every kernel branch that real work does. Tests check this by injecting faults.
 """
 
 import functools
@@ -21,9 +21,9 @@ from gpupick.backends.shrinking import PIXEL_DTYPES
 
 Results = Iterator[tuple[str, list[Any]]]
 
-# Windows, channels, images, orientations and the candidates' stride. The first leaves tiles empty,
-# and the second overflows its table. A tile of the third needs the opt-in to shared memory, and
-# fits the 64 KB that most cards give. One of the last fits on no card.
+# Each case is the window size, channels, image shape, orientations and the candidates' stride.
+# The first leaves tiles empty, and the second overflows its table. The third's tile needs the
+# shared-memory opt-in, but fits the 64 KB that most GPUs give. The last one's tile fits on no GPU.
 _SCANS = (
     (9, 1, (2, 3, 85), Orientations(2, 2), 3),
     (9, 1, (1, 35, 67), Orientations(), 1),
@@ -111,7 +111,7 @@ def _expected() -> list[list[NDArray[Any]]]:
 
 
 def _shrinking(backend: Backend, rng: np.random.Generator) -> Results:
-    """A hot pixel, in each type; then none; then so many that they are none."""
+    """Cover hot pixels in each dtype, no hot pixels, and too many outliers to count as hot."""
     noise = rng.normal(0, 1, (30, 61))
     hot, many = noise.copy(), noise.copy()
     hot[7, 60], hot[20, 9], hot[3, 3], many[::9, ::13] = 120, 120, 1e-5, 120
@@ -121,7 +121,7 @@ def _shrinking(backend: Backend, rng: np.random.Generator) -> Results:
 
 
 def _preparing(backend: Backend, rng: np.random.Generator) -> Results:
-    """Padding of both kinds, junk of each flag, a ramp and an outlier; then a broken image."""
+    """Cover both kinds of padding, junk flags, a ramp, an outlier, and an image with NaN."""
     image = (rng.normal(0, 1, (131, 134)) + np.linspace(5, 9, 134)).astype(np.float32)
     image[:9], image[:, -9:], image[60:64, 60:64] = image[9], 7, -40
     rules = JunkRule(0, 650, THICK), JunkRule(3, 0, CONTAMINANT)
@@ -160,7 +160,7 @@ def _scanning(backend: Backend, rng: np.random.Generator) -> Results:
 
 
 def _learning(backend: Backend, rng: np.random.Generator) -> Results:
-    """Several blocks of features, and then of samples."""
+    """Cover several thread blocks of features, and then several of samples."""
     windows = rng.integers(0, 256, (1100, 2, 5, 5), np.uint8)
     weights = np.sort(rng.integers(0, 1000, (len(windows), 2), np.int32))[:, ::-1].copy()
     for n_windows, shape in (40, (260, 1)), (len(windows), (5, 4)):

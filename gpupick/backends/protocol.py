@@ -29,7 +29,7 @@ VALUE_LIMIT = 1 << 29  # no feature value reaches this
 ORIENTATION_BITS = 6
 
 CENTROID_REACH_PX = 2
-CENTROID_DROP = 2 * SCORE_ONE  # neighbours this far below a peak have no say in its centre
+CENTROID_DROP = 2 * SCORE_ONE  # neighbours this far below a peak get no weight in its centroid
 
 # Columns of the table of peaks. The centre is (X + MOMENT_X / MASS, Y + MOMENT_Y / MASS).
 IMAGE, Y, X, HIT, MASS, MOMENT_X, MOMENT_Y = range(7)
@@ -42,8 +42,8 @@ CANDIDATE_COLUMNS = 6
 SUBPIXEL_BITS = 6  # a candidate is centred to 1/64 of a pixel
 
 POOLING_SHIFT = 12  # pooling rounds centres to 1/16 of a pixel
-POOLING_MARGIN = 32  # of those steps, which makes every centre positive
-ODDS_BITS, KERNEL_SHIFT = 12, 7  # the best neighbour's odds, and what the kernel's weights lose
+POOLING_MARGIN = 32  # in 1/16 pixel; added so that every centre is positive
+ODDS_BITS, KERNEL_SHIFT = 12, 7  # fraction bits of odds; low bits dropped from kernel weights
 
 # The matched filter's responses that `match_excess` counts.
 MATCH_STRIDE_PX = 3  # the response changes little over so few pixels
@@ -51,25 +51,25 @@ MATCH_BLOCK = 12  # windows along each side; blocks this large vary independentl
 STRONG_MEDIANS = 3  # two standard deviations of noise
 MOSTLY_MASKED = 1 << 14
 
-# Boosting looks probabilities up, as exponentials differ between processors.
+# Boosting reads probabilities from a table, because `exp` differs between processors.
 LOGISTIC_SHIFT, LOGISTIC_STEPS = 8, 2048
 _STEPS = np.arange(LOGISTIC_STEPS) - LOGISTIC_STEPS // 2 + 0.5
 LOGISTIC = (1 / (1 + np.exp(-_STEPS * (1 << LOGISTIC_SHIFT) / SCORE_ONE))).astype(np.float32)
-NEWTON_ONE, NEWTON_LIMIT = 256, 16  # a leaf's step in fixed point, and the most log odds it takes
+NEWTON_ONE, NEWTON_LIMIT = 256, 16  # a Newton step's fixed-point unit, and its limit in log odds
 
-# It lives where its backend computes, and may not be ready until `download` returns it. Any method
-# that takes one also takes a NumPy array. It belongs to the thread that made it.
+# An array in the backend's own memory. It may not be ready until `download` returns it, and it
+# belongs to the thread that made it. Any method that takes one also takes a NumPy array.
 BackendArray = Any
 Strides = tuple[int, int, int]  # of a table: from one channel, row and column to the next
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """Small trees that ask the same question of every node in a level.
+    """Oblivious decision trees: all nodes in a level apply the same test.
 
     `feature` is (n, depth) and `bounds` (n, depth, 2). A test passes when its feature's value
-    lies within its bounds, ends included. The passes, first test highest, are the bits of an
-    index into `leaves`, which is (n, 2**depth).
+    lies within its bounds, ends included. The results are the bits of an index into `leaves`,
+    which is (n, 2**depth). The first test gives the highest bit.
     """
 
     feature: NDArray[np.int32]
@@ -125,7 +125,7 @@ class Cascade:
 class FeatureBins:
     """`bins` is uint8 (n_features, n_copies, n_samples), holding (value - low) // step.
 
-    A sample has one copy for each turned or mirrored form of the feature.
+    A sample has one copy for each rotated or mirrored form of the feature.
     """
 
     bins: BackendArray
@@ -152,8 +152,8 @@ class Boosting:
 
     `weights` is (n_samples, 2): each sample's weight, and the positive part of that. The first
     column's sum, times the copies, is at most 2**30. `damping` is in the same unit. `start` is the
-    samples' fixed-point log odds. `candidates` is (n_trees, depth, width): the features open to
-    each level. A leaf is clipped to `most_log_odds`, and then shrunk by its tree's rate.
+    samples' fixed-point log odds. `candidates` is (n_trees, depth, width): the features that each
+    level may test. A leaf is clipped to `most_log_odds`, and then multiplied by its tree's rate.
     """
 
     weights: NDArray[np.float32]
@@ -166,7 +166,7 @@ class Boosting:
 
 @dataclass(frozen=True, eq=False)
 class Boosted:
-    """A test passes for the bins up to its `cut`. That and `feature` are (n_trees, depth).
+    """A test passes for the bins up to its `cut`. `cut` and `feature` are (n_trees, depth).
 
     `history` is (n_trees, n_samples): the fixed-point log odds after each tree.
     """
@@ -185,7 +185,7 @@ class Pooling(NamedTuple):
     apart_px: float
 
     def passes(self) -> list[tuple[int, int]]:
-        """Return each pass's radii in steps: in which a peak is unbeaten, and in which it pools."""
+        """Return each pass's suppression radius and pooling radius, in 1/16 pixel."""
         peak, pool, apart = (round(px * (ONE_PIXEL >> POOLING_SHIFT)) for px in self)
         return [(peak, pool), (apart, 0)]
 
@@ -194,7 +194,7 @@ class Backend(Protocol):
     """The computations that dominate training and picking. Threads may call it at once."""
 
     name: str
-    batch_size: int  # how many images it likes to scan at a time
+    batch_size: int  # the preferred number of images per scan
     workers: Workers
 
     def describe(self) -> str:
@@ -207,7 +207,7 @@ class Backend(Protocol):
         """Wait once, and return this backend's arrays as NumPy arrays."""
 
     def shrink(self, image: Any, step_px: float, without_hot_pixels: bool = False) -> BackendArray:
-        """Resample a NumPy or CuPy image to float32, by `area_taps` down and then along.
+        """Resample a NumPy or CuPy image to float32, by `area_taps` along y and then x.
 
         A NumPy image gives a NumPy array, since it costs less to bin than to upload.
         """
@@ -224,17 +224,17 @@ class Backend(Protocol):
         """
 
     def tables(self, images: BackendArray, frames: Frames) -> BackendArray:
-        """Turn (n, channels, h, w) images into each frame and integrate them.
+        """Rotate (n, channels, h, w) images into each frame and integrate them.
 
         Returns uint32 (n, frames, channels, *frames.table_shape). Entry [y, x] is the sum,
-        modulo 2**32, of the turned image above and to the left of it.
+        modulo 2**32, of the rotated image above and to the left of it.
         """
 
     def scan(self, tables: BackendArray, frames: Frames, cascade: Cascade) -> BackendArray:
         """Return uint32 (n, h, w): the best hit centred on each pixel, or 0 where none is."""
 
     def peaks(self, hits: BackendArray, radius_px: float) -> BackendArray:
-        """Return the hits that none within the radius beats, as int64 rows by image, y and x.
+        """Return the hits that are maxima within the radius, as int64 rows by image, y and x.
 
         Of equal hits the first in reading order wins.
         """
@@ -242,10 +242,10 @@ class Backend(Protocol):
     def candidates(self, tables: BackendArray, frames: Frames, cascade: Cascade) -> BackendArray:
         """Run the stages only on candidates; return those that pass, by image, orientation, window.
 
-        Candidates are the template's local maxima and the windows that the stride leaves, but none
-        at a grid's edge. Before the ceiling, a maximum beats its eight neighbours in the grid, or
-        ties with later ones; parabolas through it and its neighbours give its centre.
-        The trees, but not the template, read the tables without their low `table_shift_for` bits.
+        Candidates are the template's local maxima and the windows on the stride's lattice, except
+        at a grid's edge. Maxima are found before the ceiling is applied. A maximum beats its eight
+        neighbours in the grid, or ties with later ones; parabolic interpolation gives its centre.
+        The trees read the tables without their low `table_shift_for` bits; the template reads all.
         """
 
     def pooled(
@@ -253,14 +253,14 @@ class Backend(Protocol):
     ) -> BackendArray:
         """Return the peaks among the candidates of (n, h, w) images, as rows in `ranked` order.
 
-        A peak is a candidate that none within `peak_px` beats. It takes the summed odds and the
-        mean place of all within `pool_px`, weighted by Epanechnikov's kernel: one step of mean
-        shift. Those that a better one then lies within `apart_px` of are dropped. The candidates
-        are sorted by image, and centred within two pixels of it.
+        A peak is the best candidate within `peak_px`. It takes the summed odds and the mean
+        position of all within `pool_px`, weighted by Epanechnikov's kernel: one step of mean shift.
+        A peak is then dropped if a better one lies within `apart_px`. `candidates` must be sorted
+        by image, and centred at most two pixels outside it.
         """
 
     def match_excess(self, images: BackendArray, cascade: Cascade) -> BackendArray:
-        """Count the template's strong matches, less those of opposite contrast, in blocks.
+        """Count the template's strong matches per block, minus those of opposite contrast.
 
         `images` is uint8 (n, 1, h, w), and neutral grey where masked. Returns int16 (n, rows,
         columns), with `MOSTLY_MASKED` for a block in which half the responses or more are 0.
@@ -269,7 +269,7 @@ class Backend(Protocol):
     def windows(
         self, channels: BackendArray, placements: NDArray[np.int32], side_px: int
     ) -> BackendArray:
-        """Cut uint8 (n, channels, side, side) windows from an image, as `tables` turns it."""
+        """Cut uint8 (n, channels, side, side) windows from an image, rotated as in `tables`."""
 
     def feature_bins(
         self, windows: NDArray[np.uint8], boxes: NDArray[np.int32], n_bins: int
@@ -312,7 +312,7 @@ def by_image(table: NDArray[Any], n_images: int) -> list[NDArray[Any]]:
 
 
 def tie_break(table: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Return a number for each candidate that no neighbour shares. Of equals the lower wins."""
+    """Return a number for each candidate, unique among its neighbours. The lower wins a tie."""
     return table[:, WINDOW] << ORIENTATION_BITS | table[:, ORIENTATION]
 
 
@@ -339,7 +339,7 @@ def hit_orientation(hits: NDArray[Any]) -> NDArray[np.int32]:
 
 
 def feature_spans(boxes: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return bounds on the sums of (n, 3, 6) features' negative and of their positive weights."""
+    """Return bounds on each (n, 3, 6) feature's total negative and total positive pixel weight."""
     start, size, weight = boxes[..., LEFT:WIDTH], boxes[..., WIDTH:WEIGHT], boxes[..., WEIGHT]
     area, end = size.prod(axis=2), start + size
     overlap = (end[:, :2].min(axis=1) - start[:, :2].max(axis=1)).clip(0).prod(axis=1)
@@ -350,7 +350,7 @@ def feature_spans(boxes: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[
 
 
 def shifted_range(boxes: NDArray[np.int32], table_shift: int) -> tuple[Any, Any]:
-    """Return bounds on features' values, once a table's entries have lost so many low bits."""
+    """Return bounds on features' values, with `table_shift` low bits dropped from the tables."""
     negative, positive = feature_spans(boxes)
     rounding = 2 * abs(boxes[..., WEIGHT]).sum(axis=1) + 1
     return (255 * negative >> table_shift) - rounding, (255 * positive >> table_shift) + rounding
@@ -360,15 +360,15 @@ def shifted_range(boxes: NDArray[np.int32], table_shift: int) -> tuple[Any, Any]
 def table_shift_for(cascade: Cascade) -> int:
     """Return how many low bits a table must lose for any feature's values to fit 16 bits.
 
-    A vector then holds twice as many windows. A box errs only at its four corners; to round the
-    pixels instead would cost faint particles 0.01 of F1.
+    A vector then holds twice as many windows. Rounding the table affects only a box's four corners.
+    Rounding the pixels instead would lower F1 by 0.01 on faint particles.
     """
     ranges = (shifted_range(cascade.boxes, shift) for shift in range(32))
     return next(shift for shift, (low, high) in enumerate(ranges) if (high - low < 0xFFFF).all())
 
 
 def quarter_rotated(boxes: NDArray[np.int32], window_px: int, turns: int) -> NDArray[np.int32]:
-    """Return boxes turned about the window's centre, from +column towards +row."""
+    """Return boxes rotated about the window's centre, from +column towards +row."""
     for _ in range(turns):
         before, boxes = boxes, boxes.copy()
         boxes[..., LEFT] = window_px - before[..., TOP] - before[..., HEIGHT]

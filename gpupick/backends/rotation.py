@@ -1,4 +1,4 @@
-"""Turning images on the host: training's windows and the cpu backend's tables.
+"""Rotates images on the host, for training windows and for the cpu backend's tables.
 
 Reference: `reference.scanning.turned`.
 """
@@ -30,7 +30,7 @@ def rotate_and_integrate(
 def cut_windows(
     channels: NDArray[np.uint8], placements: NDArray[np.int32], side_px: int
 ) -> NDArray[np.uint8]:
-    """Return (n, channels, side, side) turned windows, sampled exactly as a scan's frames are."""
+    """Return (n, channels, side, side) rotated windows, sampled exactly as a scan's frames are."""
     windows = np.empty((len(placements), len(channels), side_px, side_px), np.uint8)
     for i in range(len(placements)):
         for channel in range(len(channels)):

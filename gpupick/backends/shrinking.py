@@ -61,7 +61,7 @@ def shrink_blocks(blocks: Iterable[NDArray[Any]], rows: Taps, columns: Taps) -> 
 
 
 def shrink_stored(image: NDArray[Any] | ImageFile, step_px: float) -> NDArray[np.float32]:
-    """Resample a file or a host array. A plain file takes one call without the interpreter lock."""
+    """Resample a file or a host array. A raw file is binned in one call that releases the GIL."""
     if not isinstance(image, ImageFile):
         return shrink_array(image, *(area_taps(side, step_px) for side in image.shape))
     rows, columns = (area_taps(side, step_px) for side in image.shape_yx)
@@ -93,7 +93,7 @@ def on_host(array: Any) -> NDArray[Any]:
 
 
 def _for_numba(pixels: NDArray[Any]) -> tuple[NDArray[Any], bool | None]:
-    """Numba refuses float16, so those pixels travel as their bits. It compiles a None away."""
+    """Pass float16 as int16 bits, since Numba lacks it. A flag of None is compiled away."""
     return (pixels.view(np.int16), True) if pixels.dtype.char == "e" else (pixels, None)
 
 
@@ -103,13 +103,13 @@ def _as_float(_typing: Any, pixel: Any, is_half: Any) -> Any:
         if is_half == numba.none:
             return context.cast(builder, arguments[0], pixel, numba.float32)
         if "+f16c" not in context.codegen().magic_tuple()[2]:
-            return _widened_in_steps(builder, arguments[0])
+            return _software_half_to_float(builder, arguments[0])
         return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
 
     return numba.float32(pixel, is_half), build
 
 
-def _widened_in_steps(builder: Any, half: Any) -> Any:
+def _software_half_to_float(builder: Any, half: Any) -> Any:
     """Move a float16's fields to their places in a float32, and correct the exponent's bias.
 
     Where the processor has no instruction for this, LLVM would call a function that Numba lacks.
@@ -126,7 +126,7 @@ def _empty_sums(
     rows: Taps,
     columns: Taps,
 ) -> NDArray[np.float32]:
-    """Return a ring of the output rows that can be open at once, wide enough for every tap."""
+    """Return a ring buffer for the output rows in progress, wide enough for every tap."""
     most_open = begun = 0
     for y in range(len(rows.first)):
         while begun < len(rows.first) and rows.first[begun] < rows.first[y] + rows.length[y]:
@@ -227,7 +227,7 @@ def _sum_along_rows(
     weights: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> None:
-    """Weights past a tap's length are 0, and loops of one length are never mispredicted."""
+    """Resample four rows along x. Taps are zero-padded to one length, so branches predict well."""
     y0, y1, y2, y3 = max(last - 3, 0), max(last - 2, 0), max(last - 1, 0), last
     n = len(sums)
     row0, row1, row2, row3 = sums[y0 % n], sums[y1 % n], sums[y2 % n], sums[y3 % n]

@@ -20,7 +20,7 @@ _this_thread = threading.local()
 def usable_cores() -> int:
     """Return the cores that this process was given, which on a cluster is not all of them."""
     bound = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # Slurm binds a job to its cores only where it is set up to.
+    # Slurm sets a job's CPU affinity only if configured to, so read its variables too.
     slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
     granted = [int(slurm)] if slurm.isdecimal() else []
     return max(1, min([bound or 1, *granted, *cgroup_quotas()]))

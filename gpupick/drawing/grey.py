@@ -28,7 +28,7 @@ def grey_picture(
 ) -> "Image":
     """Return an (h, w) image smoothed, and at most `max_side_px` long.
 
-    What a `mask` of any scale covers has no say in the contrast.
+    Pixels under `mask`, which may have any scale, are ignored when setting the contrast.
     """
     from PIL import Image
 
@@ -45,7 +45,7 @@ def grey_picture(
 
 
 def _stretched(image: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> "Image":
-    """Go by the quartiles, so that a large ice blob or a black border washes nothing out."""
+    """Set the contrast from the quartiles, which a large ice blob or black border hardly moves."""
     from PIL import Image
 
     stride = 1 + int((image.size / _CONTRAST_SAMPLES) ** 0.5)
@@ -61,7 +61,7 @@ def _stretched(image: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> "I
 
 
 def _blurred(image: NDArray[np.float32], sd_px: float) -> NDArray[np.float32]:
-    """A Gaussian filter, as importing SciPy's would delay the GUI's first picture."""
+    """A Gaussian filter in NumPy, as importing SciPy would delay the GUI's first picture."""
     reach = int(4 * sd_px + 0.5)
     if not reach:
         return image

@@ -34,7 +34,7 @@ _TEXT_ROW_PX = 24
 class Circles:
     """A named group of (n, 2) x, y centres. Each finite `angle_deg` (n,) is drawn as a tick.
 
-    Centres with (n,) `tube` numbers are segments: dots, on a thin line for each filament.
+    Centres with (n,) `tube` numbers are filament segments, drawn as dots joined by a thin line.
     """
 
     name: str
@@ -114,7 +114,7 @@ def overlay_picture(
 def save_tinted(
     path: str | Path, grey: NDArray[np.uint8], cover: NDArray[np.uint8], colour: str
 ) -> None:
-    """Write a PNG in which a `cover` of 255 is half colour, so that the picture shows through."""
+    """Write a PNG tinted by `cover`. A value of 255 is 50% opaque, so the image shows through."""
     from PIL import Image
 
     picture = Image.fromarray(grey).convert("RGB")
@@ -148,7 +148,7 @@ def _draw_rings(
     line_px: float,
     angle_deg: ArrayLike,
 ) -> None:
-    """Each ring is drawn once for each place within a pixel and each angle, and then pasted."""
+    """Render one ring per sub-pixel offset and angle, and paste it at each centre."""
     from PIL import Image, ImageColor, ImageDraw
 
     reach_px, radius = int(radius_px) + 2, radius_px * _OVERSAMPLING

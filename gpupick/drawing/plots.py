@@ -23,7 +23,7 @@ _ADDED, _SUBTRACTED = (1.0, 0.45, 0.0, 0.6), (0.0, 0.45, 1.0, 0.6)
 def save_curves(
     path: str | Path, curves: Mapping[str, tuple[NDArray[np.float64], NDArray[np.float64]]]
 ) -> None:
-    """Plot named (precision, recall) curves as such, and as the paper's two error rates."""
+    """Plot named (precision, recall) curves, and beside them the paper's two error rates."""
     figure = _figure(10, 4.6)
     left, right = figure.subplots(1, 2)
     for name, (precision, recall) in curves.items():
@@ -85,7 +85,7 @@ def score_histogram(
     n_picks: NDArray[np.int64],
     thresholds: list[float],
 ) -> bytes:
-    """Draw the picks over all peaks. The scale is logarithmic, as weak peaks are the most."""
+    """Draw the scores of picks over those of all peaks. Weak peaks dominate, so y is log scale."""
     axes = _new_axes("Score", "Count")
     axes.stairs(n_peaks, edges, fill=True, color=_REJECTED, label="rejected peaks")
     axes.stairs(n_picks, edges, fill=True, color=_KEPT, label="picks")
@@ -98,11 +98,11 @@ def score_histogram(
 def counts_over_time(
     time_s: NDArray[np.float64],
     count: NDArray[np.int64],
-    usual: NDArray[np.float64],
+    running_median: NDArray[np.float64],
     is_outlier: NDArray[np.bool_],
     is_bad: NDArray[np.bool_],
 ) -> bytes:
-    """Draw (n,) counts in order of time: against the clock, unless all were written at once."""
+    """Plot (n,) counts against file time, or against rank if the files were written in bursts."""
     from matplotlib.ticker import MaxNLocator
 
     hours = (time_s - time_s[0]) / 3600
@@ -112,7 +112,7 @@ def counts_over_time(
         "Hours since the first file" if has_clock else "Micrograph, in order of file time", "Picks"
     )
     _scatter_counts(axes, x, count, is_bad)
-    axes.plot(x, usual, color="black", linewidth=1, label="running median")
+    axes.plot(x, running_median, color="black", linewidth=1, label="running median")
     axes.scatter(x[is_outlier], count[is_outlier], 60, "none", edgecolors="black", label="outlier")
     axes.xaxis.set_major_locator(MaxNLocator(integer=not has_clock))
     return _png(axes)

@@ -27,7 +27,7 @@ def cut_tiles(
     angle_deg: NDArray[np.float64],
     diameter_px: float,
 ) -> NDArray[np.float32]:
-    """Return (n, side, side) tiles with each angle turned to +x, in standard deviations."""
+    """Return (n, side, side) tiles in standard deviations, rotated so each angle points to +x."""
     from scipy.ndimage import map_coordinates
 
     step_px = TILE_DIAMETERS * diameter_px / TILE_PX
@@ -35,8 +35,8 @@ def cut_tiles(
     small = shrink_stored(image, factor)
     small = (small - np.median(small)) / (small.std() or 1)
     offsets = (np.arange(TILE_PX) - (TILE_PX - 1) / 2) * step_px
-    turns = np.exp(1j * np.radians(np.nan_to_num(angle_deg)))[:, None, None]
-    places = (xy @ [1, 1j])[:, None, None] + turns * (offsets + 1j * offsets[:, None])
+    rotations = np.exp(1j * np.radians(np.nan_to_num(angle_deg)))[:, None, None]
+    places = (xy @ [1, 1j])[:, None, None] + rotations * (offsets + 1j * offsets[:, None])
     places = (places + 0.5 + 0.5j) / factor - 0.5 - 0.5j
     return map_coordinates(small, [places.imag, places.real], order=1).astype(np.float32)
 

@@ -1,1 +1,1 @@
-"""Features, boosting and cascades. Knows no microscopy."""
+"""Features, boosting and cascades. Nothing here is specific to microscopy."""

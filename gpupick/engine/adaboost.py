@@ -1,4 +1,4 @@
-"""Discrete AdaBoost, and the cascade of restarting stages that it trains. Knows no Haar."""
+"""Discrete AdaBoost, for any features, and a cascade whose stages each score from zero."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class WeakTest(NamedTuple):
     inside: NDArray[np.bool_]
 
 
-# Given (n, 2) integer weights, as a positive and as a negative, returns its best test.
+# Takes each sample's integer weight as a positive and as a negative, (n, 2). Returns the best test.
 WeakLearner = Callable[[NDArray[np.int32]], WeakTest]
 
 
@@ -56,7 +56,7 @@ def adaboost(samples: StageSamples, n_rounds: int) -> tuple[Trees, NDArray[np.in
         test = samples.learner(
             (np.rint(weight * _WEIGHT_TOTAL)[:, None] * classes).astype(np.int32)
         )
-        # A test that is mostly wrong gets a negative vote, which turns it round.
+        # A test that is mostly wrong gets a negative vote, which inverts it.
         right = test.inside == is_positive
         error = np.clip(weight[~right].sum(), _LEAST_ERROR, 1 - _LEAST_ERROR)
         beta = error / (1 - error)

@@ -16,7 +16,7 @@ _MAX_BOX_WEIGHT = 9  # with the largest window, values then stay below VALUE_LIM
 
 
 def assemble(window_px: int, copies: NDArray[np.int32], trees: Trees, stages: Stages) -> Cascade:
-    """Give each copy of (n_features, n_copies, 3, 6) features its own tree; drop the unused."""
+    """Give each copy of (n_features, n_copies, 3, 6) features its own tree; drop unused ones."""
     n_copies, depth = copies.shape[1], trees.feature.shape[1]
     used, feature = np.unique(trees.feature, return_inverse=True)
     feature = feature.reshape(-1, 1, depth) * n_copies + np.arange(n_copies)[:, None]

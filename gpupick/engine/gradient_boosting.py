@@ -1,7 +1,7 @@
-"""Small trees, boosted on the logistic loss. Takes a binned matrix and knows no Haar.
+"""Small trees, boosted on the logistic loss. Takes any matrix of binned features.
 
-A sample's score is the sum of its copies' scores, so a classifier that is learned on turned and
-mirrored features is itself unchanged by turning and mirroring.
+A sample's score is the sum of its copies' scores, so a classifier trained on rotated and mirrored
+features is invariant to those rotations and mirrors.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class TreeSettings:
     n_bins: int = 64
     features_per_level: int | None = 96  # drawn afresh each time; None searches them all
     learning_rate: float = 0.2
-    first_learning_rate: float = 0.8  # bold first trees let a cascade reject early
+    first_learning_rate: float = 0.8  # large early steps let a cascade reject early
     damping: float = 10.0  # in units of sample weight
     max_step: float = 4.0
 
@@ -38,7 +38,7 @@ def boost_trees(
 ) -> tuple[Trees, NDArray[np.float32]]:
     """Fit log odds to targets in 0..1. Returns the trees, and the log odds after each of them.
 
-    The trees add to `start`. Without it, the first of them takes up the prior odds.
+    The trees add to `start`. Without it, the first tree includes the prior log odds.
     """
     n_features, n_copies, n_samples = matrix.bins.shape
     prior = 0
@@ -66,8 +66,8 @@ def boost_trees(
 
 
 def _rates(settings: TreeSettings) -> NDArray[np.float64]:
-    bold = settings.first_learning_rate / np.sqrt(1 + np.arange(settings.n_trees))
-    return np.maximum(bold, settings.learning_rate)
+    decaying = settings.first_learning_rate / np.sqrt(1 + np.arange(settings.n_trees))
+    return np.maximum(decaying, settings.learning_rate)
 
 
 def _candidates(

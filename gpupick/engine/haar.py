@@ -32,7 +32,7 @@ DERIVATIVE_TYPES = tuple(TYPES)[:5]
 CELL_SIDES_PX = (2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64)
 MAX_CELL_ASPECT = 4
 
-# What leaves an object's class unchanged: nothing, a rectangle's flips, or a square's turns too.
+# The transforms that preserve an object's class: none, flips, or flips and quarter turns.
 Symmetry = Literal["none", "rectangle", "square"]
 
 
@@ -83,7 +83,7 @@ def sample_pool(
 def symmetric_copies(
     boxes: NDArray[np.int32], window_px: int, symmetry: Symmetry
 ) -> NDArray[np.int32]:
-    """Return (n, n_copies, 3, 6): each feature in all its turned and mirrored forms."""
+    """Return (n, n_copies, 3, 6): each feature in all its rotated and mirrored forms."""
     if symmetry == "none":
         return boxes[:, None]
     mirrored = boxes.copy()

@@ -1,4 +1,4 @@
-"""Drawing windows from a scan, the more often the higher they scored."""
+"""Hard-example mining: samples windows from a scan, favouring those with high scores."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ def draw_by_score(
     odds *= _EVEN_SHARE / total
     odds[scored] += probability * ((1 - _EVEN_SHARE) / max(probability.sum(), 1e-30))
     running = np.cumsum(odds)
-    # One draw from each equal step of the running total spreads them better than chance.
+    # Stratified sampling, one draw per equal step of the running total, lowers the variance.
     steps = (np.arange(count) + rng.random(count)) * (running[-1] / count)
     drawn = np.searchsorted(running, steps)
     y, x = np.divmod(drawn, hits.shape[1])

@@ -46,7 +46,7 @@ def save_model(path: str | Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def open_model(path: str | Path, *kinds: str) -> Iterator[tuple[str, dict[str, Any], Arrays]]:
-    """Give a model's kind, settings and arrays. A fault in using them is reported as damage."""
+    """Yield a model's kind, settings and arrays. Errors in using them report a damaged file."""
     try:
         with Path(path).open("rb") as file:
             if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_MODEL_BYTES:

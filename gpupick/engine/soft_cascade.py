@@ -1,4 +1,4 @@
-"""Learning Haar trees from windows, and cutting them into stages that carry their score on."""
+"""Trains Haar trees on windows, and splits them into a soft cascade with cumulative scores."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -23,7 +23,7 @@ MATRIX_BYTES = 400 << 20  # the most that one chunk of features may take
 _STAGE_GROWTH = 1.45
 _NEAR_SAMPLES = 500
 _LOST_AT_KEEP = 0.03  # of the windows that would just have been kept, at each stage
-_SAFE_LEAD, _LOST_WHEN_SAFE = 2.0, 0.001
+_SAFE_MARGIN, _LOST_WHEN_SAFE = 2.0, 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Classifier:
     """Boosted trees over (n_features, n_copies, 3, 6) features, not yet cut into stages.
 
     `history` is (n_trees, n_samples): the training samples' log odds after each tree. `start` is
-    those that the template alone gives them.
+    their log odds from the template alone.
     """
 
     window_px: int
@@ -60,7 +60,7 @@ class Classifier:
     start: NDArray[np.float64] | None = None
 
     def log_odds_of_top(self, share: float) -> float:
-        """Return the log odds that this share of the samples' weight reaches."""
+        """Return the log odds reached by the top `share` of the samples, by weight."""
         final = self.history[-1]
         return float(
             np.quantile(final, 1 - share, weights=self.sample_weight, method="inverted_cdf")
@@ -71,7 +71,7 @@ class Classifier:
         ends = _stage_ends(len(self.trees))
         final = self.history[-1].astype(np.float64)
         near = np.argsort(np.abs(final - keep_log_odds), kind="stable")[:_NEAR_SAMPLES]
-        well_above = final >= keep_log_odds + _SAFE_LEAD
+        well_above = final >= keep_log_odds + _SAFE_MARGIN
         partial = self.history[ends - 1]
         if self.start is not None:
             ends, partial = np.insert(ends, 0, 0), np.r_[[self.start], partial]
@@ -96,7 +96,7 @@ def learn_classifier(
     """Boost trees over the given features, on top of a template if there is one.
 
     More features than fit in memory are taken in chunks: each chunk is boosted on its own, and
-    the features that any of them used meet in the next heat.
+    the features that any of them used go on to the next round.
     """
     start = None if template is NO_TEMPLATE else template_scores(template, samples.windows)
 
@@ -105,7 +105,7 @@ def learn_classifier(
         return boost_trees(backend, matrix, samples.target, samples.weight, settings, rng, start)
 
     fitting = MATRIX_BYTES // (copies.shape[1] * len(samples.windows))
-    per_chunk = max(fitting, 4 * settings.n_trees * settings.depth)  # so that every heat shrinks
+    per_chunk = max(fitting, 4 * settings.n_trees * settings.depth)  # so each round drops some
     while len(copies) > per_chunk:
         chunks = np.array_split(rng.permutation(copies), -(-len(copies) // per_chunk))
         copies = np.concatenate([chunk[np.unique(boost(chunk)[0].feature)] for chunk in chunks])
@@ -121,10 +121,10 @@ def _stage_ends(n_trees: int) -> NDArray[np.int32]:
 
 
 def _floors(partial: NDArray[Any], final: NDArray[np.float64], keep: float) -> NDArray[np.float64]:
-    """Return, from (n_stages, n) partial scores, safe bounds on those of a window ending at `keep`.
+    """Return each stage's rejection threshold for windows whose final score would be `keep`.
 
-    A fitted line serves where few samples, or none, end near `keep`. The lowest positive would
-    not: it is far too high when positives are few.
+    `partial` is (n_stages, n) scores. A linear fit extrapolates where few samples, or none, end
+    near `keep`. The lowest positive's score would be far too high when positives are few.
     """
     spread = final - final.mean()
     slope = (spread * partial).sum(axis=1).clip(0) / max((spread * spread).sum(), 1e-9)

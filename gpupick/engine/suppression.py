@@ -1,4 +1,4 @@
-"""Keeping only the best of picks that lie close together."""
+"""Non-maximum suppression: keeps only the best of picks that lie close together."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,11 +30,11 @@ def distance_to_better_px(xy: NDArray[np.float64], reach_px: float) -> NDArray[n
 
 @compiled
 def _nearest_kept(xy: NDArray[np.float64], reach_px: float, least_px: float) -> NDArray[np.float64]:
-    """Return each point's distance to the earlier ones, keeping those that are `least_px` clear."""
+    """Return each point's distance to earlier kept points. One under `least_px` is not kept."""
     left, top = xy[:, 0].min(), xy[:, 1].min()
     width, height = xy[:, 0].max() - left, xy[:, 1].max() - top
     cell_px = max(reach_px, max(width, height) / np.sqrt(len(xy)))
-    # Each cell holds a chain of the points kept in it.
+    # Each cell holds a linked list of the points kept in it.
     latest = np.full((int(height / cell_px) + 3, int(width / cell_px) + 3), -1)
     earlier, distance_px = np.empty(len(xy), np.int64), np.empty(len(xy))
     for i in range(len(xy)):

@@ -1,7 +1,7 @@
 """A matched filter made of centred boxes: the score that a soft cascade starts from.
 
-Where the signal is faint the best detector is all but linear, and the steps of trees only
-approximate a line. The filter's local maxima are also the only windows worth the trees.
+For a faint signal the best detector is nearly linear, which trees can only approximate in steps.
+The filter's local maxima also select the windows that are worth running the trees on.
 """
 
 import numpy as np
@@ -12,12 +12,12 @@ from gpupick.backends.protocol import SCORE_LIMIT, SCORE_ONE, Template
 from gpupick.compiling import compiled
 from gpupick.engine.cascade import template_weights
 
-_SHAPES = 12  # of boxes; a round filter has each both ways up
+_SHAPES = 12  # box shapes; a round filter also has the transpose of each
 _RING_SPACING_PX = 1.3
 _RIDGE = 0.03  # of the mean variance
-_RIDGE_LABELS = 8.0  # more ridge, over the positives' total weight
+_RIDGE_LABELS = 8.0  # extra ridge penalty, divided by the positives' total weight
 _CLIP_SD = 4.0
-_CEILING_QUANTILE = 0.95  # of the positives. Dirt matches better still, and trees must undo that
+_CEILING_QUANTILE = 0.95  # of the positives. Caps contaminants, which match better than particles
 _LOG_ODDS_PER_SD = 0.9  # less than two Gaussians would give, so that trees can overrule it
 _FITTED_WINDOWS = 1500
 _CHUNK_WINDOWS = 256  # as floats, they then stay in the cache
@@ -33,9 +33,9 @@ def fit_template(
 ) -> Template:
     """Fit the linear discriminant of (n, channels, side, side) windows' first channel.
 
-    The side is odd. The filter is alike in both mirrors and, if round, at every angle. It scores
+    The side is odd. The filter is symmetric in x and in y and, if round, under rotation. It scores
     neutral grey 0 and has no ceiling. `basis` is (reach * reach, n) integer patterns of a quadrant,
-    in place of rings. Matrix products here are of integers, and so exact in any order.
+    and replaces the default rings. Matrix products here are of integers, so exact in any order.
     """
     quadrant = _folded(np.ascontiguousarray(windows))
     n, reach = quadrant.shape[:2]
@@ -47,7 +47,7 @@ def fit_template(
     some = slice(None, None, max(1, n // _FITTED_WINDOWS))
     # Entry [h, w] is the box of 2h + 1 by 2w + 1.
     sums = quadrant[some].astype(np.float64).cumsum(axis=1).cumsum(axis=2)
-    box_weight = _few_boxes(sums, np.einsum("na,a->n", smooth[some], direction), is_round)
+    box_weight = _sparse_box_weights(sums, np.einsum("na,a->n", smooth[some], direction), is_round)
     rows, columns = np.nonzero(box_weight)
     box_weight = box_weight[rows, columns]
 
@@ -64,9 +64,9 @@ def with_prior(
     positive: NDArray[np.float64],
     negative: NDArray[np.float64],
 ) -> tuple[Template, NDArray[np.float64]]:
-    """Cap and shift a template so that it gives log odds; return it, and its scores as it does.
+    """Cap and shift a template so that it gives log odds. Return it and the updated scores.
 
-    Each score's window has a weight as a positive, and one as a negative.
+    `positive` and `negative` are each window's weight in the two classes.
     """
     found = np.flatnonzero(positive)
     ceiling = np.quantile(
@@ -82,7 +82,7 @@ def with_prior(
 
 
 def template_scores(template: Template, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """Return what a scan would start (n, channels, side, side) windows from, in log odds."""
+    """Return the template's log odds for (n, channels, side, side) windows, as a scan would."""
     weights = template_weights(template, *windows.shape[1:3]).astype(np.int32)
     flat = np.ascontiguousarray(windows).reshape(len(windows), weights.size)
     response = _responses(flat, weights.ravel())
@@ -137,22 +137,22 @@ def _smooth_basis(reach: int, orders: tuple[int, ...]) -> NDArray[np.float64]:
 def _discriminant(
     values: NDArray[np.float64], positive: NDArray[np.float64], negative: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return Fisher's direction, along which the negatives' spread is 1."""
+    """Return Fisher's discriminant direction, scaled so that the negatives have unit variance."""
     share = negative / negative.sum()
     centred = values - np.einsum("n,na->a", share, values)
     limit = _CLIP_SD * np.sqrt(np.einsum("n,na->a", share, centred * centred))
-    tamed = np.clip(centred, -limit, limit)
-    covariance = np.einsum("na,nb->ab", tamed * share[:, None], tamed)
+    clipped = np.clip(centred, -limit, limit)
+    covariance = np.einsum("na,nb->ab", clipped * share[:, None], clipped)
     ridge = (_RIDGE + _RIDGE_LABELS / positive.sum()) * np.diag(covariance).mean() + 1
     difference = np.einsum("n,na->a", positive / positive.sum(), centred)
     direction = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), difference)
     return direction / max(np.sqrt(np.einsum("a,ab,b", direction, covariance, direction)), 1e-9)
 
 
-def _few_boxes(
+def _sparse_box_weights(
     sums: NDArray[np.float64], response: NDArray[np.float64], is_round: bool
 ) -> NDArray[np.float64]:
-    """Return (reach, reach) weights, few of them other than 0, whose boxes follow the response."""
+    """Return sparse (reach, reach) box weights that fit the response, by forward selection."""
     n, reach = sums.shape[:2]
     columns = (sums + sums.swapaxes(1, 2) if is_round else sums).reshape(n, -1)
     gram, overlap = columns.T @ columns, columns.T @ np.rint(response * 1024) / 1024

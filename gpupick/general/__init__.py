@@ -1,1 +1,1 @@
-"""The general model: two small networks, trained on simulations, that know particles and junk."""
+"""The general model: two small networks, trained on simulations, to find particles and junk."""

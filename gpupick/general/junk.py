@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Junk(IntEnum):
-    """The networks' outputs. A place may be of several kinds."""
+    """The networks' outputs. One location may hold several kinds."""
 
     FILM = 0  # carbon or foil around a hole, with its edge
     THICK = 1  # film or a contaminant that is large and very dark

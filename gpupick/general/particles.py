@@ -1,6 +1,6 @@
 """The particle network: where particles are in a prepared image, how large, and if there are any.
 
-It sees the image at one scale, and knows particles from half to twice `DIAMETER_PX` there.
+It runs at one scale, and detects particles from half to twice `DIAMETER_PX` at that scale.
 """
 
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Prediction:
         return float(_logistic(self.cells[..., JUNK][..., kind]).mean())
 
     def junk_places(self) -> NDArray[np.float64]:
-        """Return the middles of the cells that are likelier junk than not."""
+        """Return the centres of cells that are probably junk, not counting crystalline ice."""
         log_odds = np.delete(self.cells[..., JUNK], Junk.CRYSTALLINE, axis=2).max(axis=2)
         return (np.argwhere(log_odds.T > 0) + 0.5) * CELL_PX - 0.5
 
@@ -83,7 +83,7 @@ class Prediction:
 
 
 def predict(backend: Backend, grey: BackendArray, also_transposed: bool = False) -> Prediction:
-    """Run the network on an (h, w) image. A second look at its transpose evens out errors."""
+    """Run the network on an (h, w) image. Averaging with its transpose reduces errors."""
     network, inputs = weights.load("particles"), grey[None, :, :, None]
     queued = backend.infer(network, inputs)
     queued += backend.infer(network, inputs.swapaxes(1, 2)) if also_transposed else []

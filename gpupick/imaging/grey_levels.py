@@ -21,7 +21,7 @@ def working_grey(section: Image, step_px: float, contrast: str = "dark") -> NDAr
     if contrast not in CONTRASTS:
         raise UsageError(f"the contrast is {contrast!r}; choose {' or '.join(CONTRASTS)}")
     shape = working_shape(section.shape_yx, step_px)
-    # A mosaic is read twice, for its levels and then for its pixels, so that it is never held.
+    # A mosaic is never held in memory. It is read twice: for its levels, then for its pixels.
     held = list(working_bands(section, step_px)) if math.prod(shape) <= scale.BAND_PIXELS else []
     stride = math.prod(shape) // _LEVEL_SAMPLES | 1
     samples = [_textured(band, stride) for _, band in held or working_bands(section, step_px)]
@@ -41,7 +41,7 @@ def _textured(band: NDArray[np.float32], stride: int) -> NDArray[np.float32]:
 
 
 def _levels(samples: NDArray[np.float32]) -> tuple[float, float]:
-    """Return a middle and a standard deviation that folds and holes hardly move."""
+    """Return a centre and a standard deviation that are robust to folds and holes."""
     if len(samples) < 2:
         return 0.0, math.inf
     ordered = np.sort(samples)

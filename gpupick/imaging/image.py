@@ -31,12 +31,12 @@ class Image:
 
     @property
     def name(self) -> str:
-        """What its results are called."""
+        """The name used for its results."""
         return self.entry.name
 
     @property
     def title(self) -> str:
-        """What messages call it."""
+        """The name used in messages."""
         return self.entry.listed_name
 
     @property
@@ -69,9 +69,9 @@ class Image:
 def open_micrograph(
     micrograph: MicrographLike, pixel_size_angstrom: float | None = None, is_written: bool = False
 ) -> Image:
-    """Check a micrograph's header. A given pixel size beats a list's, which beats the header's.
+    """Check a micrograph's header. The pixel size is the given one, else the list's or header's.
 
-    A CuPy array is waited for, unless the caller knows that it `is_written`.
+    Waits for pending GPU writes to a CuPy array, unless `is_written` says there are none.
     """
     sizes = [(positive("the pixel size", pixel_size_angstrom), FROM_CALL)]
     if isinstance(micrograph, Micrograph):
@@ -105,10 +105,10 @@ def _checked_array(array: Any) -> Any:
 
 
 def wait_until_written(micrographs: Iterable[Any]) -> None:
-    """Wait once for each card that holds one of these.
+    """Synchronise, once each, the GPUs that hold any of these arrays.
 
-    The whole card is waited for: the stream that writes an array belongs to the caller's thread,
-    and this may be another.
+    This waits for the whole GPU, because the stream that writes an array belongs to the caller's
+    thread, and this may run on another.
     """
     for device in {one.device.id: one.device for one in micrographs if _is_cupy(one)}.values():
         device.use()

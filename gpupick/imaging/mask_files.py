@@ -45,7 +45,7 @@ def as_text(paths: MaskPaths | None) -> str | tuple[str, ...] | None:
 
 
 def mask_stamps(paths: MaskPaths) -> list[object]:
-    """Return what changes whenever one of the masks does, comes or goes."""
+    """Return stamps that change whenever a mask is edited, added or removed."""
     each = (files_under(path) if Path(path).is_dir() else [path] for path in each_of(paths))
     return [(stamp_of(file) or ())[:2] for files in each for file in files]
 
@@ -72,8 +72,8 @@ class MaskFiles:
         return self._for_all + [mask for f in self._folders for mask in _named_for(micrograph, f)]
 
     def micrographs_among(self, found: Sequence[Micrograph]) -> list[Micrograph]:
-        """Drop the masks that a search for micrographs has met. None may fit two micrographs."""
-        masks = {m: self.of(m.path) for m in self._with_a_masks_stem(found)}
+        """Drop mask files from the micrographs found. Refuse a mask that fits two micrographs."""
+        masks = {m: self.of(m.path) for m in self._with_matching_stem(found)}
         taken = {mask.resolve() for own in masks.values() for mask in own}
         names = {mask.name for mask in taken}
         suspects = (m for m in found if m.path.name in names or (names and m.path.is_symlink()))
@@ -91,8 +91,8 @@ class MaskFiles:
         return kept
 
     def warn_if_none_fits(self, micrographs: Sequence[Micrograph]) -> None:
-        """It is no error, since a call for one clean micrograph may name the folder of all."""
-        likely = self._with_a_masks_stem(micrographs)
+        """Only warn, since a run on one clean micrograph may be given the whole mask folder."""
+        likely = self._with_matching_stem(micrographs)
         for folder in self._folders if micrographs else ():
             if folder.name != PAINTED and not any(_named_for(m.path, folder) for m in likely):
                 stem = without_extension(micrographs[0].path.name)
@@ -101,8 +101,8 @@ class MaskFiles:
                     *(folder, stem, stem, _SUFFIX),
                 )
 
-    def _with_a_masks_stem(self, micrographs: Sequence[Micrograph]) -> Sequence[Micrograph]:
-        """Spare a long list the search through subfolders, which takes seconds."""
+    def _with_matching_stem(self, micrographs: Sequence[Micrograph]) -> Sequence[Micrograph]:
+        """Filter by file stem first, since searching subfolders for a long list takes seconds."""
         if self._for_all:
             return micrographs
         files = (file for folder in self._folders for file in files_under(str(folder)))
@@ -138,20 +138,20 @@ class MaskFiles:
 
 
 def _named_for(micrograph: Path, folder: Path) -> list[Path]:
-    """The deepest subfolder that is named like the micrograph's own comes first."""
+    """Return a micrograph's masks, preferring the deepest subfolder that matches its own path."""
     own = Path(absolute(micrograph))
     parents, stem = own.parent.parts[1:], without_extension(own.name)
     for start in range(len(parents) + 1):
         named = _images_in(folder.joinpath(*parents[start:])).get(loose_stem(stem), ())
         others = [mask for mask in named if mask.resolve() != own.resolve()]
         exact = [mask for mask in others if without_extension(mask.name) in (stem, stem + _SUFFIX)]
-        if found := exact or [mask for mask in others if not _is_anothers(mask, own)]:
+        if found := exact or [mask for mask in others if not _belongs_to_another(mask, own)]:
             return found
     return []
 
 
-def _is_anothers(mask: Path, micrograph: Path) -> bool:
-    """Return whether an image with a similar name is a neighbour of the micrograph, or its mask."""
+def _belongs_to_another(mask: Path, micrograph: Path) -> bool:
+    """Return whether an image with a similar name is another micrograph, or another's mask."""
     stem = without_extension(mask.name)
     if mask.parent.resolve() == micrograph.parent.resolve():
         return not stem.lower().endswith(_SUFFIX)
@@ -178,7 +178,7 @@ def _require_same_outline(path: object, shape_yx: tuple[int, int], source: Image
 
 
 def _marked(path: object, values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Classes count from 1, and probabilities from a half."""
+    """Return the masked pixels: class labels of 1 or more, or probabilities of 0.5 or more."""
     if values.dtype == np.int8:  # MRC has no unsigned bytes
         values = values.view(np.uint8)
     lowest, highest = float(values.min()), float(values.max())

@@ -67,7 +67,7 @@ def shrunk(
 ) -> BackendArray:
     """Read a micrograph, resampled so that a particle has the working diameter.
 
-    Hot pixels are left out. Only an array that was on a card stays there.
+    Hot pixels are replaced. The result is on a GPU only if the input was.
     """
     step_px, (height, width) = diameter_px / working_diameter_px, image.shape_yx
     if not MIN_DIAMETER_PX <= diameter_px <= min(height, width):
@@ -87,7 +87,7 @@ def shrunk(
 
 
 def working_bands(image: Image, step_px: float) -> Iterator[tuple[slice, NDArray[np.float32]]]:
-    """Yield the rows and pixels of each band of the working image, so that none is held whole."""
+    """Yield the rows and pixels of each band of the working image, which is never held whole."""
     shape = working_shape(image.shape_yx, step_px)
     for rows, band in _resampled(image.row_blocks(), image.shape_yx, step_px, shape):
         if not np.isfinite(band).all():

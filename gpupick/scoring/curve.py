@@ -73,7 +73,7 @@ class Curve:
 
     @property
     def knee(self) -> OperatingPoint:
-        """The point whose greater error rate is least; of equal ones, that of highest F1."""
+        """The point that minimises the larger of the two error rates. Ties go to the highest F1."""
         if not len(self.threshold):
             return self.at(np.nan)
         order = np.lexsort((self.f1, np.minimum(self.precision, self.recall)))

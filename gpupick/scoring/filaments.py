@@ -16,7 +16,7 @@ _STEP_WIDTHS = 0.05
 
 @dataclass(frozen=True, eq=False)
 class FilamentMatching:
-    """One micrograph's segments that count, and the points of its axes that do.
+    """One micrograph's scored segments, and the scored points of its traced axes.
 
     `on_filament` is the number of the axis nearest to each segment. Distances are in widths.
     """
@@ -35,8 +35,10 @@ class FilamentMatching:
 
 @dataclass(frozen=True)
 class FilamentScores:
-    """`recall` is of traced length. `purity` is the share of true segments that lie on their
-    tube's main filament, and `pieces` the tubes for each filament found. The last two are medians.
+    """`recall` is the share of the traced length that was found.
+
+    `purity` is the share of true segments that lie on their tube's main filament. `pieces` is the
+    number of tubes per filament found. `angle_deg` and `offset_widths` are median errors.
     """
 
     precision: float

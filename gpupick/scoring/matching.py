@@ -14,8 +14,8 @@ MIN_LABELS_FOR_RECALL = 10  # with fewer, one micrograph's recall says little
 class Matching:
     """The verdict on n picks and m labels, each in the order given.
 
-    A pick that is neither true nor false counts neither way: it claimed a label at the border,
-    or claimed none and lies at the border or on a doubtful object.
+    A pick that is neither true nor false is ignored. Either it claimed a label at the border, or it
+    claimed none and lies at the border or on a doubtful object.
     """
 
     score: NDArray[np.float64]  # (n,)
@@ -47,9 +47,9 @@ def match(
 ) -> Matching:
     """Let picks, by falling score, each claim the nearest free label within a third of a diameter.
 
-    The border does not count, since labels often leave it out and a picker must gain nothing by
-    doing the same. Dropping picks below a threshold changes no other claim, so one matching
-    serves every threshold.
+    The border is not scored: labels often omit it, and a picker must gain nothing by omitting it
+    too. Dropping picks below a threshold changes no other claim, so one matching serves every
+    threshold.
     """
     picks, labels, doubtful = (
         np.asarray(xy, np.float64).reshape(-1, 2) for xy in (pick_xy, label_xy, doubtful_xy)

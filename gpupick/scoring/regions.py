@@ -30,7 +30,7 @@ def match_regions(
 ) -> Matching:
     """Let picks, by falling score, claim the nearest region in reach. A second pick is false.
 
-    `truth` is a boolean mask, whose parts below MIN_AREA_PX count neither way, or (m, 2) points.
+    `truth` is a boolean mask, whose parts below MIN_AREA_PX are ignored, or (m, 2) points.
     """
     from scipy.ndimage import label
     from scipy.spatial import cKDTree

@@ -40,7 +40,7 @@ def detect(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Membranes | Synapses:
-    """Find what the model knows in one section. `contrast` and `threshold` replace the model's.
+    """Detect membranes or synapses in a section. `contrast` and `threshold` override the model's.
 
     A threshold of 0 keeps every candidate synapse. `tile_px` is in working pixels, and changes
     nothing that the default preset finds.
@@ -82,7 +82,7 @@ def _scan(
         return local_maxima(scores) + np.array([*tile.corner_xy, 0])
 
     maxima = []
-    run = backend.workers.stream if len(tiles) > 1 else map  # one tile shares out its own rows
+    run = backend.workers.stream if len(tiles) > 1 else map  # a lone tile is threaded by rows
     for found in run(scan_tile, tiles):
         maxima.append(found)
         progress(f"Finding {model.kind}", len(maxima) / len(tiles))
@@ -90,7 +90,7 @@ def _scan(
 
 
 def _step_px(model: Model, section: Image, given_angstrom: float | None) -> float:
-    """Return a working pixel's side. An unknown pixel size is taken to equal the other."""
+    """Return a working pixel's side. If either pixel size is unknown, assume they are equal."""
     if given_angstrom is not None and not 0 < given_angstrom < math.inf:
         raise UsageError(f"the pixel size is {given_angstrom} Å; it must be above 0")
     if given_angstrom and model.pixel_size_angstrom is None:
@@ -116,7 +116,7 @@ def _step_px(model: Model, section: Image, given_angstrom: float | None) -> floa
 
 
 def local_maxima(scores: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Return rows of x, y, score, inside a margin of one pixel. Of equals the first one wins."""
+    """Return rows of x, y, score, inside a margin of one pixel. The first wins a tie."""
     inner, (height, width) = scores[1:-1, 1:-1], scores.shape
     is_peak = inner >= _LEAST_SCORE
     for place, (dy, dx) in enumerate(np.ndindex(3, 3)):
@@ -132,7 +132,7 @@ def one_for_each_synapse(
     """Drop peaks near a stronger one, or joined to it by a ridge in `levels`, the 0..255 map."""
     from scipy.spatial import cKDTree
 
-    maxima = maxima[np.lexsort(maxima.T[:2])]  # so that ties fall alike for any tiling
+    maxima = maxima[np.lexsort(maxima.T[:2])]  # so that ties do not depend on the tiling
     peaks = Picks(maxima[:, :2], maxima[:, 2], np.full(len(maxima), np.nan))
     peaks = suppress(peaks, suppression_px)
     pairs = cKDTree(peaks.xy).query_pairs(_JOINING_RADII * suppression_px, output_type="ndarray")

@@ -1,4 +1,4 @@
-"""Membranes with no model: a difference of Gaussians, stretched, cut and cleared of small parts."""
+"""Finds membranes with no model: a thresholded difference of Gaussians, minus small components."""
 
 import math
 
@@ -38,7 +38,7 @@ def unlearned_membranes(
 ) -> Membranes:
     """Find dark lines. Their width is measured unless given, and the filters follow from it.
 
-    A connected part stays if it reaches both the area and the length, that of its major axis.
+    A connected part is kept if it reaches both the minimum area and the minimum major-axis length.
     The result's `probability` is the stretched response, 0 on the parts that were dropped.
     """
     threshold = 0.5 if threshold is None else threshold
@@ -119,7 +119,7 @@ def _stretched_response(
 def _small_parts(
     is_set: NDArray[np.bool_], is_cut: list[tuple[bool, bool]], area_px: float, length_px: float
 ) -> NDArray[np.bool_]:
-    """Return the pixels of parts that are too small or short, and touch no side that was cut."""
+    """Return the pixels of parts that are too small or short, and touch no cropped side."""
     from scipy.ndimage import label
 
     parts, n_parts = label(is_set, np.ones((3, 3)))

@@ -1,4 +1,4 @@
-"""Which part of a section a membrane mask covers. Outside it, a 0 does not mean no membrane."""
+"""Which part of a section a membrane mask covers. Outside it, 0 means unlabelled."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ def drawn_cells(mask: Mask, width_px: float) -> NDArray[np.bool_]:
     closed = near if near.all() else distance_transform_edt(near) > gap
     if closed.mean() >= _WHOLE_SHARE:
         return np.ones_like(closed)
-    # Closing reaches an edge of the image that is near, though the drawing stopped short of it.
+    # Closing can extend to a nearby image edge, so limit it to the strokes' bounding box.
     rows, columns = (np.flatnonzero(strokes.any(axis=axis)) for axis in (1, 0))
     box = np.zeros_like(closed)
     box[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = True

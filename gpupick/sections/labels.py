@@ -144,7 +144,7 @@ def _mask_pages(
             continue
         stem = _LABEL_SUFFIX.sub("", stem)
         pages |= {file.with_name(f"{stem}{page_suffix(i)}.tif"): p for i, p in enumerate(own)}
-    # A mask goes by its name just as a table of points does.
+    # Masks are matched to sections by name, as tables of points are.
     named = [LabelSet(file, None, Picks.at([])) for file in pages]
     entries = [section.entry for section in sections]
     matched, unmatched = match(named, entries, path if path.is_dir() else path.parent)
@@ -163,7 +163,7 @@ def _require_size(name: str, shape: tuple[int, ...], section: Image) -> None:
 
 
 def _as_mask(pixels: NDArray[Any], name: str, role: str) -> Mask:
-    """Synapses may be numbered one by one. In other masks, grey may only be a brush's soft edge."""
+    """Binarise. Synapses may have instance numbers; elsewhere grey must be a brush's soft edge."""
     lowest, highest = float(pixels.min()), float(pixels.max())
     if lowest == highest:
         return pixels > 0

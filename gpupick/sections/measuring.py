@@ -35,7 +35,7 @@ def drawn_width_px(masks: Iterable[Mask]) -> float:
 
 
 def synapse_size_px(marks: Mapping[Image, Annotation]) -> float:
-    """Return the root of a typical synapse's area."""
+    """Return the square root of a typical synapse's area."""
     from scipy.ndimage import label
 
     masks = [mask for mask in marks.values() if not isinstance(mask, Picks) and mask.any()]

@@ -1,6 +1,6 @@
 """Finding the sections in files, stacks and arrays.
 
-A page of a stack goes by the stack's name and its number from 0, as in `stack_z003`.
+A page of a stack is named by the stack's name and its number from 0, as in `stack_z003`.
 """
 
 import re
@@ -18,7 +18,7 @@ from gpupick.formats.images import open_pages
 from gpupick.formats.micrograph import without_extension
 from gpupick.imaging.image import Image
 
-# What a file that belongs to a section may hold, by the last word of its name.
+# The name suffixes of a section's label and result files.
 ROLES = ("membranes", "synapses", "negatives", "labelled", "probability", "overlay")
 _DERIVED = re.compile(rf"(.*?)(_z\d+)?(_({'|'.join(ROLES)}))+")
 

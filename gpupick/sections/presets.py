@@ -16,7 +16,7 @@ PRESET_NAMES = ("haar", "discs")
 
 @dataclass(frozen=True)
 class Preset:
-    """`size_px` is a membrane's width, or the root of a synapse's area.
+    """`size_px` is a membrane's width, or the square root of a synapse's area.
 
     Pixels within `mask_reach_px` of a drawn synapse, or `point_reach_px` of a point, are positive.
     """
@@ -57,7 +57,7 @@ PRESETS = {
             n_negatives=10_000,
             positive_share=0.03,
             keep_log_odds=-4.0,
-            averages_turns=True,
+            averages_rotations=True,
         ),
         smoothing_passes=2,
         point_reach_px=2.1,

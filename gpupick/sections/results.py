@@ -46,7 +46,7 @@ class Membranes:
 
 @dataclass(frozen=True, eq=False)
 class Synapses:
-    """(n, 2) `xy`, column and row from 0, by falling `score`, which reaches `threshold`."""
+    """`xy` is (n, 2) column and row from 0, by falling `score`. All scores reach `threshold`."""
 
     xy: NDArray[np.float64]
     score: NDArray[np.float64]

@@ -19,7 +19,7 @@ from gpupick.sections.labels import Annotation, Mask
 from gpupick.sections.presets import Preset
 from gpupick.sections.tiles import tiles_of, trimmed
 
-# Pixels within so many synapse sizes of a mark are left out. A point needs more room than a mask,
+# Pixels within this many synapse sizes of a mark are ignored. A point needs more room than a mask,
 # as it does not show where its synapse ends.
 _IGNORED_AROUND_MASK, _IGNORED_AROUND_POINT = 1.0, 1.6
 _log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Cutting a working image into tiles, and the filters that use up a tile's margin."""
+"""Cutting a working image into tiles, and the filters that consume a tile's margin."""
 
 import itertools
 from typing import Any, NamedTuple

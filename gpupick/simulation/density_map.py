@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gpupick.errors import InputError
 
-_OUTLINE_VOXELS = 40  # a side, which smooths the solvent's noise
-# Protein stands above that noise, and above a share of the greatest density. Its outline is at half
-# its median, less any specks that have under the same share of the main part's mass.
+_OUTLINE_VOXELS = 40  # per side; coarse enough to smooth the solvent's noise
+# Protein is density above both that noise and a share of the peak density. Its outline is drawn at
+# half its median density. Specks with less than the same share of the main part's mass are dropped.
 _NOISE_DEVIATIONS, _PROTEIN_SHARE = 6.0, 0.1
 
 
@@ -88,7 +88,7 @@ def project_map(
     to_map_zyx = rotation.T[::-1, ::-1]
     centre_zyx = reach + np.array([0, shift_xy[1], shift_xy[0]]) * voxels_per_px
     offset = np.array(density.shape) // 2 - to_map_zyx @ centre_zyx
-    turned = ndimage.affine_transform(density, to_map_zyx, offset, (2 * reach + 1,) * 3, order=1)
-    projection = turned.sum(axis=0) * np.float32(density_map.voxel_size_angstrom)
+    rotated = ndimage.affine_transform(density, to_map_zyx, offset, (2 * reach + 1,) * 3, order=1)
+    projection = rotated.sum(axis=0) * np.float32(density_map.voxel_size_angstrom)
     corner = reach - box_px // 2 * voxels_per_px
     return ndimage.affine_transform(projection, np.eye(2) * voxels_per_px, corner, (box_px, box_px))

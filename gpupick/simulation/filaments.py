@@ -1,4 +1,4 @@
-"""Curved filaments among what is mistaken for them: particles, chains of ice and a carbon edge."""
+"""Curved filaments, with common false positives: particles, chains of ice and a carbon edge."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -23,7 +23,7 @@ _LATTICES = {
     "ribbon": ([(radius, 0.0) for radius in np.linspace(-0.38, 0.38, 7)], 0.08, 0.4, 0.08),
 }
 FILAMENT_SHAPES = tuple(_LATTICES)
-_MARGIN_WIDTHS = 4  # takes the fringes that would wrap around
+_MARGIN_WIDTHS = 4  # absorbs the CTF fringes that would wrap around
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class FilamentSpecimen:
     """The settings of a micrograph of filaments.
 
     `shape` is a "helix" like actin, a hollow "tube", or a twisted "ribbon" like amyloid. `snr` is
-    as in `Specimen`, over the filament's own area. `bending_deg` is the usual turn in one width of
-    length. `particles` are twice a width across.
+    as in `Specimen`, over the filament's own area. `bending_deg` is the typical change of direction
+    over one width of length. `particles` are two widths across.
     """
 
     shape_yx: tuple[int, int] = (768, 768)
@@ -134,7 +134,7 @@ def _projected(
 
 
 def _calibrate(specimen: FilamentSpecimen) -> tuple[float, float]:
-    """Return the gain that gives a filament its SNR, and the usual density on its axis."""
+    """Return the gain that gives a filament its SNR, and the typical density on its axis."""
     width_px = specimen.width_px
     rows, columns = 2 * ceil(_MARGIN_WIDTHS * width_px), ceil(16 * width_px)
     axis = np.c_[np.arange(columns), np.full(columns, rows / 2)]

@@ -1,4 +1,4 @@
-"""Where the particles lie and how they are turned."""
+"""The positions and orientations of the particles."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +22,7 @@ def scatter_discs(
     coverage = np.pi * np.sum(radius**2) / np.prod(shape_yx)
     if coverage <= MAX_COVERAGE and (low <= high).all():
         xy = rng.uniform(low, high)
-        # Pushing overlapping discs apart reaches crowds that drawing them again never would.
+        # Pushing overlapping discs apart packs them more densely than rejection sampling can.
         for _ in range(_MAX_PUSHES):
             a, b = cKDTree(xy).query_pairs(diameter_px.max(initial=0), output_type="ndarray").T
             apart = xy[a] - xy[b]

@@ -84,7 +84,7 @@ def simulate(specimen: Specimen, seed: int = 0) -> SimulatedMicrograph:
 
 
 class _Canvas:
-    """The projected density of ice, with a margin that takes overhanging patches and fringes."""
+    """The projected density of ice, with a margin for overhanging patches and fringes."""
 
     def __init__(self, specimen: Specimen, ice_sigma: float, rng: np.random.Generator) -> None:
         from scipy.fft import next_fast_len
@@ -107,7 +107,7 @@ class _Canvas:
 
 
 def _projector(specimen: Specimen, diameter_px: float) -> _Projector:
-    """Return what projects the particle at this many pixels across."""
+    """Return a function that projects the particle at this many pixels across."""
     box_px = ceil(_BOX_DIAMETERS * diameter_px) + 4
     particle = specimen.particle
     if isinstance(particle, str):
@@ -122,7 +122,7 @@ def _projector(specimen: Specimen, diameter_px: float) -> _Projector:
 def _calibrate(specimen: Specimen) -> tuple[float, float]:
     """Return the gain that gives projections their SNR, and the peak of a particle-sized blob.
 
-    It uses fixed views on a grid of its own, so that pixel size, layout and seed have no say.
+    It uses fixed views on a grid of its own, so pixel size, layout and seed do not affect it.
     """
     diameter_px = _MAP_VOXELS_PER_DIAMETER
     project = _projector(specimen, diameter_px)

@@ -1,6 +1,6 @@
 """The CPU backend: serial Numba functions under one thread pool."""
 
-from __future__ import annotations  # or those of the inner functions are built for every image
+from __future__ import annotations  # else inner functions' annotations are evaluated per image
 
 import itertools
 import math

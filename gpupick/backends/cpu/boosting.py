@@ -78,9 +78,9 @@ def _add_leaves(
     _add_votes(leaf, leaves, change)
     for i in range(len(pairs)):
         curved += np.int32(pairs[i]) * change[i] * change[i]
-    stretch = -slope / max(curved + damping * (len(leaf) * squares), 1.0)
+    step_size = -slope / max(curved + damping * (len(leaf) * squares), 1.0)
     for k in range(len(leaves)):
-        step = min(max(leaves[k] * stretch, -most_log_odds), most_log_odds)
+        step = min(max(leaves[k] * step_size, -most_log_odds), most_log_odds)
         leaves[k] = np.rint(step * rate * protocol.SCORE_ONE)
     _add_votes(leaf, leaves, log_odds)
 

@@ -1,6 +1,6 @@
-"""The cascade on candidates alone. Reference: `reference.scanning`.
+"""Runs the cascade on candidates only. Reference: `reference.scanning`.
 
-Candidates lie apart, so their tables are first copied side by side, sixteen to a vector.
+Candidates are scattered, so their integral images are first interleaved, sixteen per vector.
 """
 
 import functools
@@ -19,9 +19,9 @@ from gpupick.backends.cpu.scan import (
     TEST_WORDS,
     first_centre,
     floored,
-    living_lanes,
     start_row,
     steps_within,
+    surviving_lanes,
     votes,
 )
 from gpupick.backends.cpu.simd import LANES
@@ -47,7 +47,7 @@ _STRIP_ROWS = 64  # a strip's part of the table then stays in the second-level c
 
 @functools.lru_cache(maxsize=8)
 def gathered_tests(cascade: Cascade, quarters: int) -> NDArray[np.int32]:
-    """Return the packed tests for such tables, with each weight and bound in both halves."""
+    """Pack the tests for interleaved tables. Each weight and bound fills both 16-bit halves."""
     table_shift = protocol.table_shift_for(cascade)
     side, trees = cascade.window_px + 1, cascade.trees
     tests = protocol.packed_tests(cascade, quarters, (side * side * LANES, side * LANES, LANES))
@@ -79,7 +79,7 @@ def candidate_rows(
     """Return the candidates that pass in rows [top, bottom) of one orientation's grid."""
     n_rows, n_columns = table.shape[1] - window_px, table.shape[2] - window_px
     top, bottom = max(top, 1), min(bottom, n_rows - 1)
-    height = max(bottom - top, 0)  # no two maxima touch, so these are the most that there can be
+    height = max(bottom - top, 0)  # no two maxima touch, which bounds the number of candidates
     most = (height // 2 + 1) * (n_columns // 2) + (height // stride + 1) * (n_columns // stride)
     rows, n_found = np.empty((most, CANDIDATE_COLUMNS), np.int32), 0
     least = stages[0, 1] if stages[0, 0] == stages[0, 2] == 0 else -SCORE_LIMIT
@@ -112,7 +112,7 @@ def _list_candidates(
     bottom: int,
     rows: NDArray[np.int32],
 ) -> int:
-    """Write the candidates that reach `least` into `rows`, and return how many they are."""
+    """Write the candidates that reach `least` into `rows`, and return their count."""
     n_columns, count = table.shape[2] - window_px, 0
     first_x, first_y, cos, sin = first_centre(placement, window_px)
     lines = np.zeros((3, n_columns + 2 * LANES), np.int32)
@@ -179,14 +179,14 @@ def _score_gathered(
     stages: NDArray[np.int32],
     rows: NDArray[np.int32],
 ) -> None:
-    """Take the rows' scores through every stage."""
+    """Run every stage on the candidates in `rows`, and update their scores in place."""
     n_channels, table_rows, table_columns = table.shape
     side, n_columns = window_px + 1, table_columns - window_px
     # Vectors that straddle cache lines load at half the speed.
     block = np.empty((n_channels * side * side + 2 * LANES) * LANES, np.uint32)
     block = block[-numba.int64(block.ctypes.data) % (4 * LANES) // 4 :]
     corners, scores = np.empty(_GROUP, np.int64), np.empty(_GROUP, np.int32)
-    order = _roughly_sorted(rows)  # windows that start alike are rejected together
+    order = _roughly_sorted(rows)  # windows with similar scores tend to be rejected together
     for first in range(0, len(rows), _GROUP):
         group = order[first : first + _GROUP]
         for lane in range(_GROUP):
@@ -197,7 +197,7 @@ def _score_gathered(
         for channel in range(n_channels if len(leaves) else 0):
             for y in range(side):
                 offset, at = (channel * table_rows + y) * table_columns, (channel * side + y) * side
-                for x in range(0, side, LANES):  # the next row overwrites what runs over
+                for x in range(0, side, LANES):  # the next row overwrites any overrun
                     simd.transpose_halves(
                         table, offset + x, starts, table_shift, block, (at + x) * LANES
                     )
@@ -218,7 +218,7 @@ def _score_gathered(
                 floored(upper_sum, floor, upper),
                 end,
             )
-            if not living_lanes(simd.maximum(lower, upper)):
+            if not surviving_lanes(simd.maximum(lower, upper)):
                 break
         simd.store(scores, 0, lower)
         simd.store(scores, LANES, upper)
@@ -252,7 +252,7 @@ def _weighted_box(block: NDArray[np.uint32], tests: NDArray[np.int32], box: int)
 
 @compiled
 def _roughly_sorted(rows: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Return the order of a counting sort, in steps of a quarter of a log odds."""
+    """Return an approximate order by score: a counting sort with bins of 0.25 in log odds."""
     scores = rows[:, SCORE]
     least, order = SCORE_LIMIT, np.empty(len(scores), np.int64)
     for score in scores:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from gpupick.backends.network import ACTIVATION_LIMIT, CHANNEL_GROUP, NOTHING, POOLED_GAIN, Network
 from gpupick.compiling import compiled, helper
 
-_MARGIN = 3  # serves kernels of up to 6 x 6
-_PIXELS = 8  # at a time, whose sums stay in registers
+_MARGIN = 3  # enough for kernels of up to 6 x 6
+_PIXELS = 8  # convolved at a time, so that their sums stay in registers
 
 _INT16, _INT32, _INT64 = map(ir.IntType, (16, 32, 64))
 _SUMS = ir.VectorType(_INT32, CHANNEL_GROUP)
@@ -26,7 +26,11 @@ _PAIRS = ir.VectorType(_INT16, 2 * CHANNEL_GROUP)
 
 
 class _Program(NamedTuple):
-    """`tensors` has rows of start, row step, rows, columns, channels; its last is for means."""
+    """A network laid out for `_run`.
+
+    Each row of `tensors` is (start, row step, rows, columns, channels). The last tensor is scratch
+    space for pooled means.
+    """
 
     tensors: NDArray[np.int64]
     layers: NDArray[np.int64]
@@ -57,7 +61,7 @@ def _program(network: Network, input_shape: tuple[int, ...]) -> _Program:
         row_step = (columns + _MARGIN) * channels  # neighbouring rows share a margin
         tensors.append((size + _MARGIN * (row_step + channels), row_step, rows, columns, channels))
         size += (rows + 2 * _MARGIN + 1) * row_step
-    # A row's last pixels are summed with some beyond it, whose results are dropped.
+    # The last group of pixels reads past the row's end, so pad the buffer. Those sums are unused.
     return _Program(np.array(tensors), *_packed(network), size + 4 * _PIXELS * most_channels)
 
 
@@ -143,7 +147,7 @@ def _splat(builder: Any, value: Any) -> Any:
 
 
 def _dot_pairs(builder: Any, a: Any, b: Any) -> Any:
-    """Multiply 16-bit lanes, and add neighbours. LLVM makes one instruction of this pattern."""
+    """Multiply 16-bit lanes, and add adjacent pairs. LLVM compiles this to one instruction."""
     wide = ir.VectorType(_INT32, 2 * CHANNEL_GROUP)
     products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
     even, odd = (_SUMS(list(range(first, 2 * CHANNEL_GROUP, 2))) for first in (0, 1))

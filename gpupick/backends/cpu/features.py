@@ -1,6 +1,6 @@
 """Every feature on every training window. Reference: `reference.learning`.
 
-Windows are integrated in blocks, side by side, so one feature of a block is a few vector sums.
+The integral images of a block of windows are interleaved, so a feature takes a few vector sums.
 """
 
 import numba
@@ -44,12 +44,12 @@ def fill_bins(
     bins: NDArray[np.uint8],
 ) -> None:
     values, rows = np.empty(_BLOCK, np.int32), bins.reshape(-1, bins.shape[2])
-    # Writes far apart are slow among the sums, and quick on their own.
+    # Scattered writes would slow the summing loop, so buffer the bins and copy them afterwards.
     block = np.empty((len(rows), _BLOCK), np.uint8)
     for first in range(start, stop, _BLOCK):
         tables, count = _block_tables(windows, first, stop), min(_BLOCK, stop - first)
         for feature in range(len(offsets)):
-            # Vectors cannot divide integers. With the half added, this product floors alike.
+            # SIMD has no integer division. Adding 0.5 makes this product floor to the same bin.
             shift, per_step = 0.5 - low[feature], 1 / step[feature]
             for copy in range(offsets.shape[1]):
                 _evaluate(tables, offsets, feature, copy, values)

@@ -27,7 +27,7 @@ def find_peaks(hits: NDArray[np.uint32], radius_squared: int) -> NDArray[np.int6
                     reach and max(line[max(x - 1, 0)], line[min(x + 1, last)]) > line[x]
                 ):
                     continue
-                if _unbeaten(plane, y, x, 1, radius_squared) and _unbeaten(
+                if _is_maximum(plane, y, x, 1, radius_squared) and _is_maximum(
                     plane, y, x, reach, radius_squared
                 ):
                     found.append((image, y, x))
@@ -53,7 +53,7 @@ def find_peaks(hits: NDArray[np.uint32], radius_squared: int) -> NDArray[np.int6
 
 
 @compiled
-def _unbeaten(plane: NDArray[np.uint32], y: int, x: int, reach: int, radius_squared: int) -> bool:
+def _is_maximum(plane: NDArray[np.uint32], y: int, x: int, reach: int, radius_squared: int) -> bool:
     own = plane[y, x]
     for row in range(max(y - reach, 0), min(y + reach + 1, plane.shape[0])):
         for column in range(max(x - reach, 0), min(x + reach + 1, plane.shape[1])):

@@ -32,7 +32,7 @@ _COLUMN_SHIFT = 5  # a strip's points are sorted into columns of two pixels
 
 @compiled
 def local_maxima(table: Integers, height: int, width: int, peak: int, pool: int) -> Integers:
-    """Run one pass over the candidates of one image. The radii are in steps."""
+    """Run one pass over the candidates of one image. The radii are in 1/16 pixel."""
     radius = max(peak, pool, 1 << _COLUMN_SHIFT)
     n_strips = ((height << 16 - POOLING_SHIFT) + 2 * POOLING_MARGIN) // radius + 3
     margin = (radius >> _COLUMN_SHIFT) + 1
@@ -89,7 +89,7 @@ def local_maxima(table: Integers, height: int, width: int, peak: int, pool: int)
 def _in_strips(
     table: Integers, radius: int, n_strips: int, across: int, margin: int
 ) -> tuple[Integers, Integers, Integers]:
-    """Sort the rows into strips as high as the radius, and those into columns.
+    """Sort the rows into strips one radius high, and each strip into columns.
 
     Returns where each column starts, the points' x, y, scores and tie-breaks, and their rows.
     """
@@ -115,7 +115,7 @@ def _in_strips(
 
 @helper
 def _offsets(xs: Integers, ys: Integers, at: int, end: int, x: Any, y: Any) -> tuple[Any, Any, Any]:
-    """Return a vector of points' offsets and squared distances. Those past the end are far."""
+    """Return offsets and squared distances for a vector of points. Lanes past `end` get `_FAR`."""
     dx, dy = simd.sub(simd.load(xs, at), x), simd.sub(simd.load(ys, at), y)
     squared = simd.add(simd.mul(dx, dx), simd.mul(dy, dy))
     return (

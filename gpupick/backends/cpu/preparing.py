@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpupick.backends import preparation as spec
 from gpupick.backends.cpu import convolution
-from gpupick.backends.cpu.survey import Integers, block_features, cell_sum, survey, usual
+from gpupick.backends.cpu.survey import Integers, block_features, cell_sum, sampled_median, survey
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.median import median_magnitude, median_of_five
 from gpupick.backends.preparation import JunkRule, Preparation
@@ -33,9 +33,9 @@ def prepare_one(
     if preparation.network:
         log_odds = convolution.infer(preparation.network, block_features(found, cell_px))[0]
         _flag_junk(log_odds, _rule_table(preparation.rules), cells)
-    tamed, background = np.empty(cells.shape, np.int32), np.empty(cells.shape, np.float32)
-    _flag_and_tame(found.blocks, found.spread, cell_px, preparation.finds_padding, cells, tamed)
-    _fit_background(tamed, preparation.top_level + 1, cells, background)
+    clipped, background = np.empty(cells.shape, np.int32), np.empty(cells.shape, np.float32)
+    _flag_and_clip(found.blocks, found.spread, cell_px, preparation.finds_padding, cells, clipped)
+    _fit_background(clipped, preparation.top_level + 1, cells, background)
     stride = spec.scale_stride(image.shape)
     _quantise(image, found.gain, background, cells, cell_px, stride, grey, unmasked)
 
@@ -54,7 +54,7 @@ def _flag_junk(log_odds: NDArray[np.int16], rules: Integers, cells: Bytes) -> No
 
 
 @compiled
-def _flag_and_tame(
+def _flag_and_clip(
     blocks: Integers,
     spread: Integers,
     cell_px: int,
@@ -62,15 +62,15 @@ def _flag_and_tame(
     cells: Bytes,
     out: Integers,
 ) -> None:
-    """Flag the padding. Write each cell's mean, kept near the median of those around it."""
+    """Flag the padding. Write each cell's mean, clipped to a range around the local median."""
     (rows, columns), area = cells.shape, cell_px * cell_px
     mean, medians = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.int32)
     for y in range(rows):
         for x in range(columns):
             mean[y, x] = np.uint32(cell_sum(blocks, 0 * y, y, x)) // np.uint32(area)
             medians[y, x] = spread[y, x] * (spread[y, x] > area)
-    usual_spread = usual(medians.ravel())
-    reach = usual_spread // area * 5 // 4
+    median_spread = sampled_median(medians.ravel())
+    reach = median_spread // area * 5 // 4
     for y in range(rows):
         a, b = mean[max(y - 2, 0)], mean[max(y - 1, 0)]
         c, d, line = mean[min(y + 1, rows - 1)], mean[min(y + 2, rows - 1)], medians[y]
@@ -81,41 +81,41 @@ def _flag_and_tame(
             median = median_of_five(line[max(x - 2, 0)], line[max(x - 1, 0)], line[x], *after)
             out[y, x] = min(max(mean[y, x], median - reach), median + reach)
             across, down = cell_sum(blocks, 1, y, x), cell_sum(blocks, 2, y, x)
-            is_dead = spread[y, x] < usual_spread // spec.PADDING_RATIO
+            is_dead = spread[y, x] < median_spread // spec.PADDING_RATIO
             is_streaked = min(across, down) < max(across, down) // spec.PADDING_RATIO
-            if not usual_spread or (finds_padding and (is_dead or is_streaked)):
+            if not median_spread or (finds_padding and (is_dead or is_streaked)):
                 cells[y, x] |= spec.PADDING
 
 
 @compiled
-def _fit_background(tamed: Integers, offset: int, cells: Bytes, out: Floats) -> None:
+def _fit_background(clipped: Integers, offset: int, cells: Bytes, out: Floats) -> None:
     (rows, columns), taps = cells.shape, spec.BLUR_TAPS
     down, across, reach = _legendre(rows), _legendre(columns), len(spec.BLUR_TAPS) // 2
-    rest, weight = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.int32)
+    residual, weight = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.int32)
     term = np.empty((rows, columns), np.int32)
     for y in range(rows):
         for x in range(columns):
-            rest[y, x], weight[y, x] = tamed[y, x] - offset, not cells[y, x] & spec.BLANK
-    flat_rest, flat_weight, flat_term = rest.ravel(), weight.ravel(), term.ravel()
+            residual[y, x], weight[y, x] = clipped[y, x] - offset, not cells[y, x] & spec.BLANK
+    flat_residual, flat_weight, flat_term = residual.ravel(), weight.ravel(), term.ravel()
     for step in range(len(_TERMS)):
         for y in range(rows):
             along, own = across[_TERMS[step, 1]], down[_TERMS[step, 0], y]
             for x in range(columns):
                 term[y, x] = np.int32(own * along[x]) >> spec.TERM_BITS
         fit, norm = 0, _TERM_ONE * _TERM_ONE if step % len(spec.QUADRATIC_TERMS) else 1
-        for i in range(len(flat_rest)):
+        for i in range(len(flat_residual)):
             weighted = np.int32(flat_weight[i] * flat_term[i])
-            fit, norm = fit + weighted * flat_rest[i], norm + weighted * flat_term[i]
+            fit, norm = fit + weighted * flat_residual[i], norm + weighted * flat_term[i]
         factor = np.float32(fit) / np.float32(norm)
-        for i in range(len(flat_rest)):
-            flat_rest[i] -= np.int32(factor * np.float32(flat_term[i]))
+        for i in range(len(flat_residual)):
+            flat_residual[i] -= np.int32(factor * np.float32(flat_term[i]))
     for y in range(rows):
         totals, counts = (
             np.zeros(columns + 2 * reach, np.int64),
             np.zeros(columns + 2 * reach, np.int64),
         )
         for other in range(max(y - reach, 0), min(y + reach + 1, rows)):
-            tap, weights, values = taps[other - y + reach], weight[other], rest[other]
+            tap, weights, values = taps[other - y + reach], weight[other], residual[other]
             for x in range(columns):
                 totals[x + reach] += tap * weights[x] * values[x]
                 counts[x + reach] += tap * weights[x]
@@ -123,8 +123,8 @@ def _fit_background(tamed: Integers, offset: int, cells: Bytes, out: Floats) -> 
             total = count = 0
             for k in range(len(taps)):
                 total, count = total + taps[k] * totals[x + k], count + taps[k] * counts[x + k]
-            bowl = np.float32(tamed[y, x] - offset - rest[y, x])
-            out[y, x] = bowl + np.float32(total) / np.float32(max(count, 1))
+            quadratic = np.float32(clipped[y, x] - offset - residual[y, x])
+            out[y, x] = quadratic + np.float32(total) / np.float32(max(count, 1))
 
 
 @helper

@@ -1,4 +1,4 @@
-"""The cascade on every window, eight neighbours to a vector. Reference: `reference.scanning`."""
+"""Runs the cascade on every window, eight per vector. Reference: `reference.scanning`."""
 
 import functools
 from typing import Any
@@ -45,7 +45,7 @@ def program_for(cascade: Cascade, frames: Frames) -> tuple[Any, ...]:
 
 
 @helper
-def living_lanes(scores: Any) -> int:
+def surviving_lanes(scores: Any) -> int:
     return simd.lanes_above(scores, simd.splat(REJECTED))
 
 
@@ -68,7 +68,7 @@ def start_row(
     start: int,
     stop: int,
 ) -> None:
-    """Give a row's windows the template's scores, two vectors to each reading of a box."""
+    """Set a row's scores to the template's. Each box is loaded once for two vectors of windows."""
     for u in range(start, stop, 2 * LANES):
         left = right = simd.splat(template[0, 0])
         for box in range(4, template.size, 4):
@@ -117,7 +117,7 @@ def votes(leaves: NDArray[np.int32], tree: int, leaf: Any) -> Any:
     n_leaves = leaves.shape[1]
     vote = simd.permute(simd.load(leaves, tree * n_leaves), leaf)
     for first in range(LANES, n_leaves, LANES):
-        # A fresh index each time: LLVM takes a hoisted one apart into scalars.
+        # Recompute the index each time, because LLVM splits a hoisted one into scalars.
         leaf = simd.add(leaf, simd.splat(-min(n_leaves, LANES)))
         higher = simd.permute(simd.load(leaves, tree * n_leaves + first), leaf)
         vote = simd.where_at_least(leaf, simd.splat(0), higher, vote)
@@ -143,14 +143,14 @@ def _run_stage(
     vectors: NDArray[np.int64],
     n_vectors: int,
 ) -> int:
-    """Add one stage's trees to a row's living scores.
+    """Add one stage's trees to the scores of a row's surviving windows.
 
-    `vectors` lists where the vectors that hold survivors start. Returns how many are left in it.
+    `vectors` holds the start of each vector that has survivors. Returns how many such remain.
     """
     done, n_left = 0, 0
     for i in range(n_vectors):
         u = max(vectors[i], done)
-        alive = living_lanes(simd.load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
+        alive = surviving_lanes(simd.load(scores, u)) & ((1 << (vectors[i] + LANES - u)) - 1)
         if not alive:
             continue
         u += trailing_zeros(alive)  # start the vector on a survivor, to fill more of its lanes
@@ -159,7 +159,7 @@ def _run_stage(
         )
         simd.store(scores, u, total)
         vectors[n_left], done = u, u + LANES
-        n_left += living_lanes(total) != 0
+        n_left += surviving_lanes(total) != 0
     return n_left
 
 
@@ -174,7 +174,7 @@ def steps_within(origin: int, step: int, low: int, high: int, start: int, stop: 
 
 @helper
 def first_centre(placement: NDArray[np.int32], window_px: int) -> tuple[int, int, int, int]:
-    """Return the first window's centre, plus half a pixel so that shifts round it; cos and sin."""
+    """Return the first window's x, y, cos, sin. The centre has 0.5 px added, so shifts round."""
     cos, sin = numba.int64(placement[2]), numba.int64(placement[3])
     x = placement[0] + ((window_px - 1) * (cos - sin) + ONE_PIXEL) // 2
     return x, placement[1] + ((window_px - 1) * (cos + sin) + ONE_PIXEL) // 2, cos, sin

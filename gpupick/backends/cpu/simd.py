@@ -1,6 +1,6 @@
 """Vectors of eight integers for compiled code, in portable LLVM.
 
-No loop of the scan would be auto-vectorised.
+They are explicit because the compiler auto-vectorises none of the scan's loops.
 """
 
 from collections.abc import Callable
@@ -95,7 +95,7 @@ def _within(builder: Any, value: Any, span: Any) -> Any:
 _ARITHMETIC = ir.IRBuilder.add, ir.IRBuilder.sub, ir.IRBuilder.mul, _within
 # `within` is -1 where 0 <= value <= span, and else 0.
 add, sub, mul, within = map(_lanewise, _ARITHMETIC)
-# These take each lane for two numbers of 16 bits.
+# These treat each lane as two 16-bit numbers.
 add_halves, sub_halves, mul_halves, within_halves = (_lanewise(one, _HALVES) for one in _ARITHMETIC)
 bits_and, shift_right = _lanewise(ir.IRBuilder.and_), _lanewise(ir.IRBuilder.lshr)
 

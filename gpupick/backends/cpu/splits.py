@@ -1,4 +1,4 @@
-"""Each boosting round's search. Reference: `reference.learning`."""
+"""The search for the best split in each boosting round. Reference: `reference.learning`."""
 
 import math
 
@@ -13,7 +13,7 @@ _LOW_HALF = (1 << 32) - 1
 
 
 def packed_pairs(pairs: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Pack (n, 2) pairs whose second is not negative, so that one addition sums both."""
+    """Pack (n, 2) pairs so that one addition sums both. The second must not be negative."""
     return (pairs[:, 0].astype(np.int64) << 32) + pairs[:, 1]
 
 
@@ -34,7 +34,7 @@ def best_cut(
     for first in range(0, len(features), 2):
         group = features[first : first + 2]
         _fill_joint_histogram(bins[group[0]], bins[group[-1]], pairs, leaf, joint)
-        _fill_margins(joint, sums)
+        _fill_marginals(joint, sums)
         for i in range(len(group)):
             gains[:] = 0
             for node in range(n_leaves):
@@ -82,15 +82,15 @@ def _fill_joint_histogram(
 ) -> None:
     """Sum the pairs by [leaf and first feature's bin, second feature's bin].
 
-    One addition then serves two features, and seldom waits for another to the same entry.
+    One addition then serves two features, and consecutive additions seldom stall on one entry.
     """
     entries, slots = joint.ravel(), np.empty(leaf.shape, np.uint32)
     entries[:], n_bins = 0, np.uint32(joint.shape[1])
-    for copy in range(len(leaf)):  # apart from the additions, so that vectors do it
+    for copy in range(len(leaf)):  # a separate loop, so that it is vectorised
         nodes, rows, columns, own = leaf[copy], first[copy], second[copy], slots[copy]
         for sample in range(len(pairs)):
             own[sample] = (nodes[sample] * n_bins + rows[sample]) * n_bins + columns[sample]
-    n_in_fours = len(leaf) - len(leaf) % 4  # four copies share the reading of a pair
+    n_in_fours = len(leaf) - len(leaf) % 4  # each pair is loaded once for four copies
     for copy in range(0, n_in_fours, 4):
         a, b, c, d = slots[copy], slots[copy + 1], slots[copy + 2], slots[copy + 3]
         for sample in range(len(pairs)):
@@ -105,8 +105,8 @@ def _fill_joint_histogram(
 
 
 @compiled
-def _fill_margins(joint: NDArray[np.int64], sums: NDArray[np.int64]) -> None:
-    """Write each of the two features' own histograms, leaf after leaf."""
+def _fill_marginals(joint: NDArray[np.int64], sums: NDArray[np.int64]) -> None:
+    """Write the marginal histograms of the two features, leaf by leaf."""
     n_bins = joint.shape[1]
     sums[1] = 0
     for row in range(len(joint)):
@@ -125,7 +125,7 @@ def _fill_histograms(
     pairs: NDArray[np.int64],
     sums: NDArray[np.int64],
 ) -> None:
-    """A discriminant has too many bins for a joint histogram."""
+    """Fill one histogram per feature. A discriminant has too many bins for a joint one."""
     sums[:] = 0
     sum0, sum1, sum2, sum3, last = sums[0], sums[1], sums[2], sums[3], len(group) - 1
     for copy in range(bins.shape[1]):
@@ -147,11 +147,11 @@ def _discriminant(sums: NDArray[np.int64]) -> tuple[int, int, int]:
     if wide[0] < narrow[0]:
         narrow, wide = wide, narrow
     (variance, mean, total), (wide_variance, wide_mean, wide_total) = narrow, wide
-    lead = _log(total * total * wide_variance / (wide_total * wide_total * variance))
+    log_ratio = _log(total * total * wide_variance / (wide_total * wide_total * variance))
     low, high = len(sums), -1
     for i in range(len(sums)):
         off, wide_off = i - mean, i - wide_mean
-        if off * off / variance - wide_off * wide_off / wide_variance <= lead:
+        if off * off / variance - wide_off * wide_off / wide_variance <= log_ratio:
             low, high = min(low, i), i
     if high < 0:
         low, high = 0, len(sums) - 1

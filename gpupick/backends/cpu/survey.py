@@ -15,10 +15,10 @@ _INFINITY_BITS = 0x7F800000
 
 
 class Survey(NamedTuple):
-    """`gain` turns pixels into levels; it is NaN if any is not finite.
+    """`gain` converts pixel values to integer levels. It is NaN if any pixel is not finite.
 
-    `blocks` is (3, rows, columns): the sums of levels, of steps across and of steps down. `spread`
-    is each cell's summed deviation from its mean.
+    `blocks` is (3, rows, columns): the sums of levels, and of absolute differences along x and
+    along y. `spread` is each cell's summed absolute deviation from its mean.
     """
 
     gain: np.float32
@@ -43,7 +43,7 @@ def block_features(found: Survey, cell_px: int) -> NDArray[np.int16]:
 
 
 @compiled
-def usual(values: Integers) -> int:
+def sampled_median(values: Integers) -> int:
     """Return the median magnitude of a sample of the values that are not 0."""
     every = len(values) // spec.MEDIAN_SAMPLES | 1
     samples = np.empty(-(-len(values) // every), np.int32)
@@ -131,7 +131,10 @@ def _fill_features(
     blocks: Integers, column_sums: Integers, row_sums: Integers, block_px: int, out: NDArray[Any]
 ) -> None:
     level, across, down, (_, rows, columns) = blocks[0], blocks[1], blocks[2], blocks.shape
-    relief, lively = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.int32)
+    relief, textured_level = (
+        np.empty((rows, columns), np.int32),
+        np.empty((rows, columns), np.int32),
+    )
     reach = spec.RELIEF_REACH_BLOCKS
     for y in range(rows):
         line, above, below = level[y], level[max(y - reach, 0)], level[min(y + reach, rows - 1)]
@@ -140,32 +143,38 @@ def _fill_features(
                 line[np.uint64(max(x - reach, 0))] + line[np.uint64(min(x + reach, columns - 1))]
             )
             relief[y, x] = 4 * line[x] - beside - above[x] - below[x]
-            lively[y, x] = line[x] * (min(across[y, x], down[y, x]) > 0)
-    usual_level, usual_relief = usual(lively.ravel()), np.float32(max(usual(relief.ravel()), 1))
-    roughness = (usual(across.ravel()) + usual(down.ravel())) // 2
+            textured_level[y, x] = line[x] * (min(across[y, x], down[y, x]) > 0)
+    median_level, median_relief = (
+        sampled_median(textured_level.ravel()),
+        np.float32(max(sampled_median(relief.ravel()), 1)),
+    )
+    roughness = (sampled_median(across.ravel()) + sampled_median(down.ravel())) // 2
     unit, line_features = np.float32(max(roughness, 1)), np.empty((4, columns), np.int32)
-    odd_column, odd_row = _oddness(column_sums, block_px), _oddness(row_sums, block_px)
+    column_score, row_score = (
+        _line_outlier_scores(column_sums, block_px),
+        _line_outlier_scores(row_sums, block_px),
+    )
     for y in range(rows):
-        for x in range(columns):  # apart from the scattered writes, so that vectors do it
+        for x in range(columns):  # separate from the scattered writes, so that it is vectorised
             line_features[0, x] = _soft_sign(
-                level[y, x] - usual_level, usual_relief * np.float32(3)
+                level[y, x] - median_level, median_relief * np.float32(3)
             )
-            line_features[1, x] = _soft_sign(np.int64(relief[y, x]), usual_relief * np.float32(6))
+            line_features[1, x] = _soft_sign(np.int64(relief[y, x]), median_relief * np.float32(6))
             line_features[2, x] = _soft_sign(across[y, x] - roughness, unit)
             line_features[3, x] = _soft_sign(down[y, x] - roughness, unit)
         for x in range(columns):
             for channel in range(4):
                 out[y, x, channel] = line_features[channel, x]
-            out[y, x, 4], out[y, x, 5] = odd_column[x], odd_row[y]
+            out[y, x, 4], out[y, x, 5] = column_score[x], row_score[y]
 
 
 @helper
-def _oddness(sums: Integers, block_px: int) -> Integers:
+def _line_outlier_scores(sums: Integers, block_px: int) -> Integers:
     bend, last = np.empty(len(sums), np.int32), len(sums) - 1
     for i in range(len(sums)):
         before, after = sums[i] - sums[max(i - 2, 0)], sums[i] - sums[min(i + 2, last)]
         bend[i] = min(abs(before), abs(after)) if (before > 0) == (after > 0) else 0
-    unit = np.float32(max(usual(bend), 1)) * np.float32(20)
+    unit = np.float32(max(sampled_median(bend), 1)) * np.float32(20)
     for block in range(len(sums) // block_px):
         furthest = 0
         for i in range(block * block_px, (block + 1) * block_px):

@@ -1,4 +1,4 @@
-"""One card: its streams, its memory, and the copies to and from it.
+"""One GPU: its streams, its memory, and the copies to and from it.
 
 Each calling thread has its own stream, so one thread's copies overlap another's kernels.
 """
@@ -37,10 +37,10 @@ def blocks(count: int, per_block: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """Rows that kernels append to a table in no order, laid out as in common.cuh.
+    """A table that kernels append rows to in any order, laid out as in common.cuh.
 
-    If they overflow, `again` takes the first two entries and queues them with more room, so no pick
-    is ever dropped. `finish` puts them in order on the host.
+    On overflow, `again` is given the two counts in row 0 and reruns the kernels with a larger
+    table, so no pick is ever dropped. `finish` sorts the rows on the host.
     """
 
     table: BackendArray
@@ -84,7 +84,7 @@ class Card:
             copies = [self._start_download(table) for table in tables]
             if not all(isinstance(table, np.ndarray) for table in tables):
                 self._wait()
-        return [self._arrived(*pair) for pair in zip(arrays, copies, strict=True)]
+        return [self._finish_download(*pair) for pair in zip(arrays, copies, strict=True)]
 
     def _start_download(self, array: BackendArray) -> NDArray[Any]:
         if isinstance(array, np.ndarray):
@@ -95,8 +95,8 @@ class Card:
         host = np.frombuffer(pinned, array.dtype, array.size).reshape(array.shape)
         return self._on_card(array).get(out=host, blocking=False)
 
-    def _arrived(self, array: BackendArray, copy: NDArray[Any]) -> NDArray[Any]:
-        """Pinned memory is slow to allocate, so results leave it for the pool to hand out again."""
+    def _finish_download(self, array: BackendArray, copy: NDArray[Any]) -> NDArray[Any]:
+        """Copy a result out of pinned memory, which is slow to allocate, so the pool reuses it."""
         if not isinstance(array, Listing):
             return array if array is copy else copy.copy()
         count, earlier_count = copy[0, :2].tolist()
@@ -110,13 +110,13 @@ class Card:
         self._thread.event.synchronize()
 
     def _on_card(self, array: Any) -> BackendArray:
-        """Queue a copy if one is needed. CuPy stages an upload in pinned memory, and goes on."""
+        """Queue a copy if needed. CuPy stages an upload in pinned memory and does not wait."""
         if isinstance(array, np.ndarray):
             return self._cupy.asarray(np.ascontiguousarray(array), array.dtype)
         return self._cupy.ascontiguousarray(self._cupy.asarray(array))
 
     def _constant(self, make: Callable[..., Any], *arguments: Hashable) -> list[Any]:
-        """Return what `make` does, with its arrays uploaded once for this thread."""
+        """Return the result of `make`, with its arrays uploaded once for this thread."""
         return self._thread.constants(make, *arguments)
 
     def _make_constant(self, make: Callable[..., Any], *arguments: Hashable) -> list[Any]:
@@ -125,10 +125,10 @@ class Card:
 
     @contextlib.contextmanager
     def _on_stream(self) -> Iterator[None]:
-        """Select the card and this thread's stream, and report any lack of memory as one error."""
+        """Select the GPU and this thread's stream. Out of memory raises `DeviceMemoryError`."""
         thread, cuda = self._thread, self._cupy.cuda
         try:
-            # Leaving a `with` block would select card 0 again, and so create a context there.
+            # Leaving a `with` block would select GPU 0 again, and so create a context there.
             cuda.Device(self._device).use()
             if not hasattr(thread, "stream"):
                 thread.event = cuda.Event(block=True, disable_timing=True)

@@ -63,9 +63,9 @@ def kernel_files(folder: Traversable = KERNEL_FOLDER) -> list[str]:
 
 
 def kernel_source(file: str, folder: Traversable = KERNEL_FOLDER) -> str:
-    """Return a file's text with the shared header written into it.
+    """Return a file's text with the shared header inlined.
 
-    CuPy keys its cache on this text, so an included header could change unnoticed.
+    CuPy keys its cache on this text, so it would not notice a change to an included header.
     """
     lines = [f'#line 1 "{file}"']
     for number, line in enumerate((folder / file).read_text("utf-8").splitlines(), start=1):
@@ -149,7 +149,7 @@ class Kernels:
         function(grid_xyz, block_xyz, values, shared_mem=shared_bytes)
 
     def static_shared_bytes(self, name: str) -> int:
-        """Return the shared memory that a kernel declares, which `shared_bytes` comes on top of."""
+        """Return a kernel's static shared memory. A launch's `shared_bytes` is added to it."""
         self._parameters_of(name)
         return self._function(name)[1]
 
@@ -180,7 +180,7 @@ class Kernels:
     def _opt_in(self, name: str, shared_bytes: int) -> None:
         function, static_bytes = self._function(name)
         with _SETUP_LOCK:
-            # Asked each time because the limit is per device; never lowered under another thread.
+            # The limit is per device, so query it each time. Only raise it, as threads share it.
             if function.max_dynamic_shared_size_bytes >= shared_bytes:
                 return
             limit_bytes = self.shared_limit_bytes()

@@ -25,7 +25,7 @@ SHRINK_THREADS, SPIKE_THREADS = 128, 512
 PIXEL_THREADS, CELL_THREADS, IMAGE_THREADS = 256, 64, 512
 CONVOLVE_THREADS, POOL_THREADS, GREY_THREADS = 128, 256, 256
 
-_PIXELS_PER_THREAD, _ROWS_PER_BLOCK = 16, 32  # of the kernels that only search
+_PIXELS_PER_THREAD, _ROWS_PER_BLOCK = 16, 32  # for find_largest and count_spikes
 
 
 class Preparing(Card):
@@ -35,7 +35,7 @@ class Preparing(Card):
         cupy, launch, (height, width) = self._cupy, self._kernels.launch, image.shape
         with self._on_stream():
             dtype = image.dtype if image.dtype in PIXEL_DTYPES else np.dtype(np.float32)
-            image = cupy.asarray(image)  # copies it if it lies on another card
+            image = cupy.asarray(image)  # copies it if it is on another GPU
             pixels = cupy.ascontiguousarray(image, dtype).view(np.uint8), PIXEL_DTYPES.index(dtype)
             rows, columns = (self._constant(area_taps, side, step_px) for side in image.shape)
             out, spikes = (
@@ -74,7 +74,7 @@ class Preparing(Card):
                 cupy.zeros(n, np.uint32),
                 cupy.empty((n, 3, 2 * grid[0], 2 * grid[1]), np.int32),
             )
-            spread, room, tamed = (cupy.empty(flags.shape, np.int32) for _ in range(3))
+            spread, scratch, clipped = (cupy.empty(flags.shape, np.int32) for _ in range(3))
             levels = batch, *shape, largest, preparation.signed_top
             n_blocks = blocks(n_pixels, PIXEL_THREADS * _PIXELS_PER_THREAD)
             launch("find_largest", (n_blocks, n), PIXEL_THREADS, batch, n_pixels, largest)
@@ -85,12 +85,12 @@ class Preparing(Card):
             launch(
                 "flag_cells", each_image, IMAGE_THREADS, sums, spread, *grid, cell_px, largest,
                 preparation.top_level + 1, preparation.finds_padding, log_odds, log_odds.shape[-1],
-                rules, len(rules), room, flags, tamed,
+                rules, len(rules), scratch, flags, clipped,
             )  # fmt: skip
             background, gains = cupy.empty(flags.shape, np.float32), cupy.empty(n, np.float32)
             launch(
-                "fit_background", each_image, IMAGE_THREADS, tamed, flags, *grid, taps,
-                room, cupy.empty((n, 2, *grid), np.int64), background,
+                "fit_background", each_image, IMAGE_THREADS, clipped, flags, *grid, taps,
+                scratch, cupy.empty((n, 2, *grid), np.int64), background,
             )  # fmt: skip
             flat = *levels, cell_px, background, flags
             launch("find_grey_gain", each_image, IMAGE_THREADS, *flat, scale_stride(shape), gains)

@@ -20,16 +20,16 @@ TILE_WIDTH, TILE_HEIGHT, SCAN_THREADS = 64, 32, 256
 PEAK_THREADS, POOLING_THREADS = 256, 128
 MATCH_THREADS, EXCESS_THREADS = 128, 512
 
-# Tables start with room for these. A default model's lattice and maxima stay under the second.
+# These set the tables' initial capacities. A default model's candidates fit the second.
 PIXELS_PER_PEAK, PIXELS_PER_CANDIDATE, PIXELS_PER_POOLED_PEAK = 128, 8, 88.0
-TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the card
+TABLE_BYTES_CAP = 1 << 30  # for all threads' batches together, since others share the GPU
 _HEADROOM = 1.25
 
 
 class Scanning(Card):
     @functools.cached_property
     def _pixels_per_pooled_peak(self) -> dict[Pooling, float]:
-        """Their table is downloaded whole, so it starts small and learns what each model needs."""
+        """The table of pooled peaks is downloaded whole, so it starts small and grows per model."""
         return defaultdict(lambda: PIXELS_PER_POOLED_PEAK)
 
     def tables(self, images: BackendArray, frames: Frames) -> BackendArray:
@@ -113,7 +113,7 @@ class Scanning(Card):
             table = (
                 candidates.table
                 if isinstance(candidates, Listing)
-                else self._on_card(_headed(candidates))
+                else self._on_card(_with_header(candidates))
             )
             table = self._local_maxima(table, shape, *first, len(table) - 1)
             table = self._local_maxima(table, shape, *second, capacity)
@@ -164,7 +164,7 @@ class Scanning(Card):
     def _launch_scan(
         self, tables: BackendArray, frames: Frames, cascade: Cascade, capacity: int, out: Any
     ) -> None:
-        """Raise a map of hits if the capacity is 0, and else list up to so many candidates."""
+        """If `capacity` is 0, fill `out` with hits. Otherwise list up to that many candidates."""
         n_images, n_frames, n_channels, rows, columns = tables.shape
         n_trees, depth = cascade.trees.feature.shape
         (down, across), overlap = frames.grid_shape, 2 if capacity else 0
@@ -222,15 +222,15 @@ def _placements(frames: Frames) -> list[NDArray[np.int32]]:
     return [frames.placement]
 
 
-def _headed(rows: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Return a host's rows as a `Listing` holds them."""
+def _with_header(rows: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Prepend the row that holds the count, as in a `Listing`."""
     table = np.pad(rows, ((1, 0), (0, 0)))
     table[0, 0] = len(rows)
     return table
 
 
 def _template(cascade: Cascade, table_columns: int) -> tuple[NDArray[np.int32], int, int]:
-    """Return its boxes' offsets, their number, and their sum on neutral grey, which wraps."""
+    """Return the template's box offsets, their count, and its sum on neutral grey mod 2**32."""
     boxes = cascade.template.boxes
     area = boxes[:, protocol.WIDTH : protocol.WEIGHT + 1].prod(axis=1).sum()
     offsets = protocol.box_offsets(boxes, (0, 4 * table_columns, 4))

@@ -50,14 +50,14 @@ def _best_splits(
     """Return one tree's features and cuts, and the leaf of each copy of each sample."""
     n_bins, leaf = matrix.n_bins, np.zeros(matrix.bins.shape[1:], np.int64)
     features, cuts = [], []
-    for level, open_features in enumerate(candidates):
-        gains = np.zeros((len(open_features), n_bins))
-        for gain, feature in zip(gains, open_features, strict=True):
+    for level, level_features in enumerate(candidates):
+        gains = np.zeros((len(level_features), n_bins))
+        for gain, feature in zip(gains, level_features, strict=True):
             sums = _histograms(leaf * n_bins + matrix.bins[feature], derivatives, n_bins << level)
             for g, h in np.moveaxis(sums.reshape(2, -1, n_bins).cumsum(axis=2), 1, 0):
                 gain += g * g / (h + damping) + (g[-1] - g) ** 2 / (h[-1] - h + damping)
         best, cut = divmod(int(gains.argmax()), n_bins)
-        features.append(open_features[best])
+        features.append(level_features[best])
         cuts.append(cut)
         leaf = 2 * leaf + (matrix.bins[features[-1]] <= cut)
     return features, cuts, leaf
@@ -66,7 +66,7 @@ def _best_splits(
 def _newton_steps(
     leaf: NDArray[np.int64], n_leaves: int, derivatives: NDArray[np.int32], damping: float
 ) -> NDArray[np.float64]:
-    """Return each leaf's step, stretched as far as the copies' disagreement allows."""
+    """Return each leaf's Newton step, scaled by a line search on the sum over all copies."""
     gradient, curvature = _histograms(leaf, derivatives, n_leaves)
     newton = (-gradient / (curvature + damping)).clip(-protocol.NEWTON_LIMIT, protocol.NEWTON_LIMIT)
     steps = np.rint(newton * protocol.NEWTON_ONE).astype(np.int64)
@@ -97,14 +97,14 @@ def _discriminant(
     for weights in (positive, negative):
         total = max(weights.sum(), 1.0)
         mean = (weights * bins).sum() / total
-        variance = (weights * bins * bins).sum() / total - mean * mean + 1 / 12  # a bin's own
+        variance = (weights * bins * bins).sum() / total - mean * mean + 1 / 12  # within a bin
         fits.append((variance, mean, total))
     if fits[1][0] < fits[0][0]:
         positive, negative, fits = negative, positive, fits[::-1]
     (variance, mean, total), (wide_variance, wide_mean, wide_total) = fits
-    lead = _log(total * total * wide_variance / (wide_total * wide_total * variance))
+    log_ratio = _log(total * total * wide_variance / (wide_total * wide_total * variance))
     wins = np.flatnonzero(
-        (bins - mean) ** 2 / variance - (bins - wide_mean) ** 2 / wide_variance <= lead
+        (bins - mean) ** 2 / variance - (bins - wide_mean) ** 2 / wide_variance <= log_ratio
     )
     low, high = (int(wins[0]), int(wins[-1])) if len(wins) else (0, len(bins) - 1)
     wrong = positive.sum() - positive[low : high + 1].sum() + negative[low : high + 1].sum()

@@ -1,7 +1,7 @@
 """From candidates to peaks. A particle's evidence is spread over the candidates around it.
 
-Odds are Mitchell's (1962) powers of two, at 7/4 doublings a score. That is more than 1 / ln 2,
-because boosting shrinks log odds.
+Scores become odds by Mitchell's (1962) approximation of powers of two, at 7/4 doublings per unit
+of score. That is more than 1 / ln 2, because boosting shrinks log odds.
 """
 
 from typing import Any
@@ -46,7 +46,7 @@ def _local_maxima(table: NDArray[np.int32], peak: int, pool: int) -> NDArray[np.
 
 
 def _neighbours(image: Any, place: Any, radius: int) -> tuple[Any, Any]:
-    """Return the pairs of rows in one image whose y lie within the radius, each with itself too."""
+    """Return pairs of rows in one image whose y differ by at most the radius, self-pairs too."""
     line = (image.astype(np.int64) << 32) + place[:, 1]
     order = line.argsort()
     first, end = line[order].searchsorted([line - radius, line + radius + 1])

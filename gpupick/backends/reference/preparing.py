@@ -1,6 +1,6 @@
-"""From shrunken micrographs to the 8-bit images that are scanned, and their masks.
+"""From binned micrographs to the 8-bit images that are scanned, and their masks.
 
-Gain, offset and slow changes of brightness drop out here.
+Gain, offset and slow changes of brightness are removed here.
 """
 
 from collections.abc import Sequence
@@ -38,9 +38,9 @@ def median_of_positive(values: NDArray[Any]) -> Any:
 def block_features(image: Floats, preparation: Preparation) -> NDArray[np.int16]:
     """Return the junk network's input: (rows, columns, 6), for blocks of half a cell.
 
-    The channels are a block's level, its level above its neighbours', its roughness across and
-    down, and how far a whole column and a whole row in it stand out. Each is relative to the
-    image's median.
+    The channels are a block's level, its level relative to its neighbours, its roughness along x
+    and along y, and outlier scores of the image columns and rows that cross it. Each is relative to
+    the image's median.
     """
     _, levels = _levels(image, preparation)
     level, across, down = _block_sums(levels, preparation.cell_px)
@@ -48,16 +48,19 @@ def block_features(image: Floats, preparation: Preparation) -> NDArray[np.int16]
     padded, inner = np.pad(level, reach, "edge"), slice(reach, -reach)
     relief = 4 * level - padded[: -2 * reach, inner] - padded[2 * reach :, inner]
     relief -= padded[inner, : -2 * reach] + padded[inner, 2 * reach :]
-    usual_level = _usual(level * (across > 0) * (down > 0))  # padding has no say
-    usual_relief, roughness = _usual(abs(relief)), (_usual(across) + _usual(down)) // 2
+    median_level = _sampled_median(level * (across > 0) * (down > 0))  # excludes padding
+    median_relief, roughness = (
+        _sampled_median(abs(relief)),
+        (_sampled_median(across) + _sampled_median(down)) // 2,
+    )
     column_sums, row_sums = ((levels >> spec.LINE_SHIFT).sum(axis) for axis in (0, 1))
     channels = (
-        _soft_sign(level - usual_level, usual_relief, 3),
-        _soft_sign(relief, usual_relief, 6),
+        _soft_sign(level - median_level, median_relief, 3),
+        _soft_sign(relief, median_relief, 6),
         _soft_sign(across - roughness, roughness, 1),
         _soft_sign(down - roughness, roughness, 1),
-        _oddness(column_sums, level.shape[1], block_px),
-        _oddness(row_sums, level.shape[0], block_px)[:, None],
+        _line_outlier_scores(column_sums, level.shape[1], block_px),
+        _line_outlier_scores(row_sums, level.shape[0], block_px)[:, None],
     )
     return np.stack(np.broadcast_arrays(*channels), axis=-1)
 
@@ -68,11 +71,13 @@ def _prepare_one(image: Floats, preparation: Preparation, known: Any) -> tuple[A
     level, across, down = (_squares(s, 2).sum(axis=(1, 3)) for s in _block_sums(levels, cell_px))
     mean = level // area
     spread = abs(_squares(levels, cell_px) - mean[:, None, :, None]).sum(axis=(1, 3))
-    usual_spread = _usual(spread * (spread > area))  # rounding leaves a constant cell a trace
+    median_spread = _sampled_median(
+        spread * (spread > area)
+    )  # rounding gives constant cells some spread
 
-    is_padding = np.full(mean.shape, usual_spread == 0)
+    is_padding = np.full(mean.shape, median_spread == 0)
     if preparation.finds_padding:
-        is_padding |= spread < usual_spread // spec.PADDING_RATIO
+        is_padding |= spread < median_spread // spec.PADDING_RATIO
         # Padding that repeats the image's edge hardly changes along one axis.
         is_padding |= np.minimum(across, down) < np.maximum(across, down) // spec.PADDING_RATIO
     cells = known | is_padding * spec.PADDING | spec.NOT_FINITE * (not np.isfinite(image).all())
@@ -81,10 +86,10 @@ def _prepare_one(image: Floats, preparation: Preparation, known: Any) -> tuple[A
         for output, least, flag in preparation.rules:
             cells |= flag * (log_odds[..., output] > least)
 
-    # Small dense objects would drag the background with them.
-    median, reach = _median_of_five(_median_of_five(mean).T).T, usual_spread // area * 5 // 4
-    tamed = mean.clip(median - reach, median + reach) - (preparation.top_level + 1)
-    background = _background(tamed, (cells & spec.BLANK == 0).astype(np.int64))
+    # Clip to the local median, so that small dense objects do not bias the background.
+    median, reach = _median_of_five(_median_of_five(mean).T).T, median_spread // area * 5 // 4
+    clipped = mean.clip(median - reach, median + reach) - (preparation.top_level + 1)
+    background = _background(clipped, (cells & spec.BLANK == 0).astype(np.int64))
     for axis in (1, 0):
         background = _interpolated(background, cell_px, image.shape[axis], axis)
     y, x = np.indices(image.shape) // cell_px
@@ -119,22 +124,24 @@ def _block_sums(levels: Integers, cell_px: int) -> list[Integers]:
     return [_squares(plane, cell_px // 2).sum(axis=(1, 3)) for plane in planes]
 
 
-def _usual(values: Integers) -> int:
+def _sampled_median(values: Integers) -> int:
     return int(median_of_positive(values.ravel()[:: values.size // spec.MEDIAN_SAMPLES | 1]))
 
 
-def _soft_sign(values: Integers, usual: int, times: int) -> NDArray[np.int16]:
-    """Return values over `times` the usual one where that is small, and never the full scale."""
-    signed, unit = values.astype(np.float32), np.float32(max(usual, 1)) * times
+def _soft_sign(values: Integers, median: int, times: int) -> NDArray[np.int16]:
+    """Return softsign(values / (times * median)), scaled by `FEATURE_SCALE`."""
+    signed, unit = values.astype(np.float32), np.float32(max(median, 1)) * times
     return (spec.FEATURE_SCALE * signed / (unit + abs(signed))).astype(np.int16)
 
 
-def _oddness(sums: Integers, n_blocks: int, block_px: int) -> NDArray[np.int16]:
-    """Return, for each block, the furthest that one of its lines lies from those two away."""
+def _line_outlier_scores(sums: Integers, n_blocks: int, block_px: int) -> NDArray[np.int16]:
+    """Return each block's largest deviation of a line from both lines two pixels away."""
     padded = np.pad(sums, 2, "edge")
     before, after = sums - padded[:-4], sums - padded[4:]
     bend = np.minimum(abs(before), abs(after)) * ((before > 0) == (after > 0))
-    return _soft_sign(bend[: n_blocks * block_px].reshape(-1, block_px).max(1), _usual(bend), 20)
+    return _soft_sign(
+        bend[: n_blocks * block_px].reshape(-1, block_px).max(1), _sampled_median(bend), 20
+    )
 
 
 def _median_of_five(cells: Integers) -> Integers:
@@ -142,21 +149,22 @@ def _median_of_five(cells: Integers) -> Integers:
 
 
 def _background(cells: Integers, weight: Integers) -> Floats:
-    """Smooth the cells that have weight. A bowl is taken out first, as blurring would bend its rim.
+    """Return a smooth background from the cells that have weight.
 
-    The bowl is fitted one term at a time, as the terms are all but independent.
+    A quadratic surface is subtracted first, because blurring would distort it at the image's edge.
+    Its terms are nearly orthogonal, so they are fitted one at a time.
     """
     down, across = map(_legendre, cells.shape)
-    rest = cells.copy()
+    residual = cells.copy()
     for i, j in spec.QUADRATIC_TERMS * spec.QUADRATIC_PASSES:
         term = np.outer(down[i], across[j]) >> spec.TERM_BITS
-        # A ridge of one cell keeps the slopes tame where few have weight.
+        # A ridge penalty worth one cell keeps the slopes small when few cells have weight.
         norm = (weight * term * term).sum() + (1 << 2 * spec.TERM_BITS if i or j else 1)
-        factor = (weight * term * rest).sum().astype(np.float32) / norm.astype(np.float32)
-        rest -= (factor * term.astype(np.float32)).astype(np.int64)
-    total, count = _blurred(weight * rest), np.maximum(_blurred(weight), 1)
-    bowl, total, count = np.array([cells - rest, total, count], np.float32)
-    return bowl + total / count
+        factor = (weight * term * residual).sum().astype(np.float32) / norm.astype(np.float32)
+        residual -= (factor * term.astype(np.float32)).astype(np.int64)
+    total, count = _blurred(weight * residual), np.maximum(_blurred(weight), 1)
+    quadratic, total, count = np.array([cells - residual, total, count], np.float32)
+    return quadratic + total / count
 
 
 def _legendre(count: int) -> list[Integers]:
@@ -175,7 +183,7 @@ def _blurred(cells: Integers) -> Integers:
 
 
 def _interpolated(cells: Floats, cell_px: int, n_pixels: int, axis: int) -> Floats:
-    """Draw lines through the cells' centres along one axis."""
+    """Interpolate linearly between the cells' centres along one axis."""
     half_steps, last = 2 * np.arange(n_pixels) + 1 - cell_px, cells.shape[axis] - 1
     first = np.maximum(np.minimum(half_steps // (2 * cell_px), last - 1), 0)
     share = (half_steps - 2 * cell_px * first).astype(np.float32) / np.float32(2 * cell_px)

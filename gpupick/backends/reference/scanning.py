@@ -102,7 +102,7 @@ def windows(
 def turned(
     images: NDArray[np.uint8], placement: NDArray[np.int32], shape_yx: tuple[int, int]
 ) -> NDArray[np.uint8]:
-    """Sample (..., h, w) images bilinearly, with 8-bit weights, on a turned grid."""
+    """Sample (..., h, w) images bilinearly, with 8-bit weights, on a rotated grid."""
     v, u = np.indices(shape_yx)
     x, y = _position(placement, u, v)
     border = [(0, 0)] * (images.ndim - 2) + [(1, 1), (1, 1)]
@@ -134,7 +134,7 @@ def _nearest_pixels(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _vertex(before: Any, own: Any, after: Any) -> Any:
-    """Return how far past the middle one of three values their parabola peaks, in pixels."""
+    """Return the offset in pixels from the middle of three values to their parabola's peak."""
     rise, bend = own - before, np.maximum(2 * own - before - after, 1)
     steps = ((rise << protocol.SUBPIXEL_BITS) + bend // 2) // bend
     return steps / (1 << protocol.SUBPIXEL_BITS) - 0.5

@@ -1,4 +1,4 @@
-"""Resampling by area, and the hot pixels that it would spread."""
+"""Resampling by area, and removal of the hot pixels that it would spread."""
 
 from typing import Any
 

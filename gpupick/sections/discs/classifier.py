@@ -23,7 +23,7 @@ _SHIFTS_XY = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
 _MARGIN_PX = RADII_PX[-1] + 2
 _POOL_PIXELS = 100_000
 _POOL_KEY_POINTS = 30_000
-_LOOK_ALIKE_STRIDE = 16  # of a look-alike's pixels, one in so many joins the negatives
+_LOOK_ALIKE_STRIDE = 16  # one in this many pixels of a look-alike is used as a negative
 _CHUNK_POINTS = 16_384
 
 Scales = tuple[float, float]

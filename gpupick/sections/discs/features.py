@@ -76,7 +76,7 @@ def _hu_moments(
 ) -> tuple[float, ...]:
     """Return Hu's invariants from raw moments of grey levels in 1..256, taken as 0..1.
 
-    Lengths are measured in the root of the mass, which grows as the radius does, so that the
+    Lengths are divided by the square root of the mass, which is proportional to the radius, so the
     values do not grow with the disc.
     """
     x, y = first[0] / mass, first[1] / mass

@@ -90,7 +90,7 @@ def train_nodes(
 ) -> Nodes:
     """Train nodes on balanced samples of what reaches them, until no negative does.
 
-    Where too few negatives get through to fill a sample, those that came nearest make it up.
+    If too few negatives pass to fill a sample, it is topped up with those that came nearest.
     """
     n_features = len(values)
     sums: list[NDArray[np.int32]] = []

@@ -1,4 +1,4 @@
-"""The images that Haar features read. Turning or mirroring a section turns them alike.
+"""The images that Haar features read. They rotate and mirror with the section.
 
 Only + - * / and square roots are used, pixel by pixel in a fixed order, so that neither the
 processor nor the tiling can change a value.

@@ -21,7 +21,7 @@ _MINING_SHARE = 0.25  # the mining round takes this share of a cascade's windows
 
 @dataclass(frozen=True)
 class HaarSettings:
-    """`positive_share` is the positives' part of the weight, or None for their true part."""
+    """`positive_share` is the positives' share of the weight, or None for their actual share."""
 
     window_px: int
     trees_per_cascade: tuple[int, ...]
@@ -31,7 +31,7 @@ class HaarSettings:
     n_negatives: int
     positive_share: float | None
     keep_log_odds: float
-    averages_turns: bool = False
+    averages_rotations: bool = False
 
 
 def train_haar(
@@ -63,14 +63,14 @@ def train_haar(
         if i:
             planes = list(map(with_context, planes, hits))
         classifier, samples = learn(n_trees, 1)
-        if settings.averages_turns:
-            classifier = _averaged_over_turns(classifier)
+        if settings.averages_rotations:
+            classifier = _averaged_over_rotations(classifier)
         cascades.append(classifier.cascade(settings.keep_log_odds))
     return HaarClassifier(tuple(cascades[1:])), _stage_rates(classifier, cascades[-1], samples)
 
 
-def _averaged_over_turns(classifier: Classifier) -> Classifier:
-    """Average the classifier over its eight turns and mirrors, which differ with few examples."""
+def _averaged_over_rotations(classifier: Classifier) -> Classifier:
+    """Average the classifier over eight rotations and mirrors, to lower variance on few labels."""
     copies = haar.symmetric_copies(classifier.copies[:, 0], classifier.window_px, "square")
     leaves = np.rint(classifier.trees.leaves / copies.shape[1]).astype(np.int32)
     return replace(classifier, copies=copies, trees=replace(classifier.trees, leaves=leaves))
@@ -123,12 +123,12 @@ def _samples(
 def _windows(
     planes: NDArray[np.uint8], left: NDArray[np.intp], top: NDArray[np.intp], side: int
 ) -> NDArray[np.uint8]:
-    """Cut (n, channels, side, side) windows, each in one of the eight turns and mirrors."""
+    """Cut (n, channels, side, side) windows, each in one of the eight rotations and mirrors."""
     every = np.lib.stride_tricks.sliding_window_view(planes, (len(planes), side, side))
     windows = np.ascontiguousarray(every[0, top, left])
     for form in range(1, 8):
-        turned = np.rot90(windows[form::8], form, (2, 3))
-        windows[form::8] = (turned[..., ::-1] if form >= 4 else turned).copy()
+        rotated = np.rot90(windows[form::8], form, (2, 3))
+        windows[form::8] = (rotated[..., ::-1] if form >= 4 else rotated).copy()
     return windows
 
 
