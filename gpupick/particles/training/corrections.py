@@ -35,7 +35,21 @@ class _Found(NamedTuple):
     candidates: NDArray[np.int32] | None
 
 
-class StartingModel:
+class Corrected(NamedTuple):
+    """`images` are labelled by the corrected picks, and `before` by the first model's.
+
+    `overruled_xy` holds the marks that disagree with those, for each image.
+
+    `tuned` is None if the model must be trained anew, and the first model if every mark agrees.
+    """
+
+    images: list[TrainingImage]
+    tuned: ParticleModel | None
+    before: list[TrainingImage]
+    overruled_xy: list[NDArray[np.float64]]
+
+
+class FirstModel:
     """The model that corrections start from. It picks each micrograph once."""
 
     def __init__(self, dataset: Dataset, model: ParticleModel) -> None:
@@ -43,13 +57,7 @@ class StartingModel:
         self._tuner: TreeLearner | None = None
         self._found: dict[tuple[int, int, tuple[str, ...]], _Found] = {}
 
-    def corrected(
-        self, exposures: list[Exposure], marks: Marks
-    ) -> tuple[list[TrainingImage], ParticleModel | None]:
-        """Return the images labelled by the corrected picks, and a tuned model if that suffices.
-
-        That is the first model itself if every mark agrees with its picks.
-        """
+    def corrected(self, exposures: list[Exposure], marks: Marks) -> Corrected:
         start = self.model
         options, diameter_px = self.dataset.options, self.dataset.options.working_diameter_px
         found = [self._found_by(start, exposure) for exposure in exposures]
@@ -71,26 +79,23 @@ class StartingModel:
         )
         n_marks = sum(map(len, particle_xy + mistake_xy))
         n_disagreeing = sum(map(len, missed_xy + wrong_xy))
+        overruled_xy = [np.r_[pair] for pair in zip(missed_xy, wrong_xy, strict=True)]
         if start.calibration and not n_disagreeing:
-            return before, start
+            return Corrected(before, start, before, overruled_xy)
         rng = random_stream(options.seed, "look-alikes")
         known = threshold if start.calibration else None
         after = corrected(before, particle_xy, mistake_xy, diameter_px, rng, known)
         changes = [
-            Change(before[i], after[i], np.r_[missed_xy[i], wrong_xy[i]], table, diameter_px)
+            Change(before[i], after[i], overruled_xy[i], table, diameter_px)
             for i, (_, table) in enumerate(found)
             if table is not None
         ]
         if changes and start.calibration and are_slight(changes, n_disagreeing / n_marks):
             tuner = self._tuner = self._tuner or self._tuner_of(start.detector)
             detector = fine_tuned(tuner, start.detector, start.calibration, changes)
-            return after, self._with_detector(start, detector, exposures, n_marks)
-        return after, None
-
-    def count_picks(self, exposures: list[Exposure]) -> int:
-        found = ((e.image, self._found_by(self.model, e).picks) for e in exposures)
-        picked = (image.is_usable(p.xy) & (p.score >= self.model.threshold) for image, p in found)
-        return int(sum(map(np.count_nonzero, picked)))
+            tuned = self._with_detector(start, detector, exposures, n_marks)
+            return Corrected(after, tuned, before, overruled_xy)
+        return Corrected(after, None, before, overruled_xy)
 
     def _found_by(self, start: ParticleModel, exposure: Exposure) -> _Found:
         """Return the first model's picks, cached. The user's masks do not affect them."""

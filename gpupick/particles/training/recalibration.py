@@ -1,7 +1,7 @@
-"""Carries a first model's calibration over to a corrected one, by matching quantiles.
+"""Shifts a corrected model's log odds, so that it keeps the first model's count of particles.
 
-Corrections change how peaks rank. The number of particles is already known from the corrected
-picks. A new fit would estimate it again, and get a different number each time.
+Corrections teach which peaks rank high. About how many are particles is already known from the
+corrected picks. A new fit would count them anew, and another number each time.
 """
 
 import math
@@ -11,37 +11,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.backends.protocol import Backend, to_host
+from gpupick.formats import Picks
+from gpupick.particles.training.corrections import Corrected
+from gpupick.particles.training.look_alikes import SAME_PLACE_DIAMETERS
+from gpupick.particles.masks import is_masked
 from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.occupancy import NO_EVIDENCE, Skew, skew_of
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.probability import Calibration
-from gpupick.particles.training.dataset import LEAST_LABEL_WEIGHT, Exposure, TrainingImage
+from gpupick.particles.training.dataset import Exposure, TrainingImage
 
-_ROUNDS = 4  # each image's own fit follows the calibration, and in turn moves the probabilities
-_LEAST_PEAKS = 8
-_MARGIN_LOG_ODDS = 1e-3
-# Tolerance, as a share of the picks. In a wide gap of scores, one pick more or less would move the
-# cut far.
-_SLACK_SHARE = 0.005
+_MOST_SHIFT_LOG_ODDS, _HALVINGS = 2.0, 8
+_SLACK_SHARE = 0.01  # of the picks; in a wide gap, one pick more or less would move the cut far
 
 Floats = NDArray[np.float64]
 
 
 class _Peaks:
-    """A model's usable peaks in one image."""
+    """A model's unmasked peaks in one image, judged as picking does it."""
 
-    def __init__(self, backend: Backend, model: ParticleModel, exposure: Exposure) -> None:
+    def __init__(
+        self, backend: Backend, model: ParticleModel, exposure: Exposure, mark_xy: Floats
+    ) -> None:
         assert model.calibration
         detector, image = model.detector, exposure.image
         (peaks,) = detector.detect(backend, np.ascontiguousarray(image.channels[None]))
-        distance = model.calibration.distances_diameters(peaks, detector.diameter_px)
-        is_usable = image.is_usable(peaks.xy)
-        self.score, self.distance = peaks.score[is_usable], distance[is_usable]
-        self.area = image.usable.sum() / detector.diameter_px**2
+        peaks = peaks[~is_masked(exposure.masked.mask, peaks.xy)]
+        self._mark_xy, self._reach_px = mark_xy, SAME_PLACE_DIAMETERS * detector.diameter_px
+        self.score, self._is_counted = peaks.score, image.is_usable(peaks.xy) & self.is_free(peaks)
+        self.distance = model.calibration.distances_diameters(peaks, detector.diameter_px)
+        self.area = exposure.masked.n_unmasked / detector.diameter_px**2
         self.skew: Skew = NO_EVIDENCE
         if model.usual_skew:
             excess = backend.match_excess(exposure.masked.blanked()[None], detector.cascade)
             self.skew = skew_of(to_host(backend, excess)[0])
+
+    def is_free(self, picks: Picks) -> NDArray[np.bool_]:
+        """Return which have no mark."""
+        from scipy.spatial import cKDTree
+
+        return cKDTree(self._mark_xy).query(picks.xy)[0] >= self._reach_px
 
     def probability(self, model: ParticleModel) -> Floats:
         calibration = model.calibration
@@ -52,68 +61,55 @@ class _Peaks:
             steepness, factor, _ = model.mixture.adjustment(
                 *columns, self.area, self.skew, model.usual_skew
             )
-        return calibration.steeper(steepness).probability(self.score, self.distance, factor)
+        own = calibration.steeper(steepness)
+        return own.probability(self.score, self.distance, factor)[self._is_counted]
 
 
 def recalibrated(
-    model: ParticleModel,
-    exposures: list[Exposure],
-    images: list[TrainingImage],
-    threshold: float,
-    n_before: int | None = None,
+    model: ParticleModel, exposures: list[Exposure], corrected: Corrected, threshold: float
 ) -> ParticleModel:
-    """Return the model, with its probabilities distributed like the images' label weights.
+    """Return the model, calibrated so that it picks about as many as the corrections leave.
 
-    It then has as many picks at or above `threshold` as there are labels of such weight. A
-    retrained model may have learned more than the labels say. So if `n_before`, the number of picks
-    before the corrections, is given, a model that moves the count further in the same direction is
-    returned unchanged.
+    Only picks away from the marks count, as those overrule the model anyway. They may be as many as
+    before, or as the marks' look-alikes leave, or any number between. A model that was trained anew
+    may have learned to drop more than that. `threshold` is the first model's.
     """
-    backend = images[0].backend
-    each = backend.workers.map(lambda exposure: _Peaks(backend, model, exposure), exposures)
-    wanted = np.concatenate([image.label_weight for image in images])
-    if n_before is not None:
-        n_wanted = np.count_nonzero(wanted >= threshold)
-        n_found = sum(np.count_nonzero(p.probability(model) >= model.threshold) for p in each)
-        if (n_found - n_wanted) * (n_wanted - n_before) > 0:
-            return model
-    for _ in range(_ROUNDS):
-        found = np.concatenate([peaks.probability(model) for peaks in each])
-        line = _line_between(found, wanted, threshold)
-        if not line or (line == (1, 0) and threshold == model.threshold):
-            break
+    backend, is_new = corrected.images[0].backend, not corrected.tuned
+    pairs = list(zip(exposures, corrected.overruled_xy, strict=True))
+    each = backend.workers.map(lambda pair: _Peaks(backend, model, *pair), pairs)
+
+    def count_labels(images: list[TrainingImage]) -> int:
+        picked = (Picks.at(i.label_xy[i.label_weight >= threshold]) for i in images)
+        return sum(int(peaks.is_free(own).sum()) for peaks, own in zip(each, picked, strict=True))
+
+    n_before, n_after = count_labels(corrected.before), count_labels(corrected.images)
+    least, most = sorted((n_before, n_after))
+    if is_new and n_after < n_before:
+        least = 0
+    slack = math.ceil(_SLACK_SHARE * most)
+
+    def excess(tried: ParticleModel) -> int:
+        count = sum(int((peaks.probability(tried) >= tried.threshold).sum()) for peaks in each)
+        return count - min(max(count, least - slack), most + slack)
+
+    def shifted(log_odds: float) -> ParticleModel:
         assert model.calibration
-        steeper = model.calibration.steeper(line[0])
-        calibration = replace(steeper, intercept=steeper.intercept + line[1])
+        calibration = replace(model.calibration, intercept=model.calibration.intercept + log_odds)
         # A fine-tuned model's peaks are spread as the first one's were, so its mixture holds.
-        is_refitted = n_before is not None and model.mixture
-        mixture = _mixture_of(each, calibration) if is_refitted else model.mixture
-        model = replace(model, calibration=calibration, mixture=mixture, threshold=threshold)
-    return model
+        mixture = _mixture_of(each, calibration) if is_new and model.mixture else model.mixture
+        return replace(model, calibration=calibration, mixture=mixture)
 
-
-def _line_between(found: Floats, wanted: Floats, threshold: float) -> tuple[float, float] | None:
-    """Return the slope and intercept that take log odds to those wanted at the same rank."""
-    ranked, wanted = _log_odds(np.sort(found)[::-1]), np.sort(wanted)[::-1][: len(found)]
-    n_picks = int(np.count_nonzero(wanted >= threshold))
-    if n_picks < _LEAST_PEAKS:
-        return None
-    is_unsure = (wanted > LEAST_LABEL_WEIGHT) & (wanted < 1 - LEAST_LABEL_WEIGHT)
-    x, y, cut = ranked[: len(wanted)], _log_odds(wanted), _log_odds(np.array(threshold))
-    has_spread = is_unsure.sum() >= _LEAST_PEAKS and np.ptp(x[is_unsure]) and np.ptp(y[is_unsure])
-    slope = y[is_unsure].std() / x[is_unsure].std() if has_spread else 1.0
-    # Any cut that gives about this many picks will do, so move only to the nearest such cut.
-    slack = math.ceil(_SLACK_SHARE * n_picks)
-    lowest = ranked[n_picks + slack] if n_picks + slack < len(ranked) else -np.inf
-    found_cut = np.clip(
-        cut, lowest + _MARGIN_LOG_ODDS, ranked[n_picks - 1 - slack] - _MARGIN_LOG_ODDS
-    )
-    return float(slope), float(cut - slope * found_cut)
-
-
-def _log_odds(probability: Floats) -> Floats:
-    probability = probability.clip(1e-6, 1 - 1e-6)
-    return np.log(probability / (1 - probability))
+    if not (direction := -int(np.sign(excess(model)))):
+        return model
+    # Each image's own fit follows the shift, so the least one that will do is found by bisection.
+    too_little, enough = 0.0, direction * _MOST_SHIFT_LOG_ODDS
+    for _ in range(_HALVINGS):
+        middle = (too_little + enough) / 2
+        if direction * excess(shifted(middle)) < 0:
+            too_little = middle
+        else:
+            enough = middle
+    return shifted(enough)
 
 
 def _mixture_of(each: list[_Peaks], calibration: Calibration) -> Mixture | None:

@@ -86,17 +86,16 @@ class Trainer:
             return first.model
         exposures = dataset.sample(marks, dataset.order[:INTERACTIVE_MICROGRAPHS])
         require_unmasked(exposures)
-        images, tuned = first.corrected(exposures, marks)
-        threshold = first.model.threshold
+        images, tuned, *_ = corrections = first.corrected(exposures, marks)
         if tuned is first.model:
             return tuned
-        if tuned:
-            return recalibrated(tuned, exposures, images, threshold)
-        require_enough("the marks", count_labels(images), "are left")
-        model = self._fitter.fit(exposures, images, progress, sum(map(len, marks.labels.values())))
+        if not (model := tuned):
+            require_enough("the marks", count_labels(images), "are left")
+            n_labels = sum(map(len, marks.labels.values()))
+            model = self._fitter.fit(exposures, images, progress, n_labels)
         if not first.model.calibration:  # its scores are no probabilities
             return model
-        return recalibrated(model, exposures, images, threshold, first.count_picks(exposures))
+        return recalibrated(model, exposures, corrections, first.model.threshold)
 
     def _train_particles(self, marks: Marks, n_spread: int, progress: Progress) -> ParticleModel:
         """Train on the marked micrographs, and on `n_spread` from all over the list."""
