@@ -49,7 +49,7 @@ class Corrected(NamedTuple):
     overruled_xy: list[NDArray[np.float64]]
 
 
-class FirstModel:
+class StartingModel:
     """The model that corrections start from. It picks each micrograph once."""
 
     def __init__(self, dataset: Dataset, model: ParticleModel) -> None:

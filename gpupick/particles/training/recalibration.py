@@ -1,7 +1,7 @@
 """Shifts a corrected model's log odds, so that it keeps the first model's count of particles.
 
-Corrections teach which peaks rank high. About how many are particles is already known from the
-corrected picks. A new fit would count them anew, and another number each time.
+Corrections change how peaks rank. The number of particles is already known from the corrected
+picks. A new fit would estimate it again, and get a different number each time.
 """
 
 import math
@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from gpupick.backends.protocol import Backend, to_host
 from gpupick.formats import Picks
-from gpupick.particles.training.corrections import Corrected
-from gpupick.particles.training.look_alikes import SAME_PLACE_DIAMETERS
 from gpupick.particles.masks import is_masked
 from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.occupancy import NO_EVIDENCE, Skew, skew_of
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.probability import Calibration
+from gpupick.particles.training.corrections import Corrected
 from gpupick.particles.training.dataset import Exposure, TrainingImage
+from gpupick.particles.training.label_propagation import SAME_PLACE_DIAMETERS
 
 _MOST_SHIFT_LOG_ODDS, _HALVINGS = 2.0, 8
 _SLACK_SHARE = 0.01  # of the picks; in a wide gap, one pick more or less would move the cut far
