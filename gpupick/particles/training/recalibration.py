@@ -70,9 +70,9 @@ def recalibrated(
 ) -> ParticleModel:
     """Return the model, calibrated so that it picks about as many as the corrections leave.
 
-    Only picks away from the marks count, as those overrule the model anyway. They may be as many as
-    before, or as the marks' look-alikes leave, or any number between. A model that was trained anew
-    may have learned to drop more than that. `threshold` is the first model's.
+    Only picks away from the marks count, as those overrule the model anyway. There are at most as
+    many as the marks' look-alikes leave. Those that they add are guesses, so none is forced.
+    A model that was trained anew may have learned to drop more. `threshold` is the first model's.
     """
     backend, is_new = corrected.images[0].backend, not corrected.tuned
     pairs = list(zip(exposures, corrected.overruled_xy, strict=True))
@@ -83,7 +83,7 @@ def recalibrated(
         return sum(int(peaks.is_free(own).sum()) for peaks, own in zip(each, picked, strict=True))
 
     n_before, n_after = count_labels(corrected.before), count_labels(corrected.images)
-    least, most = sorted((n_before, n_after))
+    least, most = min(n_before, n_after), n_after
     if is_new and n_after < n_before:
         least = 0
     slack = math.ceil(_SLACK_SHARE * most)
@@ -95,8 +95,7 @@ def recalibrated(
     def shifted(log_odds: float) -> ParticleModel:
         assert model.calibration
         calibration = replace(model.calibration, intercept=model.calibration.intercept + log_odds)
-        # A fine-tuned model's peaks are spread as the first one's were, so its mixture holds.
-        mixture = _mixture_of(each, calibration) if is_new and model.mixture else model.mixture
+        mixture = model.mixture and _mixture_of(each, calibration)
         return replace(model, calibration=calibration, mixture=mixture)
 
     if not (direction := -int(np.sign(excess(model)))):
