@@ -145,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) flag_cells(
     const int* __restrict__ blocks, const int* __restrict__ spreads, int rows, int columns, int cell_px,
     const unsigned* __restrict__ largest, int offset, int finds_padding, const short* __restrict__ log_odds,
     int n_outputs, const int* __restrict__ rules, int n_rules, int* means, unsigned char* __restrict__ cells,
-    int* __restrict__ tamed) {
+    int* __restrict__ clipped) {
   const Plane spread(spreads, rows, columns);
   const Plane mean(means, rows, columns);
   const int area = cell_px * cell_px;
@@ -169,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) flag_cells(
     Plane(cells, rows, columns)[i] |= flags;
     const auto at = [&](int u) { return median_of_five(mean(y - 2, u), mean(y - 1, u), mean(y, u), mean(y + 1, u), mean(y + 2, u)); };
     const int median = median_of_five(at(x - 2), at(x - 1), at(x), at(x + 1), at(x + 2));
-    Plane(tamed, rows, columns)[i] = min(max(mean[i], median - reach), median + reach) - offset;
+    Plane(clipped, rows, columns)[i] = min(max(mean[i], median - reach), median + reach) - offset;
   }
 }
 
@@ -180,13 +180,13 @@ __device__ __forceinline__ int legendre(int degree, int i, int count) {
 
 // One block per image. `rests` and `blurred`, which has two planes, are scratch space.
 extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) fit_background(
-    const int* __restrict__ tamed_cells, const unsigned char* __restrict__ cells, int rows, int columns,
+    const int* __restrict__ clipped_cells, const unsigned char* __restrict__ cells, int rows, int columns,
     const int* __restrict__ taps, int* rests, long long* blurred, float* __restrict__ backgrounds) {
-  const Plane tamed(tamed_cells, rows, columns);
+  const Plane clipped(clipped_cells, rows, columns);
   const Plane flags(cells, rows, columns);
   const Plane rest(rests, rows, columns);
   const Plane totals(blurred, rows, columns, 0, 2), counts(blurred, rows, columns, 1, 2);
-  for (int i = threadIdx.x; i < rest.size(); i += IMAGE_THREADS) rest[i] = tamed[i];
+  for (int i = threadIdx.x; i < rest.size(); i += IMAGE_THREADS) rest[i] = clipped[i];
 #pragma unroll 1
   for (int step = 0; step < QUADRATIC_TERMS * QUADRATIC_PASSES; step++) {
     const int k = step % QUADRATIC_TERMS, degree_down = k < 4 ? k / 2 : 2 * (k - 4), degree_across = k < 4 ? k % 2 : 2 * (5 - k);
@@ -217,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) fit_background(
     for (int u = max(x - BLUR_REACH, 0); u <= min(x + BLUR_REACH, columns - 1); u++) {
       total += taps[u - x + BLUR_REACH] * totals(y, u), count += taps[u - x + BLUR_REACH] * counts(y, u);
     }
-    Plane(backgrounds, rows, columns)[i] = float(tamed[i] - rest[i]) + float(total) / float(max(count, 1LL));
+    Plane(backgrounds, rows, columns)[i] = float(clipped[i] - rest[i]) + float(total) / float(max(count, 1LL));
   }
 }
 

@@ -54,14 +54,14 @@ __device__ __forceinline__ int window_by_bank(int number, int row_bytes) {
 
 // Gives the listed windows the template's scores.
 __device__ __forceinline__ void start_scores(const unsigned* table, int row_bytes, Program program,
-                                             const unsigned short* living, int n_living, int* scores) {
+                                             const unsigned short* survivors, int n_survivors, int* scores) {
   const int bias = program.start[0].x;
-  for (int first = threadIdx.x; first < n_living; first += CROWDED_PER_LANE * SCAN_THREADS) {
+  for (int first = threadIdx.x; first < n_survivors; first += CROWDED_PER_LANE * SCAN_THREADS) {
     int window[CROWDED_PER_LANE];
     unsigned total[CROWDED_PER_LANE];
 #pragma unroll
     for (int i = 0; i < CROWDED_PER_LANE; i++) {
-      window[i] = living[first + i * SCAN_THREADS < n_living ? first + i * SCAN_THREADS : first];
+      window[i] = survivors[first + i * SCAN_THREADS < n_survivors ? first + i * SCAN_THREADS : first];
       total[i] = bias;
     }
 #pragma unroll 1
@@ -78,17 +78,17 @@ __device__ __forceinline__ void start_scores(const unsigned* table, int row_byte
 // Adds trees [begin, end) to the scores of the listed windows.
 template <int PER_LANE>
 __device__ __forceinline__ void add_trees(const unsigned* table, int row_bytes, Program program,
-                                          int begin, int end, const unsigned short* living,
-                                          int n_living, int* scores) {
+                                          int begin, int end, const unsigned short* survivors,
+                                          int n_survivors, int* scores) {
   const int lane = threadIdx.x % WARP;
-  const int groups = (n_living + PER_LANE * WARP - 1) / (PER_LANE * WARP);
+  const int groups = (n_survivors + PER_LANE * WARP - 1) / (PER_LANE * WARP);
   const int slices = min(end - begin, PER_LANE > 1 ? 1 : SCAN_WARPS);
   for (int task = threadIdx.x / WARP; task < groups * slices; task += SCAN_WARPS) {
     const int first = (lane * groups + task / slices) * PER_LANE;
     int corner[PER_LANE], total[PER_LANE];
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      corner[i] = corner_of(living[min(first + i, n_living - 1)], row_bytes);
+      corner[i] = corner_of(survivors[min(first + i, n_survivors - 1)], row_bytes);
       total[i] = 0;
     }
     for (int tree = begin + task % slices; tree < end; tree += slices) {
@@ -115,7 +115,7 @@ __device__ __forceinline__ void add_trees(const unsigned* table, int row_bytes, 
     }
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) {
-      if (first + i < n_living) atomicAdd(&scores[living[first + i]], total[i]);
+      if (first + i < n_survivors) atomicAdd(&scores[survivors[first + i]], total[i]);
     }
   }
 }
@@ -153,9 +153,9 @@ __device__ __forceinline__ void scan_tile(
     const int* stages, int n_stages, int height, int width, int capacity, unsigned* out) {
   extern __shared__ unsigned shared_table[];
   __shared__ int scores[TILE_WINDOWS];
-  __shared__ unsigned short living[2][TILE_WINDOWS];
+  __shared__ unsigned short survivors[2][TILE_WINDOWS];
   __shared__ unsigned short vertices[TILE_WINDOWS];
-  __shared__ int n_living[4];  // in each stage one is read, one is counted up and one is cleared
+  __shared__ int n_survivors[4];  // in each stage one is read, one is counted up and one is cleared
 
   // Quarter turns come first, so that blocks that read the same tile run together.
   const bool is_listing = capacity > 0;
@@ -184,21 +184,21 @@ __device__ __forceinline__ void scan_tile(
   };
 
   // The windows that need the template. A candidate's neighbours may lie two pixels outside the image.
-  if (threadIdx.x < 4) n_living[threadIdx.x] = 0;
+  if (threadIdx.x < 4) n_survivors[threadIdx.x] = 0;
   __syncthreads();
   const auto needs_template = [&](int window) {
     const int u = left + window % TILE_WIDTH, v = top + window / TILE_WIDTH;
     return u < grid_columns && v < grid_rows && (is_listing || on_lattice(window)) && is_inside(window, 2 * is_listing);
   };
   for (int window = threadIdx.x; window < TILE_WINDOWS; window += SCAN_THREADS) {
-    append(needs_template(window), window, living[1], &n_living[3]);
+    append(needs_template(window), window, survivors[1], &n_survivors[3]);
   }
   __syncthreads();
 
   const int row_bytes = TILE_IS_SHARED ? 4 * (TILE_WIDTH + window_px) + 1 : 4 * columns;
   if (TILE_IS_SHARED) {
     const int tile_rows = TILE_HEIGHT + window_px, channel_words = (tile_rows * row_bytes + 3) / 4;
-    const int used_rows = n_living[3] ? min(tile_rows, rows - top) : 0;
+    const int used_rows = n_survivors[3] ? min(tile_rows, rows - top) : 0;
     const int x = threadIdx.x % (SCAN_THREADS / 2), half = threadIdx.x / (SCAN_THREADS / 2);
     for (int channel = 0; channel < n_channels; channel++) {
       for (int column = x; column < min(TILE_WIDTH + window_px, columns - left); column += SCAN_THREADS / 2) {
@@ -212,7 +212,7 @@ __device__ __forceinline__ void scan_tile(
     __syncthreads();
   }
 
-  start_scores(table, row_bytes, program, living[1], n_living[3], scores);
+  start_scores(table, row_bytes, program, survivors[1], n_survivors[3], scores);
   __syncthreads();
 
   for (int number = threadIdx.x; number < TILE_WINDOWS; number += SCAN_THREADS) {
@@ -225,18 +225,18 @@ __device__ __forceinline__ void scan_tile(
       vertices[window] = peaks ? vertex(own, 1) | vertex(own, TILE_WIDTH) << 8 : MIDDLE | MIDDLE << 8;
       is_listed = peaks || (may_be && on_lattice(window));
     }
-    append(is_listed, window, living[0], &n_living[0]);
+    append(is_listed, window, survivors[0], &n_survivors[0]);
   }
   __syncthreads();
-  int count = n_living[0];
-  for (int i = threadIdx.x; i < count; i += SCAN_THREADS) scores[living[0][i]] = min(scores[living[0][i]], program.start[0].y);
+  int count = n_survivors[0];
+  for (int i = threadIdx.x; i < count; i += SCAN_THREADS) scores[survivors[0][i]] = min(scores[survivors[0][i]], program.start[0].y);
   __syncthreads();
 
   int stage = 0;
   for (int begin = 0; stage < n_stages && count; stage++) {
     const int end = stages[3 * stage], floor = stages[3 * stage + 1];
     const bool next_restarts = stage + 1 < n_stages && stages[3 * stage + 5];
-    const unsigned short* list = living[stage % 2];
+    const unsigned short* list = survivors[stage % 2];
     if (count > CROWDED_PER_LANE * SCAN_THREADS / 2) {
       add_trees<CROWDED_PER_LANE>(table, row_bytes, program, begin, end, list, count, scores);
     } else {
@@ -247,16 +247,16 @@ __device__ __forceinline__ void scan_tile(
       const int i = first + threadIdx.x % WARP, window = i < count ? list[i] : 0;
       const bool keep = i < count && scores[window] >= floor;
       if (keep && next_restarts) scores[window] = 0;
-      append(keep, window, living[(stage + 1) % 2], &n_living[(stage + 1) % 3]);
+      append(keep, window, survivors[(stage + 1) % 2], &n_survivors[(stage + 1) % 3]);
     }
-    if (threadIdx.x == 0) n_living[(stage + 2) % 3] = 0;
+    if (threadIdx.x == 0) n_survivors[(stage + 2) % 3] = 0;
     __syncthreads();
-    count = n_living[(stage + 1) % 3];
+    count = n_survivors[(stage + 1) % 3];
     begin = end;
   }
 
   for (int i = threadIdx.x; i < count; i += SCAN_THREADS) {
-    const int window = living[stage % 2][i];
+    const int window = survivors[stage % 2][i];
     if (!is_listing) {
       const int2 pixel = tile.pixel(window);
       const unsigned hit = (unsigned(scores[window] + SCORE_LIMIT + 1) << ORIENTATION_BITS) - 1;

@@ -35,17 +35,17 @@ __device__ __forceinline__ float running_median(const unsigned char* image, int 
 }
 
 // One thread per output pixel, adding down each column and then along the row, as the host does.
-// If `most_hot` is not negative, this is the second pass, which replaces hot pixels. It returns at once
-// if there are none, or more than `most_hot`.
+// If `max_hot_pixels` is not negative, this is the second pass, which replaces hot pixels. It returns at once
+// if there are none, or more than `max_hot_pixels`.
 extern "C" __global__ void __launch_bounds__(SHRINK_THREADS, 8) shrink(
     const unsigned char* __restrict__ image, int type, int width,
     const unsigned* __restrict__ row_first, const unsigned* __restrict__ row_length,
     const float* __restrict__ row_weights, int row_taps, const unsigned* __restrict__ column_first,
     const unsigned* __restrict__ column_length, const float* __restrict__ column_weights,
-    int column_taps, int out_width, const int* __restrict__ spikes, int most_hot, float* __restrict__ out) {
+    int column_taps, int out_width, const int* __restrict__ spikes, int max_hot_pixels, float* __restrict__ out) {
   const int y = blockIdx.y, x = blockIdx.x * SHRINK_THREADS + threadIdx.x;
-  const float limit = most_hot < 0 ? 0 : __int_as_float(spikes[0]);
-  if (x >= out_width || (most_hot >= 0 && (limit == 0 || spikes[1] > most_hot))) return;
+  const float limit = max_hot_pixels < 0 ? 0 : __int_as_float(spikes[0]);
+  if (x >= out_width || (max_hot_pixels >= 0 && (limit == 0 || spikes[1] > max_hot_pixels))) return;
   const int top = row_first[y], left = column_first[x], n_rows = row_length[y], n_columns = column_length[x];
   float total = 0;
   for (int column = 0; column < n_columns; column++) {

@@ -50,14 +50,14 @@ RULES = {
         )
         for radius in (0.3, 0.5)
     },
-    "made-up dirt": Rule(
-        partial(patch.object, sampling, "_DIRT_WEIGHT", 0.0),
+    "simulated contaminants": Rule(
+        partial(patch.object, sampling, "_CONTAMINANT_WEIGHT", 0.0),
         "all labels",
         ("betagal", "klh", "viral", "stain"),
         ("trained on clean images", "no labels"),
     ),
-    "dirt prior": Rule(
-        partial(patch.object, calibration, "_DIRT_SHARE", 0.0),
+    "contaminant prior": Rule(
+        partial(patch.object, calibration, "_CONTAMINANT_SHARE", 0.0),
         "all labels",
         ("apoferritin", "klh", "stain", "sparse"),
         ("trained on clean images",),

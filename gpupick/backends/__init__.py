@@ -39,7 +39,7 @@ def open_backend(
         return _checked_cuda(threads, device or 0)
     if name == "auto" and _has_driver():
         try:
-            if repays_cuda(core_seconds, threads):
+            if is_worth_starting_cuda(core_seconds, threads):
                 return _checked_cuda(threads, 0)
             _log.info("Using the CPU, as so small a job ends before a GPU would have started")
         except BackendError as error:
@@ -49,7 +49,7 @@ def open_backend(
     return CpuBackend(threads)
 
 
-def repays_cuda(core_seconds: float, threads: int | None) -> bool:
+def is_worth_starting_cuda(core_seconds: float, threads: int | None) -> bool:
     is_started = "cupy" in sys.modules
     return is_started or core_seconds / (threads or usable_cores()) > _CUDA_START_S
 

@@ -31,7 +31,7 @@ def limit_gain(step_px: float) -> np.float32:
     return np.float32(max(step_px, 1 / step_px))
 
 
-def most_hot(shape_yx: tuple[int, ...]) -> int:
+def max_hot_pixels(shape_yx: tuple[int, ...]) -> int:
     """Cap the count of hot pixels. More means the noise was measured on padding or a grid bar."""
     return int(_MOST_HOT_SHARE * math.prod(shape_yx))
 
@@ -63,7 +63,7 @@ def cleared(
         return pixels
 
     again = shrink_blocks(map(cleaned, blocks()), *(area_taps(n, step_px) for n in shape_yx))
-    return again if n_replaced <= most_hot(shape_yx) else shrunk
+    return again if n_replaced <= max_hot_pixels(shape_yx) else shrunk
 
 
 @compiled

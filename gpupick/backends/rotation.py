@@ -1,6 +1,6 @@
 """Rotates images on the host, for training windows and for the cpu backend's tables.
 
-Reference: `reference.scanning.turned`.
+Reference: `reference.scanning.rotated`.
 """
 
 import numba

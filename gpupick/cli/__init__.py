@@ -91,6 +91,6 @@ class _Commands(Group):
 def main() -> None:
     """Pick particles in cryo-EM micrographs with a boosted cascade of Haar features.
 
-    Exit status: 0 all done, 1 some input failed, 2 wrong call.
+    Exit status: 0 all done, 1 some input failed, 2 usage error.
     """
     show_log()

@@ -35,7 +35,7 @@ def command(
     """Drop bad micrographs from an output folder's lists. Nothing is deleted.
 
     PICKS is an output folder of pick or watch. It gets micrographs.star, RELION's list of those
-    that are kept. The choice holds for later calls and new micrographs too.
+    that are kept. The choice holds for later runs and new micrographs too.
     """
     store = Store(picks)
     if undo:
@@ -45,7 +45,7 @@ def command(
         store.write_joined_cs()
     kept = [entry for entry in entries if not entry.dropped]
     if (curation := Curation.kept_in(store)) and curation.rules and not keep:
-        click.echo(f"Rules from earlier calls: {', '.join(curation.rules)} (--undo drops them)")
+        click.echo(f"Rules from earlier runs: {', '.join(curation.rules)} (--undo drops them)")
     for reason, count in Counter(entry.dropped for entry in entries if entry.dropped).most_common():
         click.echo(f"Dropped {count}: {reason}")
     click.echo(

@@ -197,9 +197,9 @@ def evaluate_command(
 ) -> None:
     """Score RESULTS, the folder that detect wrote, against held-out labels."""
     from gpupick.sections import score_membranes, score_synapses
-    from gpupick.sections.training import the_one_kind
+    from gpupick.sections.training import select_label_kind
 
-    kind, labels = the_one_kind(membranes, synapses)
+    kind, labels = select_label_kind(membranes, synapses)
     if kind == "membranes":
         options.refuse("reach", because="membranes are scored by their pixels")
         point = score_membranes(labels=labels, **inputs)

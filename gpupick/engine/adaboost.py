@@ -70,7 +70,7 @@ def adaboost(samples: StageSamples, n_rounds: int) -> tuple[Trees, NDArray[np.in
     return Trees(feature, bounds, np.array(leaves, np.int32)), score
 
 
-def floor_keeping(share: float, score: NDArray[np.int64], is_positive: NDArray[np.bool_]) -> int:
+def floor_for_recall(share: float, score: NDArray[np.int64], is_positive: NDArray[np.bool_]) -> int:
     """Return a floor that passes at least this share of positives, midway to the next score."""
     positives = np.sort(score[is_positive])
     lowest_kept = positives[int((1 - share) * len(positives) + 1e-9)]
@@ -99,7 +99,7 @@ def train_restarting_stages(
             break
         trees, score = adaboost(samples, n_rounds)
         parts.append(trees)
-        floors.append(min(floor_keeping(keep_share, score, samples.is_positive), highest_floor))
+        floors.append(min(floor_for_recall(keep_share, score, samples.is_positive), highest_floor))
         ends = np.cumsum([len(part) for part in parts], dtype=np.int32)
         cascade = joined(parts), Stages(ends, np.array(floors, np.int32), np.ones_like(ends))
     assert cascade is not None

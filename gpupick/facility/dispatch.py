@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpupick.backends import repays_cuda
+from gpupick.backends import is_worth_starting_cuda
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError
@@ -34,7 +34,7 @@ class Dispatcher:
         self._processes: Processes | None = None
         self._has_chosen = False
         self._backend: Backend | None = None
-        self._core_seconds, self._repays_cuda = 0.0, False
+        self._core_seconds, self._is_worth_starting_cuda = 0.0, False
 
     def backend_for(self, core_seconds: float) -> Backend:
         """Return a backend. `auto` starts CUDA once the total work outweighs its start-up time."""
@@ -42,10 +42,15 @@ class Dispatcher:
         if machines.scheduler:  # the machine that drives a cluster need not have its workers' GPUs
             machines = replace(machines, backend="auto")
         self._core_seconds += core_seconds
-        repays = machines.backend == "auto" and repays_cuda(self._core_seconds, machines.threads)
-        should_try_cuda = repays and not self._repays_cuda
+        repays = machines.backend == "auto" and is_worth_starting_cuda(
+            self._core_seconds, machines.threads
+        )
+        should_try_cuda = repays and not self._is_worth_starting_cuda
         if not self._backend or (should_try_cuda and self._backend.name == "cpu"):
-            self._backend, self._repays_cuda = local_backend(machines, self._core_seconds), repays
+            self._backend, self._is_worth_starting_cuda = (
+                local_backend(machines, self._core_seconds),
+                repays,
+            )
         return self._backend
 
     @property

@@ -75,7 +75,7 @@ class Request:
                         f"there; give {option_of(name)} again, or --reset {name}"
                     )
         if words := shlex.join(as_words(kept)):
-            _log.info("Kept from earlier calls: %s (--reset NAME drops one)", words)
+            _log.info("Kept from earlier runs: %s (--reset NAME drops one)", words)
 
     def model_at(self, path: str) -> Model:
         return self._models[path][0] if path in self._models else Model.load(path)

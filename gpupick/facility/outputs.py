@@ -13,7 +13,7 @@ from gpupick.errors import GpupickError, InputError, enough_memory
 from gpupick.facility.marked import Marked
 from gpupick.facility.scanning import Outcome, Scanner
 from gpupick.facility.settings import Recipe, fingerprint
-from gpupick.facility.stopping import held
+from gpupick.facility.stopping import deferring_stop
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph, Picks, open_image
 from gpupick.formats.coordinates.writing import SUFFIXES, picks_bytes
@@ -125,7 +125,7 @@ class Outputs:
             record, peaks = self._records.read_with_peaks(task.micrograph.name)
             if record and record.scan_key == self._keys(task)[0]:
                 return record.entry.scan, peaks
-            return InputError(f"{task.micrograph.path}: another call has just picked it; run again")
+            return InputError(f"{task.micrograph.path}: another run has just picked it; run again")
 
         return self._written(tasks, enumerate(map(stored, tasks)), threads)
 
@@ -157,7 +157,7 @@ class Outputs:
         # Only drawing is slow enough to gain from threads.
         each = Workers(threads).stream if self.recipe.settings.overlay else map
         for place, encoded in each(encode, outcomes):
-            with held():  # no stop until the caller has recorded the result too
+            with deferring_stop():  # no stop until the caller has recorded the result too
                 try:
                     result = encoded if isinstance(encoded, GpupickError) else self._write(encoded)
                 except GpupickError as error:

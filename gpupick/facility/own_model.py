@@ -147,7 +147,7 @@ class OwnModel:
             collection = _without_broken(micrographs, labelled, training.after_micrographs)
             options["labels"] = Pooled(training.labels)
         else:
-            if alike := self.alike(settings, given) if model else []:
+            if alike := self.with_same_settings(settings, given) if model else []:
                 _usable(micrographs, settings, 1)  # a run that can pick nothing changes no model
             collection = [*micrographs, *alike]
         model = self.trained(
@@ -190,7 +190,7 @@ class OwnModel:
         with self._store.editing_state() as state:
             self.note = state.models[digest(self.data)] = (self.note or {}) | note
 
-    def alike(self, settings: Settings, given: Collection[str]) -> list[Micrograph]:
+    def with_same_settings(self, settings: Settings, given: Collection[str]) -> list[Micrograph]:
         """Return the folder's other micrographs that have this mask and pixel size."""
         own = settings.of_micrographs(self._store)
         others = (entry for entry in self._store.listed() if entry.location not in given)

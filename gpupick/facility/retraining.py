@@ -100,7 +100,7 @@ class Retraining:
         """
         store, entries = self._store, self._store.listed()
         records = filter(None, (store.records.read(entry.name) for entry in entries))
-        alike = [*given.values(), *OwnModel(store).alike(settings, given)]
+        alike = [*given.values(), *OwnModel(store).with_same_settings(settings, given)]
         n_unlike = len({entry.location for entry in entries} | given.keys()) - len(alike)
         if 4 * n_unlike > len(alike) or any(map(store.records.edited_file, records)):
             return []

@@ -22,7 +22,7 @@ from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Writt
 from gpupick.facility.own_model import OwnModel
 from gpupick.facility.retraining import Retraining
 from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint, option_of
-from gpupick.facility.stopping import held
+from gpupick.facility.stopping import deferring_stop
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph
 from gpupick.formats.coordinates.star import quoted
@@ -95,7 +95,7 @@ class Run:
             and not self.job.training.has_examples
         ):
             raise UsageError(
-                f"--seed has no effect, as {own.path} is kept until a call gives new labels; "
+                f"--seed has no effect, as {own.path} is kept until a run gives new labels; "
                 "leave it out"
             )
         return own.reusable(settings, self.job.training, is_partial=False)
@@ -204,7 +204,7 @@ class Run:
                 "%d micrographs were replaced by others of the same name; their picks are in %s",
                 *(n_set_aside, self.store.path / EARLIER_PICKS),
             )
-        with held():
+        with deferring_stop():
             outranked = self.store.settle(
                 [one.entry for one in written],
                 self._given,

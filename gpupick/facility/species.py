@@ -50,7 +50,7 @@ def pick_species(
             run.prepare(run.expect(micrographs))
             assert run.model is not None
             if run.model.traces_filaments:
-                raise UsageError(f"{name} is of filaments; pick them by a call of their own")
+                raise UsageError(f"{name} is of filaments; pick them by a run of their own")
         kept = Settings.kept_in(run.store).changed(jobs[name].changes).model
         models[name] = absolute(kept or OwnModel(run.store).path)
     if len({Path(path).read_bytes() for path in models.values()}) < len(models):

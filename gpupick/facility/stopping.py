@@ -30,7 +30,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def held() -> Iterator[None]:
+def deferring_stop() -> Iterator[None]:
     """Defer a stop until the block has ended."""
     global _n_holds
     _n_holds += 1

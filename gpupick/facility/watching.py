@@ -13,7 +13,7 @@ from gpupick.errors import GpupickError, InputError, UsageError, as_options
 from gpupick.facility.job import Job
 from gpupick.facility.own_model import WeakEvidenceError
 from gpupick.facility.run import Run
-from gpupick.facility.stopping import Stopped, held
+from gpupick.facility.stopping import Stopped, deferring_stop
 from gpupick.formats import Micrograph, find_micrographs, open_image
 from gpupick.formats.images.mrc import ends_in_zeros
 from gpupick.formats.store.entries import Stamp, stamp_of
@@ -23,7 +23,7 @@ from gpupick.imaging.mask_files import mask_stamps
 
 STATUS = "status.json"
 STATUS_INTERVAL_S = 2.0
-PATIENCE_S = 60.0  # for a file that is missing, cut short or still ends in zeros
+INCOMPLETE_FILE_WAIT_S = 60.0  # for a file that is missing, cut short or still ends in zeros
 REST_PER_SEARCH = 4  # a search of a large folder takes at most a fifth of the time
 
 _log = logging.getLogger(__name__)
@@ -156,7 +156,7 @@ class Watcher:
         # The stamp is taken again, as the search may have ended long after it saw this file.
         if stamp_of(micrograph.path) != file.stamp:
             return False
-        return is_last_chance or quiet_s >= PATIENCE_S or _looks_complete(micrograph)
+        return is_last_chance or quiet_s >= INCOMPLETE_FILE_WAIT_S or _looks_complete(micrograph)
 
     def _get_model(self, ready: list[Micrograph], is_last_chance: bool) -> bool:
         training, files = self.run.job.training, [(m, self._files[m].stamp) for m in ready]
@@ -206,7 +206,7 @@ class Watcher:
             "last_warning": as_options(next(reversed(self._warnings.values()), "")),
         }
         self._state, self._status_due_s = state, time.monotonic() + STATUS_INTERVAL_S
-        with held(), self.run.store.locked("status"):
+        with deferring_stop(), self.run.store.locked("status"):
             self.run.store.write(STATUS, json.dumps(status, indent=2).encode() + b"\n")
 
 

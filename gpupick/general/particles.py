@@ -71,7 +71,7 @@ class Prediction:
         """Return the expected share of the area that holds this kind of junk."""
         return float(_logistic(self.cells[..., JUNK][..., kind]).mean())
 
-    def junk_places(self) -> NDArray[np.float64]:
+    def junk_xy(self) -> NDArray[np.float64]:
         """Return the centres of cells that are probably junk, not counting crystalline ice."""
         log_odds = np.delete(self.cells[..., JUNK], Junk.CRYSTALLINE, axis=2).max(axis=2)
         return (np.argwhere(log_odds.T > 0) + 0.5) * CELL_PX - 0.5

@@ -152,12 +152,12 @@ class ModelKeeper:
         last, self._last = self._last or lesson, lesson
         changed = [n for n, version in lesson.versions.items() if last.versions.get(n) != version]
         has_other_masks = lesson.mask_stamps != last.mask_stamps and not changed
-        has_other_seeds = not self._first and (changed or lesson.n_listed != last.n_listed)
+        has_other_pseudo_labels = not self._first and (changed or lesson.n_listed != last.n_listed)
         if (
             not self._trainer
             or lesson.options != last.options
             or has_other_masks
-            or has_other_seeds
+            or has_other_pseudo_labels
         ):
             self._trainer = None  # so that a failure here does not leave the old options in use
             dataset = Dataset(lesson.micrographs, lesson.options, self._backend)

@@ -173,7 +173,7 @@ def _require_same_outline(path: object, shape_yx: tuple[int, int], source: Image
     if abs(columns * height / (rows * width) - 1) > max(_STRETCH_SHARE, rounding):
         raise InputError(
             f"{path}: is {columns} x {rows} pixels, which is not the shape of {source.title} "
-            f"({width} x {height}) at any scale; give a mask of the whole image, not turned"
+            f"({width} x {height}) at any scale; give a mask of the whole image, not rotated"
         )
 
 

@@ -16,7 +16,7 @@ from gpupick.particles.filament_model import FilamentModel
 from gpupick.particles.masks import AUTO_MASKS
 from gpupick.particles.mixture import N_BINS, Mixture
 from gpupick.particles.model import CONTRASTS, KIND, Model
-from gpupick.particles.occupancy import UsualSkew
+from gpupick.particles.occupancy import ReferenceSkew
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.probability import SAME_PARTICLE_DIAMETERS, Calibration
 
@@ -87,8 +87,8 @@ def _calibration(fields: dict[str, Any]) -> Calibration:
     )
 
 
-def _usual_skew(fields: dict[str, Any]) -> UsualSkew:
-    return UsualSkew(_number(fields, "median", 0), _number(fields, "spread", 1e-12))
+def _usual_skew(fields: dict[str, Any]) -> ReferenceSkew:
+    return ReferenceSkew(_number(fields, "median", 0), _number(fields, "spread", 1e-12))
 
 
 def _mixture(settings: dict[str, Any]) -> Mixture:

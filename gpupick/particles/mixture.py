@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupick.compiling import compiled, helper
-from gpupick.particles.occupancy import Skew, UsualSkew
+from gpupick.particles.occupancy import ReferenceSkew, Skew
 from gpupick.particles.probability import portable_exp
 
 # Peaks are counted in bins of log odds. A cascade rejects many of those below the first.
@@ -74,7 +74,7 @@ class Mixture:
         weight: NDArray[np.float64],
         area: float,
         skew: Skew,
-        usual: UsualSkew | None,
+        usual: ReferenceSkew | None,
     ) -> Adjustment:
         """Fit one image. Its skew is further evidence of how many particles it holds."""
         expected = area * np.array([self.false_peaks, self.particles]) + 1e-12

@@ -41,7 +41,7 @@ NO_EVIDENCE = Skew(0.0, math.inf)
 
 
 @dataclass(frozen=True)
-class UsualSkew:
+class ReferenceSkew:
     """The median skew of the training images, and its spread from one image to the next."""
 
     median: float

@@ -18,7 +18,7 @@ from gpupick.imaging.scale import to_stored_within
 from gpupick.particles.masks import AUTO_MASKS, Masked, is_masked
 from gpupick.particles.mixture import Adjustment, Mixture
 from gpupick.particles.model import Found, Model, WorkingImage
-from gpupick.particles.occupancy import NO_EVIDENCE, Skew, UsualSkew, skew_of
+from gpupick.particles.occupancy import NO_EVIDENCE, ReferenceSkew, Skew, skew_of
 from gpupick.particles.probability import Calibration
 from gpupick.particles.remarks import remark_on
 from gpupick.particles.verdicts import verdict_on
@@ -35,7 +35,7 @@ class ParticleModel(Model):
     """
 
     calibration: Calibration | None
-    usual_skew: UsualSkew | None
+    usual_skew: ReferenceSkew | None
     mixture: Mixture | None = None
 
     traces_filaments: ClassVar[bool] = False

@@ -58,7 +58,7 @@ def detect(
     cut = model.threshold if threshold is None else threshold
     if model.kind == "membranes":
         return Membranes(enlarged(levels, step_px, section.shape_yx), cut)
-    found = one_for_each_synapse(maxima, levels, model.suppression_working_px)
+    found = merge_synapse_peaks(maxima, levels, model.suppression_working_px)
     found = found[found.score >= cut]
     xy = to_stored(found.xy, step_px).clip(0, np.array(section.shape_yx[::-1]) - 1)
     return Synapses(xy, found.score, cut)
@@ -126,7 +126,7 @@ def local_maxima(scores: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.c_[x, y, inner[y, x]]
 
 
-def one_for_each_synapse(
+def merge_synapse_peaks(
     maxima: NDArray[np.float64], levels: NDArray[np.uint8], suppression_px: float
 ) -> Picks:
     """Drop peaks near a stronger one, or joined to it by a ridge in `levels`, the 0..255 map."""

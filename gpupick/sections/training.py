@@ -54,7 +54,7 @@ def train(
     complete. `size_px` replaces the measured size of the objects. The `discs` preset also takes
     `key_point_scales_px`, a range of SIFT sigmas, and the fields of `NodeSettings`.
     """
-    kind, source = the_one_kind(membranes, synapses)
+    kind, source = select_label_kind(membranes, synapses)
     settings = _settings(preset, kind, node_settings, key_point_scales_px)
     if negatives is not None and kind == "membranes":
         raise UsageError("`negatives` are for synapses; what a membrane mask omits is negative")
@@ -101,7 +101,7 @@ def train(
     return replace(model, threshold=_best_threshold(engine, model, tiles[:_THRESHOLD_TILES]))
 
 
-def the_one_kind(
+def select_label_kind(
     membranes: LabelSource | None, synapses: LabelSource | None
 ) -> tuple[str, LabelSource]:
     if membranes is not None and synapses is None:

@@ -22,7 +22,6 @@ from gpupick.backends.protocol import (
     hit_score,
     to_host,
 )
-from gpupick.backends.reference.scanning import turned
 from gpupick.engine import haar
 from gpupick.engine.cascade import NO_FLOOR, template_alone, template_weights, without_rejection
 from tests.support import backend_named
@@ -89,9 +88,10 @@ def test_turning_agrees_with_scipy(backend):
     expected = map_coordinates(
         image * 1.0, [19.6 + u * sin + v * cos, 30.3 + u * cos - v * sin], order=1
     )
-    assert np.abs(turned(image, at[0], (15, 15)) - expected).max() < 1
+    assert np.abs(rotated(image, at[0], (15, 15)) - expected).max() < 1
     assert_array_equal(
-        to_host(backend, backend.windows(image[None], at, 15))[0, 0], turned(image, at[0], (15, 15))
+        to_host(backend, backend.windows(image[None], at, 15))[0, 0],
+        rotated(image, at[0], (15, 15)),
     )
 
 

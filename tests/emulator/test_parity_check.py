@@ -34,7 +34,7 @@ FAULTS = {
     ),
     "masked block": ("matching.cu", "strong : MOSTLY_MASKED", "strong : 0", "match_excess"),
     "half floats": ("shrink.cu", "exponent + 112", "exponent + 113", "shrink"),
-    "too many hot pixels": ("shrink.cu", " || spikes[1] > most_hot", "", "shrink"),
+    "too many hot pixels": ("shrink.cu", " || spikes[1] > max_hot_pixels", "", "shrink"),
     "junk": ("prepare.cu", "flags |= rule[2]", "flags |= rules[2]", "prepare"),
     "streaked padding": ("prepare.cu", "min(across, down) <", "max(across, down) <", "prepare"),
     "second band of a tall table": (

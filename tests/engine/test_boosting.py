@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpupick.backends.frames import Orientations, frames_for
 from gpupick.backends.protocol import SCORE_ONE, hit_score
 from gpupick.engine import haar, soft_cascade
-from gpupick.engine.adaboost import StageSamples, adaboost, floor_keeping, qda_learner
+from gpupick.engine.adaboost import StageSamples, adaboost, floor_for_recall, qda_learner
 from gpupick.engine.cascade import NO_FLOOR, unit_score
 from gpupick.engine.gradient_boosting import TreeSettings
 from gpupick.engine.mining import draw_by_score
@@ -115,7 +115,7 @@ def test_adaboost_follows_the_papers_update_on_every_backend(quick_backend):
 def test_floor_keeps_its_share_of_positives_despite_ties(seed):
     rng = np.random.default_rng(seed)
     score, positive, share = rng.integers(-9, 9, 77) * 10, rng.random(77) < 0.5, rng.uniform(0.5, 1)
-    floor = floor_keeping(share, score, positive)
+    floor = floor_for_recall(share, score, positive)
     assert (score[positive] >= floor).mean() >= share
     assert (score[positive] > score[positive & (score >= floor)].min()).mean() < share
 

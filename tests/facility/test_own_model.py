@@ -105,7 +105,7 @@ def test_model_that_labels_taught_is_reused_and_kept_when_others_replace_it(trai
     assert picked() == helpers.undisturbed(
         "--model", "out/model.npz", "--diameter", "160A", "--contrast", "bright"
     )
-    assert "until a call gives new labels" in pick_into_out("--seed", 3).stderr
+    assert "until a run gives new labels" in pick_into_out("--seed", 3).stderr
     assert "is a model of particles" in pick_into_out("--filament-width", "80A").stderr
     assert len(trainings) == 1 and Path("out/model.npz").read_bytes() == taught
     result = pick_into_out(*labelled(14))

@@ -77,7 +77,7 @@ def test_slowly_written_file_ends_with_the_final_files_picks(watch, how, stall_s
     def script():
         Path("mics/slow.mrc").write_bytes(first)
         yield stall_s
-        if stall_s < watching.PATIENCE_S and how in ("appended", "preallocated"):
+        if stall_s < watching.INCOMPLETE_FILE_WAIT_S and how in ("appended", "preallocated"):
             assert not Path("out/slow_autopick.star").exists()
             assert (status()["waiting"], status()["failed"]) == (1, 0)
         with Path("mics/slow.mrc").open("r+b") as file:

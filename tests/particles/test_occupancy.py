@@ -9,11 +9,11 @@ from scipy import stats
 
 from gpupick.backends.frames import NEUTRAL_GREY
 from gpupick.backends.protocol import to_host
-from gpupick.particles.occupancy import NO_EVIDENCE, Skew, UsualSkew, skew_of
+from gpupick.particles.occupancy import NO_EVIDENCE, ReferenceSkew, Skew, skew_of
 from tests.support import micrograph, pick, train_on
 
 FAINT = {"snr": 0.04, "count": 110}
-USUAL = UsualSkew(median=0.03, spread=0.006)
+USUAL = ReferenceSkew(median=0.03, spread=0.006)
 
 
 @pytest.fixture(scope="module")
@@ -72,11 +72,13 @@ def test_weak_evidence_thins_nothing():
     assert USUAL.occupancy(NO_EVIDENCE) == pytest.approx(1)
     assert USUAL.occupancy(Skew(0, 4 * USUAL.median)) > 0.99
     assert (
-        UsualSkew.of([Skew(v, 0.01) for v in (-0.01, 0.002, 0.01)], [9] * 3).occupancy(Skew(0, 0))
+        ReferenceSkew.of([Skew(v, 0.01) for v in (-0.01, 0.002, 0.01)], [9] * 3).occupancy(
+            Skew(0, 0)
+        )
         > 0.99
     )
-    assert UsualSkew.of([Skew(-0.01, 0.001), NO_EVIDENCE], [9, 9]) is None
-    assert UsualSkew.of([NO_EVIDENCE], [9]) is None
+    assert ReferenceSkew.of([Skew(-0.01, 0.001), NO_EVIDENCE], [9, 9]) is None
+    assert ReferenceSkew.of([NO_EVIDENCE], [9]) is None
 
 
 def test_like_faint_micrographs_all_keep_their_picks(faint_model):
@@ -100,4 +102,4 @@ def test_empty_micrograph_is_thinned(faint_model):
 
 def test_empty_training_images_do_not_pass_for_usual():
     skews = [Skew(0.0, 0.002)] * 5 + [Skew(0.05, 0.002)] * 3
-    assert UsualSkew.of(skews, [4] * 5 + [200] * 3).median == 0.05
+    assert ReferenceSkew.of(skews, [4] * 5 + [200] * 3).median == 0.05

@@ -111,7 +111,7 @@ def test_reading_changes_nothing_and_gives_the_listed_picks():
 
 def test_bare_rerun_keeps_the_diameter_and_the_overlays():
     output = run("pick", "mics", "--out", "picks", "--backend", "cpu").output
-    assert "Kept from earlier calls: --diameter 150A --overlay" in output
+    assert "Kept from earlier runs: --diameter 150A --overlay" in output
     assert Path("picks/model.npz").read_bytes() == (RELEASED / "picks/model.npz").read_bytes()
 
 

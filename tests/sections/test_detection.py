@@ -3,7 +3,7 @@ import pytest
 
 from gpupick import InputError, UsageError, sections
 from gpupick.imaging import grey_levels, scale
-from gpupick.sections.detection import one_for_each_synapse
+from gpupick.sections.detection import merge_synapse_peaks
 from tests import support
 from tests.sections.tissue import assert_same, average_precision, detect, f1, model_of, tissue
 
@@ -105,7 +105,7 @@ def test_a_long_synapse_gets_one_point_and_two_apart_get_two():
     levels = np.zeros((21, 60), np.uint8)
     maxima = np.array([[10, 5, 0.9], [25, 5, 0.8], [40, 15, 0.7], [55, 15, 0.6]])
     levels[5, 10:26] = 150
-    kept = one_for_each_synapse(maxima, levels, suppression_px=9)
+    kept = merge_synapse_peaks(maxima, levels, suppression_px=9)
     assert kept.xy[:, 0].tolist() == [10, 40, 55]
 
 

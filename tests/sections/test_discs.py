@@ -6,7 +6,7 @@ from skimage import measure
 
 from benchmarks.sections import checks
 from gpupick import UsageError
-from gpupick.engine.adaboost import floor_keeping
+from gpupick.engine.adaboost import floor_for_recall
 from gpupick.engine.table_learners import perceptron_learner, stump_learner
 from gpupick.sections.discs import features, keypoints
 from gpupick.sections.discs.nodes import LEARNERS, NodeSettings, train_nodes
@@ -74,8 +74,12 @@ def test_key_points_are_dark_clear_of_the_border_and_of_the_asked_scale():
 def test_a_nodes_threshold_lies_midway_between_scores_and_ties_are_kept():
     score = np.array([10, 20, 20, 30, 4, 10])
     is_positive = np.array([1, 1, 1, 1, 0, 0], bool)
-    assert floor_keeping(1, score, is_positive) == 7
-    assert floor_keeping(0.75, score, is_positive) == floor_keeping(0.5, score, is_positive) == 15
+    assert floor_for_recall(1, score, is_positive) == 7
+    assert (
+        floor_for_recall(0.75, score, is_positive)
+        == floor_for_recall(0.5, score, is_positive)
+        == 15
+    )
 
 
 @pytest.mark.parametrize("rate", [0.8, 0.9, 0.99])

@@ -43,11 +43,11 @@ class Preparing(Card):
                 cupy.empty(2, np.int32),
             )
 
-            def resample(most_hot: int) -> None:
+            def resample(max_hot_pixels: int) -> None:
                 launch(
                     "shrink", (blocks(out.shape[1], SHRINK_THREADS), len(out)), SHRINK_THREADS,
                     *pixels, width, *rows, rows[2].shape[1], *columns, columns[2].shape[1],
-                    out.shape[1], spikes, most_hot, out,
+                    out.shape[1], spikes, max_hot_pixels, out,
                 )  # fmt: skip
 
             resample(-1)
@@ -55,7 +55,7 @@ class Preparing(Card):
                 gain, n_blocks = hot_pixels.limit_gain(step_px), blocks(height, _ROWS_PER_BLOCK)
                 launch("find_spikes", 1, SPIKE_THREADS, out, *out.shape, gain, spikes)
                 launch("count_spikes", n_blocks, SPIKE_THREADS, *pixels, height, width, spikes)
-                resample(hot_pixels.most_hot(image.shape))
+                resample(hot_pixels.max_hot_pixels(image.shape))
         return out
 
     def prepare(

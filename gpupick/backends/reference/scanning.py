@@ -14,7 +14,7 @@ from gpupick.backends.reference.preparing import median_of_positive
 
 def tables(images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
     shape = frames.table_shape[0] - 1, frames.table_shape[1] - 1
-    grey = np.stack([turned(images, at, shape) for at in frames.placement], axis=1)
+    grey = np.stack([rotated(images, at, shape) for at in frames.placement], axis=1)
     return integrate(grey)
 
 
@@ -95,11 +95,11 @@ def match_excess(images: NDArray[np.uint8], cascade: Cascade) -> NDArray[np.int1
 def windows(
     channels: NDArray[np.uint8], placements: NDArray[np.int32], side_px: int
 ) -> NDArray[np.uint8]:
-    cut = [turned(channels, at, (side_px, side_px)) for at in placements]
+    cut = [rotated(channels, at, (side_px, side_px)) for at in placements]
     return np.array(cut, np.uint8).reshape(-1, len(channels), side_px, side_px)
 
 
-def turned(
+def rotated(
     images: NDArray[np.uint8], placement: NDArray[np.int32], shape_yx: tuple[int, int]
 ) -> NDArray[np.uint8]:
     """Sample (..., h, w) images bilinearly, with 8-bit weights, on a rotated grid."""

@@ -23,7 +23,7 @@ def shrink(image: Any, step_px: float, without_hot_pixels: bool = False) -> NDAr
         return shrunk
     medians = _running_median(pixels)
     is_hot = abs(pixels - medians) > limit * hot_pixels.limit_gain(step_px)
-    if is_hot.sum() > hot_pixels.most_hot(pixels.shape):
+    if is_hot.sum() > hot_pixels.max_hot_pixels(pixels.shape):
         return shrunk
     return shrink(np.where(is_hot, medians, pixels), step_px)
 

@@ -33,7 +33,7 @@ _PRIOR_LABELS = 80
 _STRAY_SHARE = 0.02
 # If no peak scores just below the particles, the data cannot say what such a peak would be. In
 # later images it is often a contaminant, so the prior assumes some over this range of scores.
-_DIRT_SHARE, _CONTAMINANT_LOG_ODDS = 0.05, 4.0
+_CONTAMINANT_SHARE, _CONTAMINANT_LOG_ODDS = 0.05, 4.0
 _CELL_SCORE, _CELL_DIAMETERS = 0.1, 0.025
 
 
@@ -147,7 +147,7 @@ def maximum_a_posteriori(
         as_contaminant = -np.logaddexp(
             0, calibration.slope * contaminant_score + calibration.intercept
         ).mean()
-        log_prior = _DIRT_SHARE * n_prior * as_contaminant - (surprise**2).sum() / 2
+        log_prior = _CONTAMINANT_SHARE * n_prior * as_contaminant - (surprise**2).sum() / 2
         return float(-likelihood.sum() - log_prior)
 
     # The last value is the score of even odds. It starts below most of the labelled peaks.

@@ -26,7 +26,7 @@ _MOST_SHARE = 0.95  # the largest share of the peaks that may be particles
 _CERTAIN_LOG_ODDS = 50.0
 
 
-def recounted(fit: Fit) -> Fit:
+def with_mixture_count(fit: Fit) -> Fit:
     """Return the fit with its odds moved, so that it expects the mixture's number of particles."""
     from scipy.optimize import brentq
 

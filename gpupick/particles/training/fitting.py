@@ -12,12 +12,12 @@ from gpupick.backends.workers import Workers
 from gpupick.errors import UsageError
 from gpupick.particles.inspection import windows_left
 from gpupick.particles.mixture import Mixture
-from gpupick.particles.occupancy import Skew, UsualSkew, skew_of
+from gpupick.particles.occupancy import ReferenceSkew, Skew, skew_of
 from gpupick.particles.particle_model import ParticleModel
 from gpupick.particles.training.alignment import align
 from gpupick.particles.training.boosting import TreeLearner
 from gpupick.particles.training.calibration import Outcome, fit_calibration
-from gpupick.particles.training.counting import recounted
+from gpupick.particles.training.counting import with_mixture_count
 from gpupick.particles.training.dataset import (
     Dataset,
     Exposure,
@@ -72,7 +72,7 @@ class ParticleFitter:
         n_pseudo_labels = max(count_labels(images) - n_labels, 0)
         images, geometry = self._oriented(images)
         outcome = self._learn(images, geometry, progress)
-        outcome = replace(outcome, fit=recounted(outcome.fit)) if recounts else outcome
+        outcome = replace(outcome, fit=with_mixture_count(outcome.fit)) if recounts else outcome
         if not n_pseudo_labels and n_labels < min(_FEW_LABELS, outcome.fit.n_particles / 2):
             _log.warning(
                 "With under %d labels the threshold is rough; check a few overlays", _FEW_LABELS
@@ -145,7 +145,7 @@ class ParticleFitter:
             detector=outcome.detector,
             calibration=fit.calibration,
             threshold=fit.threshold,
-            usual_skew=UsualSkew.of(skews, fit.n_picks),
+            usual_skew=ReferenceSkew.of(skews, fit.n_picks),
             mixture=self._mixture(outcome, exposures) if outcome.detector.on_candidates else None,
             diameter_angstrom=self.dataset.diameter_angstrom(exposures),
             diameter_px=typical(exposures).diameter_px,

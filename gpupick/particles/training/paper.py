@@ -59,7 +59,7 @@ def train_qda(
     features = feature_pool(geometry.window_px)
     if options.n_features is not None:
         features = haar.sample_pool(features, geometry.window_px, options.n_features, rng)
-    supply = _Supply(backend, images, geometry, rng)
+    supply = _WindowSampler(backend, images, geometry, rng)
 
     def detector_of(trees: Trees, stages: Stages) -> Detector:
         cascade = assemble(
@@ -124,7 +124,7 @@ def _with_raised_floor(
 
 
 @dataclass(frozen=True)
-class _Supply:
+class _WindowSampler:
     """Cuts each stage's windows: aligned labels, and places that no label is near."""
 
     backend: Backend

@@ -34,7 +34,7 @@ def pseudo_labelled(
     def detect(image: TrainingImage) -> tuple[Picks, np.ndarray, Picks, float]:
         prediction = _predicted(backend, image, step_px)
         peaks = prediction.peaks(LEAST_LABEL_WEIGHT)
-        junk = suppress(Picks.at(prediction.junk_places()), _NEGATIVE_SPACING_PX)
+        junk = suppress(Picks.at(prediction.junk_xy()), _NEGATIVE_SPACING_PX)
         junk = clear_of(junk, peaks[peaks.score > 0.25], _NEGATIVE_SPACING_PX)
         log_size = np.log(prediction.diameter_px_at(peaks.xy) / DIAMETER_PX)
         return peaks, log_size, junk, prediction.presence

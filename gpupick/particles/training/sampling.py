@@ -34,7 +34,7 @@ _MAX_COPIES = 24  # of one label or candidate
 # Range of a marked negative's weight. Within it, together they weigh as much as the labels.
 _MARKED_NEGATIVE_WEIGHT = (4.0, 20.0)
 # The synthetic contaminants: their number, and their total weight relative to the labels'.
-_CONTAMINANT_WINDOWS, _DIRT_WEIGHT = 500, 2.0
+_CONTAMINANT_WINDOWS, _CONTAMINANT_WEIGHT = 500, 2.0
 
 
 @dataclass(frozen=True)
@@ -215,5 +215,5 @@ def _contaminant_samples(real: Samples, diameter_px: float, rng: np.random.Gener
     positive = real.target > 0
     backdrops = real.windows[rng.choice(np.flatnonzero(~positive), _CONTAMINANT_WINDOWS)]
     windows = with_contaminants(backdrops, real.windows[positive], diameter_px, rng)
-    weight = _DIRT_WEIGHT * real.weight[positive].sum() / _CONTAMINANT_WINDOWS
+    weight = _CONTAMINANT_WEIGHT * real.weight[positive].sum() / _CONTAMINANT_WINDOWS
     return Samples(windows, np.zeros(_CONTAMINANT_WINDOWS), np.full(_CONTAMINANT_WINDOWS, weight))

@@ -68,13 +68,13 @@ def test_every_backend_trains_and_picks_the_preset_alike(quick_backend, monkeypa
 
 
 def test_later_stages_learn_only_from_windows_that_pass_the_earlier(monkeypatch):
-    drawn, windows = [], paper._Supply.windows
+    drawn, windows = [], paper._WindowSampler.windows
 
     def recorded(self, earlier):
         drawn.append((earlier, windows(self, earlier)))
         return drawn[-1][1]
 
-    monkeypatch.setattr(paper._Supply, "windows", recorded)
+    monkeypatch.setattr(paper._WindowSampler, "windows", recorded)
     train_on([micrograph(0)], learner="qda", stages=(2, 3))
     (_, (_, at_random)), (first_stage, (_, mined)) = drawn
     assert paper.passes(first_stage.cascade, at_random).mean() < 0.7
