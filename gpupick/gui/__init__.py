@@ -1,1 +1,1 @@
-"""The page in which users see and correct picks, and its server."""
+"""The GUI, in which users see and correct picks, and its server."""

@@ -22,6 +22,7 @@ from gpupick.backends.protocol import (
     hit_score,
     to_host,
 )
+from gpupick.backends.reference.scanning import rotated
 from gpupick.engine import haar
 from gpupick.engine.cascade import NO_FLOOR, template_alone, template_weights, without_rejection
 from tests.support import backend_named

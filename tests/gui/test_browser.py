@@ -68,7 +68,7 @@ def gui(started_browsers, browser_name, project, small_model):
 
 
 def saved(path):
-    if not any(Path(path).glob("*")) and not Path(path).is_file():
+    if not any(Path(path).glob("*.star")) and not Path(path).is_file():
         return []
     read = read_labels(path, None, negatives=True)
     return [xy for picks in read.picks.values() for xy in picks.xy.tolist()]

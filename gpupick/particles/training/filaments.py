@@ -153,7 +153,7 @@ def _too_few(marks: Marks, exposure: Exposure) -> InputError:
     width = f"{exposure.diameter_px:.3g} px wide"
     if not marks.labels:
         return InputError(
-            f"no filament {width} stands out in these micrographs; check `filament_width_px` "
+            f"no filament {width} is detected in these micrographs; check `filament_width_px` "
             "and any `contrast`, or, if they are short or faint, mark a few as `labels`"
         )
     return InputError(

@@ -181,7 +181,7 @@ def _gain(
         excess = variance_at(sure) - variance_at(gaps)
     if not excess > 0:
         raise InputError(
-            "nothing like the map stands out in these micrographs; check its voxel size and the "
+            "nothing like the map is detected in these micrographs; check its voxel size and the "
             "diameter, or label a few particles"
         )
     return float(np.sqrt(excess / variance(views)))
