@@ -107,6 +107,10 @@ class MarkFiles:
         else:
             remove(self._paths[number])
 
+    def namesakes_of_absent_owners(self) -> list[int]:
+        stems = (exposure_of(Path(owner).name) for owner in self.owners_elsewhere)
+        return [number for stem in stems for _, number in self._by_stem[stem]]
+
     def _read(self, number: int) -> MarkList:
         read = read_labels(self._paths[number], [self._micrographs[number]], negatives=True)
         return marks_of(Picks.joined(list(read.picks.values())))

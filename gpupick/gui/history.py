@@ -82,6 +82,8 @@ class History:
 
 def _replayed(steps: list[_Step], act: str, undone: set[str]) -> list[_Step]:
     start = [step.act for step in steps].index(act)
+    if any(step.act is None for step in steps[start:]):
+        raise UsageError("another program has changed this since")
     new = steps[:start]
     for step in steps[start:]:
         value = new[-1].after

@@ -27,7 +27,7 @@ from gpupick.progress import Progress
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingRequest:
     """All that a model is learned from.
 
     `versions` has a value for each micrograph that changes with its file or its paint, if either
@@ -68,7 +68,7 @@ class ModelKeeper:
         self._are_stored_picks = are_stored_picks
         self._backend: Backend | None = None
         self._trainer: Trainer | None = None
-        self._last: Lesson | None = None
+        self._last: TrainingRequest | None = None
         self._learned_from = ""
         self.latest: Learned | None = None
 
@@ -76,105 +76,105 @@ class ModelKeeper:
     def shows_stored_picks(self) -> bool:
         return self._are_stored_picks and not (self._first or self.latest)
 
-    def learn(self, lesson: Lesson, progress: Progress) -> None:
+    def learn(self, request: TrainingRequest, progress: Progress) -> None:
         if self.start.follow_folder():
             self._first, self._trainer = self.start.model(), None
-        if self.shows_stored_picks and not lesson.has_work:
+        if self.shows_stored_picks and not request.has_work:
             return
         machines = self._machines
         self._backend = self._backend or open_backend(machines.backend, threads=machines.threads)
-        own, key = OwnModel(self._store), self._key(lesson)
-        if self.latest and self._learned_from == key and lesson == self._last:
-            self._keep(self.latest.model, lesson)  # its file may have been deleted
+        own, key = OwnModel(self._store), self._key(request)
+        if self.latest and self._learned_from == key and request == self._last:
+            self._keep(self.latest.model, request)  # its file may have been deleted
         elif not self.latest and (own.note or {}).get("learned_from") == key:
-            self._keep(Model.load(own.path), lesson)
+            self._keep(Model.load(own.path), request)
             progress("Reading micrographs", 0.0)
-            self._model(lesson, progress)  # so that the first click is as quick as the others
+            self._model(request, progress)  # so that the first click is as quick as the others
         else:
-            self._keep(self._model(lesson, progress), lesson)
+            self._keep(self._model(request, progress), request)
 
-    def _keep(self, model: Model, lesson: Lesson) -> None:
+    def _keep(self, model: Model, request: TrainingRequest) -> None:
         assert self._backend is not None
         with self._store.locked("model"):
             if self.start.has_news():  # another program has trained meanwhile; its model is next
                 return
-            path = self.start.path_of(model) or self._save(model, lesson)
-        latest, self._learned_from = self.latest, self._key(lesson)
+            path = self.start.path_of(model) or self._save(model, request)
+        latest, self._learned_from = self.latest, self._key(request)
         is_same = latest and fingerprint(latest.model) == fingerprint(model)
         generation = latest.generation + (not is_same) if latest else 1
         self.latest = Learned(model, absolute(path), self._backend, generation)
 
-    def _save(self, model: Model, lesson: Lesson) -> Path:
+    def _save(self, model: Model, request: TrainingRequest) -> Path:
         """A model that another program has put there is copied first."""
         own = OwnModel(self._store)
         if own.data and "learned_from" not in (own.note or {}):
             own.set_aside()
             picture_beside(own.path).unlink(missing_ok=True)  # it shows an earlier training
-        is_supervised = bool(lesson.particles or lesson.mistakes or self._first)
+        is_supervised = bool(request.particles or request.mistakes or self._first)
         # Unless it was taught, `pick` and `watch` replace it by one from more micrographs.
-        renewal = {} if is_supervised else next_training_at(model, lesson.n_listed)
-        own.save(model, learned_from=self._key(lesson), is_taught=is_supervised, **renewal)
+        renewal = {} if is_supervised else next_training_at(model, request.n_listed)
+        own.save(model, learned_from=self._key(request), is_taught=is_supervised, **renewal)
         return own.path
 
-    def _model(self, lesson: Lesson, progress: Progress) -> Model:
+    def _model(self, request: TrainingRequest, progress: Progress) -> Model:
         if not self._first and _are_enough(self._labels):
             labels, self._labels = self._labels, {}
-            self._start_from(labels, lesson, progress)
+            self._start_from(labels, request, progress)
         try:
-            return self._corrected(lesson, progress)
+            return self._corrected(request, progress)
         except InputError:
-            if self._first or self.latest or not _are_enough(lesson.particles):
+            if self._first or self.latest or not _are_enough(request.particles):
                 raise
         # No particles were found, so the marks alone must teach the first model.
-        self._start_from(lesson.particles, lesson, progress)
-        return self._corrected(lesson, progress)
+        self._start_from(request.particles, request, progress)
+        return self._corrected(request, progress)
 
-    def _corrected(self, lesson: Lesson, progress: Progress) -> Model:
-        new = lesson.particles
-        if not lesson.options.traces_filaments:  # those are learned anew each time
-            new = self.start.not_learned(new, lesson.micrographs)
+    def _corrected(self, request: TrainingRequest, progress: Progress) -> Model:
+        new = request.particles
+        if not request.options.traces_filaments:  # those are learned anew each time
+            new = self.start.not_learned(new, request.micrographs)
         particles, mistakes = (
             {number: picks_of(own) for number, own in kind.items()}
-            for kind in (new, lesson.mistakes)
+            for kind in (new, request.mistakes)
         )
-        return self._trainer_for(lesson).correct(Marks(particles, mistakes), progress)
+        return self._trainer_for(request).correct(Marks(particles, mistakes), progress)
 
-    def _start_from(self, labels: Labels, lesson: Lesson, progress: Progress) -> None:
+    def _start_from(self, labels: Labels, request: TrainingRequest, progress: Progress) -> None:
         assert self._backend is not None
-        labelled, picks = [lesson.micrographs[n] for n in labels], map(picks_of, labels.values())
-        options = asdict(lesson.options)
+        labelled, picks = [request.micrographs[n] for n in labels], map(picks_of, labels.values())
+        options = asdict(request.options)
         first = train(labelled, list(picks), backend=self._backend, progress=progress, **options)
         self.start.replace(first, dict(zip(labelled, labels.values(), strict=True)))
         self._first, self._trainer = first, None
 
-    def _trainer_for(self, lesson: Lesson) -> Trainer:
+    def _trainer_for(self, request: TrainingRequest) -> Trainer:
         assert self._backend is not None
-        last, self._last = self._last or lesson, lesson
-        changed = [n for n, version in lesson.versions.items() if last.versions.get(n) != version]
-        has_other_masks = lesson.mask_stamps != last.mask_stamps and not changed
-        has_other_pseudo_labels = not self._first and (changed or lesson.n_listed != last.n_listed)
+        last, self._last = self._last or request, request
+        changed = [n for n, version in request.versions.items() if last.versions.get(n) != version]
+        has_other_masks = request.mask_stamps != last.mask_stamps and not changed
+        has_other_pseudo_labels = not self._first and (changed or request.n_listed != last.n_listed)
         if (
             not self._trainer
-            or lesson.options != last.options
+            or request.options != last.options
             or has_other_masks
             or has_other_pseudo_labels
         ):
             self._trainer = None  # so that a failure here does not leave the old options in use
-            dataset = Dataset(lesson.micrographs, lesson.options, self._backend)
+            dataset = Dataset(request.micrographs, request.options, self._backend)
             self._trainer = Trainer(dataset, self._first)
         # New micrographs can be marked, but the sample that stands for the rest stays.
-        self._trainer.dataset.micrographs = list(lesson.micrographs)
+        self._trainer.dataset.micrographs = list(request.micrographs)
         for number in changed:
             self._trainer.dataset.forget(number)
         return self._trainer
 
-    def _key(self, lesson: Lesson) -> str:
+    def _key(self, request: TrainingRequest) -> str:
         named = [
-            {lesson.micrographs[number].name: marks for number, marks in kind.items()}
-            for kind in (lesson.particles, lesson.mistakes)
+            {request.micrographs[number].name: marks for number, marks in kind.items()}
+            for kind in (request.particles, request.mistakes)
         ]
         return fingerprint(
-            self._first, replace(lesson.options, mask=None), named, lesson.mask_stamps
+            self._first, replace(request.options, mask=None), named, request.mask_stamps
         )
 
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from gpupick.errors import GpupickError
 from gpupick.facility.mark_files import (
-    KEPT,
-    PARTICLES,
+    MISTAKES,
+    REJECTED,
     MarkFiles,
     MarkList,
     folder_of,
@@ -47,7 +47,10 @@ class Work:
 
     def painted(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
         """The later act wins, so marks that ask for a pick under the paint go."""
-        left = {kind: stroke.outside(self.marks.get(kind, ())) for kind in (PARTICLES, KEPT)}
+        left = {
+            kind: stroke.outside(self.marks[kind])
+            for kind in self.marks.keys() - {MISTAKES, REJECTED}
+        }
         return replace(self.with_marks(left), paint=stroke.drawn_on(self.paint, shape_yx))
 
     def erased(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
@@ -73,9 +76,12 @@ class Marking:
         self.marks: dict[int, ByKind] = {}
         self._stamps: dict[str, object] = {}
         self.n_readings = 0  # of areas that another program has changed
+        self._paint, self._unmasked = (AreaFiles(out / n, micrographs) for n in (PAINTED, UNMASKED))
         self.reread(micrographs)
 
     def reread(self, micrographs: Sequence[Micrograph]) -> None:
+        for areas in (self._paint, self._unmasked):
+            areas.follow(micrographs)
         stamps, out = self._stamps_now(), self._out
         files = {kind: MarkFiles(folder_of(out, kind), micrographs) for kind in kinds_in(out)}
         marks: dict[int, dict[str, MarkList]] = {}
@@ -86,10 +92,11 @@ class Marking:
         has_other_areas = _of_areas(stamps) != _of_areas(self._stamps)
         self.n_readings += has_other_areas
         self.n_changes += has_other_areas or marks != self.marks
-        self._paint, self._unmasked = (AreaFiles(out / n, micrographs) for n in (PAINTED, UNMASKED))
         self._micrographs, self._files, self._stamps = micrographs, files, stamps
         self.marks = dict(marks)
-        self._contents = {number: stamp_of(micrographs[number].path) for number in marks}
+        # An owner that is away for a moment, as on a network drive, must be seen to return.
+        watched = {*marks, *(n for own in files.values() for n in own.namesakes_of_absent_owners())}
+        self._contents = {number: stamp_of(micrographs[number].path) for number in watched}
 
     def follow_files(self) -> None:
         """Read the marks again if another program has changed them, or a marked micrograph."""

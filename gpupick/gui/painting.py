@@ -1,6 +1,6 @@
 """Brush strokes, and a folder of painted areas as `--mask` reads it."""
 
-import functools
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,6 +87,7 @@ def _opened(area: bytes) -> Image.Image:
 class AreaFiles:
     def __init__(self, folder: Path, micrographs: Sequence[Micrograph]) -> None:
         self._folder, self._micrographs = folder, micrographs
+        self._n_with_stem = _count_stems(micrographs)
 
     def read(self, number: int) -> bytes:
         return read_if_there(self._path(number)) or b""
@@ -97,14 +98,30 @@ class AreaFiles:
         else:
             remove(self._path(number))
 
-    @functools.cached_property
-    def _n_with_stem(self) -> Counter[str]:
-        return Counter(without_extension(m.path.name) for m in self._micrographs)
+    def follow(self, micrographs: Sequence[Micrograph]) -> None:
+        """Take a longer list. An area moves into a subfolder if its micrograph gains a namesake."""
+        if micrographs is self._micrographs:
+            return
+        before = copy.copy(self)
+        self._micrographs, self._n_with_stem = micrographs, _count_stems(micrographs)
+        for number, micrograph in enumerate(before._micrographs):
+            stem = without_extension(micrograph.path.name)
+            if before._n_with_stem[stem] == 1 < self._n_with_stem[stem] and not self.read(number):
+                self.write(number, before.read(number))
+                remove(self._folder / f"{stem}.png")
 
     def _path(self, number: int) -> Path:
-        """Micrographs that share a stem get subfolders, so that no mask fits two."""
+        """Micrographs that share a stem get subfolders, so that no mask fits two.
+
+        As in picking, an existing file in the deepest matching subfolder comes first.
+        """
         path = Path(absolute(self._micrographs[number].path))
-        stem = without_extension(path.name)
+        stem, parents = without_extension(path.name), path.parent.parts[1:]
+        nested = (self._folder.joinpath(*parents[i:], f"{stem}.png") for i in range(len(parents)))
         depth = self._micrographs[number].name.count("/") + 1
-        folders = path.parent.parts[1:][-depth:] if self._n_with_stem[stem] > 1 else ()
-        return self._folder.joinpath(*folders, f"{stem}.png")
+        folders = parents[-depth:] if self._n_with_stem[stem] > 1 else ()
+        return next(filter(Path.exists, nested), self._folder.joinpath(*folders, f"{stem}.png"))
+
+
+def _count_stems(micrographs: Sequence[Micrograph]) -> Counter[str]:
+    return Counter(without_extension(micrograph.path.name) for micrograph in micrographs)

@@ -11,7 +11,7 @@ import threading
 import time
 import webbrowser
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -185,7 +185,9 @@ def _routes(bench: Workbench) -> flask.Blueprint:
             bench.choose_classes(name, requests.class_choices(body.get("choices")))
         else:
             bench.do(name, lambda: requests.edits(bench.acts, body))
-        shown = None if in_view is None else viewer.marks(requests.whole(in_view))
+        shown = None
+        with suppress(GpupickError):  # the act is saved, even if its result cannot be shown
+            shown = None if in_view is None else viewer.marks(requests.whole(in_view))
         return {"state": bench.state(), "saved": shown}
 
     @routes.get("/classes")

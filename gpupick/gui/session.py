@@ -13,7 +13,7 @@ from gpupick.formats.folders import absolute
 from gpupick.formats.store import Store
 from gpupick.formats.store.entries import Entry, Stamp, stamp_of
 from gpupick.gui.background import Revision, Task
-from gpupick.gui.learning import Lesson, ModelKeeper, n_listed
+from gpupick.gui.learning import ModelKeeper, TrainingRequest, n_listed
 from gpupick.gui.listing import Entries, Listing
 from gpupick.gui.marking import Marking
 from gpupick.gui.opening import Setup, given_masks, size_of, take_arguments, without_masks
@@ -37,7 +37,7 @@ class Session:
         self.training: Task[None] = Task(self.revision)
         self.has_shown = threading.Event()
         self._entries = Entries(store)
-        self._lesson: Lesson | None = None
+        self._training_request: TrainingRequest | None = None
         self._news: str | None = None  # the digest of a model that is yet to be taken up
         self._plan: tuple[object, Plan] | None = None
         self._stamps: dict[int, Stamp | None] = {}
@@ -145,7 +145,7 @@ class Session:
         unwanted = {kind for own in marking.marks.values() for kind in own} - {PARTICLES, KEPT}
         changed = marking.n_strokes.keys() | self._n_replaced.keys()
         options = self.options(settings)
-        lesson = Lesson(
+        request = TrainingRequest(
             options,
             marking.all_of(PARTICLES, KEPT),
             marking.all_of(*sorted(unwanted)),
@@ -158,14 +158,14 @@ class Session:
 
         def learn(progress: Progress) -> None:
             self.wait_for_first_picture()
-            self._keeper.learn(lesson, progress)
+            self._keeper.learn(request, progress)
             if self._keeper.start.has_news():
-                self._keeper.learn(lesson, progress)
+                self._keeper.learn(request, progress)
 
         news = self._keeper.start.digest() if self._keeper.start.has_news() else None
         has_other_model, self._news = news not in (None, self._news), news
-        if is_forced or has_other_model or lesson != self._lesson:
-            self._lesson = lesson
+        if is_forced or has_other_model or request != self._training_request:
+            self._training_request = request
             self.training.start(learn)
 
     def _masks_key_now(self) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-INCOMPLETE_FILE_WAIT_S = 120  # Numba may have to compile, on a busy machine
+PATIENCE_S = 120  # Numba may have to compile, on a busy machine
 _FLAGS = ("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync")
 
 
@@ -34,7 +34,7 @@ class ChromiumWindow:
 
     def __init__(self, browser, width, height):
         self.page, faults = browser.new_page(viewport={"width": width, "height": height}), []
-        self.page.set_default_timeout(1000 * INCOMPLETE_FILE_WAIT_S)
+        self.page.set_default_timeout(1000 * PATIENCE_S)
         self.page.on("pageerror", lambda error: faults.append(str(error)))
         self.page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         self.goto, self.reload, self.close = self.page.goto, self.page.reload, self.page.close
@@ -65,7 +65,7 @@ def firefox():
             try:
                 port, end_s = (
                     Path(profile, "MarionetteActivePort"),
-                    time.monotonic() + INCOMPLETE_FILE_WAIT_S,
+                    time.monotonic() + PATIENCE_S,
                 )
                 while not (port.exists() and port.read_text()):
                     assert process.poll() is None and time.monotonic() < end_s
@@ -74,17 +74,17 @@ def firefox():
                     session = Marionette(connection)
                     yield lambda width, height: FirefoxWindow(session, width, height)
                     session.send("Marionette:Quit")
-                    process.wait(INCOMPLETE_FILE_WAIT_S)
+                    process.wait(PATIENCE_S)
             finally:
                 process.kill()
 
 
 class Marionette:
     def __init__(self, connection):
-        connection.settimeout(2 * INCOMPLETE_FILE_WAIT_S)
+        connection.settimeout(2 * PATIENCE_S)
         self._connection, self._replies = connection, connection.makefile("rb")
         self._read()
-        self.send("WebDriver:NewSession", timeouts={"script": 1000 * INCOMPLETE_FILE_WAIT_S})
+        self.send("WebDriver:NewSession", timeouts={"script": 1000 * PATIENCE_S})
 
     def send(self, command, **parameters):
         data = json.dumps([0, 0, command, parameters]).encode()

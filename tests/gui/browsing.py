@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.gui.browsers import INCOMPLETE_FILE_WAIT_S
+from tests.gui.browsers import PATIENCE_S
 
 ROOT = Path(__file__).parents[2]
 _FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -50,7 +50,7 @@ class Tab:
         return self.evaluate(f"window.gpupick.{expression}")
 
     def until(self, look, holds=bool):
-        end_s = time.monotonic() + INCOMPLETE_FILE_WAIT_S
+        end_s = time.monotonic() + PATIENCE_S
         while not holds(seen := look()):
             assert time.monotonic() < end_s, (
                 seen,

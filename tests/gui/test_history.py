@@ -17,6 +17,7 @@ from gpupick.gui.history import History
 from gpupick.gui.marking import Marking, Work
 from gpupick.gui.painting import Stroke
 from gpupick.gui.targets import WorkOn
+from gpupick.imaging.mask_files import MaskFiles
 from tests.facility import mixtures
 from tests.gui.working import (
     LEFT_THIRD,
@@ -248,3 +249,33 @@ def test_marked_species_is_left_by_the_model_and_picked_by_the_command(open_benc
         assert found[own] > 0.85 and found[other] < 0.1
     with pytest.raises(GpupickError, match="holds a mixture"):
         open_bench(out="work_species")
+
+
+def test_marks_return_with_a_micrograph_that_was_away_for_a_moment(project):
+    Path("work").mkdir()
+    marking = Marking(Path("work"), find_micrographs("mics").micrographs)
+    marking.write(0, Work({"particles": (A, B)}))
+    for old, new in ("mics", "away"), ("away", "mics"):
+        Path(old).rename(new)
+        marking.follow_files()
+    assert marking.read(0).marks == {"particles": (A, B)}
+
+
+def test_paint_stays_with_its_micrograph_when_a_namesake_comes_and_goes(project):
+    Path("work").mkdir()
+    alone = find_micrographs(
+        str(save_micrograph("grids/g1/a.mrc", micrograph(0).image))
+    ).micrographs
+    marking, work = Marking(Path("work"), alone), Work().painted(Stroke(A, 20), (421, 517))
+    marking.write(0, work)
+    save_micrograph("grids/g2/a.mrc", micrograph(1).image)
+    marking.reread(both := find_micrographs("grids").micrographs)
+    assert [marking.read(number) for number in (0, 1)] == [work, Work()]
+    assert MaskFiles("work/painted_masks").micrographs_among(both) == both
+    assert Marking(Path("work"), alone).read(0) == work
+
+
+def test_paint_removes_the_marks_of_every_species_but_no_negative():
+    work = Work({"particles": (A,), "species/ring": (A, B), "mistakes": (A,)})
+    painted = work.painted(Stroke(A, 20), (421, 517))
+    assert painted.marks == {"species/ring": (B,), "mistakes": (A,)}

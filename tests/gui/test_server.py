@@ -14,7 +14,7 @@ import pytest
 from gpupick.gui import server as serving
 from gpupick.gui.server import Server, application
 from gpupick.gui.wording import for_gui
-from tests.gui.working import INCOMPLETE_FILE_WAIT_S, surveyed
+from tests.gui.working import PATIENCE_S, surveyed
 from tests.support import run
 
 OWN = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}  # as through a tunnel
@@ -104,7 +104,7 @@ def test_polls_whose_tabs_have_gone_hold_no_thread(open_bench, monkeypatch):
         with closing(HTTPConnection("127.0.0.1", server.port)) as tab:
             tab.request("GET", poll)
             time.sleep(0.02)
-    with closing(HTTPConnection("127.0.0.1", server.port, timeout=INCOMPLETE_FILE_WAIT_S)) as tab:
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE_S)) as tab:
         tab.request("GET", poll.partition("?")[0])
         assert tab.getresponse().status == 200
 

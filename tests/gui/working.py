@@ -11,7 +11,7 @@ import numpy as np
 from gpupick.formats import find_micrographs, read_labels
 from gpupick.gui import requests
 from gpupick.particles.acquisition import Acquisition, micrographs_star
-from tests.gui.browsers import INCOMPLETE_FILE_WAIT_S
+from tests.gui.browsers import PATIENCE_S
 
 A, B, C = ((40, 50),), ((300, 61),), ((7, 400),)
 LEFT_THIRD = {"points": ((60, 0), (60, 420)), "radius": 110}
@@ -38,7 +38,7 @@ def marks(bench, number, kind):
 
 def until(bench, holds):
     """Return the first state for which something holds."""
-    end_s = time.monotonic() + INCOMPLETE_FILE_WAIT_S
+    end_s = time.monotonic() + PATIENCE_S
     while not holds(state := bench.state()):
         assert time.monotonic() < end_s, state
         bench.revision.wait_past(state["revision"], 0.2)
