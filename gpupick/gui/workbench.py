@@ -25,6 +25,7 @@ from gpupick.gui.session import Session
 from gpupick.gui.survey import Survey
 from gpupick.gui.viewing import Json, Viewer
 from gpupick.gui.wording import for_gui
+from gpupick.particles.training.labels import MIN_LABELS
 from gpupick.progress import Progress
 
 _NAMED_FAILURES = 5
@@ -113,11 +114,13 @@ class Workbench:
             }
 
     def _species_command(self, plan: Plan, names: list[str]) -> str:
-        """Return the call that picks every marked species, or "" if there is only the one."""
+        """Return the command that picks every species with enough marks, or "" if none has."""
         setup, marking = self.session.setup, self.session.marking
         kinds = {name: f"{SPECIES}/{name}" for name in names}
         others = {
-            n: folder_of(setup.out, kind) for n, kind in kinds.items() if marking.all_of(kind)
+            n: folder_of(setup.out, kind)
+            for n, kind in kinds.items()
+            if sum(map(len, marking.all_of(kind).values())) >= MIN_LABELS
         }
         if not (others and plan.learned):
             return ""

@@ -86,8 +86,9 @@ function draw() {
   cards.classList.toggle("sure", Boolean(store.picture && store.peaks));
 }
 
+// A held card may come to lie under paint, so another tool releases it.
 watch(
-  () => [store.picture, ...look()],
+  () => [store.picture, store.tool, ...look()],
   () => {
     [doubts, holdsFirst] = [new Map(), false];
     cards.replaceChildren();
@@ -100,6 +101,6 @@ function drawSoon() {
   timer = setTimeout(draw, REST_MS);
 }
 
-watch(() => [store.picture, store.peaks, marks(), threshold(), store.doubted, ...look()], drawSoon);
+watch(() => [store.picture, store.peaks, marks(), threshold(), store.doubted, store.tool, ...look()], drawSoon);
 new ResizeObserver(drawSoon).observe(cards);
 cards.onpointerleave = () => update({ highlight: null });
