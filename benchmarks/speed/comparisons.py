@@ -17,7 +17,7 @@ from gpupick import sections
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.simulation import FilamentSpecimen, simulate_filaments
-from tests.sections.tissue import model_of, tissue
+from tests.sections.tissue import tissue
 
 Job = tuple[Callable[[], Any], int]
 NAMES = ("files", "arrays", "directed", "paper", "filaments", "sections", "training")
@@ -50,7 +50,7 @@ class Comparisons:
         return _picking(model, backend, [backend.upload(image)] * self._count(4), 5)
 
     def sections(self, backend: Backend) -> Job:
-        model, image = model_of("membranes"), tissue(1).image
+        model, image = _membranes_model(), tissue(1).image
         image = image[:80, :90] if self.tiny else np.tile(image, (8, 6))
         return lambda: sections.detect(image, model, backend=backend).mask, 1
 
@@ -80,6 +80,11 @@ def _picking(
         return [picks.table() for picks in found]
 
     return job, len(images)
+
+
+@functools.cache
+def _membranes_model() -> sections.Model:
+    return sections.train(tissue(0).image, membranes=tissue(0).membranes, backend="cpu")
 
 
 @functools.cache

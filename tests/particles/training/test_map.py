@@ -31,11 +31,11 @@ def test_a_map_teaches_the_particle_with_no_labels(project):
 
 def test_the_map_gives_the_diameter_and_faint_crowded_particles_are_not_left(tmp_path):
     write_mrc(tmp_path / "map.mrc", globular_map(), 6)
-    *training, unseen = (micrograph(seed, snr=0.014, count=110) for seed in range(5))
-    images = [one.image for one in training]
+    made = [micrograph(seed, snr=0.014, count=110) for seed in range(12)]
+    images, unseen = [one.image for one in made[:4]], made[4:]  # one image's count varies by 8
     model = gpupick.train(images, map=tmp_path / "map.mrc", pixel_size_angstrom=5, backend="cpu")
     assert model.diameter_angstrom == pytest.approx(150, rel=0.1)
-    assert len(pick(model, unseen.image)) > 0.7 * len(unseen.particles)
+    assert np.mean([len(pick(model, one.image)) / len(one.particles) for one in unseen]) > 0.7
 
 
 @pytest.mark.parametrize(("core", "noise_sd"), [(1, 0), (6, 0), (1, 0.2)])
