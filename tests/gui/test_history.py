@@ -86,8 +86,9 @@ def test_undo_takes_back_a_setting_but_not_what_a_later_call_has_set(open_bench)
     threshold = act(bench, "threshold", value=0.3)
     finished(bench)
     run("pick", "mics", "--threshold", 0.8, "--out", "work")
-    for name in (threshold, marked):
-        bench.set_undone(name, True)
+    with pytest.raises(UsageError, match="another program has changed this"):
+        bench.set_undone(threshold, True)
+    bench.set_undone(marked, True)
     assert bench.state()["threshold"] == 0.8 and not marks(bench, 0, "mistakes")
     with pytest.raises(UsageError, match="never made"):
         bench.set_undone("another", True)
