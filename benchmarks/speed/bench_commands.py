@@ -3,6 +3,7 @@
 Each runs in a process of its own. A command's time includes the start, and a call's does not.
 """
 
+import compileall
 import functools
 import os
 import shutil
@@ -123,6 +124,7 @@ def project_of(request, work, tiny, tmp_path_factory):
     def project(size, version):
         if not sources[version] or (tiny and size == "large"):
             pytest.skip("needs --release, or more than --tiny")
+        compileall.compile_dir(sources[version] / "gpupick", quiet=1)  # as installing does
         made = Project(tmp_path_factory.mktemp("p"), sources[version], workload.diameter_px)
         files = sorted(workload.files(N_FILES[size]).iterdir())
         (made.folder / "mics").symlink_to(files[0].parent)
