@@ -102,6 +102,10 @@ class Tab:
         (box,) = self.until(lambda: self.evaluate(look))
         return np.array([box[side] for side in ("left", "top", "width", "height")])
 
+    def middle_of(self, selector, text="", index=0):
+        box = self.box(selector, text, index)
+        return box[:2] + box[2:] / 2
+
     def on_screen(self, xy):
         return self.box("#viewer")[:2] + self.ask(f"toScreen([{xy[0]}, {xy[1]}])")
 
@@ -114,8 +118,7 @@ class Tab:
             self.window.button(button, False, n)
 
     def click_on(self, selector, text="", index=0, count=1):
-        box = self.box(selector, text, index)
-        self.click_at(box[:2] + box[2:] / 2, count=count)
+        self.click_at(self.middle_of(selector, text, index), count=count)
 
     def click(self, xy, button="left", count=1):
         """Click a point of the micrograph."""
@@ -139,6 +142,22 @@ class Tab:
         yield
         for key in reversed(keys):
             self.window.key(key, False)
+
+    @contextmanager
+    def within_one_frame(self):
+        """Hold back the next frame, as a busy machine does."""
+        self.evaluate(
+            f"""{_FRAMES}.then(() => {{
+              const [usual, held] = [requestAnimationFrame, []];
+              window.requestAnimationFrame = (draw) => held.push(draw);
+              window.letFramesGo = () => {{
+                window.requestAnimationFrame = usual;
+                held.forEach((draw) => requestAnimationFrame(draw));
+              }};
+            }})"""
+        )
+        yield
+        self.evaluate("letFramesGo()")
 
     def press(self, *chords):
         for chord in chords:

@@ -221,6 +221,26 @@ def test_quick_corrections_meet_their_objects_though_replies_come_late(gui):
     assert len(tab.settle().marks()["mistakes"]) == 1 == len(saved("work/marked_mistakes/m1.star"))
 
 
+def test_what_is_left_and_shown_again_within_one_frame_is_loaded(gui):
+    tab = gui("mics", *GIVEN)
+    picks = tab.picks()
+    with tab.within_one_frame():
+        tab.press("ArrowRight", "ArrowLeft")
+    assert tab.settle().picks() == picks
+
+    tab.press("c")
+    tab.box("#members button")
+    first, second = (tab.middle_of("#class-cards .average", index=index) for index in (0, 1))
+    tab.tunnel.is_open.clear()
+    tab.click_at(second)
+    with tab.within_one_frame():
+        tab.click_at(first)
+        tab.tunnel.is_open.set()
+        time.sleep(1)  # the second class's members arrive, and are no longer wanted
+        tab.click_at(second)
+    tab.says("#members-title", "members of class 2")
+
+
 def test_broken_connections_lose_nothing_and_a_dead_server_is_told_apart(gui):
     tab = gui("mics", *GIVEN)
     tab.tunnel.delay_s = 0.7

@@ -16,7 +16,7 @@ export function show(number) {
   for (const finish of beforeLeaving) finish();
   history.replaceState(null, "", `#${number + 1}`);
   const nothing = { header: null, picture: null, peaks: null, saved: null, stroke: null, moved: null };
-  update({ number, ...nothing, peaksKey: "", fault: "", peaksFault: "", highlight: null, doubted: null });
+  update({ number, visit: store.visit + 1, ...nothing, peaksKey: "", fault: "", peaksFault: "", highlight: null, doubted: null });
 }
 
 export const threshold = () =>
@@ -89,15 +89,15 @@ export function takeMarks(number, saved) {
 /** Keep a part of the micrograph in view current. `faultName` is where a refusal goes. */
 function keepPart(inputs, fetchFor, take, faultName = "fault") {
   keepFetching(
-    () => [store.number, ...inputs()],
+    () => [store.visit, ...inputs()],
     async () => {
-      const { number } = store;
+      const { number, visit } = store;
       try {
         const answer = number !== null && (await fetchFor(number));
-        if (answer && number === store.number) take(answer, number);
+        if (answer && visit === store.visit) take(answer, number);
       } catch (error) {
         if (!(error instanceof Refusal)) throw error;
-        if (number === store.number) update({ [faultName]: error.message, peaks: null });
+        if (visit === store.visit) update({ [faultName]: error.message, peaks: null });
       }
     },
   );

@@ -1,7 +1,7 @@
 // Talks to the server. Paths are relative, so that each carries the token.
 // A request never fails for the network: it is repeated until the server answers.
 
-import { store, update, watch } from "./store.js";
+import { afterUpdates, derived, store, update } from "./store.js";
 
 const RETRY_MS = 700;
 
@@ -47,23 +47,19 @@ export function complain(error, context = "") {
   update({ message: { text: context + error.message, isFault: true } });
 }
 
-/** Run `fetchOnce` whenever the inputs change. One is out at a time, so browsing builds no queue. */
+/** Run `fetchOnce` whenever the inputs differ from its last run's. One is out at a time, so browsing builds no queue. */
 export function keepFetching(inputs, fetchOnce) {
   let isOut = false;
-  let isDue = false;
-  watch(inputs, async () => {
-    isDue = true;
-    if (isOut) return;
+  const fetchIfChanged = derived(inputs, async () => {
     isOut = true;
     try {
-      while (isDue) {
-        isDue = false;
-        await fetchOnce().catch(complain);
-      }
+      await fetchOnce().catch(complain);
     } finally {
       isOut = false;
+      fetchIfChanged();
     }
   });
+  afterUpdates(() => isOut || fetchIfChanged());
 }
 
 export function takeState(state) {

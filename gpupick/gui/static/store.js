@@ -8,6 +8,7 @@ export const store = {
   preferences: {}, // how things are shown; see preferences.js
 
   number: null, // the micrograph in view, and what has arrived of it
+  visit: 0, // tells a return to the same micrograph, which has to be fetched again
   header: null,
   picture: null,
   peaks: null,
@@ -63,6 +64,6 @@ export function derived(inputs, compute) {
   };
 }
 
-export function watch(inputs, act) {
-  watchers.push(derived(inputs, act));
-}
+export const afterUpdates = (act) => watchers.push(act);
+
+export const watch = (inputs, act) => afterUpdates(derived(inputs, act));
