@@ -52,6 +52,7 @@ class Fit:
     label_weight: NDArray[np.float64]
     n_peaks: list[int]
     total_label_weight: float
+    is_count_a_guess: bool = False
 
     @functools.cached_property
     def probability(self) -> NDArray[np.float64]:

@@ -3,6 +3,9 @@
 The general model judges each image alone. If particles barely rise above the noise, it labels only
 the clearest, and the pooled scores of all the images give a better count. If particles are clear, a
 mixture would count debris as particles too, so it is only allowed to lower the count.
+
+Two Gaussians also fit the skewed scores of noise alone, and call about a quarter of them particles.
+So the count is only raised if they fit better than one skew-normal (Azzalini 1985).
 """
 
 from dataclasses import replace
@@ -21,7 +24,13 @@ _FEW_AND_MANY_LABELS = 30, 100  # a few particles cannot be told from the tail o
 # The mixture matters less if the images vary widely. The clear ones are then fully labelled, and
 # picking calibrates each faint one separately.
 _ALIKE_AND_VARIED, _TRUST_IF_VARIED = (0.25, 0.45), 0.15
-_ROUNDS = 100
+# What two Gaussians gain over one skew-normal, in log likelihood per peak.
+_ONE_AND_TWO_POPULATIONS = 0.005, 0.015
+# Labels of a lower mean weight are more often wrong than right, so their count is no guide either.
+# Few faint particles then look the same as many fainter ones. A false pick can be dropped later,
+# and a missed one is lost, so the larger count is taken.
+_LEAST_MEAN_WEIGHT = 0.5
+_BINS, _ROUNDS = 64, 100
 _MOST_SHARE = 0.95  # the largest share of the peaks that may be particles
 _CERTAIN_LOG_ODDS = 50.0
 
@@ -41,19 +50,27 @@ def with_mixture_count(fit: Fit) -> Fit:
         return fit
     _, (noise, particle), (noise_sd, _) = _components(fit.score, weight, is_particle)
     n_labelled = float(fit.probability.sum())
-    n_mixture = min(mixture_count(fit.score, weight, is_particle), _MOST_SHARE * weight.sum())
+    in_mixture = mixture_probability(fit.score, weight, is_particle)
+    n_mixture = min(float(in_mixture @ weight), _MOST_SHARE * weight.sum())
     mean_weight = np.average(fit.label_weight, weights=fit.label_weight)
     faintness = np.interp(
         (particle - noise) / noise_sd * np.sqrt(mean_weight), _FAINT_AND_CLEAR, (1, 0)
     )
     faintness *= np.interp(_spread_of_labels(fit), _ALIKE_AND_VARIED, (1, _TRUST_IF_VARIED))
     trust = np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
-    if not (trust := trust * (faintness if n_mixture > n_labelled else 1)):
+    is_guess = False
+    if n_mixture > n_labelled and (trust := trust * faintness):
+        gain = _gain_over_skew_normal(fit.score, weight, in_mixture)
+        evidence = float(np.interp(gain, _ONE_AND_TWO_POPULATIONS, (0, 1)))
+        is_guess = bool(evidence < 1 and mean_weight < _LEAST_MEAN_WEIGHT)
+        trust *= 1 if is_guess else evidence
+    if not trust:
         return fit
     count = n_labelled + trust * (max(n_mixture, 1) - n_labelled)
     reach = -_CERTAIN_LOG_ODDS, _CERTAIN_LOG_ODDS
     moved = shifted(brentq(lambda log_odds: shifted(log_odds).probability.sum() - count, *reach))
-    return replace(moved, label_frequency=fit.label_frequency * n_labelled / count)
+    frequency = fit.label_frequency * n_labelled / count
+    return replace(moved, label_frequency=frequency, is_count_a_guess=is_guess)
 
 
 def _spread_of_labels(fit: Fit) -> float:
@@ -62,10 +79,10 @@ def _spread_of_labels(fit: Fit) -> float:
     return float(np.std([np.log(own.mean()) for own in each if own.any()]))
 
 
-def mixture_count(
+def mixture_probability(
     score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
-) -> float:
-    """Return the upper component's weight, by expectation-maximisation from these probabilities."""
+) -> NDArray[np.float64]:
+    """Return each peak's share in the upper component, by expectation-maximisation from these."""
     for _ in range(_ROUNDS):
         count, mean, sd = _components(score, weight, is_particle)
         # Extrapolate the log odds linearly beyond the means, or the wider component wins both
@@ -76,7 +93,32 @@ def mixture_count(
         )
         beyond = (score - between) * (mean[1] - mean[0]) / sd[0] ** 2
         is_particle = logistic(log_density[1] - log_density[0] + beyond)
-    return float(is_particle @ weight)
+    return is_particle
+
+
+def _gain_over_skew_normal(
+    score: NDArray[np.float64], weight: NDArray[np.float64], is_particle: NDArray[np.float64]
+) -> float:
+    """Return the two Gaussians' mean log likelihood, less that of the best skew-normal."""
+    from scipy.optimize import minimize
+    from scipy.special import log_ndtr
+
+    share, edges = np.histogram(score, _BINS, weights=weight / weight.sum())
+    middle = (edges[1:] + edges[:-1]) / 2
+
+    def log_normal(mean: float, sd: float) -> NDArray[np.float64]:
+        return -(((middle - mean) / sd) ** 2) / 2 - np.log(sd)
+
+    def cost_of_one(values: NDArray[np.float64]) -> float:
+        shape, mean, sd = values[0], values[1], np.exp(values[2])
+        return -share @ (np.log(2) + log_normal(mean, sd) + log_ndtr(shape * (middle - mean) / sd))
+
+    count, mean, sd = _components(score, weight, is_particle)
+    two = np.logaddexp(
+        *(np.log(count[i] / count.sum()) + log_normal(mean[i], sd[i]) for i in (0, 1))
+    )
+    start = [3, mean[0] - sd[0], np.log(2 * score.std())]
+    return float(share @ two + minimize(cost_of_one, start).fun)
 
 
 def _components(

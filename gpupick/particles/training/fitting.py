@@ -42,6 +42,10 @@ _PAPER = 50, Orientations(per_quarter=6, quarters=4)
 _FEW_LABELS = 30
 _INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
 _PICTURED_PX, _PICTURED_WEIGHT = 600, 0.3
+_TOO_FAINT_TO_COUNT = (
+    "The particles are too faint to count. If they are sparse, most picks are false; "
+    "raise `threshold`, or label some"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -157,6 +161,7 @@ class ParticleFitter:
                 "micrographs": len(exposures),
                 **label_counts,
                 "presence": self._presence(exposures, fit.n_picks),
+                "doubts": [_TOO_FAINT_TO_COUNT] * fit.is_count_a_guess,
                 "label_frequency": fit.label_frequency,
                 "held_out_recall": fit.recall if has_recall else None,
                 "picks_per_micrograph": sum(fit.n_picks) / n_micrographs,

@@ -122,7 +122,7 @@ class Trainer:
             model = self._fitter.fit(
                 exposures, labelled, progress, n_labels, labelled is not images
             )
-        model.training["doubts"] = list(self._sizing.doubts)
+        model.training["doubts"][:0] = self._sizing.doubts
         if not self._sizing.is_sure:
             model.training["weak_evidence"] = True
         return model
