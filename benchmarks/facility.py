@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 import gpupick
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
 from gpupick.formats import Picks, find_micrographs
@@ -63,7 +63,7 @@ def bookkeeping_ms(folder: Path, model: gpupick.Model, count: int = 2000) -> tup
     outcome = Scan((4096, 4096), 150.0, 1.0, "", 0.0), peaks
     listed = find_micrographs(linked_files(folder, count)).micrographs
     job = Job(
-        folder / "bookkeeping", {"model": str(folder / "model.npz")}, machines=Machines("cpu")
+        folder / "bookkeeping", {"model": str(folder / "model.npz")}, compute=ComputeOptions("cpu")
     )
     with mock.patch.object(
         LocalScanner, "scan", lambda _, m: (pair for pair in enumerate([outcome] * len(m)))

@@ -256,11 +256,11 @@ extern "C" __global__ void __launch_bounds__(IMAGE_THREADS) find_grey_gain(
 extern "C" __global__ void __launch_bounds__(PIXEL_THREADS) quantise(
     const float* __restrict__ images, int height, int width, const unsigned* __restrict__ largest, float signed_top,
     int cell_px, const float* __restrict__ backgrounds, const unsigned char* __restrict__ cells,
-    const float* __restrict__ grey_gains, unsigned char* __restrict__ channels, unsigned char* __restrict__ unmasked) {
+    const float* __restrict__ grey_gains, unsigned char* __restrict__ channels, unsigned char* __restrict__ blanked) {
   const Flattened flat(Image(images, height, width, largest, signed_top), backgrounds, cells, cell_px);
   const int i = blockIdx.x * PIXEL_THREADS + threadIdx.x, y = i / width, x = i % width;
   if (y >= height) return;
   const int grey = int(min(max(flat(y, x) * grey_gains[blockIdx.y] + (NEUTRAL_GREY + 0.5f), 1.0f), 255.0f));
   Plane(channels, height, width)[i] = grey;
-  Plane(unmasked, height, width)[i] = flat.flags(y, x) ? NEUTRAL_GREY : grey;
+  Plane(blanked, height, width)[i] = flat.flags(y, x) ? NEUTRAL_GREY : grey;
 }

@@ -14,7 +14,7 @@ from benchmarks.speed.conftest import backend_or_skip
 from benchmarks.speed.replay import Replay
 from gpupick.backends import open_backend
 from gpupick.backends.cuda.backend import CudaBackend
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.run import pick_all
 from gpupick.formats import find_micrographs
 from gpupick.particles import picker
@@ -48,7 +48,9 @@ def test_host_time_of_a_pick(once, first_headline, tiny, tmp_path, monkeypatch, 
         if end == "picks":
             assert all(len(p) for _, p in gpupick.Picker(model, replay).pick_many(micrographs))
         else:
-            call = Job(tmp_path / str(len(host_s)), {"model": model}, machines=Machines(replay))
+            call = Job(
+                tmp_path / str(len(host_s)), {"model": model}, compute=ComputeOptions(replay)
+            )
             assert not pick_all(call, micrographs).failed
         host_s.append(time.perf_counter() - start - sum(reading_s))
 

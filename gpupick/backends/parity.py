@@ -128,7 +128,7 @@ def _preparing(backend: Backend, rng: np.random.Generator) -> Results:
     preparation = Preparation(4, network=random_network(rng, FEATURE_CHANNELS), rules=rules)
     images = [np.where(image > 11, np.nan, image), image]
     prepared = backend.prepare(images, preparation)
-    yield "prepare", [prepared.channels, prepared.unmasked, prepared.cells]
+    yield "prepare", [prepared.channels, prepared.blanked, prepared.cells]
     grey = rng.integers(0, 256, (1, 23, 37, 1), np.uint8)
     yield "infer", backend.infer(random_network(rng, 1), grey)
 

@@ -73,12 +73,12 @@ class Preparation:
 class Prepared:
     """A backend's uint8 arrays for n images.
 
-    `channels` is (n, 1, h, w), with dark particles. `unmasked` is the same with flagged cells set
+    `channels` is (n, 1, h, w), with dark particles. `blanked` is the same with flagged cells set
     to neutral grey. `cells` is (n, rows, columns) flags.
     """
 
     channels: Any
-    unmasked: Any
+    blanked: Any
     cells: Any
 
 

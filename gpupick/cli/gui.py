@@ -13,7 +13,7 @@ import click
 
 from gpupick.cli import options
 from gpupick.cli.pick import typed_settings
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.formats.output import STATE
 from gpupick.formats.store import Store
 
@@ -88,7 +88,7 @@ def command(
         {name: given[name] for name in ("flip_y", "binning")},
         labels,
         negatives,
-        Machines(backend, threads),
+        ComputeOptions(backend, threads),
         include=include,
     )
     was_picked = Store(out).read_state().traces_filaments is not None

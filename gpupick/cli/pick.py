@@ -12,7 +12,7 @@ from gpupick.cli import options
 from gpupick.cli.console import progress_bar
 from gpupick.errors import UsageError, as_options
 from gpupick.facility.curation import KEPT_LIST, Curation
-from gpupick.facility.job import Job, Machines, Training
+from gpupick.facility.job import ComputeOptions, Job, Training
 from gpupick.facility.outputs import Need
 from gpupick.facility.run import Run, Shard, pick_all
 from gpupick.facility.settings import NAMES, Settings, option_of
@@ -143,7 +143,7 @@ def job_options(train_after: int) -> options.Decorator:
             "--worker-wait",
             type=options.PositiveNumber(),
             metavar="SECONDS",
-            default=Machines.worker_wait_s,
+            default=ComputeOptions.worker_wait_s,
             show_default=True,
             help="Give up this long after the cluster's last worker has gone.",
         ),
@@ -188,14 +188,14 @@ def job_from(
     for name in changes.keys() & given["reset"]:
         raise UsageError(f"{option_of(name)} is both given and reset; leave one out")
     reset = NAMES if "all" in given["reset"] else given["reset"]
-    machines = (
+    compute = (
         given[name] for name in ("backend", "threads", "devices", "scheduler", "worker_wait")
     )
     return Job(
         given["out"],
         {name: getattr(Settings, name) for name in reset} | changes,
         Training(labels, training, given["train_after"]),
-        Machines(*machines),
+        ComputeOptions(*compute),
         inputs,
     )
 

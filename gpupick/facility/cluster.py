@@ -15,9 +15,9 @@ from dataclasses import replace
 
 from gpupick import __version__
 from gpupick.errors import BackendError, GpupickError, InputError, UsageError
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.scanning import LocalScanner, Outcome, Outcomes, local_backend
-from gpupick.facility.settings import Recipe
+from gpupick.facility.settings import PickConfig
 from gpupick.formats import Micrograph
 
 FILES_PER_TASK = 8
@@ -31,25 +31,25 @@ _opening = threading.Lock()
 
 
 class ClusterScanner:
-    def __init__(self, machines: Machines) -> None:
+    def __init__(self, compute: ComputeOptions) -> None:
         try:
             from distributed import Client
         except ModuleNotFoundError:
             raise UsageError("--scheduler needs Dask; install gpupick's extra `dask`") from None
-        self._machines, self._recipe = machines, b""
-        self._worker_wait_s, self._has_had_workers = machines.worker_wait_s, False
+        self._compute, self._config = compute, b""
+        self._worker_wait_s, self._has_had_workers = compute.worker_wait_s, False
         try:
-            self._client = Client(machines.scheduler, set_as_default=False)
+            self._client = Client(compute.scheduler, set_as_default=False)
         except (OSError, ValueError) as error:
             raise BackendError(
-                f"no Dask scheduler answers at {machines.scheduler} ({error}); check the address"
+                f"no Dask scheduler answers at {compute.scheduler} ({error}); check the address"
             ) from None
         # An executor's task is done only once its result is here, safe from a worker's death.
         self._executor = self._client.get_executor(pure=False)
 
-    def use(self, recipe: Recipe) -> None:
-        """Send the recipe with every task, since scattered data is lost if its worker dies."""
-        self._recipe = pickle.dumps((recipe, self._machines))
+    def use(self, config: PickConfig) -> None:
+        """Send the config with every task, since scattered data is lost if its worker dies."""
+        self._config = pickle.dumps((config, self._compute))
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
         from distributed import KilledWorker
@@ -119,7 +119,7 @@ class ClusterScanner:
     def _submit(self, micrographs: list[Micrograph]) -> Task:
         # Workers have another current folder. Pickling stops Dask from traversing the list.
         pickled = pickle.dumps([replace(m, path=m.path.absolute()) for m in micrographs])
-        return self._executor.submit(scan_on_worker, __version__, self._recipe, pickled)
+        return self._executor.submit(scan_on_worker, __version__, self._config, pickled)
 
     def close(self) -> None:
         self._client.close()
@@ -132,19 +132,19 @@ def _cluster_failed(error: Exception) -> BackendError:
     )
 
 
-def scan_on_worker(version: str, recipe: bytes, micrographs: bytes) -> list[Outcome]:
+def scan_on_worker(version: str, config: bytes, micrographs: bytes) -> list[Outcome]:
     if version != __version__:
         raise BackendError(f"a worker has gpupick {__version__}, not {version}; install the same")
     with _opening:
-        scanner = _worker_scanner(recipe)
+        scanner = _worker_scanner(config)
     return [outcome for _, outcome in scanner.scan(pickle.loads(micrographs))]
 
 
 @functools.lru_cache(maxsize=2)
-def _worker_scanner(recipe: bytes) -> LocalScanner:
+def _worker_scanner(config: bytes) -> LocalScanner:
     """A worker's tasks share one pool, with as many threads as Dask gave the worker."""
     from distributed import get_worker
 
-    loaded, machines = pickle.loads(recipe)
-    threads = machines.threads or get_worker().state.nthreads
-    return LocalScanner(loaded, local_backend(replace(machines, threads=threads)))
+    loaded, compute = pickle.loads(config)
+    threads = compute.threads or get_worker().state.nthreads
+    return LocalScanner(loaded, local_backend(replace(compute, threads=threads)))

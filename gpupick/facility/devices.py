@@ -14,7 +14,7 @@ from typing import Any
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError, GpupickError
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.scanning import local_backend
 
 MAX_SHARE = 512  # micrographs sent at once; large, since read-ahead stalls between shares
@@ -35,14 +35,14 @@ class _Device:
 class Processes:
     """Hands out ever smaller shares, so that GPUs of unequal speed finish together."""
 
-    def __init__(self, machines: Machines, numbers: Sequence[int]) -> None:
+    def __init__(self, compute: ComputeOptions, numbers: Sequence[int]) -> None:
         self.n_in_flight = MAX_SHARE * len(numbers)  # at most
-        self._threads = max(1, (machines.threads or usable_cores()) // len(numbers))
+        self._threads = max(1, (compute.threads or usable_cores()) // len(numbers))
         self._devices: dict[Connection, _Device] = {}
         context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
         for number, card in enumerate(numbers, 1):
             ours, theirs = context.Pipe()
-            one_device = replace(machines, threads=self._threads, devices=(card,))
+            one_device = replace(compute, threads=self._threads, devices=(card,))
             process = context.Process(target=_serve, args=(theirs, one_device), daemon=True)
             process.start()
             theirs.close()
@@ -106,11 +106,11 @@ def _backend_description(pipe: Connection, device: _Device) -> str:
     return reply
 
 
-def _serve(pipe: Connection, machines: Machines) -> None:
+def _serve(pipe: Connection, compute: ComputeOptions) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which ends this
     with suppress(EOFError, ConnectionError):  # the parent is gone
         try:
-            backend = local_backend(machines)
+            backend = local_backend(compute)
         except GpupickError as error:
             pipe.send(error)
             return

@@ -10,7 +10,7 @@ from gpupick.backends import is_worth_starting_cuda
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import usable_cores
 from gpupick.errors import BackendError
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.outputs import Outputs, Results, Task
 from gpupick.facility.scanning import LocalScanner, device_numbers, local_backend
 
@@ -28,8 +28,8 @@ _log = logging.getLogger(__name__)
 class Dispatcher:
     """Starts its backend, processes or cluster on first use, and keeps them until `close`."""
 
-    def __init__(self, machines: Machines) -> None:
-        self._machines = machines
+    def __init__(self, compute: ComputeOptions) -> None:
+        self._compute = compute
         self._cluster: ClusterScanner | None = None
         self._processes: Processes | None = None
         self._has_chosen = False
@@ -38,17 +38,17 @@ class Dispatcher:
 
     def backend_for(self, core_seconds: float) -> Backend:
         """Return a backend. `auto` starts CUDA once the total work outweighs its start-up time."""
-        machines = self._machines
-        if machines.scheduler:  # the machine that drives a cluster need not have its workers' GPUs
-            machines = replace(machines, backend="auto")
+        compute = self._compute
+        if compute.scheduler:  # the machine that drives a cluster need not have its workers' GPUs
+            compute = replace(compute, backend="auto")
         self._core_seconds += core_seconds
-        repays = machines.backend == "auto" and is_worth_starting_cuda(
-            self._core_seconds, machines.threads
+        repays = compute.backend == "auto" and is_worth_starting_cuda(
+            self._core_seconds, compute.threads
         )
         should_try_cuda = repays and not self._is_worth_starting_cuda
         if not self._backend or (should_try_cuda and self._backend.name == "cpu"):
             self._backend, self._is_worth_starting_cuda = (
-                local_backend(machines, self._core_seconds),
+                local_backend(compute, self._core_seconds),
                 repays,
             )
         return self._backend
@@ -60,7 +60,7 @@ class Dispatcher:
 
     def pick(self, outputs: Outputs, tasks: Sequence[Task]) -> Results:
         """Scan and write. Yield each task's index with its result, in any order."""
-        n_scans = len(tasks) * outputs.recipe.model.detector.orientations.count
+        n_scans = len(tasks) * outputs.config.model.detector.orientations.count
         backend = functools.partial(self.backend_for, n_scans * SCAN_CORE_SECONDS)
         if not self._has_chosen:
             self._choose(len(tasks), backend)
@@ -69,37 +69,37 @@ class Dispatcher:
             return self._processes.run(functools.partial(_pick_here, outputs), tasks)
         if not self._cluster:
             return _pick_here(outputs, backend(), tasks)
-        self._cluster.use(outputs.recipe)
-        return outputs.from_scans(tasks, self._cluster, self._machines.threads)
+        self._cluster.use(outputs.config)
+        return outputs.from_scans(tasks, self._cluster, self._compute.threads)
 
     def close(self) -> None:
         if opened := self._cluster or self._processes:
             opened.close()
 
     def _choose(self, n_files: int, backend: Callable[[], Backend]) -> None:
-        machines = self._machines
-        if machines.scheduler:
+        compute = self._compute
+        if compute.scheduler:
             from gpupick.facility.cluster import ClusterScanner
 
-            self._cluster = ClusterScanner(machines)
+            self._cluster = ClusterScanner(compute)
             return
-        numbers = device_numbers(machines) or (0,)
-        per_card = (machines.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
-        if per_card > 1 and n_files >= FILES_WORTH_PROCESSES and isinstance(machines.backend, str):
+        numbers = device_numbers(compute) or (0,)
+        per_card = (compute.threads or usable_cores()) // THREADS_A_PROCESS // len(numbers)
+        if per_card > 1 and n_files >= FILES_WORTH_PROCESSES and isinstance(compute.backend, str):
             # With no card named, `auto` must be resolved once for all the processes.
-            shared = machines if machines.devices else replace(machines, backend=backend().name)
+            shared = compute if compute.devices else replace(compute, backend=backend().name)
             try:
                 return self._start(shared, numbers * per_card)
             except BackendError as error:  # a card may admit only one process
                 _log.info("Using one process a card, as %s", error)
         if len(numbers) > 1:
-            self._start(machines, numbers)
+            self._start(compute, numbers)
 
-    def _start(self, machines: Machines, numbers: Sequence[int]) -> None:
+    def _start(self, compute: ComputeOptions, numbers: Sequence[int]) -> None:
         from gpupick.facility.devices import Processes
 
-        self._processes = Processes(machines, numbers)
+        self._processes = Processes(compute, numbers)
 
 
 def _pick_here(outputs: Outputs, backend: Backend, tasks: Sequence[Task]) -> Results:
-    return outputs.from_scans(tasks, LocalScanner(outputs.recipe, backend), backend.workers.threads)
+    return outputs.from_scans(tasks, LocalScanner(outputs.config, backend), backend.workers.threads)

@@ -25,7 +25,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Machines:
+class ComputeOptions:
     """Where the scanning is done. `devices` is "all" or GPU numbers."""
 
     backend: str | Backend = "auto"
@@ -49,5 +49,5 @@ class Job:
     out: Path
     changes: Changes = field(default_factory=dict)
     training: Training = field(default_factory=Training)
-    machines: Machines = field(default_factory=Machines)
+    compute: ComputeOptions = field(default_factory=ComputeOptions)
     inputs: tuple[str, ...] = ()

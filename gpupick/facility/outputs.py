@@ -12,7 +12,7 @@ from gpupick.backends.workers import Workers
 from gpupick.errors import GpupickError, InputError, enough_memory
 from gpupick.facility.marked import Marked
 from gpupick.facility.scanning import Outcome, Scanner
-from gpupick.facility.settings import Recipe, fingerprint
+from gpupick.facility.settings import PickConfig, fingerprint
 from gpupick.facility.stopping import deferring_stop
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph, Picks, open_image
@@ -64,16 +64,16 @@ class _Encoded(NamedTuple):
 class Outputs:
     """Checks and writes micrographs' outputs. It can be pickled for another process."""
 
-    def __init__(self, store: Store, recipe: Recipe) -> None:
-        self._store, self._records, self.recipe = store, store.records, recipe
-        settings = recipe.settings
+    def __init__(self, store: Store, config: PickConfig) -> None:
+        self._store, self._records, self.config = store, store.records, config
+        settings = config.settings
         relion_format = settings.format if settings.format in _READ_BY_RELION else "star"
         self._formats = {SUFFIXES[name]: name for name in (relion_format, settings.format)}
         self._suffixes = SUFFIXES[settings.format], SUFFIXES[relion_format]
         masks = *settings.all_masks, *filter(None, [settings.unmask])
         self._mask_files = MaskFiles(masks) if masks else None
-        options = recipe.picker_options() | {"mask": None}
-        self._scan_key = fingerprint(__version__, recipe.model, options, *recipe.other_species)
+        options = config.picker_options() | {"mask": None}
+        self._scan_key = fingerprint(__version__, config.model, options, *config.other_species)
         lengths = settings.border, settings.min_distance, settings.spacing, settings.min_length
         self._picks_key = fingerprint(settings.threshold, lengths)
 
@@ -89,7 +89,7 @@ class Outputs:
         return scan_key, f"{self._picks_key} {names}"
 
     def _wanted(self, task: Task) -> list[str]:
-        return [OVERLAY] * bool(self.recipe.settings.overlay and task.stamp) + [*self._formats]
+        return [OVERLAY] * bool(self.config.settings.overlay and task.stamp) + [*self._formats]
 
     def need(self, task: Task, record: Record | None) -> Need:
         path, (scan_key, picks_key) = task.micrograph.path, self._keys(task)
@@ -155,7 +155,7 @@ class Outputs:
                 return place, error
 
         # Only drawing is slow enough to gain from threads.
-        each = Workers(threads).stream if self.recipe.settings.overlay else map
+        each = Workers(threads).stream if self.config.settings.overlay else map
         for place, encoded in each(encode, outcomes):
             with deferring_stop():  # no stop until the caller has recorded the result too
                 try:
@@ -165,8 +165,8 @@ class Outputs:
                 yield place, result
 
     def _encode(self, task: Task, scan: Scan, peaks: Picks) -> _Encoded:
-        micrograph, model = task.micrograph, self.recipe.model
-        selection = self.recipe.settings.selection(model, str(micrograph.path), scan)
+        micrograph, model = task.micrograph, self.config.model
+        selection = self.config.settings.selection(model, str(micrograph.path), scan)
         picks = selection.apply(peaks, scan.shape_yx, scan.diameter_px)
         data = {OVERLAY: _overlay(micrograph, picks, scan)} if OVERLAY in self._wanted(task) else {}
         at_scale = replace(micrograph, pixel_size_angstrom=scan.pixel_size_angstrom)

@@ -8,7 +8,7 @@ from gpupick.errors import GpupickError, InputError, as_options
 from gpupick.facility.own_model import ENOUGH_MICROGRAPHS, OwnModel, next_training_at
 from gpupick.facility.sampling import evenly_spaced
 from gpupick.facility.scanning import LocalScanner
-from gpupick.facility.settings import Recipe, Settings
+from gpupick.facility.settings import PickConfig, Settings
 from gpupick.formats import Micrograph, open_image
 from gpupick.formats.folders import absolute
 from gpupick.formats.store import Store
@@ -88,7 +88,7 @@ class Retraining:
             if not (new := self._trained(settings, collection)):
                 return False
             sample = evenly_spaced(collection, _COMPARED)
-            n_old, n_new = (self._n_passed(Recipe.of(settings, m), sample) for m in (old, new))
+            n_old, n_new = (self._n_passed(PickConfig.of(settings, m), sample) for m in (old, new))
             if is_better := n_new >= n_old + _CLEAR_GAIN:
                 self._replace(new, len(collection), "it did not fit most micrographs")
             return is_better
@@ -122,8 +122,8 @@ class Retraining:
             _log.info("The model stays, as %s", as_options(str(fault)))
             return None
 
-    def _n_passed(self, recipe: Recipe, sample: Sequence[Micrograph]) -> int:
-        outcomes = (outcome for _, outcome in LocalScanner(recipe, self._backend()).scan(sample))
+    def _n_passed(self, config: PickConfig, sample: Sequence[Micrograph]) -> int:
+        outcomes = (outcome for _, outcome in LocalScanner(config, self._backend()).scan(sample))
         return sum(not isinstance(one, GpupickError) and not one[0].remark for one in outcomes)
 
     def _replace(self, model: Model, count: int, reason: str) -> None:

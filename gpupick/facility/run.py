@@ -21,7 +21,7 @@ from gpupick.facility.marked import Marked, read_marks
 from gpupick.facility.outputs import Need, Outputs, Result, Results, Task, Written
 from gpupick.facility.own_model import OwnModel
 from gpupick.facility.retraining import Retraining
-from gpupick.facility.settings import OF_MICROGRAPHS, Recipe, Settings, fingerprint, option_of
+from gpupick.facility.settings import OF_MICROGRAPHS, PickConfig, Settings, fingerprint, option_of
 from gpupick.facility.stopping import deferring_stop
 from gpupick.filaments.segments import Segmenting
 from gpupick.formats import Micrograph
@@ -64,7 +64,7 @@ class Run:
         self.job, self.store, self.progress = job, Store(job.out), progress
         if self.store.read_json(SPECIES_NOTE, {}):
             raise self.store.without_results()
-        self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.machines)
+        self._request, self._dispatcher = Request(self.store, job), Dispatcher(job.compute)
         self.retraining = Retraining(self.store, self._training_backend, progress)
         if not is_quiet:
             self._request.report_kept()
@@ -75,7 +75,7 @@ class Run:
         self.entries: dict[str, Entry] = {}
         self.done: Counter[Need] = Counter()
         self._given: dict[str, Micrograph] = {}  # by location
-        self._unsettled: dict[str, Written] = {}
+        self._uncommitted: dict[str, Written] = {}
         self._usage_errors: list[str] = []
         self._new_remarks: list[bool] = []
         self._logged_scales: set[str] = set()
@@ -153,25 +153,25 @@ class Run:
     def follow_folder(self) -> bool:
         """Reload the folder's settings, model and marks. Return whether any has changed."""
         before = self.key
-        self.settings, self._recipe, self.key = self._current()
-        self.model = self._recipe.model
+        self.settings, self._config, self.key = self._current()
+        self.model = self._config.model
         self._request.check_kind(self.settings, self.model)
         self._is_kept &= self.key == before
         return self.key != before
 
-    def _current(self) -> tuple[Settings, Recipe, str]:
-        """Return settings, recipe and a key. Equal keys mean equal files, even after a move."""
+    def _current(self) -> tuple[Settings, PickConfig, str]:
+        """Return settings, config and a key. Equal keys mean equal files, even after a move."""
         settings = self._request.settings()
         model = self._request.model_at(settings.model) if settings.model else None
         if not (model := model or OwnModel(self.store).load() or self.model):
             raise InputError(f"{OwnModel(self.store).path}: was deleted; run again to train")
-        recipe = Recipe.of(settings, model, self._request.model_at)
+        config = PickConfig.of(settings, model, self._request.model_at)
         model.check_picking(settings.stride, Segmenting())
         marks = settings.marks and marks_digest(Path(settings.marks))
         others = dict.fromkeys(
             (*OF_MICROGRAPHS, "model", "exclude", "species", "marks", "overlay", "seed")
         )
-        return settings, recipe, fingerprint(vars(settings) | others, *recipe[1:], marks)
+        return settings, config, fingerprint(vars(settings) | others, *config[1:], marks)
 
     def pick(self, micrographs: Sequence[Micrograph]) -> None:
         """Bring their outputs and the lists up to date. A bad file ends up as an entry's error."""
@@ -198,20 +198,20 @@ class Run:
             *more, last = self._usage_errors
             _log.error("%s%s", last, f" (and {len(more)} more like it)" if more else "")
             self._usage_errors.clear()
-        written = self._unsettled.values()
+        written = self._uncommitted.values()
         if n_set_aside := sum(one.has_set_aside for one in written):
             _log.warning(
                 "%d micrographs were replaced by others of the same name; their picks are in %s",
                 *(n_set_aside, self.store.path / EARLIER_PICKS),
             )
         with deferring_stop():
-            outranked = self.store.settle(
+            outranked = self.store.commit(
                 [one.entry for one in written],
                 self._given,
                 [one.entry.name for one in written if one.has_stale_files],
                 has_failed=bool(written) and not self.done.total(),
             )
-            self._unsettled = {}
+            self._uncommitted = {}
             for entry in filter(None, (self.entries.pop(name, None) for name in outranked)):
                 _log.info("%s: is left out, as a better copy of it is listed", entry.listed_name)
 
@@ -295,7 +295,7 @@ class Run:
                 "%d micrographs, such as %s, keep their own %s", len(micrographs), first, options
             )
         try:
-            outputs = Outputs(self.store, self._recipe._replace(settings=settings))
+            outputs = Outputs(self.store, self._config._replace(settings=settings))
         except InputError as error:
             gone = InputError(f"their mask is gone ({error}); give --mask again, or --reset mask")
             for micrograph in micrographs:
@@ -316,7 +316,7 @@ class Run:
             self._has_dropped_cs = True
             self.store.drop_joined_cs()
         if selecting := tasks[Need.SELECTING]:
-            results = outputs.from_stored_peaks(selecting, self.job.machines.threads)
+            results = outputs.from_stored_peaks(selecting, self.job.compute.threads)
             self._collect(outputs, selecting, results, Need.SELECTING)
         if scanning := tasks[Need.SCANNING]:
             self._collect(
@@ -328,7 +328,7 @@ class Run:
             return {}
         listed = list(self._given.values()) if self._are_given else micrographs
         marks = read_marks(Path(self.settings.marks), listed, must_fit=False)
-        if any(one.are_lines != self._recipe.model.traces_filaments for one in marks.values()):
+        if any(one.are_lines != self._config.model.traces_filaments for one in marks.values()):
             raise UsageError("the marks and the model mix particles and filaments; leave one out")
         return marks
 
@@ -360,7 +360,7 @@ class Run:
         if not self._is_kept:
             self._keep()
         entry = result.entry._replace(settings_key=self.key, own_settings=self._own_settings)
-        self._unsettled[entry.name] = result._replace(entry=entry)
+        self._uncommitted[entry.name] = result._replace(entry=entry)
         if self._are_given:
             self._log_scale(task.micrograph, entry.scan)
             self.done[need] += 1
@@ -378,7 +378,7 @@ class Run:
             self.entries[entry.name] = entry = entry._replace(
                 stamp=task.stamp or entry.stamp, own_settings=self._own_settings
             )
-            self._unsettled[entry.name] = Written(entry)
+            self._uncommitted[entry.name] = Written(entry)
         if isinstance(error, FullDiskError):
             raise error
         if self._are_given and isinstance(error, UsageError):  # likely true of every file
@@ -392,7 +392,7 @@ class Run:
             return
         self._logged_scales.add(scan.scale_text)
         _log.info("%s", scan.scale_text)
-        model = self._recipe.model
+        model = self._config.model
         if warning := model.units_warning(scan.pixel_size_angstrom):
             _log.warning("%s: %s", micrograph.listed_name, warning)
         selection = self.settings.selection(model, micrograph.listed_name, scan)

@@ -10,8 +10,8 @@ import numpy as np
 from gpupick.backends import gpu_count, open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import BackendError, DeviceMemoryError, GpupickError, UsageError
-from gpupick.facility.job import Machines
-from gpupick.facility.settings import Recipe, fingerprint
+from gpupick.facility.job import ComputeOptions
+from gpupick.facility.settings import PickConfig, fingerprint
 from gpupick.formats import Micrograph, Picks
 from gpupick.formats.store.entries import Scan, content_digest, packed, stamp_of
 from gpupick.particles.picker import Picker, Scanned
@@ -33,11 +33,11 @@ class Scanner(Protocol):
 class LocalScanner:
     """Scans in this process."""
 
-    def __init__(self, recipe: Recipe, backend: Backend) -> None:
-        self._contrast, recipes = recipe.model.contrast, recipe.of_each_species()
-        self._pickers = [one.picker(backend) for one in recipes]
+    def __init__(self, config: PickConfig, backend: Backend) -> None:
+        self._contrast, configs = config.model.contrast, config.of_each_species()
+        self._pickers = [one.picker(backend) for one in configs]
         self._keys = [
-            fingerprint(one.model, one.picker_options()) for one in recipes if recipes[1:]
+            fingerprint(one.model, one.picker_options()) for one in configs if configs[1:]
         ]
 
     def scan(self, micrographs: Sequence[Micrograph]) -> Outcomes:
@@ -108,20 +108,20 @@ def _outcome(micrograph: Micrograph, scanned: Scanned | GpupickError, contrast: 
     return scan, scanned.peaks
 
 
-def device_numbers(machines: Machines) -> tuple[int, ...]:
-    if not isinstance(machines.devices, str):
-        return machines.devices
-    if machines.backend not in ("auto", "cuda"):
-        raise UsageError(f"--devices all counts GPUs, but the backend is {machines.backend}")
+def device_numbers(compute: ComputeOptions) -> tuple[int, ...]:
+    if not isinstance(compute.devices, str):
+        return compute.devices
+    if compute.backend not in ("auto", "cuda"):
+        raise UsageError(f"--devices all counts GPUs, but the backend is {compute.backend}")
     try:
         return tuple(range(max(1, gpu_count())))
     except BackendError as error:
         raise BackendError(f"--devices all {error}") from None
 
 
-def local_backend(machines: Machines, core_seconds: float = math.inf) -> Backend:
+def local_backend(compute: ComputeOptions, core_seconds: float = math.inf) -> Backend:
     """Return the backend of this process: that of the first device, if any is named."""
-    device = next(iter(device_numbers(machines)), None)
+    device = next(iter(device_numbers(compute)), None)
     return open_backend(
-        machines.backend, threads=machines.threads, device=device, core_seconds=core_seconds
+        compute.backend, threads=compute.threads, device=device, core_seconds=core_seconds
     )

@@ -178,7 +178,7 @@ def _with_paths(changes: Changes, convert: Any) -> dict[str, Any]:
     return {**changes, **paths, **several}
 
 
-class Recipe(NamedTuple):
+class PickConfig(NamedTuple):
     """Settings with their models loaded, as they are sent to other processes."""
 
     settings: Settings
@@ -189,16 +189,16 @@ class Recipe(NamedTuple):
     @classmethod
     def of(
         cls, settings: Settings, model: Model, load: Callable[[str], Model] = Model.load
-    ) -> "Recipe":
+    ) -> "PickConfig":
         contrast: Changes = {"contrast": settings.contrast} if settings.contrast else {}
         excluded = replace(load(settings.exclude), **contrast) if settings.exclude else None
         others = tuple(replace(load(path), **contrast) for path in settings.species)
         return cls(settings, replace(model, **contrast), excluded, others)
 
-    def of_each_species(self) -> list["Recipe"]:
-        """Return a recipe that scans for each species alone, with this one's first."""
+    def of_each_species(self) -> list["PickConfig"]:
+        """Return a config that scans for each species alone, with this one's first."""
         unsized = replace(self.settings, diameter=None)
-        others = (Recipe(unsized, model, self.excluded) for model in self.other_species)
+        others = (PickConfig(unsized, model, self.excluded) for model in self.other_species)
         return [self._replace(other_species=()), *others]
 
     def picker_options(self) -> dict[str, Any]:

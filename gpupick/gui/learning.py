@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpupick.backends import open_backend
 from gpupick.backends.protocol import Backend
 from gpupick.errors import InputError
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.mark_files import MarkList, are_lines, picks_of
 from gpupick.facility.own_model import OwnModel, next_training_at
 from gpupick.facility.settings import fingerprint
@@ -61,9 +61,9 @@ class ModelKeeper:
     """
 
     def __init__(
-        self, store: Store, machines: Machines, labels: Labels, are_stored_picks: bool
+        self, store: Store, compute: ComputeOptions, labels: Labels, are_stored_picks: bool
     ) -> None:
-        self._store, self._machines, self.start = store, machines, StartingPoint(store)
+        self._store, self._compute, self.start = store, compute, StartingPoint(store)
         self._first, self._labels = self.start.model(), labels
         self._are_stored_picks = are_stored_picks
         self._backend: Backend | None = None
@@ -81,8 +81,8 @@ class ModelKeeper:
             self._first, self._trainer = self.start.model(), None
         if self.shows_stored_picks and not request.has_work:
             return
-        machines = self._machines
-        self._backend = self._backend or open_backend(machines.backend, threads=machines.threads)
+        compute = self._compute
+        self._backend = self._backend or open_backend(compute.backend, threads=compute.threads)
         own, key = OwnModel(self._store), self._key(request)
         if self.latest and self._learned_from == key and request == self._last:
             self._keep(self.latest.model, request)  # its file may have been deleted

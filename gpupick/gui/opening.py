@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpupick.errors import InputError, UsageError
 from gpupick.facility.findings import listed_picks
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.mark_files import MISTAKES, PARTICLES, are_lines, marks_of
 from gpupick.facility.own_model import OwnModel
 from gpupick.facility.sampling import evenly_spaced
@@ -43,7 +43,7 @@ class Setup:
     training: Changes = field(default_factory=dict)
     labels: Path | None = None
     negatives: Path | None = None
-    machines: Machines = field(default_factory=Machines)
+    compute: ComputeOptions = field(default_factory=ComputeOptions)
     head_start_s: float = 2.0
     include: Sequence[str] = ()
 

@@ -21,7 +21,7 @@ from gpupick.facility.scanning import LocalScanner, latest_scans
 from gpupick.facility.settings import (
     OF_MICROGRAPHS,
     Changes,
-    Recipe,
+    PickConfig,
     Settings,
     as_words,
     fingerprint,
@@ -132,7 +132,7 @@ class Plan:
     def scan(self, number: int, entry: Entry | None) -> tuple[Scan, Picks]:
         """Return the model's peaks, before the marks."""
         assert self.learned
-        scanner = LocalScanner(self._outputs_of(entry).recipe, self.learned.backend)
+        scanner = LocalScanner(self._outputs_of(entry).config, self.learned.backend)
         ((_, outcome),) = scanner.scan([self.listing[number]])
         latest_scans.clear()
         if isinstance(outcome, GpupickError):
@@ -178,8 +178,8 @@ class Plan:
     def _outputs_of(self, entry: Entry | None) -> Outputs:
         assert self.learned
         if (batch := repr(entry.own_settings if entry else {})) not in self._outputs:
-            recipe = Recipe.of(self.settings_of(entry), self.learned.model)
-            self._outputs[batch] = Outputs(self._store, recipe)
+            config = PickConfig.of(self.settings_of(entry), self.learned.model)
+            self._outputs[batch] = Outputs(self._store, config)
         return self._outputs[batch]
 
 

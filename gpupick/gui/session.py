@@ -33,7 +33,7 @@ class Session:
         self.listing = Listing().following(setup.micrographs)
         self.marking = Marking(setup.out, self.listing.micrographs)
         self.traces_filaments, labels, are_stored = take_arguments(setup, store, self.marking)
-        self._keeper = ModelKeeper(store, setup.machines, labels, are_stored)
+        self._keeper = ModelKeeper(store, setup.compute, labels, are_stored)
         self.training: Task[None] = Task(self.revision)
         self.has_shown = threading.Event()
         self._entries = Entries(store)

@@ -198,8 +198,8 @@ class Workbench:
             is_written = totals["plan"] == plan.number and totals["areFilesCurrent"]
             if is_written and plan.keeps_settings and not totals["failed"]:
                 return {"failures": []}  # naming the model would end its renewal for nothing
-            machines = replace(setup.machines, backend=plan.learned.backend)
-            job = Job(setup.out, plan.changes, machines=machines, inputs=tuple(setup.inputs))
+            compute = replace(setup.compute, backend=plan.learned.backend)
+            job = Job(setup.out, plan.changes, compute=compute, inputs=tuple(setup.inputs))
             run = pick_all(job, plan.listing.listed(), None, progress)
         finally:
             self.follower.catch_up()

@@ -58,7 +58,7 @@ class ParticleModel(Model):
         peaks = replace(self.detector, stride=stride).start(backend, prepared.channels)
         if not self.usual_skew:
             return [peaks]
-        return [peaks, backend.match_excess(prepared.unmasked, self.detector.cascade)]
+        return [peaks, backend.match_excess(prepared.blanked, self.detector.cascade)]
 
     def find_peaks(
         self, backend: Backend, images: Sequence[WorkingImage], stride: int, *scanned: NDArray[Any]

@@ -12,7 +12,7 @@ from gpupick.backends import open_backend
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.backends.workers import Workers
 from gpupick.facility.dispatch import Dispatcher
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from tests import support
 from tools.emulator import emulated_cupy
 
@@ -31,7 +31,7 @@ def test_auto_takes_a_gpu_that_agrees(gpu):
 
 def test_auto_takes_the_cpu_until_the_work_repays_starting_cuda(gpu, monkeypatch, caplog):
     monkeypatch.delitem(sys.modules, "cupy")
-    dispatcher = Dispatcher(Machines(threads=4))
+    dispatcher = Dispatcher(ComputeOptions(threads=4))
     with caplog.at_level(logging.INFO, "gpupick"):
         assert [dispatcher.backend_for(2.5).name for _ in range(4)] == ["cpu"] * 2 + ["cuda"] * 2
     assert caplog.text.count("so small a job") == 1

@@ -22,7 +22,7 @@ WITH_JUNK = Preparation(10, network=weights.load("junk"), rules=RULES)
 
 def prepared(backend, images, preparation, cells=None):
     found = backend.prepare([np.float32(image) for image in images], preparation, cells)
-    return backend.download(found.channels, found.unmasked, found.cells)
+    return backend.download(found.channels, found.blanked, found.cells)
 
 
 def noise(shape, seed=0):
@@ -88,8 +88,8 @@ def test_a_constant_or_broken_image_is_all_padding(backend, shape, value):
 def test_blank_cells_are_neutral_and_others_only_in_the_unmasked_copy(backend):
     known = np.zeros((1, 4, 5), np.uint8)
     known[0, 1, 2], known[0, 3, 4] = spec.THICK, spec.CONTAMINANT
-    grey, unmasked, cells = prepared(backend, [noise((43, 57))], Preparation(10), known)
+    grey, blanked, cells = prepared(backend, [noise((43, 57))], Preparation(10), known)
     assert_array_equal(cells, known)
     assert (grey[0, 0, 10:20, 20:30] == NEUTRAL_GREY).all() and grey[0, 0, 30:, 40:].std() > 15
     grey[0, 0, 30:, 40:] = NEUTRAL_GREY
-    assert_array_equal(unmasked, grey)
+    assert_array_equal(blanked, grey)

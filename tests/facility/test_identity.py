@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.run import Shard, pick_all
 from gpupick.formats import find_micrographs, read_labels
 from gpupick.formats.store.entries import Entry
@@ -161,7 +161,7 @@ def test_one_more_file_reads_nothing_of_the_others_even_if_all_are_links_to_it(m
 def test_shards_list_everything_where_flock_holds_nothing(monkeypatch):
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
     helpers.add_micrographs(range(3, 21))
-    job = Job(Path("out"), {"model": "model.npz"}, machines=Machines("cpu", 1))
+    job = Job(Path("out"), {"model": "model.npz"}, compute=ComputeOptions("cpu", 1))
     listed = find_micrographs("mics").micrographs
     with ThreadPoolExecutor(7) as pool:
         list(pool.map(lambda i: pick_all(job, listed, Shard(i, 7)), range(7)))

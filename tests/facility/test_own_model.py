@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.own_model import OwnModel
 from gpupick.facility.run import Shard, pick_all
 from gpupick.formats import find_micrographs, read_labels
@@ -45,7 +45,7 @@ def test_model_is_trained_on_usable_files_once_until_the_call_changes(trainings)
 
 def test_shards_that_start_together_train_once_and_end_with_the_full_list(trainings):
     helpers.add_micrographs(range(3, 12))
-    job = Job(Path("out"), {"diameter": Length(150)}, machines=Machines("cpu", 1))
+    job = Job(Path("out"), {"diameter": Length(150)}, compute=ComputeOptions("cpu", 1))
     listed = find_micrographs("mics").micrographs
     with ThreadPoolExecutor(3) as pool:
         runs = list(pool.map(lambda i: pick_all(job, listed, Shard(i, 3)), range(3)))

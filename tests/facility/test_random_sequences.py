@@ -11,7 +11,7 @@ import pytest
 
 from gpupick.errors import GpupickError, InputError
 from gpupick.facility.findings import Findings
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.mark_files import MarkFiles
 from gpupick.facility.run import pick_all
 from gpupick.facility.scanning import LocalScanner
@@ -148,7 +148,7 @@ class World:
         if not self.owed:
             changes |= {"model": "model.npz", "threshold": self.settings.threshold}
         lists = [find_micrographs(inputs, allow_empty=True).micrographs for inputs in calls]
-        job = Job(self.out, changes, machines=Machines("cpu", 1))
+        job = Job(self.out, changes, compute=ComputeOptions("cpu", 1))
         with ThreadPoolExecutor(len(lists)) as pool:
             runs = list(pool.map(lambda listed: pick_all(job, listed), lists))
         assert not [entry.error for one in runs for entry in one.failed]

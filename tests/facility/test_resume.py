@@ -13,7 +13,7 @@ from PIL import Image
 from scipy.spatial.distance import pdist
 
 import gpupick
-from gpupick.facility.settings import Recipe, Settings, fingerprint
+from gpupick.facility.settings import PickConfig, Settings, fingerprint
 from gpupick.formats import find_micrographs, read_labels, read_star
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.length import Length
@@ -94,9 +94,9 @@ def test_other_pixel_size_in_the_list_scans_again(scanned):
 def test_every_scan_setting_enters_the_fingerprint(small_model):
     changes = {"diameter": Length(7), "pixel_size": 7, "stride": 7, "auto_mask": False}
     each = [Settings(), *(Settings(**{name: value}) for name, value in changes.items())]
-    recipes = [Recipe(settings, small_model) for settings in each]
-    recipes.append(Recipe(Settings(), small_model, small_model))
-    assert len({fingerprint(recipe.picker_options()) for recipe in recipes}) == len(recipes)
+    configs = [PickConfig(settings, small_model) for settings in each]
+    configs.append(PickConfig(Settings(), small_model, small_model))
+    assert len({fingerprint(config.picker_options()) for config in configs}) == len(configs)
 
 
 @pytest.mark.parametrize(

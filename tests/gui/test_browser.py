@@ -2,7 +2,6 @@
 
 import shlex
 import time
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,6 @@ from gpupick.formats.filaments import lines_of
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.formats.store import Store
 from tests.filaments import specimens
-from tests.gui import browsers
-from tests.gui.browsing import Tab, served
-from tests.gui.tunnel import Tunnel
 from tests.gui.working import distance_px, labels_in, write_list
 from tests.support import SPECIMEN, micrograph, run, save_micrograph
 
@@ -23,48 +19,6 @@ GIVEN = ("--model", "given.npz", "--out", "work", "--backend", "cpu")
 MARKUP = "<img src=x onerror=alert(1)> & 'é'"
 PICK, CROSS, FIRST_SPECIES = "#5cc8ff", "#ff6b4a", "#5dff8f"
 in_firefox_too = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
-
-
-@pytest.fixture(scope="module")
-def started_browsers():
-    with ExitStack() as stack:
-        started = {}
-
-        def start(name):
-            if name not in started:
-                started[name] = stack.enter_context(getattr(browsers, name)())
-            return started[name]
-
-        yield start
-
-
-@pytest.fixture
-def browser_name():
-    return "chromium"
-
-
-@pytest.fixture
-def gui(started_browsers, browser_name, project, small_model):
-    """Starts the command, and opens a tab through a tunnel. No script error may be left."""
-    small_model.save("given.npz")
-    tabs = []
-
-    def start(*arguments, at=""):
-        server = stack.enter_context(served(*arguments))
-        tunnel = stack.enter_context(closing(Tunnel(server.url)))
-
-        def open_tab():
-            tabs.append(tab := Tab(started_browsers(browser_name), tunnel.url + at))
-            stack.callback(tab.window.close)
-            tab.server, tab.tunnel, tab.open_another = server, tunnel, open_tab
-            tab.box(".row")
-            return tab.settle()
-
-        return open_tab()
-
-    with ExitStack() as stack:
-        yield start
-        assert not [fault for tab in tabs for fault in tab.window.faults()]
 
 
 def saved(path):

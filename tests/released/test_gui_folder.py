@@ -21,7 +21,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import gpupick
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.outputs import selection_of
 from gpupick.formats import find_micrographs
 from gpupick.formats.store import Store
@@ -50,8 +50,8 @@ def picked_then(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bench():
-    micrographs, machines = find_micrographs(["mics"]).micrographs, Machines("cpu")
-    setup = Setup(["mics"], micrographs, Path("work"), machines=machines, head_start_s=0)
+    micrographs, compute = find_micrographs(["mics"]).micrographs, ComputeOptions("cpu")
+    setup = Setup(["mics"], micrographs, Path("work"), compute=compute, head_start_s=0)
     with closing(Workbench(setup)) as opened:
         yield opened
 

@@ -37,9 +37,9 @@ from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.backends.protocol import Backend
 from gpupick.backends.workers import Workers, usable_cores
 from gpupick.facility.devices import Processes
-from gpupick.facility.job import Machines
+from gpupick.facility.job import ComputeOptions
 from gpupick.facility.scanning import LocalScanner, Outcomes
-from gpupick.facility.settings import Recipe, Settings
+from gpupick.facility.settings import PickConfig, Settings
 from gpupick.formats import Micrograph, find_micrographs
 from gpupick.simulation import Specimen, simulate
 from tools.hardware_check.__main__ import FIGURES_MARK
@@ -191,10 +191,11 @@ class Tasks:
         (model, files), rate = self._model_and_files(), {}
         listed = find_micrographs(files).micrographs
         expected = [one.peaks.table() for _, one in gpupick.Picker(model, "cpu").scan_many(files)]
-        machines = Machines("cpu" if self.emulate else "cuda")  # the emulator is this process's
-        scan = functools.partial(_scan, Recipe(Settings(), model))
+        # The emulator lives in this process, so workers cannot use it.
+        compute = ComputeOptions("cpu" if self.emulate else "cuda")
+        scan = functools.partial(_scan, PickConfig(Settings(), model))
         for count in PROCESS_COUNTS:
-            with contextlib.closing(Processes(machines, [0] * count)) as processes:
+            with contextlib.closing(Processes(compute, [0] * count)) as processes:
                 for _ in range(2):  # the first round loads the compiled code
                     start = time.perf_counter()
                     peaks = {place: found for place, (_, found) in processes.run(scan, listed)}
@@ -286,8 +287,8 @@ class Tasks:
         report(launches_and_total_ms=summary)
 
 
-def _scan(recipe: Recipe, backend: Backend, micrographs: list[Micrograph]) -> Outcomes:
-    return LocalScanner(recipe, backend).scan(micrographs)
+def _scan(config: PickConfig, backend: Backend, micrographs: list[Micrograph]) -> Outcomes:
+    return LocalScanner(config, backend).scan(micrographs)
 
 
 if __name__ == "__main__":

@@ -50,15 +50,15 @@ class CpuBackend(HostBackend):
         preparation: Preparation,
         cells: NDArray[np.uint8] | None = None,
     ) -> Prepared:
-        channels, unmasked = (
+        channels, blanked = (
             np.empty((len(images), 1, *images[0].shape), np.uint8) for _ in range(2)
         )
         flags = np.zeros((len(images), *preparation.cells_shape(images[0].shape)), np.uint8)
         if cells is not None:
             flags |= cells
         for i, image in enumerate(images):
-            preparing.prepare_one(image, preparation, channels[i, 0], unmasked[i, 0], flags[i])
-        return Prepared(channels, unmasked, flags)
+            preparing.prepare_one(image, preparation, channels[i, 0], blanked[i, 0], flags[i])
+        return Prepared(channels, blanked, flags)
 
     def tables(self, images: NDArray[np.uint8], frames: Frames) -> NDArray[np.uint32]:
         shape = (len(images), len(frames.placement), images.shape[1], *frames.table_shape)

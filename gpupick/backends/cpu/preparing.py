@@ -21,7 +21,7 @@ _TERMS = np.array(spec.QUADRATIC_TERMS * spec.QUADRATIC_PASSES)
 
 
 def prepare_one(
-    image: Floats, preparation: Preparation, grey: Bytes, unmasked: Bytes, cells: Bytes
+    image: Floats, preparation: Preparation, grey: Bytes, blanked: Bytes, cells: Bytes
 ) -> None:
     """Fill the (h, w) outputs, and add to the cells' flags."""
     image, cell_px = np.ascontiguousarray(image), preparation.cell_px
@@ -37,7 +37,7 @@ def prepare_one(
     _flag_and_clip(found.blocks, found.spread, cell_px, preparation.finds_padding, cells, clipped)
     _fit_background(clipped, preparation.top_level + 1, cells, background)
     stride = spec.scale_stride(image.shape)
-    _quantise(image, found.gain, background, cells, cell_px, stride, grey, unmasked)
+    _quantise(image, found.gain, background, cells, cell_px, stride, grey, blanked)
 
 
 @functools.cache
@@ -146,7 +146,7 @@ def _quantise(
     cell_px: int,
     stride: int,
     grey: Bytes,
-    unmasked: Bytes,
+    blanked: Bytes,
 ) -> None:
     (height, width), (rows, columns) = image.shape, cells.shape
     lines, flags = np.empty((rows, width), np.float32), np.empty((rows, width), np.uint8)
@@ -169,7 +169,7 @@ def _quantise(
     grey_gain = spec.GREY_LEVELS_PER_MEDIAN / deviation if deviation else np.float32(0)
     for y in range(height):
         _subtract_row(image[y], gain, y, lines, flags, cell_px, flat)
-        own_flags, out, clear = flags[min(y // cell_px, rows - 1)], grey[y], unmasked[y]
+        own_flags, out, clear = flags[min(y // cell_px, rows - 1)], grey[y], blanked[y]
         for x in range(width):
             value = flat[x] * grey_gain + np.float32(NEUTRAL_GREY + 0.5)
             out[x] = np.int32(min(max(value, np.float32(1)), np.float32(255)))

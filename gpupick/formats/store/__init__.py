@@ -1,7 +1,7 @@
 """The one description of an output folder: its settings, and each micrograph's entry and files.
 
 Every command changes a folder through `Store`, and reads picks only through its list. The process
-that picks a micrograph writes its record and its files. `settle` then enters the record in the
+that picks a micrograph writes its record and its files. `commit` then enters the record in the
 journal, and updates the lists. A file is deleted only once no list names it.
 """
 
@@ -210,7 +210,7 @@ class Store(OutputFolder):
                 journal.put(entry._replace(**changes[entry.name]))
             lists.save_with_lists(self, journal, must_exist=False)
 
-    def settle(
+    def commit(
         self,
         results: Collection[Entry],
         given: Collection[str],

@@ -12,7 +12,7 @@ from PIL import Image
 from gpupick.backends import workers
 from gpupick.backends.cuda.backend import CudaBackend
 from gpupick.errors import BackendError, DeviceMemoryError
-from gpupick.facility.job import Job, Machines
+from gpupick.facility.job import ComputeOptions, Job
 from gpupick.facility.run import pick_all
 from gpupick.formats import find_micrographs
 from gpupick.formats.verdict import Verdict
@@ -92,12 +92,14 @@ def test_a_card_that_admits_no_further_process_is_used_by_this_one(monkeypatch):
 def test_each_of_several_cards_gets_several_processes(monkeypatch):
     started = []
 
-    def refuse(_machines, numbers):
+    def refuse(_compute, numbers):
         started.append(numbers)
         raise BackendError("the card is busy")
 
     monkeypatch.setattr("gpupick.facility.devices.Processes", refuse)
-    job = Job(Path("out"), {"model": "model.npz"}, machines=Machines(threads=5, devices=(0, 1)))
+    job = Job(
+        Path("out"), {"model": "model.npz"}, compute=ComputeOptions(threads=5, devices=(0, 1))
+    )
     with pytest.raises(BackendError, match="busy"):
         pick_all(job, find_micrographs("mics").micrographs)
     assert started == [(0, 1, 0, 1), (0, 1)]
@@ -119,7 +121,7 @@ def test_files_of_a_device_that_dies_go_to_the_other(n_killed, caplog):
                 child.kill()
                 child.join()
 
-    job = Job(Path("out"), {"model": "model.npz"}, machines=Machines("cpu", devices=(0, 1)))
+    job = Job(Path("out"), {"model": "model.npz"}, compute=ComputeOptions("cpu", devices=(0, 1)))
     listed = find_micrographs("mics").micrographs
     if n_killed == 2:
         with pytest.raises(BackendError, match="every scanning process"):
@@ -151,7 +153,7 @@ def test_little_gpu_memory_shrinks_the_batch_and_fails_only_what_cannot_fit(monk
         fitted.clear(), refused.clear()
         backend = CudaBackend(1, cupy=emulated_cupy(False, memory_limit_bytes=limit_bytes))
         return pick_all(
-            Job(Path("out"), {"model": "model.npz"}, machines=Machines(backend)), micrographs
+            Job(Path("out"), {"model": "model.npz"}, compute=ComputeOptions(backend)), micrographs
         )
 
     monkeypatch.setattr(Picker, "_scan", recording)
