@@ -1,7 +1,7 @@
-"""What a user can do. Each method checks an act, and returns its edits for the history.
+"""The user's undoable actions, called acts. Each method validates one and returns its edits.
 
-An act names its objects by their places and its micrograph by its content, so it means the same
-however late it arrives.
+An act identifies marks by their coordinates and its micrograph by a content digest. So a request
+that arrives late still changes the right thing.
 """
 
 import functools
@@ -27,14 +27,14 @@ from gpupick.imaging.image import Image, open_micrograph
 from gpupick.imaging.scale import MIN_DIAMETER_PX, border_distance_px
 from gpupick.length import Length
 
-MAIN_SPECIES = "particles"  # its name beside the others
+MAIN_SPECIES = "particles"  # the main species' name, when there are several
 
 
 class Acts:
     def __init__(self, session: Session, classes: ClassBook) -> None:
         self._session, self._store, self._classes = session, session.store, classes
         self._species = Note(session.store, SPECIES)
-        if names := self._species.read():  # one that was never marked is forgotten
+        if names := self._species.read():  # drop species that have no marks
             self._species.write(
                 {n: True for n in names if session.marking.all_of(f"{SPECIES}/{n}")}
             )
@@ -80,7 +80,7 @@ class Acts:
         return self._set("threshold", threshold)
 
     def diameter(self, number: int, size: Length | None) -> Edits:
-        """It must suit the micrograph in view."""
+        """The size is validated against the micrograph in view."""
         if size:
             _require_fit(size, self._session.opened(number))
         return self._set("filament_width" if self._session.traces_filaments else "diameter", size)
@@ -100,7 +100,7 @@ class Acts:
     # Species and classes
 
     def species(self) -> list[str]:
-        """Return the other species in the order of their coming, which gives each its colour."""
+        """Return the other species in the order they were added, which sets their colours."""
         on_disk = (kind.partition("/")[2] for kind in kinds_in(self._store.path))
         order, marks = self._species.read(), self._session.marking.marks.values()
         marked = (name for name in on_disk if any(f"{SPECIES}/{name}" in own for own in marks))
@@ -137,7 +137,7 @@ class Acts:
     # Curation
 
     def curate(self, numbers: Sequence[int], is_accepted: bool | None) -> Edits:
-        """None leaves the micrographs to their verdicts and the rules again."""
+        """Accept or reject micrographs. With None, their verdicts and the rules decide again."""
         (plan, entries), choices = self._session.current(), {}
         for number in numbers:
             micrograph, entry = plan.listing[number], entries.of(plan.listing, number)

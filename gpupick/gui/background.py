@@ -1,4 +1,4 @@
-"""Work that the browser does not wait for, and how it hears of it."""
+"""Background tasks, and the revision counter that tells the browser about changes."""
 
 import logging
 import threading
@@ -38,7 +38,7 @@ class _Stop(BaseException):
 
 
 class Task(Generic[Result]):
-    """One kind of long work, on a thread of its own. `result` is that of the last to finish."""
+    """Runs jobs of one kind on a background thread. `result` is the last finished job's."""
 
     def __init__(self, revision: Revision) -> None:
         self.result: Result | None = None
@@ -48,7 +48,7 @@ class Task(Generic[Result]):
         self._step, self._share_done, self._error, self._reported_s = "", 0.0, "", 0.0
 
     def start(self, work: Callable[[Progress], Result]) -> None:
-        """Do this next. It takes the place of any work that has not begun."""
+        """Queue a job. It replaces any job that has not started yet."""
         with self._changed:
             self._next = work
             if not self._is_busy:

@@ -1,4 +1,4 @@
-"""Class averages of the picks. The folder keeps each class, so a choice can be changed."""
+"""Class averages of the picks. They are saved, so a choice can be changed later."""
 
 import secrets
 from collections.abc import Mapping
@@ -35,22 +35,22 @@ from gpupick.gui.targets import Note
 from gpupick.particles.classes import SAMPLE_PICKS, classify
 from gpupick.progress import Progress
 
-_MOST_MICROGRAPHS = 16  # each gets marks, and so adds to every later training
+_MOST_MICROGRAPHS = 16  # each gets marks, which slows every later training
 _SHOWN_MEMBERS, _SHOWN_MICROGRAPHS, _MEMBER_SMOOTHING_PX = 48, 6, 2.2
 
 
 class Members(NamedTuple):
-    """Those of one class on one micrograph."""
+    """The members of one class on one micrograph."""
 
     number: int
     marks: MarkList
     diameter_px: float
 
     def chosen(self, work: Work, choice: str | None) -> Work:
-        """The choice replaces earlier ones at their places, and the clicks that contradict it."""
+        """Apply a choice. It replaces earlier choices and contradicting marks at these places."""
         overruled = {KEPT: [MISTAKES], REJECTED: [PARTICLES]}.get(choice or "", [])
         own, reach_px = Picks.at(points_of(self.marks)), SAME_PLACE_DIAMETERS * self.diameter_px
-        # Two members of different classes may overlap, so those go only if they all but coincide.
+        # Members of different classes may overlap, so earlier choices get a smaller radius.
         reaches_px = dict.fromkeys((KEPT, REJECTED), reach_px / 3) | dict.fromkeys(
             overruled, reach_px
         )
@@ -86,14 +86,14 @@ class ClassBook:
         ]
 
     def classify(self, plan: Plan, entries: Entries, among: list[int], progress: Progress) -> None:
-        """Pick micrographs from all over the list until there are enough picks, and sort those."""
+        """Pick evenly spaced micrographs until there are enough picks, then classify the picks."""
         assert plan.learned
         order, picks, diameters_px = evenly_spaced(among, _MOST_MICROGRAPHS), {}, {}
         for place, number in enumerate(order):
             progress("Picking a sample", place / len(order) / 2)
             if found := selected(plan, entries, number):
                 own, diameters_px[number] = found
-                # What was marked by hand is settled. And a class moves its picks to its centre.
+                # Skip particles marked by hand. Save x and y, as classification recentres picks.
                 marked = Picks.at(points_of(plan.marked(number).particles))
                 own = clear_of(own, marked, 1)
                 picks[number] = own.with_columns({"x": own.xy[:, 0], "y": own.xy[:, 1]})
@@ -121,7 +121,7 @@ class ClassBook:
         self._store.write_json("classes", {"latest": self.latest, "classes": self._classes})
 
     def members(self, key: str, listing: Listing) -> list[Members]:
-        """Return those on micrographs that are still listed, wherever they were moved."""
+        """Return a class's members on the listed micrographs, even if their files have moved."""
         if key not in self._classes:
             raise UsageError("that class is gone; open the classes again")
         stored = {(name, content): rest for name, content, *rest in self._classes[key]["members"]}

@@ -1,4 +1,4 @@
-"""The model that corrections start from: the last one that the GUI or the folder was given."""
+"""The model that corrections start from: the last one given to the GUI or to the folder."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,16 +21,16 @@ class StartingPoint:
         self._store, self._path = store, store.state / "first_model.npz"
 
     def model(self) -> Model | None:
-        """Return None if the general model is to teach the first."""
+        """Return the first model, or None if it is to be trained on pseudo-labels."""
         return Model.load(self._path) if self._path.exists() else None
 
     def replace(self, model: Model, labels: Mapping[Micrograph, MarkList] = {}) -> None:
-        """`labels` are the marks that have taught it."""
+        """Save a new first model. `labels` are the marks it was trained on."""
         model.save(self._path)
         self._store.write_json(_LABELS, {m.path.name: own for m, own in labels.items()})
 
     def not_learned(self, marks: Labels, micrographs: Sequence[Micrograph]) -> Labels:
-        """Marks that taught the first model are no corrections to it."""
+        """Return the marks that the first model was not trained on."""
         learned, new = self._store.read_json(_LABELS, {}), {}
         for number, own in marks.items():
             known = {tuple(map(tuple, m)) for m in learned.get(micrographs[number].path.name, ())}
@@ -38,14 +38,14 @@ class StartingPoint:
         return {number: own for number, own in new.items() if own}
 
     def has_news(self) -> bool:
-        """Return whether another program has given the folder a model since the last look."""
+        """Return whether another program has changed the folder's model since the last check."""
         return self._folders()[1] != self._store.read_state().gui.get(_SEEN, "")
 
     def digest(self) -> str:
         return self._folders()[1]
 
     def folders_model(self) -> Model | None:
-        """Return that model, unless it is the GUI's own or a copy of it."""
+        """Return the folder's model if it is new, and not the GUI's own or a copy of that."""
         (path, seen), own = self._folders(), OwnModel(self._store)
         is_own = seen == digest(own.data) and "learned_from" in (own.note or {})
         return Model.load(path) if seen and not is_own and self.has_news() else None
@@ -60,7 +60,7 @@ class StartingPoint:
         return bool(model)
 
     def path_of(self, model: Model) -> Path | None:
-        """Return the file with which the folder picks, if that holds this model."""
+        """Return the path of the folder's model, if that file holds this model."""
         (path, seen), own = self._folders(), OwnModel(self._store)
         is_left = "learned_from" in (own.note or {}) or (path == own.path and own.note is None)
         if seen and not is_left and fingerprint(Model.load(path)) == fingerprint(model):
@@ -68,7 +68,7 @@ class StartingPoint:
         return None
 
     def _folders(self) -> tuple[Path, str]:
-        """Return the folder's model and its digest, which is empty if it has only the GUI's."""
+        """Return the folder's model path and digest. The digest is "" for the GUI's own model."""
         kept, own = Settings.kept_in(self._store).model, OwnModel(self._store)
         if kept and (data := read_if_there(kept)):
             return Path(kept), digest(data)

@@ -1,4 +1,4 @@
-"""The thread that follows the folder and the collection, and fills in the survey."""
+"""The thread that polls the output folder and the input files, and updates the survey."""
 
 import logging
 import threading
@@ -13,18 +13,18 @@ from gpupick.gui.plan import Plan
 from gpupick.gui.survey import Survey
 from gpupick.gui.wording import for_gui
 
-_REST_S = (1.0, 30.0)  # between two looks at the files, the least and the most
-_REST_PER_LOOK = 8  # so that a long list takes a small share of the time
-_CALM_S = 0.3  # after a request, before the next is no longer expected
+_REST_S = (1.0, 30.0)  # the shortest and the longest pause between two polls
+_REST_PER_LOOK = 8  # pause time per unit of polling time, so a long list costs little
+_CALM_S = 0.3  # the wait after a request, in case another follows
 _TICK_S, _NEWS_INTERVAL_S = 0.05, 0.5
 
 _log = logging.getLogger(__name__)
 
 
 class Follower:
-    """It works only while the user waits for nothing, as both would share the interpreter.
+    """Pauses while the user waits for other work, since both would compete for the GIL.
 
-    `look` reads what other programs have changed. `fault` says why the last look failed.
+    `look` reads what other programs have changed. `fault` says why the last poll failed.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Follower:
 
     def _follow(self, wait_for_turn: Callable[[], None]) -> None:
         wait_for_turn()
-        look_at_s = time.monotonic() + _REST_S[0]  # the start has just looked
+        look_at_s = time.monotonic() + _REST_S[0]  # the files were just read at startup
         while not self._is_closed:
             asked, start_s, fault = self._n_asked, time.monotonic(), ""
             is_due = asked > self._n_answered or start_s >= look_at_s
@@ -82,7 +82,7 @@ class Follower:
                 plan, entries = self._current()
                 if not self._survey.check(plan, entries, lambda: self._go_on(plan)):  # noqa: B023
                     continue
-            except Exception as error:  # the next look may succeed
+            except Exception as error:  # the next poll may succeed
                 plan, fault = None, for_gui(error)
                 if not isinstance(error, GpupickError) and fault != self.fault:
                     _log.exception("Unexpected failure")
@@ -106,7 +106,7 @@ class Follower:
                     news_at_s = time.monotonic() + _NEWS_INTERVAL_S
                 if not has_counted:
                     self._rest()
-        except Exception:  # that micrograph is left out until the next look
+        except Exception:  # that micrograph is skipped until the next poll
             _log.exception("Unexpected failure")
 
     @property
@@ -114,7 +114,7 @@ class Follower:
         return self._is_closed or self._n_asked > self._n_answered
 
     def _go_on(self, plan: Plan | None) -> bool:
-        """Wait while the user does. Return whether the plan still holds."""
+        """Wait until the user's requests and tasks are done. Return whether the plan is current."""
         while not self._is_asked and (
             self._n_requests or time.monotonic() < self._calm_at_s or self._is_busy()
         ):

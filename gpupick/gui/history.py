@@ -1,8 +1,8 @@
-"""One ordered history of acts, in which the later one wins and any one can be undone.
+"""The undo history. Later acts override earlier ones, and any act can be undone.
 
-An act edits some targets, such as a micrograph's marks or a setting. A target's value is what the
-acts that are not undone make of it, in their order. The folder holds the values, and this class
-none but those needed to replay.
+An act edits some targets, such as a micrograph's marks or a setting. A target's value is the result
+of replaying, in order, the acts that are not undone. The folder stores the values. The history
+keeps only what it needs for a replay.
 """
 
 from collections import defaultdict
@@ -30,7 +30,7 @@ class _Step(NamedTuple):
 
 
 class History:
-    """Callers take turns. A call that is repeated changes nothing, so a request may be resent."""
+    """Not thread-safe. Calls are idempotent, so a request may be resent."""
 
     def __init__(self) -> None:
         self._steps: dict[Target, list[_Step]] = defaultdict(list)
@@ -59,7 +59,7 @@ class History:
         self._undone = undone
 
     def _up_to_date(self, target: Target) -> list[_Step]:
-        """What another program has written counts as an act that cannot be undone."""
+        """Return a target's steps. A change by another program is a step that cannot be undone."""
         steps, now = self._steps[target], target.read()
         if not steps or steps[-1].after != now:
             steps.append(_Step(None, lambda _: now, now))

@@ -1,4 +1,4 @@
-"""Keeps the folder's model in step with the marks: when to train, and from which first model."""
+"""Retrains the folder's model when the marks change, and chooses the model to start from."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -28,10 +28,10 @@ from gpupick.progress import Progress
 
 @dataclass(frozen=True)
 class TrainingRequest:
-    """All that a model is learned from.
+    """The inputs of one training.
 
-    `versions` has a value for each micrograph that changes with its file or its paint, if either
-    has changed. `n_listed` counts the micrographs as far as a first model needs more.
+    `versions` holds change counts for each micrograph whose file or painted mask has changed.
+    `n_listed` is the number of micrographs, capped at the number that a first model uses.
     """
 
     options: TrainingOptions
@@ -56,8 +56,8 @@ class Learned(NamedTuple):
 class ModelKeeper:
     """One thread calls `learn`, and any may read `latest`.
 
-    `labels` were given at the start, and teach the first model if there is none. If they
-    `are_stored_picks`, they only stand in for a lost model, so training waits for a correction.
+    `labels` are given at startup, and train the first model if there is none. With
+    `are_stored_picks` they are the picks of a missing model, and training waits for a correction.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class ModelKeeper:
     def _keep(self, model: Model, request: TrainingRequest) -> None:
         assert self._backend is not None
         with self._store.locked("model"):
-            if self.start.has_news():  # another program has trained meanwhile; its model is next
+            if self.start.has_news():  # another program saved a model meanwhile; use that next
                 return
             path = self.start.path_of(model) or self._save(model, request)
         latest, self._learned_from = self.latest, self._key(request)
@@ -105,13 +105,13 @@ class ModelKeeper:
         self.latest = Learned(model, absolute(path), self._backend, generation)
 
     def _save(self, model: Model, request: TrainingRequest) -> Path:
-        """A model that another program has put there is copied first."""
+        """Save the model. One that another program saved there is backed up first."""
         own = OwnModel(self._store)
         if own.data and "learned_from" not in (own.note or {}):
             own.set_aside()
             picture_beside(own.path).unlink(missing_ok=True)  # it shows an earlier training
         is_supervised = bool(request.particles or request.mistakes or self._first)
-        # Unless it was taught, `pick` and `watch` replace it by one from more micrographs.
+        # `pick` and `watch` retrain an unsupervised model once there are more micrographs.
         renewal = {} if is_supervised else next_training_at(model, request.n_listed)
         own.save(model, learned_from=self._key(request), is_taught=is_supervised, **renewal)
         return own.path
@@ -125,13 +125,13 @@ class ModelKeeper:
         except InputError:
             if self._first or self.latest or not _are_enough(request.particles):
                 raise
-        # No particles were found, so the marks alone must teach the first model.
+        # No particles were found, so the first model is trained on the marks alone.
         self._start_from(request.particles, request, progress)
         return self._corrected(request, progress)
 
     def _corrected(self, request: TrainingRequest, progress: Progress) -> Model:
         new = request.particles
-        if not request.options.traces_filaments:  # those are learned anew each time
+        if not request.options.traces_filaments:  # filament models are retrained from scratch
             new = self.start.not_learned(new, request.micrographs)
         particles, mistakes = (
             {number: picks_of(own) for number, own in kind.items()}
@@ -162,7 +162,7 @@ class ModelKeeper:
             self._trainer = None  # so that a failure here does not leave the old options in use
             dataset = Dataset(request.micrographs, request.options, self._backend)
             self._trainer = Trainer(dataset, self._first)
-        # New micrographs can be marked, but the sample that stands for the rest stays.
+        # New micrographs can be marked, but the sample of unmarked ones stays the same.
         self._trainer.dataset.micrographs = list(request.micrographs)
         for number in changed:
             self._trainer.dataset.forget(number)

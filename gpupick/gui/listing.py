@@ -11,15 +11,15 @@ from gpupick.formats.store.entries import Entry, Stamp, stamp_of
 
 
 def stamp_text(stamp: Stamp | None) -> str:
-    """Return what tells a browser that a file has changed."""
+    """Return a file's stamp as text. The browser uses it to detect changes."""
     return "-".join(map(str, stamp or ()))
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A micrograph's number is its place in `micrographs`, and never changes.
+    """A micrograph's number is its index in `micrographs`, and never changes.
 
-    So new ones go last, and one that has left the list only leaves `present`.
+    New micrographs are appended. One that disappears is only removed from `present`.
     """
 
     micrographs: list[Micrograph] = field(default_factory=list)
@@ -27,7 +27,7 @@ class Listing:
     present: list[int] = field(default_factory=list)
 
     def following(self, found: list[Micrograph]) -> "Listing":
-        """Return the listing after a search; itself if that shows nothing new."""
+        """Return the listing updated with a search's results, or itself if nothing changed."""
         if found == self.listed():
             return self
         micrographs, present = list(self.micrographs), []
@@ -48,7 +48,7 @@ class Listing:
 
 
 class Entries:
-    """A folder's entries at one time."""
+    """A snapshot of a folder's entries."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._stamp = store, stamp_of(self._journal(store))
@@ -61,7 +61,7 @@ class Entries:
         return self if is_current else Entries(self._store)
 
     def of(self, listing: Listing, number: int) -> Entry | None:
-        """In a project that was moved or copied, an entry has another location."""
+        """Find a micrograph's entry by location, or by name if the project was moved or copied."""
         names = listing[number].name, listing[number].listed_name
         return self._by_location.get(listing.locations[number]) or self._by_names.get(names)
 

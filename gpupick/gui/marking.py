@@ -1,4 +1,4 @@
-"""All that a user has marked and painted, as the folder's files hold it."""
+"""The user's marks and painted masks, read from and written to the folder."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ ByKind = Mapping[str, MarkList]
 
 @dataclass(frozen=True)
 class Work:
-    """What was done on one micrograph. `paint` and `unmasked` are areas, as `Stroke` draws them."""
+    """One micrograph's marks and masks. `paint` and `unmasked` are PNG areas; see `Stroke`."""
 
     marks: ByKind = field(default_factory=dict)
     paint: bytes = b""
@@ -36,7 +36,7 @@ class Work:
         return replace(self, marks={k: own for k, own in {**self.marks, **marks}.items() if own})
 
     def edited(self, added: ByKind, removed: ByKind) -> Self:
-        """No mark is there twice, or of two kinds."""
+        """Add and remove marks. A mark is never duplicated, and has only one kind."""
         marks = {}
         for kind in {*self.marks, *added}:
             of_other_kinds = (mark for other in added if other != kind for mark in added[other])
@@ -46,7 +46,7 @@ class Work:
         return self.with_marks(marks)
 
     def painted(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
-        """The later act wins, so marks that ask for a pick under the paint go."""
+        """Mask the area under a stroke, and remove the positive marks in it."""
         left = {
             kind: stroke.outside(self.marks[kind])
             for kind in self.marks.keys() - {MISTAKES, REJECTED}
@@ -54,28 +54,28 @@ class Work:
         return replace(self.with_marks(left), paint=stroke.drawn_on(self.paint, shape_yx))
 
     def erased(self, stroke: Stroke, shape_yx: tuple[int, int]) -> Self:
-        """Rub out the paint and the automatic mask."""
+        """Erase both the painted and the automatic mask under a stroke."""
         paint = stroke.drawn_on(self.paint, shape_yx, erases=True)
         return replace(self, paint=paint, unmasked=stroke.drawn_on(self.unmasked, shape_yx))
 
     def cleared(self, stroke: Stroke | None) -> Self:
-        """Remove the marks under a stroke, or else all."""
+        """Remove the marks under a stroke, or all marks if there is no stroke."""
         marks = self.marks.items()
         return self.with_marks({k: stroke.outside(own) if stroke else () for k, own in marks})
 
 
 class Marking:
-    """Callers take turns. A change replaces `marks` whole, so any thread may read it.
+    """Not thread-safe, except for reading `marks`, which is replaced and never changed in place.
 
     `n_changes` counts all changes, and `n_strokes` those to each micrograph's areas.
     """
 
     def __init__(self, out: Path, micrographs: Sequence[Micrograph]) -> None:
-        (out / PAINTED).mkdir(exist_ok=True)  # a training that has begun looks there later
+        (out / PAINTED).mkdir(exist_ok=True)  # a running training may read it later
         self._out, self.n_changes, self.n_strokes = out, 0, Counter[int]()
         self.marks: dict[int, ByKind] = {}
         self._stamps: dict[str, object] = {}
-        self.n_readings = 0  # of areas that another program has changed
+        self.n_readings = 0  # how often another program has changed the areas
         self._paint, self._unmasked = (AreaFiles(out / n, micrographs) for n in (PAINTED, UNMASKED))
         self.reread(micrographs)
 
@@ -94,12 +94,12 @@ class Marking:
         self.n_changes += has_other_areas or marks != self.marks
         self._micrographs, self._files, self._stamps = micrographs, files, stamps
         self.marks = dict(marks)
-        # An owner that is away for a moment, as on a network drive, must be seen to return.
+        # A marked micrograph may vanish briefly, as on a network drive. Watch for its return.
         watched = {*marks, *(n for own in files.values() for n in own.namesakes_of_absent_owners())}
         self._contents = {number: stamp_of(micrographs[number].path) for number in watched}
 
     def follow_files(self) -> None:
-        """Read the marks again if another program has changed them, or a marked micrograph."""
+        """Reread the marks if another program has changed them or a marked micrograph."""
         now = {number: stamp_of(self._micrographs[number].path) for number in self._contents}
         if now != self._contents or self._stamps_now() != self._stamps:
             self.reread(self._micrographs)
@@ -117,7 +117,7 @@ class Marking:
         return Work(self.marks.get(number, {}), *areas)
 
     def write(self, number: int, work: Work) -> None:
-        """If a file cannot be written, the others are put back."""
+        """If a file cannot be written, the others are rolled back."""
         written = []
         try:
             for files, old, new in self._differences(self.read(number), work):
@@ -137,7 +137,7 @@ class Marking:
     def _differences(self, before: Work, after: Work) -> list[tuple[Any, Any, Any]]:
         """Return the files that change, with their old and new contents.
 
-        Kinds that gain marks come first, so that a kill between two files loses none.
+        Kinds that gain marks come first, so a crash between two writes loses no mark.
         """
         each: list[tuple[Any, Any, Any]] = []
         for kind in sorted({*before.marks, *after.marks}):

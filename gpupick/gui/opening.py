@@ -1,4 +1,4 @@
-"""What the command was given, and how that joins the work that its folder already holds."""
+"""Merges the command's arguments with the work already in its output folder."""
 
 import logging
 from collections.abc import Sequence
@@ -30,10 +30,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Setup:
-    """`inputs` and `include` named the `micrographs`, and are searched again as more arrive.
+    """The command's arguments. `inputs` and `include` are searched again for new micrographs.
 
-    `training` holds the arguments of `train` that are no settings. Training waits for the first
-    picture to be sent, but no longer than `head_start_s`.
+    `training` holds the arguments of `train` that are not folder settings. Training waits until
+    the first picture is sent, for at most `head_start_s`.
     """
 
     inputs: Sequence[str]
@@ -59,7 +59,7 @@ class Setup:
 
 
 class Start(NamedTuple):
-    """`labels` teach a first model if there is none."""
+    """`labels` train the first model if there is none."""
 
     traces_filaments: bool
     labels: Labels
@@ -75,7 +75,7 @@ def given_masks(settings: Settings, out: Path) -> list[str]:
 
 
 def without_masks(setup: Setup, store: Store) -> Setup:
-    """Masks are no micrographs. A kept one that is gone is dropped, with a warning."""
+    """Remove mask files from the micrographs. Drop saved masks that are gone, with a warning."""
     kept = Settings.pending_in(store).mask
     for path in (path for path in kept if not Path(path).exists()):
         _log.warning("%s: masked the last picking, but is gone; give --mask if it moved", path)
@@ -88,7 +88,7 @@ def without_masks(setup: Setup, store: Store) -> Setup:
 
 
 def take_arguments(setup: Setup, store: Store, marking: Marking) -> Start:
-    """Apply the arguments that are new. One that is repeated must not undo changes in the GUI."""
+    """Apply only new arguments, so that repeating a command does not undo changes in the GUI."""
     known, own = dict(store.read_state().gui.get("given", {})), OwnModel(store)
 
     def is_new(name: str, value: object) -> bool:
@@ -124,7 +124,7 @@ def take_arguments(setup: Setup, store: Store, marking: Marking) -> Start:
 def _add_new(
     labels: dict[str, Labels], micrographs: Sequence[Micrograph], store: Store, marking: Marking
 ) -> None:
-    """Take each micrograph's labels once, whatever else is listed. They overrule no mark."""
+    """Import each micrograph's labels only once. Existing marks take precedence."""
     taken = set(store.read_state().gui.get("labels", ()))
     for kind in (MISTAKES, PARTICLES):  # a place that is given as both is a mistake
         for number, marks in labels[kind].items():
@@ -141,7 +141,7 @@ def _add_new(
 def _traces_filaments(
     setup: Setup, store: Store, marking: Marking, first: Model | None, stored: Labels
 ) -> bool:
-    """The call, the model and the folder's work must agree on it, where they say."""
+    """Return whether to pick filaments. The arguments, the model and the folder must agree."""
     state = store.read_state()
     held = [marks for own in marking.marks.values() for marks in own.values()]
     says = {state.traces_filaments, *map(are_lines, (*held, *stored.values()))}
@@ -170,7 +170,7 @@ def _read(setup: Setup, kind: str, of_filaments: bool) -> Labels:
 
 
 def _stored_picks(setup: Setup, store: Store) -> Labels:
-    """Return a sample of the folder's picks. They stand for a model that it does not have."""
+    """Return a sample of the folder's picks. They are used when its model is missing."""
     entries = {entry.name: entry for entry in store.listed() if entry.n_picks}
     picked = [i for i, micrograph in enumerate(setup.micrographs) if micrograph.name in entries]
     return {

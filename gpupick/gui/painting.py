@@ -20,7 +20,7 @@ from gpupick.formats.micrograph import without_extension
 from gpupick.formats.output import read_if_there, remove, write_bytes
 from gpupick.formats.reading import reading
 
-_SIDE_PX = 1024  # several to a particle's diameter, on any micrograph
+_SIDE_PX = 1024  # gives several pixels per particle diameter on any micrograph
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Stroke:
         return encoded.getvalue()
 
     def outside(self, marks: MarkList) -> MarkList:
-        """Return the marks that it does not cover, and what it leaves of lines."""
+        """Return the marks outside the stroke. Lines are cut down to their uncovered parts."""
         from scipy.spatial import cKDTree
 
         path = cKDTree(resampled(np.array(self.points, float), max(self.radius_px / 8, 1)))
@@ -99,7 +99,7 @@ class AreaFiles:
             remove(self._path(number))
 
     def follow(self, micrographs: Sequence[Micrograph]) -> None:
-        """Take a longer list. An area moves into a subfolder if its micrograph gains a namesake."""
+        """Update the list. An area moves to a subfolder once two micrographs share its stem."""
         if micrographs is self._micrographs:
             return
         before = copy.copy(self)
@@ -111,7 +111,7 @@ class AreaFiles:
                 remove(self._folder / f"{stem}.png")
 
     def _path(self, number: int) -> Path:
-        """Micrographs that share a stem get subfolders, so that no mask fits two.
+        """Micrographs that share a stem get subfolders, so that no mask matches both.
 
         As in picking, an existing file in the deepest matching subfolder comes first.
         """

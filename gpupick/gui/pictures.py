@@ -13,22 +13,22 @@ from gpupick.drawing.grey import SMOOTHING_DIAMETERS, grey_picture
 from gpupick.imaging.image import Image
 from gpupick.imaging.scale import not_finite
 
-_SIDES_PX = 600, 3000  # the least and the most, unless the micrograph is smaller
-_PIXELS_PER_WAVE = 8  # all that the filter leaves
+_SIDES_PX = 600, 3000  # minimum and maximum, unless the micrograph is smaller
+_PIXELS_PER_WAVE = 8  # enough to sample what the low-pass filter leaves
 _SD_PER_WAVE = math.sqrt(math.log(2) / 2) / math.pi
 _THUMBNAIL_PX = 240
 _BACKGROUND_SAMPLES, _ICE_PATCHES = 100, 8  # along the shorter side
 
 
 class Picture(NamedTuple):
-    """Each of its pixels is `step_px` stored ones wide."""
+    """A JPEG of a micrograph, binned by `step_px`."""
 
     jpeg: bytes
     step_px: int
 
 
 def picture_of(source: Image, low_pass_px: float) -> Picture:
-    """Return a micrograph, flattened, and with waves of `low_pass_px` at half their amplitude."""
+    """Flatten and low-pass filter a micrograph. The gain is 0.5 at wavelength `low_pass_px`."""
     side_px = max(source.shape_yx)
     wanted_px = np.clip(side_px * _PIXELS_PER_WAVE / low_pass_px, *_SIDES_PX)
     return _picture(source, max(1, round(side_px / wanted_px)), _SD_PER_WAVE * low_pass_px)
@@ -51,7 +51,7 @@ def _picture(source: Image, step_px: int, sd_px: float) -> Picture:
 
 
 def mask_url(mask: NDArray[np.bool_] | None) -> str | None:
-    """Return a picture that is opaque where the mask is set, or None if it is nowhere."""
+    """Return a picture that is opaque where the mask is set, or None if the mask is empty."""
     if mask is None or not mask.any():
         return None
     Pillow.fromarray(mask).save(encoded := BytesIO(), "png", transparency=0)
@@ -63,7 +63,7 @@ def png_url(png: bytes) -> str:
 
 
 def _binned(source: Image, factor: int) -> NDArray[np.float32]:
-    """Return the means of squares. It is not compiled, so that the first picture need not wait."""
+    """Bin by averaging. This avoids Numba, so the first picture does not wait for compilation."""
     n_rows = np.bincount(np.arange(source.shape_yx[0]) // factor).astype(np.float32)
     sums = np.zeros((len(n_rows), source.shape_yx[1]), np.float32)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -73,7 +73,7 @@ def _binned(source: Image, factor: int) -> NDArray[np.float32]:
 
 
 def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Fit a quadratic surface to the ice. What lies far from it, such as carbon, has no say."""
+    """Fit a quadratic surface to the ice. Outliers, such as carbon, are ignored."""
     down, across = (np.vander(np.linspace(-1, 1, side), 3) for side in pixels.shape)
     stride = max(1, min(pixels.shape) // _BACKGROUND_SAMPLES)
     terms, levels = np.kron(down[::stride], across[::stride]), pixels[::stride, ::stride].ravel()
@@ -86,9 +86,9 @@ def _background(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _uneven_ice(pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return the slow changes of a flattened image, which would drown faint particles.
+    """Return a flattened image's low-frequency variation, which would hide faint particles.
 
-    They are limited to those of most patches, so that film and contaminants stay dark.
+    It is clipped to the range of most patches, so that film and contaminants stay dark.
     """
     whole = Pillow.fromarray(pixels)
     patches = np.asarray(whole.reduce(max(1, min(pixels.shape) // _ICE_PATCHES)))

@@ -1,6 +1,6 @@
-"""What Pick all would write now. All that the GUI shows of picks and files is read through it.
+"""What Pick all would write now. The GUI reads all picks and file states through this.
 
-It asks the code that picks which files are up to date, so the two cannot disagree.
+It uses the picking code to decide which files are up to date, so the two cannot disagree.
 """
 
 import functools
@@ -45,9 +45,10 @@ class FileState(StrEnum):
 
 
 class Plan:
-    """It never changes, so any thread may use it. `number` tells it from earlier ones.
+    """Immutable, so any thread may use it. `number` increases with each new plan.
 
-    Without a model, it `shows_stored_picks` or none. `masks_key` changes with any mask file.
+    Without a model it has picks only if it `shows_stored_picks`. `masks_key` changes whenever a
+    mask file does.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class Plan:
         return self.settings == self._kept
 
     def command(self, setup: Setup) -> str:
-        """Return the call of `pick` that does the same."""
+        """Return the equivalent `gpupick pick` command."""
         words, out = as_words(self.changes), ("--out", str(setup.out))
         return shlex.join(["gpupick", "pick", *input_words(setup), *words[:2], *out, *words[2:]])
 
@@ -101,7 +102,7 @@ class Plan:
         return self._batches[batch]
 
     def scan_key_of(self, number: int, entry: Entry | None) -> tuple[object, ...]:
-        """Return what changes whenever a scan of the micrograph may."""
+        """Return a cache key for the micrograph's scan."""
         micrograph = self.listing[number]
         own = self._n_strokes.get(number), stamp_of(micrograph.path), micrograph.pixel_size_angstrom
         return self.scan_key, self.settings_of(entry).pixel_size, *own
@@ -116,7 +117,7 @@ class Plan:
         return read_marks(Path(self._other_marks or ""), self.listing.listed(), must_fit=False)
 
     def stored_peaks(self, number: int, entry: Entry | None) -> tuple[Scan, Picks] | None:
-        """Return the folder's peaks, with the marks in them, if a scan would give the same."""
+        """Return the stored peaks, with the marks applied, if they are still up to date."""
         if not entry:
             return None
         record, peaks = self._store.records.read_with_peaks(entry.name)
@@ -188,9 +189,9 @@ def input_words(setup: Setup) -> list[str]:
 
 
 def _changes(store: Store, learned: Learned | None, has_work: bool) -> Changes:
-    """Return every setting that the GUI shows, whatever the folder has kept.
+    """Return the changes that make `pick` use the GUI's settings instead of the saved ones.
 
-    The model is named, since a folder left to itself may train another.
+    The model is given explicitly, since `pick` might otherwise train a new one.
     """
     kept, shown = Settings.kept_in(store), Settings.pending_in(store)
     shown = replace(

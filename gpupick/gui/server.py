@@ -1,4 +1,4 @@
-"""Carries the workbench over HTTP, for one user of a machine that others share.
+"""Serves the workbench over HTTP to one user of a shared machine.
 
 The token is the first part of every path. A cookie would also go to any other server on localhost.
 """
@@ -31,7 +31,7 @@ from gpupick.gui.workbench import Workbench
 LOOPBACK = "127.0.0.1"
 _HOST_NAMES = (LOOPBACK, "localhost", "[::1]")  # at any port, as a tunnel may change it
 _WAIT_S, _HANG_UP_S = 20.0, 0.1
-_THREADS = 12  # each tab that is in view holds one while it waits for news
+_THREADS = 12  # each visible tab holds one for its long poll
 _MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
@@ -43,7 +43,7 @@ _HEADERS = {
 
 
 class Server:
-    """It answers from when it is made until the process ends. Port 0 is any free one."""
+    """Serves from construction until the process ends. Port 0 means any free port."""
 
     def __init__(self, bench: Workbench, port: int = 0) -> None:
         token = secrets.token_urlsafe(24)
@@ -53,7 +53,7 @@ class Server:
                 host=LOOPBACK,
                 port=port,
                 threads=_THREADS,
-                channel_request_lookahead=1,  # so that a request can tell that its tab has gone
+                channel_request_lookahead=1,  # lets a request detect a closed connection
                 max_request_body_size=_MAX_BODY_BYTES,
             )
         except OSError as error:
@@ -66,7 +66,7 @@ class Server:
 
     @contextmanager
     def opened_in_browser(self, folder: Path) -> Iterator[None]:
-        """Go by way of a private file, as other users can read a browser's command line."""
+        """Redirect through a private file, as other users can read a browser's command line."""
         with tempfile.NamedTemporaryFile("w", suffix=".html", dir=folder) as file:
             file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={self.url}">')
             file.flush()
@@ -75,7 +75,7 @@ class Server:
 
 
 def has_screen() -> bool:
-    """Without one, a text browser would take over the terminal."""
+    """Without a display, a text browser would take over the terminal."""
     return any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
 
 
@@ -176,7 +176,7 @@ def _routes(bench: Workbench) -> flask.Blueprint:
     @routes.post("/acts")
     @paused()
     def act() -> ResponseReturnValue:
-        """The answer brings the marks of the micrograph "inView" too, which saves a round trip."""
+        """The response includes the marks of the micrograph "inView", to save a round trip."""
         body = _body()
         name, in_view = requests.text(body.get("id")), body.get("inView")
         if body.get("type") in ("undo", "redo"):

@@ -1,4 +1,4 @@
-"""An open folder: its micrographs and marks, and a model and a plan that keep in step."""
+"""An open output folder: its micrographs, marks, model and plan, all kept up to date."""
 
 import threading
 from collections import Counter
@@ -25,7 +25,7 @@ from gpupick.progress import Progress
 
 
 class Session:
-    """Any thread may call any method. A change is made under `turn`, and followed by `changed`."""
+    """Thread-safe. To make a change, hold the lock `turn`, and call `changed` afterwards."""
 
     def __init__(self, setup: Setup, store: Store) -> None:
         self.store, self.revision, self.turn = store, Revision(), threading.RLock()
@@ -38,7 +38,7 @@ class Session:
         self.has_shown = threading.Event()
         self._entries = Entries(store)
         self._training_request: TrainingRequest | None = None
-        self._news: str | None = None  # the digest of a model that is yet to be taken up
+        self._news: str | None = None  # digest of another program's model, not yet loaded
         self._plan: tuple[object, Plan] | None = None
         self._stamps: dict[int, Stamp | None] = {}
         self._n_replaced: Counter[int] = Counter()
@@ -46,12 +46,12 @@ class Session:
         self.changed()
 
     def wait_for_first_picture(self) -> None:
-        """Work that holds the interpreter, as a first training does, would delay that."""
+        """Call this before work that holds the GIL, which would delay the first picture."""
         self.has_shown.wait(self.setup.head_start_s)
         self.has_shown.set()
 
     def current(self) -> tuple[Plan, Entries]:
-        """Return what Pick all would write and what the folder lists, as its store is now."""
+        """Return the current plan and the folder's current entries."""
         with self.turn:
             state, keeper, marking = self.store.read_state(), self._keeper, self.marking
             learned, is_stored = keeper.latest, keeper.shows_stored_picks
@@ -89,9 +89,9 @@ class Session:
         return open_micrograph(plan.listing[number], plan.settings_of(entry).pixel_size)
 
     def look(self) -> None:
-        """Take up what other programs have done to the collection and the folder."""
+        """Read the changes that other programs have made to the input files and the folder."""
         listing, masks = self.listing, given_masks(Settings.pending_in(self.store), self.setup.out)
-        with suppress(InputError):  # a list that is being rewritten, or a folder that is away
+        with suppress(InputError):  # a list is being rewritten, or a folder is unavailable
             listing = listing.following(self.setup.search(masks))
         stamps = {number: stamp_of(listing[number].path) for number in listing.present}
         masks_key = self._masks_key_now()

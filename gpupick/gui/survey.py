@@ -28,7 +28,7 @@ _NOTHING_LISTED, _NO_PICKS = Acquisition(), np.zeros(len(THRESHOLDS), np.int32)
 
 
 class Row(NamedTuple):
-    """Unless it `is_counted`, its picks are those of an earlier model or of the folder's file."""
+    """If not `is_counted`, `picks` comes from an earlier model or from the coordinate file."""
 
     name: str
     stamp: str
@@ -44,13 +44,16 @@ class Row(NamedTuple):
 
 
 class _Count(NamedTuple):
-    """`n_picks` is by threshold, with None for the model's. `n_from` is for all `THRESHOLDS`."""
+    """Pick counts. `n_picks` is keyed by threshold, with None for the model's own.
+
+    `n_from` has the count at each of `THRESHOLDS`.
+    """
 
     key: object
     scan: Scan | None = None
     n_picks: dict[float | None, int] = {}  # noqa: RUF012 (it is never changed)
     n_from: NDArray[np.int32] = _NO_PICKS
-    is_exact: bool = True  # a filament's segments depend on which others pass
+    is_exact: bool = True  # false for filaments, whose segments depend on the other filaments
     error: str = ""
 
     def at(self, threshold: float | None) -> int | None:
@@ -65,7 +68,7 @@ class Survey:
 
     def __init__(self, store: Store, inputs: Iterable[str]) -> None:
         self._store, self._inputs = store, list(inputs)
-        self._rows: dict[int, tuple[int, Row | None]] = {}  # with the version that brought it
+        self._rows: dict[int, tuple[int, Row | None]] = {}  # (version of last change, row)
         self._counts: dict[int, _Count] = {}
         self._files: dict[int, tuple[object, FileState]] = {}
         self._waiting: list[int] = []
@@ -80,7 +83,7 @@ class Survey:
         return {"version": version, "columns": Row._fields, "rows": new}
 
     def check(self, plan: Plan, entries: Entries, go_on: Callable[[], bool]) -> bool:
-        """Bring every row up to date without a scan. Return False if `go_on` has ended that."""
+        """Update every row without scanning. Return False if `go_on` interrupted the update."""
         listing, self._entries = plan.listing, entries
         self._curation = Curation.kept_in(self._store)
         self._read_acquisitions(plan)
@@ -106,7 +109,7 @@ class Survey:
         return True
 
     def count_next(self, plan: Plan) -> bool:
-        """Scan one micrograph, in an order that spans the list. Return whether any was left."""
+        """Scan one micrograph, in an order spread over the list. Return False if none is left."""
         if not self._waiting:
             return False
         number = self._waiting.pop()
@@ -116,7 +119,7 @@ class Survey:
         return True
 
     def publish(self, plan: Plan, is_whole: bool = True) -> None:
-        """Totals that are not whole stay those of the last plan."""
+        """Publish the changed rows. The totals are recomputed only if `is_whole`."""
         if self._has_news:
             totals = self.totals | (self._totals(plan) if is_whole else {})
             has_new_rows = any(own > self.totals["version"] for own, _ in self._rows.values())
@@ -198,7 +201,7 @@ class Survey:
         if self._files.get(number, (None,))[0] != key:
             try:
                 self._files[number] = key, plan.file_state(number, entry)
-            except GpupickError:  # such as a mask that is gone; the scan will name it
+            except GpupickError:  # such as a missing mask; the scan will report it
                 self._files[number] = key, FileState.OUTDATED
         return self._files[number][1]
 
@@ -238,7 +241,7 @@ class Survey:
             self._rows[number], self._has_news = (self.totals["version"] + 1, row), True
 
     def _read_acquisitions(self, plan: Plan) -> None:
-        """The lists that were given come before those that the folder was picked from."""
+        """The input lists take precedence over the acquisition data saved in the folder."""
         key = [stamp_of(path) for path in (*self._inputs, f"{self._store.state}/acquisitions.json")]
         if key != self._acquisitions[0]:
             entries = filter(

@@ -1,4 +1,4 @@
-"""What acts can change. Each reads its value from the folder, and writes it there."""
+"""The targets that acts edit. Each reads and writes one value in the folder."""
 
 from dataclasses import dataclass
 from typing import Any

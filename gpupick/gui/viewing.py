@@ -19,7 +19,7 @@ from gpupick.gui.wording import for_gui
 from gpupick.imaging.image import open_micrograph
 from gpupick.particles.selection import Selection
 
-LEAST_THRESHOLD = 0.01  # below it lie most peaks, and no particles
+LEAST_THRESHOLD = 0.01  # most peaks score lower, and none of those is a particle
 _KEPT_THUMBNAILS = 1000
 
 Json = dict[str, Any]
@@ -68,14 +68,14 @@ class Viewer:
         return {"changes": n_changes, "marks": work.marks, "paint": paint}
 
     def peaks_key(self, plan: Plan) -> str:
-        """It changes whenever the peaks may. The browser applies a threshold to particles."""
+        """Return a cache key for the peaks. Particles are thresholded in the browser."""
         chosen = plan.settings.threshold
         has_say = self._session.traces_filaments or (chosen or 0) < LEAST_THRESHOLD
         threshold = chosen if has_say else None
         return f"{plan.scan_key} {self._session.marking.n_changes} {threshold}"
 
     def peaks(self, number: int) -> Json:
-        """Return what some threshold would pick. Without a model there are no candidates."""
+        """Return the candidates for any threshold. Without a model there are none."""
         with self._session.turn:
             plan, entry = self._session.at(number)
             key = self.peaks_key(plan)
@@ -108,7 +108,7 @@ class Viewer:
         }
 
     def _peaks(self, plan: Plan, number: int, entry: Entry | None) -> tuple[Scan, Picks] | None:
-        """The last scan is kept, so that a mark changes the picks without another."""
+        """The last scan is cached, so a new mark changes the picks without a rescan."""
         key, last = (number, plan.scan_key_of(number, entry)), self._last_scan
         if not last or last[0] != key:
             if (stored := plan.stored_peaks(number, entry)) or not plan.learned:
@@ -125,7 +125,7 @@ def _with_weaker(segments: Picks, candidates: Picks, threshold: float) -> list[P
 
 
 def _unused(drawn: MarkList, segments: Picks, selection: Selection, width_px: float) -> str:
-    """Say why a drawn filament gives no segments, if one does not."""
+    """Return why a drawn filament has no segments, or "" if all have some."""
     from scipy.spatial import cKDTree
 
     tree, least_widths = cKDTree(segments.xy), selection.segmenting.min_length

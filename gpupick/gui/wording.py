@@ -1,4 +1,4 @@
-"""Messages as the GUI shows them: they point to its boxes, where the terminal's name options."""
+"""Rewrites messages for the GUI, so they name its input boxes instead of command-line options."""
 
 import re
 

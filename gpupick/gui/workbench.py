@@ -1,4 +1,4 @@
-"""Everything that the GUI can ask or do, apart from how it is carried over HTTP."""
+"""The GUI's queries and commands, independent of HTTP."""
 
 import shlex
 from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ _NAMED_FAILURES = 5
 
 
 class Workbench:
-    """Any thread may call any method. None waits for a training."""
+    """Thread-safe. No method waits for training to finish."""
 
     def __init__(self, setup: Setup) -> None:
         store = Store(setup.out)
@@ -72,16 +72,16 @@ class Workbench:
         self._ownership.close()
 
     def _is_user_waiting(self) -> bool:
-        """The list does not wait for the first model, which may have to compile."""
+        """The first training does not count: it may have to compile, and would delay the list."""
         is_learning = self.session.training.is_busy and self.session.current()[0].learned
         tasks = self._picking, self._classifying, self._comparing
         return bool(is_learning) or any(task.is_busy for task in tasks)
 
     def state(self) -> Json:
-        """Return what concerns the whole data set."""
+        """Return the state of the whole data set."""
         session = self.session
         with session.turn:
-            # In this order, no task is seen to have ended before its result is there.
+            # Read the task states before the results, so a finished task always has its result.
             revision, training = self.revision.number, session.training.state()
             classifying, picking = self._classifying.state(), self._picking.state()
             comparing, (plan, _), marking = (
@@ -133,7 +133,7 @@ class Workbench:
     # The history
 
     def do(self, act: str, edits: Callable[[], Edits]) -> None:
-        """`act` is a name of the caller's choice. Doing it again changes nothing."""
+        """Apply an act. `act` is an id that the caller chooses; a repeated id is ignored."""
         with self.session.turn:
             if not self._history.has(act):
                 self.session.marking.follow_files()
@@ -160,7 +160,7 @@ class Workbench:
         self.classes.classify(plan, entries, kept, progress)
 
     def choose_classes(self, act: str, choices: Mapping[str, str | None]) -> None:
-        """Make the choices, and then count what they have changed."""
+        """Apply the choices, then count the picks before and after in the background."""
 
         def compare(progress: Progress) -> Json:
             after = self.session.learned_plan(progress)
@@ -197,7 +197,7 @@ class Workbench:
             totals = self.survey.totals
             is_written = totals["plan"] == plan.number and totals["areFilesCurrent"]
             if is_written and plan.keeps_settings and not totals["failed"]:
-                return {"failures": []}  # naming the model would end its renewal for nothing
+                return {"failures": []}  # passing the model would stop automatic retraining
             compute = replace(setup.compute, backend=plan.learned.backend)
             job = Job(setup.out, plan.changes, compute=compute, inputs=tuple(setup.inputs))
             run = pick_all(job, plan.listing.listed(), None, progress)

@@ -1,4 +1,4 @@
-// The dialog in which whole classes of picks are looked at, and kept or rejected.
+// The dialog for viewing classes of picks, and for keeping or rejecting them.
 
 import { $, counted, fromTemplate, showTask } from "./dom.js";
 import { act, send } from "./history.js";
@@ -11,7 +11,7 @@ const dialog = $("#classes");
 let shown = []; // the classes, each with its card
 let changes = {}; // choices that are not applied yet, by class
 let inspected = null;
-let applied = null; // the last act, whose outcome is awaited
+let applied = null; // the last applied choices, which await their pick counts
 
 const savedChoice = (id) => store.state.classes.choices[id] ?? null;
 const choiceOf = (id) => (id in changes ? changes[id] : savedChoice(id));
@@ -56,7 +56,7 @@ keepFetching(
     if (!dialog.open || !store.state) return;
     const classes = await get("classes");
     const ids = (each) => String(each.map(({ id }) => id));
-    if (ids(classes) === ids(shown)) return; // a card must not be replaced under a click
+    if (ids(classes) === ids(shown)) return; // replacing a card during a click would lose the click
     shown = classes.map((one) => ({ ...one, card: card(one) }));
     $("#class-cards").replaceChildren(...shown.map((one) => one.card));
     dialog.classList.toggle("unjudged", shown.length > 0 && !shown.some(({ trust }) => trust));

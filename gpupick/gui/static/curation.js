@@ -5,13 +5,13 @@ import { act } from "./history.js";
 import { filtered } from "./rows.js";
 import { derived, store, update, watch } from "./store.js";
 
-/** Those that a filter hides are left alone. */
+/** The selected micrographs, without those that a filter hides. */
 const chosen = derived(
   () => [filtered(), store.selected],
   (rows, selected) => (selected.size ? rows.map(({ number }) => number).filter((number) => selected.has(number)) : []),
 );
 
-/** `accept` is true, false, or null to leave the micrographs to their verdicts. */
+/** `accept` is true, false, or null to let the verdicts decide. */
 export async function curate(accept, numbers = chosen()) {
   const isFirst = !store.state?.survey.rules;
   if (!numbers.length || !(await act({ type: "curate", numbers, accept })) || accept === null) return;

@@ -1,4 +1,4 @@
-// Text reaches the document only as textContent, so that a name is never taken for markup.
+// DOM helpers. Text is only inserted as textContent, so a name is never parsed as HTML.
 
 export const $ = (selector, parent = document) => parent.querySelector(selector);
 
@@ -15,13 +15,13 @@ export const sentence = (text) => text.replace(/^[a-z]+ /, (word) => word[0].toU
 
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
-/** Set a control as if the user had. */
+/** Set a control's value, and fire the events that user input would. */
 export function move(input, value) {
   input.value = value;
   for (const type of ["input", "change"]) input.dispatchEvent(new Event(type));
 }
 
-/** Show a task of the server's in a dialog's bar and line of text. */
+/** Show a server task in a dialog's progress bar and status line. */
 export function showTask(dialog, task, outcome) {
   const bar = $("progress", dialog);
   bar.hidden = !task.busy;

@@ -10,7 +10,7 @@ import { centreOn } from "./viewer.js";
 
 const CARD_PX = 122; // with the gap to the next
 const CARD_DIAMETERS = OF_FILAMENTS ? 8 : 2.6;
-const CLOSE_UP_PX = 240; // what a card shows, on the screen
+const CLOSE_UP_PX = 240; // on-screen size of a card's area after a click on the card
 const SURE = 0.95;
 const REST_MS = 60;
 const cards = $("#cards");
@@ -24,7 +24,7 @@ const middleOf = ({ points }) => points[points.length >> 1];
 const isUnmarked = (peak) => !nearest(clickable(), middleOf(peak), 0.5);
 const answer = (kind, peak) => isUnmarked(peak) && addMark(kind, peak.points, { doubted: peak });
 
-/** A peak that a better pick overlaps is doubted only for that, so it is left out. */
+/** Extend `kept` to `count` uncertain peaks. Skip those that a better pick overlaps, as that explains their score. */
 function leastSure(kept, count) {
   const [chosen, least] = [[...kept], threshold()];
   const margin = ({ score }) => Math.abs(score - least);
@@ -55,12 +55,12 @@ function card(peak) {
   $(".score", element).textContent = peak.score.toFixed(2);
   canvas.onclick = () => centreOn(middle, CLOSE_UP_PX / sidePx);
   element.onpointerenter = () => update({ highlight: middle });
-  // The second half of a double click would meet the card that has moved up.
+  // Ignore the second click of a double click, which would hit the next card.
   for (const kind of ["particles", "mistakes"]) $(`button.${kind}`, element).onclick = ({ detail }) => detail < 2 && answer(kind, peak);
   return element;
 }
 
-/** A pick whose answer was undone is asked about again first. */
+/** Return the cards' unmarked peaks. One whose answer was undone comes first. */
 function inOrder() {
   const others = [...doubts.keys()].filter((peak) => String(peak.points) !== String(store.doubted?.points));
   return [store.doubted, ...others].filter((peak) => peak && isUnmarked(peak));
@@ -86,7 +86,7 @@ function draw() {
   cards.classList.toggle("sure", Boolean(store.picture && store.peaks));
 }
 
-// A held card may come to lie under paint, so another tool releases it.
+// Changing the tool also resets the cards, since a held card's peak may then be masked.
 watch(
   () => [store.picture, store.tool, ...look()],
   () => {
@@ -95,7 +95,7 @@ watch(
   },
 );
 
-// The cards wait for a pause, so that marks and picks are drawn first.
+// Debounced, so that marks and picks are drawn first.
 function drawSoon() {
   clearTimeout(timer);
   timer = setTimeout(draw, REST_MS);

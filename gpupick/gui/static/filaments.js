@@ -7,12 +7,12 @@ import { addMark, clickable, removalOf } from "./marking.js";
 import { beforeLeaving, diameterPx, marksOf, picks } from "./micrograph.js";
 import { store, update } from "./store.js";
 
-// In widths.
+// In filament widths.
 const ON_POINT = 0.5;
 const ON_FILAMENT = 1;
 const HANDLE_SPACING = 4;
 
-/** A point beside the picture counts as on its edge. */
+/** Clamp a point to the micrograph. */
 const inside = ([x, y]) => [clamp(x, 0, store.header.width - 1), clamp(y, 0, store.header.height - 1)];
 
 /** A second click on the last point ends the line. */
@@ -31,12 +31,12 @@ export function endDraft() {
 
 beforeLeaving.push(endDraft);
 
-/** A mark is taken back, and a traced filament becomes a mistake. */
+/** Remove the mark at a point, or mark the traced filament there as a mistake. */
 export function deleteFilament(point) {
   const traced = pointsOf(picks());
   const old = nearest(clickable(), point, ON_FILAMENT);
   const meant = nearest(traced, point, ON_FILAMENT);
-  // A traced filament may cross a mark, and the axis of a drawn one lies on its mark.
+  // Prefer a nearer traced filament that crosses the mark, unless the click is right on the mark.
   const crosses = old && meant && nearest([old, meant], point, ON_FILAMENT) === meant && !nearest([old], point, ON_POINT / 2);
   if (old && !crosses) actHere({ type: "mark", remove: removalOf(old) });
   else if (meant) addMark("mistakes", meant);

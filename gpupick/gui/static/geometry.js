@@ -11,7 +11,7 @@ function distanceToPiece([x, y], [fromX, fromY], [toX, toY]) {
   return Math.hypot(fromX + share * dx - x, fromY + share * dy - y);
 }
 
-/** Return the nearest of the marks within so many diameters of a point, if there is one. */
+/** Return the mark nearest to a point, or undefined if none is within `diameters`. */
 export function nearest(among, point, diameters) {
   let [best, least] = [undefined, diameters * diameterPx()];
   for (const mark of among) {

@@ -1,4 +1,4 @@
-// This tab's acts. Each shows at once, is sent after all earlier ones, and is undone by its id.
+// This tab's undoable actions, called acts. Each is shown at once, sent in order, and undone by its id.
 
 import { show, takeMarks, withImage } from "./micrograph.js";
 import { complain, post, takeState } from "./server.js";
@@ -6,7 +6,7 @@ import { store, update } from "./store.js";
 
 const KEY = `acts ${location.pathname}`;
 const UNDO_STEPS = 200;
-const MOST_FRAME_MS = 100; // a hidden tab draws none
+const MOST_FRAME_MS = 100; // a hidden tab draws no frames
 
 update(JSON.parse(sessionStorage.getItem(KEY)) ?? {});
 
@@ -15,7 +15,7 @@ function remember(done, undone) {
   sessionStorage.setItem(KEY, JSON.stringify({ done: store.done, undone }));
 }
 
-/** The training that a change starts takes every core, which the browser may need to draw it. */
+/** Wait until a change is drawn. Sending it starts a training, which takes every core. */
 const drawn = () =>
   new Promise((resolve) => {
     requestAnimationFrame(() => setTimeout(resolve));
@@ -24,7 +24,7 @@ const drawn = () =>
 
 let lastSent = Promise.resolve();
 
-/** Send something after all that came before. Return whether the server has taken it. */
+/** Send a request after all earlier ones. Return whether the server accepted it. */
 export function send(path, body = {}) {
   const change = { ...body };
   update({ unsaved: [...store.unsaved, change], message: null });
@@ -72,7 +72,7 @@ export function redo() {
   retrace({ ...last, type: "redo" });
 }
 
-/** The micrograph that it changes comes into view. */
+/** Send an undo or a redo, and show the micrograph that it changes. */
 function retrace(step) {
   if (step.number !== undefined) show(step.number);
   send("acts", step);

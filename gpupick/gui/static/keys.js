@@ -1,4 +1,4 @@
-// The keyboard, and which part of the GUI has it.
+// Keyboard shortcuts and focus.
 
 import { $, clamp, move } from "./dom.js";
 import { curate, toggleRejected } from "./curation.js";
@@ -101,7 +101,7 @@ addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (["enter", "escape"].includes(key) && !$("dialog[open]") && event.target.matches("[type=search], [type=number]")) {
     event.preventDefault();
-    return giveKeysBack(); // leaving a box enters its value
+    return giveKeysBack(); // leaving an input commits its value
   }
   const hasCtrl = (event.ctrlKey || event.metaKey) && !event.altKey; // AltGr counts as both
   const action = (hasCtrl ? WITH_CTRL : showsDataSet() ? IN_DATA_SET : IN_MICROGRAPH)[key];
@@ -112,7 +112,7 @@ addEventListener("keydown", (event) => {
 
 for (const type of ["keyup", "blur"]) addEventListener(type, () => update({ bare: false }));
 
-// What was used with the mouse gives the keys back. A click by a key has no count.
+// After a mouse click on a control, move the focus back to the view. A keyboard click has `detail` 0.
 addEventListener("click", ({ target, detail }) => {
   const control = target.closest("label")?.control ?? target;
   const isByMouse = detail || target.matches(":hover, label:hover > *");

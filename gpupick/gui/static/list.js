@@ -1,5 +1,5 @@
-// The micrographs as a list beside the one in view, as a table or as a grid.
-// Only the rows in sight exist, so that their number does not matter.
+// Lists the micrographs in a sidebar, a table or a grid.
+// Only the visible rows are in the DOM, so long lists stay fast.
 
 import { $, clamp, fromTemplate } from "./dom.js";
 import { fetchAhead, show } from "./micrograph.js";
@@ -40,7 +40,7 @@ function select(number, { shiftKey, ctrlKey, metaKey }) {
   show(number);
 }
 
-/** Go to the next or the previous of those listed; in a grid, `isVertical` goes a whole line. */
+/** Go to the next or previous listed micrograph. In a grid, `isVertical` moves by a whole row. */
 export function step(by, shiftKey, isVertical) {
   const place = placeOf(store.number);
   const next = listed()[place < 0 ? 0 : place + by * (isVertical ? layout().across : 1)];

@@ -5,12 +5,12 @@ import { actHere } from "./history.js";
 import { candidates, diameterPx, marks, marksOf, picks } from "./micrograph.js";
 import { store, update } from "./store.js";
 
-// In diameters. No two peaks are nearer than SAME_PEAK, so a click beyond it may mean another.
+// In diameters. Peaks are at least SAME_PEAK apart, so a click further away may mean another peak.
 const SAME_PEAK = 0.25;
 const ON_PARTICLE = 0.5;
-const SNAP = 0.2; // a click on a particle moves only a little, so that it can correct a centre
+const SNAP = 0.2; // small, so that a click can correct a particle's centre
 
-/** A kept class shows no mark that a click could mean. */
+/** The marks that can be clicked. Those of kept classes are not drawn, so they are left out. */
 export const clickable = () => Object.entries(marks()).flatMap(([kind, own]) => (kind === "kept" ? [] : own));
 
 export const kindOf = (mark) => Object.keys(marks()).find((kind) => marksOf(kind).includes(mark));
@@ -21,7 +21,7 @@ function isInside([x, y]) {
   return x > -0.5 && y > -0.5 && x < store.header.width - 0.5 && y < store.header.height - 0.5;
 }
 
-/** Mark the nearest object: a peak or another mark. A mark of this kind is taken back. */
+/** Mark the nearest peak or mark as `kind`. If it already is of that kind, remove the mark. */
 export function toggleMark(kind, point) {
   if (!isInside(point)) return;
   const isOwn = (mark) => kindOf(mark) === kind || (kind === "mistakes" && kindOf(mark) === "rejected");
@@ -35,7 +35,7 @@ export function toggleMark(kind, point) {
   else addMark(kind, old, { remove: removalOf(old) });
 }
 
-/** The later act wins, so a class's choice of the same place goes. */
+/** Add a mark. It replaces a kept class's mark at the same place. */
 export function addMark(kind, points, more = {}) {
   const add = { [kind]: [points.map((point) => point.map(Math.round))] };
   const remove = { ...removalOf(nearest(marksOf("kept"), points[0], SAME_PEAK)), ...more.remove };

@@ -18,7 +18,7 @@ function tile(name, lines) {
 
 const TILES = { junk: tile("junk", "M-1 1L1 -1M-1 2L2 -1M0 2L2 0"), paint: tile("paint", "M0 .5H1M.5 0V1"), clear: tile("junk", "") };
 
-/** Hatch the area that `cover` makes opaque, on a context that takes stored pixels. */
+/** Hatch the area that `cover` makes opaque. `cover` draws in stored pixels. */
 function hatch(name, isEmpty, cover) {
   const canvas = $(`#${name}-mask`);
   canvas.hidden = isEmpty || !store.header || store.bare || store.preferences[`shows_${name}`] === false;
@@ -45,13 +45,13 @@ function paint(context, { type, points, radius }) {
   context.stroke();
 }
 
-/** Those of some tools that are being drawn or saved. */
+/** The strokes of these types that are being drawn or saved. */
 const strokesOf = (...types) =>
   [...store.unsaved.filter(({ number }) => number === store.number), store.stroke].filter((one) => one?.points && types.includes(one.type));
 const view = (name) => [store.header, store.preferences[`shows_${name}`], store.bare];
 const strokes = (...types) => [strokesOf(...types).length, strokesOf(...types).at(-1)];
 
-// The mask that comes with the peaks holds the painted areas too, as they were then.
+// The peaks' mask also includes the areas painted before the scan, so those are subtracted.
 watch(
   () => [store.peaks?.mask?.src, ...strokes("erase"), ...view("junk")],
   (junk) =>

@@ -6,7 +6,7 @@ import { derived, store, update } from "./store.js";
 
 const GUESSED_DIAMETERS_ACROSS = 30;
 const KEPT_PICTURES = 4;
-const LOW_PASS_DIAMETERS = OF_FILAMENTS ? 0.7 : 0.55; // a filament's length makes up for more blur
+const LOW_PASS_DIAMETERS = OF_FILAMENTS ? 0.7 : 0.55; // filaments are long, so they stay visible with more blur
 
 /** Each is called before another micrograph comes into view. */
 export const beforeLeaving = [];
@@ -27,7 +27,7 @@ export const lengthOf = (px) =>
 
 const inPixels = (length) => length?.px || length?.angstrom / store.header.pixelSize;
 
-/** The diameter that is in force, or else the model's, or else a guess. */
+/** The saved diameter, or else the model's, or else a guess. */
 function settledDiameterPx() {
   const { width, height } = store.header;
   const known = [store.state?.diameter, store.modelDiameter].map(inPixels).find(Number.isFinite);
@@ -36,7 +36,7 @@ function settledDiameterPx() {
 
 export const diameterPx = () => (store.diameter ? inPixels(store.diameter) : settledDiameterPx());
 
-/** By default it goes in steps, so that a small change of the diameter needs no new picture. */
+/** The default is rounded to steps, so a small change of diameter needs no new picture. */
 export function lowPassPx() {
   if (!store.header) return null;
   const { lowPass } = store.preferences;
@@ -47,7 +47,7 @@ export function lowPassPx() {
 
 const NONE = [];
 
-/** Every peak or traced filament that the marks leave, and the marked ones, as { points, score }. */
+/** The peaks or traced filaments with the marks applied, before thresholding, as { points, score }. */
 export const candidates = () => store.peaks?.candidates ?? NONE;
 
 export const picks = derived(
@@ -86,7 +86,7 @@ export function takeMarks(number, saved) {
   if (number === store.number && saved.changes >= (store.saved?.changes ?? 0)) update({ saved });
 }
 
-/** Keep a part of the micrograph in view current. `faultName` is where a refusal goes. */
+/** Refetch one part of the micrograph in view when its inputs change. Errors go to `store[faultName]`. */
 function keepPart(inputs, fetchFor, take, faultName = "fault") {
   keepFetching(
     () => [store.visit, ...inputs()],
@@ -122,7 +122,7 @@ function fetchPicture(number, stamp) {
   return pictures.get(path);
 }
 
-/** Once all of this micrograph is here, another's picture can be fetched ahead. */
+/** Prefetch another micrograph's picture, once this one has loaded. */
 export function fetchAhead(number) {
   if (store.picture && store.peaks && store.rows[number]) fetchPicture(number, store.rows[number].stamp);
 }

@@ -27,7 +27,7 @@ viewer.onpointerdown = (event) => {
   if (press.brushes) extendStroke(toStored(place));
 };
 
-// The second half of a double click would take the mark back. A filament is ended by one.
+// Ignore the second click of a double click, which would remove the mark. Filaments need it to end a line.
 viewer.onmousedown = ({ detail }) => {
   if (press) press.repeats = detail > 1 && !OF_FILAMENTS && !store.undone.length;
 };

@@ -14,7 +14,7 @@ const HANDLE_PX = 3;
 const canvas = $("#overlay");
 const context = canvas.getContext("2d");
 
-/** A dark rim makes a line show on ice of any brightness. */
+/** A dark outline keeps a line visible on ice of any brightness. */
 function stroke(onto, path, tint, width) {
   for (const [strokeStyle, lineWidth] of [["#0007", width + 1.5], [tint, width]]) {
     Object.assign(onto, { strokeStyle, lineWidth, lineCap: "round", lineJoin: "round" });
@@ -101,7 +101,7 @@ function draw() {
   for (const part of [drawPicks, drawMarks, drawPointer]) part(radius);
 }
 
-/** It shows the brush, the place that the keys point at, or the size that a mark will have. */
+/** The pointer is drawn to show the brush, the keyboard cursor, or the size of a new mark. */
 const shownPointer = () => (brushes() || store.usesKeys || OF_FILAMENTS || !picks().length ? store.pointer : null);
 
 watch(

@@ -7,7 +7,7 @@ import { store, watch } from "./store.js";
 const NAMED = 5;
 const dialog = $("#picking");
 
-/** All of it is read from the folder, so it holds whoever has written there. */
+/** Describe the coordinate files. This comes from the folder, so it includes other programs' output. */
 function outcome({ plan, survey, picking: { result, wasStopped } }) {
   if (survey.plan !== plan) return "Checking the files.";
   const { current, edited } = survey.files;

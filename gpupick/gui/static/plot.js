@@ -1,4 +1,4 @@
-// Any two columns of the listed rows against each other. A click opens a point; a drag selects.
+// A scatter plot of any two columns of the listed rows. A click opens a point; a drag selects.
 
 import { $, colour } from "./dom.js";
 import { distance } from "./geometry.js";
@@ -16,7 +16,7 @@ const context = canvas.getContext("2d");
 let points = []; // each has its row and its place on the screen
 let press = null;
 
-/** Return where values go between two places, and round values to label. */
+/** Return an axis: its map from values to pixels between `from` and `to`, its ticks and its labels. */
 function axisOf(column, values, from, to) {
   let [least, most] = [Math.min, Math.max].map((extreme) => values.reduce((a, b) => extreme(a, b)));
   const room = column.ticks ? 0.5 : (most - least || Math.abs(most) || 1) / 20;
@@ -69,7 +69,7 @@ function draw() {
   if (press?.to) context.strokeRect(...press.from, press.to[0] - press.from[0], press.to[1] - press.from[1]);
 }
 
-/** They are set as pixels of a coarse picture, which is many times quicker than drawing each. */
+/** Set the dots as pixels of a coarse image, which is much faster than drawing each. */
 function drawDots(some, width, height) {
   const [across, down] = [width, height].map((side) => Math.ceil(side / DOT_PX));
   const [dots, image] = [new OffscreenCanvas(across, down).getContext("2d"), new ImageData(across, down)];

@@ -1,4 +1,4 @@
-// How things are shown. The browser keeps it for each folder, and none of it changes a pick.
+// Display preferences. The browser stores them per folder, and they never change a pick.
 // A control with a data-preference attribute shows and sets the preference of that name.
 
 import { store, update, watch } from "./store.js";

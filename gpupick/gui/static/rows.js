@@ -34,7 +34,7 @@ export const markCounts = (number) => store.state?.marks.counts[number] ?? {};
 
 const VERDICTS = ["good", "empty", "contaminated", "crystalline", "film"];
 
-/** `of` gives what a column is sorted and plotted by, or null. `text` gives its cell. */
+/** `of` returns the value to sort and plot by, or null. `text` returns the cell's text. */
 export const COLUMNS = {
   name: { of: (row) => row.name },
   number: { of: (row) => row.number + 1 },
@@ -59,7 +59,7 @@ const FILTERS = {
   edited: (row) => row.file === "edited",
 };
 
-/** Rows without a value come last, either way. */
+/** Rows without a value come last in both directions. */
 const sorted = derived(
   () => [store.rows, store.preferences.sortBy, store.preferences.isDescending],
   (rows, column, isDescending) => {
@@ -70,7 +70,7 @@ const sorted = derived(
   },
 );
 
-/** The rows that the search, the filter and the range leave, by their numbers. */
+/** The rows that match the search, the filter and the range, in order of number. */
 export const filtered = derived(
   () => [
     ...[store.rows, $("#search").value.trim().toLowerCase(), store.preferences.filter, store.preferences.rangeOf],
@@ -95,7 +95,7 @@ export const listed = derived(
 
 export const nRows = () => sorted().length;
 
-/** A long folder is shown by those of its words that the fewest others share. */
+/** A long folder name is shortened to the words that the fewest other folders share. */
 export const folderLabels = derived(
   () => [store.rows],
   (rows) => {

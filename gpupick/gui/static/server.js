@@ -1,11 +1,11 @@
 // Talks to the server. Paths are relative, so that each carries the token.
-// A request never fails for the network: it is repeated until the server answers.
+// After a network error, a request is retried until the server answers.
 
 import { afterUpdates, derived, store, update } from "./store.js";
 
 const RETRY_MS = 700;
 
-/** The server answered, and said no. */
+/** An error response from the server. */
 export class Refusal extends Error {}
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -47,7 +47,7 @@ export function complain(error, context = "") {
   update({ message: { text: context + error.message, isFault: true } });
 }
 
-/** Run `fetchOnce` whenever the inputs differ from its last run's. One is out at a time, so browsing builds no queue. */
+/** Run `fetchOnce` when the inputs have changed since its last run. Runs never overlap, so requests do not pile up. */
 export function keepFetching(inputs, fetchOnce) {
   let isOut = false;
   const fetchIfChanged = derived(inputs, async () => {
@@ -66,14 +66,14 @@ export function takeState(state) {
   if (state && (!store.state || state.revision >= store.state.revision)) update({ state });
 }
 
-/** Keep the state current. A hidden tab rests, as a browser has few connections for all. */
+/** Long-poll the state. A hidden tab pauses, since all tabs share a few connections. */
 export async function followState() {
   for (;;) {
     await new Promise(requestAnimationFrame);
     const polling = new AbortController();
     document.onvisibilitychange = () => polling.abort();
     try {
-      // A poll that is repeated would wait for news, and so hide that the server is back.
+      // Each retry rebuilds the path. When offline, ask for an immediate reply, to see that the server is back.
       const path = { toString: () => `state?after=${store.offline ? -1 : (store.state?.revision ?? -1)}` };
       takeState(await get(path, { signal: polling.signal }));
     } catch (error) {

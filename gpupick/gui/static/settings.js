@@ -19,7 +19,7 @@ watch(
   },
 );
 
-/** The typed value shows until the server has it. */
+/** The new value is shown until the server has saved it. */
 async function saveDiameter(value) {
   update({ diameter: value });
   await act({ type: "diameter", number: store.number, value });
@@ -40,7 +40,7 @@ const savePixelSize = (value) => act({ type: "pixelSize", number: store.number, 
 $("#pixel-size").onchange = ({ target }) => target.reportValidity() && savePixelSize(target.value ? target.valueAsNumber : null);
 $("#reset-pixel-size").onclick = () => savePixelSize(null);
 
-// A slider that is let go where it started reports no change.
+// A slider released where it started fires no change event, so its temporary value is cleared here.
 for (const name of ["threshold", "diameter"]) {
   const slider = $(`#${name}`);
   slider.onpointerdown = () => {
@@ -61,7 +61,7 @@ watch(
   },
 );
 
-// A refused value goes again once the message comes.
+// An error message also resets the input, which clears a rejected value.
 watch(
   () => [store.header, store.state?.pixelSize, store.message?.isFault],
   (header, chosen) => {

@@ -5,7 +5,7 @@ import { showsDataSet } from "./list.js";
 import { lowPassPx } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
 
-/** Return what is known of the coordinate files, or nothing while they are being checked. */
+/** Describe the coordinate files, or return "" while they are being checked. */
 function filesText({ plan, survey, training }) {
   if (survey.plan !== plan || training.busy || !survey.usable) return "";
   const { current, edited } = survey.files;

@@ -1,14 +1,14 @@
-// All that a tab knows. Views watch parts of it, and run at most once a frame.
+// The tab's state. Watchers run at most once a frame, so they miss a change that is reverted within one.
 
 export const store = {
-  state: null, // the server's, of the whole data set
-  rows: [], // by a micrograph's number, with holes where one is gone
+  state: null, // the server's state of the whole data set
+  rows: [], // indexed by micrograph number, with holes for removed ones
   offline: false,
-  message: null, // { text, isFault }: what came of the last change
+  message: null, // { text, isFault }: the outcome of the last change
   preferences: {}, // how things are shown; see preferences.js
 
-  number: null, // the micrograph in view, and what has arrived of it
-  visit: 0, // tells a return to the same micrograph, which has to be fetched again
+  number: null, // the micrograph in view; the fields below are null until they are loaded
+  visit: 0, // counts changes of micrograph, so that returning to one fetches it again
   header: null,
   picture: null,
   peaks: null,
@@ -17,10 +17,10 @@ export const store = {
   fault: "",
   peaksFault: "",
 
-  unsaved: [], // acts that are shown already, and on their way to the server
+  unsaved: [], // acts that are shown, but not yet confirmed by the server
   done: [], // this tab's acts, which it can undo
   undone: [],
-  threshold: null, // these two stand in for the server's while they are being moved
+  threshold: null, // this and `diameter` override the server's values until they are saved
   diameter: null,
   modelDiameter: null,
 
@@ -29,12 +29,12 @@ export const store = {
   view: { x: 0, y: 0, zoom: 1 }, // on the screen, stored point p is at (x, y) + zoom * (p + 0.5)
   pointer: null, // in stored pixels
   usesKeys: false,
-  stroke: null, // what is being painted
-  draft: null, // the points so far of a filament that is being drawn
-  moved: null, // a filament, one of whose points is being dragged
+  stroke: null, // the brush stroke in progress
+  draft: null, // the points of the filament being drawn
+  moved: null, // the filament whose point is being dragged
   highlight: null,
   doubted: null, // a pick whose answer was undone
-  selected: new Set(), // micrographs, in the table
+  selected: new Set(), // numbers of the micrographs selected in the table
 };
 
 const watchers = [];
@@ -51,7 +51,7 @@ function runWatchers() {
   for (const watcher of watchers) watcher();
 }
 
-/** Return a function that computes from the inputs, but only when one of them has changed. */
+/** Memoize `compute`: the returned function reruns it only when an input has changed. */
 export function derived(inputs, compute) {
   let last, result;
   return () => {

@@ -1,4 +1,4 @@
-// The shapes by which picks, marked particles and mistakes differ, whatever their colours.
+// The symbols of picks, marked particles and mistakes. They differ in shape as well as in colour.
 // Each adds its outline to a path, around the origin or along points on the screen.
 
 const CORNERS = [[-1, -1], [1, -1], [1, 1], [-1, 1]];
@@ -73,11 +73,11 @@ export function bar(path, radius, [[x, y], [aheadX, aheadY]]) {
   path.lineTo(x + (aheadY - y) * reach, y - (aheadX - x) * reach);
 }
 
-// Each species has a colour, and a polygon of so many corners, turned so far.
+// Each species has a colour and a polygon, given as [corners, rotation in units of one corner].
 const SPECIES_TINTS = ["#5dff8f", "#ff7ad9", "#ffffff", "#ffa53d", "#a996ff"];
 const SPECIES_SHAPES = [[3, 0], [4, 0], [6, 0], [3, 0.5], [5, 0], [4, 0.5]];
 
-/** Return a species' tint, its symbol, and that as the outline of an icon. */
+/** Return a species' colour, its symbol, and the symbol as an SVG path for icons. */
 export function lookOfSpecies(i) {
   const [count, turn] = SPECIES_SHAPES[i % SPECIES_SHAPES.length];
   const angles = Array.from({ length: count }, (_, k) => (2 * Math.PI * (k + turn)) / count);
@@ -89,7 +89,7 @@ export function lookOfSpecies(i) {
   return { tint: SPECIES_TINTS[i % SPECIES_TINTS.length], symbol, outline: `M${cornersAt(10, 12).join("L")}z` };
 }
 
-/** From violet through blue to yellowish green, and ever lighter. It goes in tenths. */
+/** Map a score to one of ten colours, from dark violet through blue to light yellow-green. */
 export function tintOfScore(score) {
   const share = Math.min(Math.floor(10 * score), 9) / 9;
   return `oklch(${0.55 + 0.38 * share} 0.2 ${350 - 220 * share})`;

@@ -9,9 +9,9 @@ import { tintOfScore } from "./symbols.js";
 const STEPS = 100;
 const STEPS_PER_BAR = 3;
 const NOUN = OF_FILAMENTS ? "segment" : "pick";
-let totals; // while a new model has counted nothing, the last ones stay
+let totals; // the last totals are kept until a new model has counted some picks
 
-/** The slider's own value shows until the server has it. */
+/** The new value is shown until the server has saved it. */
 async function save(value) {
   update({ threshold: value });
   await act({ type: "threshold", value });
@@ -31,7 +31,7 @@ function drawHistogram(picksFrom, least) {
   const [width, most] = [canvas.width / starts.length, Math.max(...counts, 1)];
   context.clearRect(0, 0, canvas.width, canvas.height);
   counts.forEach((count, bar) => {
-    const height = Math.max(2, canvas.height * Math.sqrt(count / most)); // or the ends would dwarf the rest
+    const height = Math.max(2, canvas.height * Math.sqrt(count / most)); // the square root keeps small bars visible
     const score = (starts[bar] + STEPS_PER_BAR / 2) / STEPS;
     const tint = store.preferences.byScore ? tintOfScore(score) : colour("picks");
     context.fillStyle = score >= least ? tint : "#48515f";

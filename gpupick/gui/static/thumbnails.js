@@ -1,4 +1,4 @@
-// Thumbnails of the tiles in sight. Few are out at a time, so that they delay no change.
+// Thumbnails of the visible tiles. Only a few are fetched at once, so they do not delay saving.
 
 import { Refusal, request } from "./server.js";
 
@@ -10,7 +10,7 @@ let nOut = 0;
 
 const pathOf = ({ number, stamp }) => `micrographs/${number}/thumbnail?stamp=${stamp}`;
 
-/** Return its address, or nothing while it is on its way or if it cannot be made. */
+/** Return a thumbnail's URL. It is falsy while the thumbnail loads, or if loading failed. */
 export const thumbnailOf = (row) => urls.get(pathOf(row));
 
 export function wantThumbnails(rows, onArrival) {

@@ -1,4 +1,4 @@
-// The choice of tool, what each does at a point, and the species that have a tool of their own.
+// The tools: choosing one, using it at a point, and adding one for each species.
 
 import { $, OF_FILAMENTS, fromTemplate } from "./dom.js";
 import { deleteFilament, endDraft, extendDraft } from "./filaments.js";
@@ -8,7 +8,7 @@ import { marks, marksOf } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
 import { lookOfSpecies } from "./symbols.js";
 
-/** Mark at a point, as one of the kinds of marks. */
+/** Handle a click that marks a point as `kind`. */
 export function markAt(kind, point) {
   if (!store.saved) return;
   if (!OF_FILAMENTS) return toggleMark(kind, point);

@@ -4,7 +4,7 @@ import { $, clamp } from "./dom.js";
 import { store, update, watch } from "./store.js";
 
 const MARGIN_PX = 10;
-const MOST_ZOOM = 40; // times that which shows the whole
+const MOST_ZOOM = 40; // relative to the zoom that fits the whole micrograph
 const MOST_SCALE_PX = 160;
 const viewer = $("#viewer");
 const canvas = $("#picture");
@@ -27,7 +27,7 @@ function fittingZoom() {
   return Math.min(room[0] / store.header.width, room[1] / store.header.height);
 }
 
-/** Some of the picture always stays in the middle. */
+/** Set the view, clamped so that the picture always covers the viewer's centre. */
 function place(x, y, zoom) {
   const [midX, midY] = middle();
   x = clamp(x, midX - zoom * store.header.width, midX);
@@ -78,7 +78,7 @@ watch(
   },
 );
 
-// The filter is applied once, as one in the style sheet would slow every frame without a GPU.
+// The filter is applied once, to the canvas. A CSS filter would slow every frame without a GPU.
 watch(
   () => [store.picture, store.preferences.contrast, store.preferences.brightness, store.preferences.invert],
   (picture, contrast, brightness, invert) => {
