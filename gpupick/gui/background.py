@@ -67,6 +67,7 @@ class Task(Generic[Result]):
         with self._changed:
             self._next, self._is_stopping = None, self._is_busy
             self._was_stopped |= self._is_busy
+        self._revision.advance()
 
     def wait(self, timeout_s: float | None = None) -> bool:
         """Return whether all work has ended."""

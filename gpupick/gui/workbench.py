@@ -91,6 +91,8 @@ class Workbench:
             )
             settings, learned = plan.settings, plan.learned
             counts = {n: {k: len(m) for k, m in own.items()} for n, own in marking.marks.items()}
+            is_corrected = marking.has_any or settings.threshold is not None
+            doubts = learned.model.doubts if learned and not is_corrected else []
             return {
                 "revision": revision,
                 "plan": plan.number,
@@ -101,6 +103,7 @@ class Workbench:
                 "diameter": settings.size._asdict() if any(settings.size) else None,
                 "pixelSize": settings.pixel_size,
                 "generation": learned.generation if learned else 0,
+                "doubts": list(map(for_gui, doubts)),
                 "lacksModel": plan.shows_stored_picks,
                 "peaksKey": self.viewer.peaks_key(plan),
                 "training": training,

@@ -11,10 +11,29 @@ from pathlib import Path
 
 import numpy as np
 
+from gpupick.formats import read_labels
 from tests.gui.browsers import PATIENCE_S
+from tests.gui.working import distance_px
 
 ROOT = Path(__file__).parents[2]
+GIVEN = ("--model", "given.npz", "--out", "work", "--backend", "cpu")
 _FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+def saved(path):
+    if not any(Path(path).glob("*.star")) and not Path(path).is_file():
+        return []
+    read = read_labels(path, None, negatives=True)
+    return [xy for picks in read.picks.values() for xy in picks.xy.tolist()]
+
+
+def central(picks):
+    return min(picks, key=lambda xy: distance_px([xy], [(258, 210)]))
+
+
+def empty_place(picks):
+    places = np.mgrid[60:360:10, 60:360:10].reshape(2, -1).T
+    return max(places, key=lambda xy: distance_px(picks, [xy])).tolist()
 
 
 @contextmanager
@@ -73,7 +92,9 @@ class Tab:
 
     def settle(self):
         """Wait until every change is saved and learned, and its picks are drawn."""
-        look = f"{_FRAMES}.then(() => document.querySelector('#status').dataset.status ?? 'busy')"
+        status = "document.querySelector('#status').dataset.status"
+        is_drawing = "document.querySelector('#cards').ariaBusy === 'true'"
+        look = f"{_FRAMES}.then(() => !({is_drawing}) && {status} || 'busy')"
         status = self.until(lambda: self.evaluate(look), lambda status: status != "busy")
         assert status == "settled", self.texts("#notice")
         return self
@@ -172,6 +193,12 @@ class Tab:
     def enter(self, selector, text):
         self.type(selector, text)
         self.press("Enter")
+
+    def open_classes(self):
+        """Wait until the progress bar has gone, since that moves the cards."""
+        self.press("c")
+        self.box("#members button")
+        self.shows("#classes progress")
 
     def pick_all(self):
         """Return what the dialog then says."""

@@ -1,7 +1,6 @@
 """The real command and its real GUI, used with mouse and keys."""
 
 import shlex
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +11,13 @@ from gpupick.formats.filaments import lines_of
 from gpupick.formats.images.mrc import write_mrc
 from gpupick.formats.store import Store
 from tests.filaments import specimens
+from tests.gui.browsing import GIVEN, central, empty_place, saved
 from tests.gui.working import distance_px, labels_in, write_list
 from tests.support import SPECIMEN, micrograph, run, save_micrograph
 
-GIVEN = ("--model", "given.npz", "--out", "work", "--backend", "cpu")
 MARKUP = "<img src=x onerror=alert(1)> & 'é'"
 PICK, CROSS, FIRST_SPECIES = "#5cc8ff", "#ff6b4a", "#5dff8f"
 in_firefox_too = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
-
-
-def saved(path):
-    if not any(Path(path).glob("*.star")) and not Path(path).is_file():
-        return []
-    read = read_labels(path, None, negatives=True)
-    return [xy for picks in read.picks.values() for xy in picks.xy.tolist()]
-
-
-def central(picks):
-    return min(picks, key=lambda xy: distance_px([xy], [(258, 210)]))
-
-
-def empty_place(picks):
-    places = np.mgrid[60:360:10, 60:360:10].reshape(2, -1).T
-    return max(places, key=lambda xy: distance_px(picks, [xy])).tolist()
 
 
 @in_firefox_too
@@ -43,7 +26,7 @@ def test_from_nothing_to_picks_of_the_whole_set(gui):
     assert len(tab.picks()) == pytest.approx(SPECIMEN.count, abs=5)
     assert float(tab.texts("#diameter-value")[0]) == pytest.approx(150, rel=0.25)
 
-    tab.press("c")
+    tab.open_classes()
     tab.click_on("#class-cards .average", index=-1)
     tab.says("#members-title", f"members of class {len(tab.texts('#class-cards .card'))}")
     tab.click_on("#reject-rest")
@@ -148,81 +131,6 @@ def test_keys_alone_do_the_work_and_a_reload_a_tab_or_a_kill_loses_none(gui):
     tab.server.wait()
     tab = gui("mics", *GIVEN, at="#2")
     tab.shows("#count-mistakes, #count-particles, #threshold-value", 1, 1, 1)
-
-
-def test_quick_corrections_meet_their_objects_though_replies_come_late(gui):
-    tab = gui("mics", *GIVEN)
-    x, y = empty_place(picks := tab.picks())
-    tab.tunnel.delay_s = 0.7
-    tab.click((x, y))
-    tab.press("Control+z")
-    tab.click((x + 6, y))
-    tab.click(crossed := central(picks), "right", count=2)
-    tab.click(beside := (crossed[0] + 11, crossed[1]), "right")  # as on an overlapping pick
-    tab.settle()
-    np.testing.assert_allclose(saved("work/marked_particles"), [(x + 6, y)], atol=1)
-    np.testing.assert_allclose(saved("work/marked_mistakes"), [crossed, beside], atol=1)
-
-    tab.press("ArrowRight")
-    tab.enter("#threshold-value", "1")
-    tab.settle().box("#cards .card", index=2)
-    tab.press("n")
-    ((asked,),) = tab.marks()["mistakes"]
-    time.sleep(0.1)  # the cards move up
-    tab.press("Control+z", "y")
-    assert tab.settle().marks() == {"particles": [[asked]]}
-    tab.click_on("#cards .mistakes", count=2)
-    assert len(tab.settle().marks()["mistakes"]) == 1 == len(saved("work/marked_mistakes/m1.star"))
-
-
-def test_what_is_left_and_shown_again_within_one_frame_is_loaded(gui):
-    tab = gui("mics", *GIVEN)
-    picks = tab.picks()
-    with tab.within_one_frame():
-        tab.press("ArrowRight", "ArrowLeft")
-    assert tab.settle().picks() == picks
-
-    tab.press("c")
-    tab.box("#members button")
-    first, second = (tab.middle_of("#class-cards .average", index=index) for index in (0, 1))
-    tab.tunnel.is_open.clear()
-    tab.click_at(second)
-    with tab.within_one_frame():
-        tab.click_at(first)
-        tab.tunnel.is_open.set()
-        time.sleep(1)  # the second class's members arrive, and are no longer wanted
-        tab.click_at(second)
-    tab.says("#members-title", "members of class 2")
-
-
-def test_broken_connections_lose_nothing_and_a_dead_server_is_told_apart(gui):
-    tab = gui("mics", *GIVEN)
-    tab.tunnel.delay_s = 0.7
-    for key in ("ArrowRight", "c"):
-        tab.press(key)
-        time.sleep(0.2)
-        tab.tunnel.cut()  # whatever has been asked for fails
-        tab.settle()
-    tab.box("#members button")
-    tab.press("Escape")
-    picks = tab.settle().picks()
-    tab.click(picks[0], "right")
-    tab.until(lambda: saved("work/marked_mistakes"))
-    tab.tunnel.cut()  # it has been done, and the answer is lost
-    tab.tunnel.delay_s = 0
-    tab.settle().press("Control+z")
-    tab.shows("#count-mistakes", 0)
-
-    tab.settle().tunnel.is_open.clear()
-    for xy in picks[:4]:
-        tab.click(xy, "right")
-    tab.shows("#status", "Saving 4 marks")
-    tab.server.kill()
-    tab.server.wait()
-    tab.tunnel.is_open.set()
-    tab.tunnel.cut()
-    tab.says("#offline", "4 marks were not saved")
-    assert not saved("work/marked_mistakes")
 
 
 @in_firefox_too
@@ -400,7 +308,7 @@ def test_screen_disk_and_coordinate_files_agree_after_each_random_act(gui):
         tab.press("1")
 
     def choose_a_class():
-        tab.press("c")
+        tab.open_classes()
         tab.click_on(
             f"#class-cards .{rng.choice(['kept', 'rejected'])}", index=int(rng.integers(4))
         )

@@ -2,7 +2,7 @@
 
 import { $, counted } from "./dom.js";
 import { act } from "./history.js";
-import { filtered } from "./rows.js";
+import { areRowsCurrent, filtered } from "./rows.js";
 import { derived, store, update, watch } from "./store.js";
 
 /** The selected micrographs, without those that a filter hides. */
@@ -11,9 +11,19 @@ const chosen = derived(
   (rows, selected) => (selected.size ? rows.map(({ number }) => number).filter((number) => selected.has(number)) : []),
 );
 
+// The rows follow a choice with a delay, and a second key press must already undo the first.
+const recentChoices = new Map();
+watch(
+  () => [areRowsCurrent(), store.undone.length, store.state],
+  (isCurrent, nUndone) => (isCurrent || nUndone) && recentChoices.clear(),
+);
+
+const isDropped = ({ number, dropped }) => !(recentChoices.get(number) ?? !dropped);
+
 /** `accept` is true, false, or null to let the verdicts decide. */
 export async function curate(accept, numbers = chosen()) {
   const isFirst = !store.state?.survey.rules;
+  for (const number of numbers) recentChoices.set(number, accept);
   if (!numbers.length || !(await act({ type: "curate", numbers, accept })) || accept === null) return;
   const also = isFirst ? " From now on, those with a bad verdict are dropped too, unless you accept them." : "";
   update({ message: { text: `${accept ? "Accepted" : "Rejected"} ${counted(numbers.length, "micrograph")}.${also}` } });
@@ -21,7 +31,7 @@ export async function curate(accept, numbers = chosen()) {
 
 export function toggleRejected() {
   const row = store.rows[store.number];
-  if (row) curate(Boolean(row.dropped), [row.number]);
+  if (row) curate(isDropped(row), [row.number]);
 }
 
 watch(
@@ -33,10 +43,10 @@ watch(
 );
 
 watch(
-  () => [store.rows[store.number]],
+  () => [store.rows[store.number], recentChoices.get(store.number)],
   (row) => {
     $("#reject-this").hidden = !row;
-    $("#reject-this span").textContent = row?.dropped ? "Accept micrograph" : "Reject micrograph";
+    $("#reject-this span").textContent = row && isDropped(row) ? "Accept micrograph" : "Reject micrograph";
     const dropped = row?.dropped && (row.dropped === "rejected" ? "rejected" : "dropped");
     $("#verdict").textContent = [row?.verdict !== "good" && row?.verdict, dropped].filter(Boolean).join(", ");
   },

@@ -21,6 +21,15 @@ export function move(input, value) {
   for (const type of ["input", "change"]) input.dispatchEvent(new Event(type));
 }
 
+let typedInto = null;
+addEventListener("input", ({ target }) => (typedInto = target), true);
+for (const type of ["change", "focusout"]) addEventListener(type, () => (typedInto = null), true);
+
+/** Put a value in a box, unless that would overwrite text that has not been entered yet. */
+export function showValue(input, value) {
+  if (input !== typedInto) input.value = value;
+}
+
 /** Show a server task in a dialog's progress bar and status line. */
 export function showTask(dialog, task, outcome) {
   const bar = $("progress", dialog);

@@ -83,6 +83,7 @@ function draw() {
   if (elements.length !== cards.children.length || elements.some((one, i) => one !== cards.children[i])) {
     cards.replaceChildren(...elements);
   }
+  cards.ariaBusy = "false";
   cards.classList.toggle("sure", Boolean(store.picture && store.peaks));
 }
 
@@ -97,6 +98,7 @@ watch(
 
 // Debounced, so that marks and picks are drawn first.
 function drawSoon() {
+  cards.ariaBusy = "true";
   clearTimeout(timer);
   timer = setTimeout(draw, REST_MS);
 }

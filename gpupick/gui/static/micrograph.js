@@ -141,7 +141,7 @@ keepPart(
   (picture) => update({ picture }),
 );
 keepPart(
-  () => [store.state?.marks.changes, !store.saved],
+  () => [store.state?.marks.changes],
   async (number) => {
     const isBehind = !store.saved || store.saved.changes < store.state?.marks.changes;
     return isBehind && withImage(await get(`micrographs/${number}/marks`), "paint");

@@ -4,6 +4,7 @@ import { $, OF_FILAMENTS } from "./dom.js";
 import { dropHandle, handleAt, moveHandle } from "./filaments.js";
 import { distance } from "./geometry.js";
 import { brushes, endStroke, extendStroke } from "./marking.js";
+import { beforeLeaving } from "./micrograph.js";
 import { store, update } from "./store.js";
 import { markAt } from "./tools.js";
 import { panBy, toStored, zoomBy } from "./viewer.js";
@@ -61,6 +62,7 @@ function release() {
   viewer.classList.remove("dragging");
 }
 
+beforeLeaving.push(release);
 viewer.onpointercancel = release;
 viewer.onpointerleave = () => update({ pointer: null });
 viewer.oncontextmenu = (event) => event.preventDefault();

@@ -7,6 +7,10 @@ import { derived, store, update } from "./store.js";
 const SHORT_FOLDER_LETTERS = 12;
 let version = 0;
 
+/** Return whether the rows show every act of this tab. */
+export const areRowsCurrent = () =>
+  !store.unsaved.length && store.state?.survey.plan === store.state?.plan && store.state?.survey.version <= version;
+
 keepFetching(
   () => [store.state?.survey.version],
   async () => {

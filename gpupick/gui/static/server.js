@@ -47,19 +47,22 @@ export function complain(error, context = "") {
   update({ message: { text: context + error.message, isFault: true } });
 }
 
-/** Run `fetchOnce` when the inputs have changed since its last run. Runs never overlap, so requests do not pile up. */
+/** Run `fetchOnce` whenever the inputs change. Runs never overlap, so requests do not pile up. */
 export function keepFetching(inputs, fetchOnce) {
   let isOut = false;
-  const fetchIfChanged = derived(inputs, async () => {
-    isOut = true;
+  let isDue = false;
+  const checkInputs = derived(inputs, () => (isDue = true));
+  afterUpdates(async function fetchIfDue() {
+    checkInputs();
+    if (isOut || !isDue) return;
+    [isOut, isDue] = [true, false];
     try {
       await fetchOnce().catch(complain);
     } finally {
       isOut = false;
-      fetchIfChanged();
+      fetchIfDue(); // the inputs may also have changed since the last frame
     }
   });
-  afterUpdates(() => isOut || fetchIfChanged());
 }
 
 export function takeState(state) {

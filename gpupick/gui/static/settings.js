@@ -1,6 +1,6 @@
 // The counts on this micrograph, its scale, and the particles' size.
 
-import { $, OF_FILAMENTS } from "./dom.js";
+import { $, OF_FILAMENTS, showValue } from "./dom.js";
 import { act } from "./history.js";
 import { diameterPx, lengthOf, lowPassPx, marks, marksOf, picks } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
@@ -57,7 +57,7 @@ watch(
     if (!header) return;
     if (!store.diameter) $("#diameter").value = Math.log2(px / shorterSidePx());
     const isKnown = [store.diameter, store.state?.diameter, store.modelDiameter].some((size) => size?.px || (size && header.pixelSize));
-    $("#diameter-value").value = isKnown ? inUnits(px, 4) : "";
+    showValue($("#diameter-value"), isKnown ? inUnits(px, 4) : "");
   },
 );
 
@@ -67,7 +67,7 @@ watch(
   (header, chosen) => {
     $("#reset-pixel-size").hidden = !chosen;
     $("#pixel-size").disabled = !header;
-    $("#pixel-size").value = header?.pixelSize ? Number(header.pixelSize.toPrecision(5)) : "";
+    showValue($("#pixel-size"), header?.pixelSize ? Number(header.pixelSize.toPrecision(5)) : "");
     $("#size").textContent = header ? `${header.width} × ${header.height}` : "";
     if (header) for (const unit of document.querySelectorAll(".unit")) unit.textContent = header.pixelSize ? "Å" : "px";
   },

@@ -48,7 +48,7 @@ function notice() {
     return "This micrograph's coordinate file was edited, so Pick all leaves it. Delete it to write these picks.";
   }
   if (lacksModel && !busy) return "These are the folder's picks, and their model is not in it. A correction trains a new one on them.";
-  return store.peaks?.remark ?? "";
+  return store.peaks?.remark || (store.state?.doubts.join(". ") ?? "");
 }
 
 watch(

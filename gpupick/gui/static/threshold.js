@@ -1,6 +1,6 @@
 // The threshold, with the histogram and the total of the whole data set.
 
-import { $, OF_FILAMENTS, colour, counted } from "./dom.js";
+import { $, OF_FILAMENTS, colour, counted, showValue } from "./dom.js";
 import { act } from "./history.js";
 import { threshold } from "./micrograph.js";
 import { store, update, watch } from "./store.js";
@@ -9,13 +9,15 @@ import { tintOfScore } from "./symbols.js";
 const STEPS = 100;
 const STEPS_PER_BAR = 3;
 const NOUN = OF_FILAMENTS ? "segment" : "pick";
+let nSaves = 0;
 let totals; // the last totals are kept until a new model has counted some picks
 
 /** The new value is shown until the server has saved it. */
 async function save(value) {
   update({ threshold: value });
+  const own = ++nSaves;
   await act({ type: "threshold", value });
-  if (store.threshold === value) update({ threshold: null });
+  if (own === nSaves && store.threshold === value) update({ threshold: null });
 }
 
 $("#threshold").oninput = ({ target }) => update({ threshold: target.valueAsNumber });
@@ -64,7 +66,7 @@ watch(
   (least, chosen) => {
     $("#threshold").disabled = $("#threshold-value").disabled = least === undefined;
     if (least !== undefined) $("#threshold").value = least;
-    $("#threshold-value").value = least === undefined ? "" : Number(least.toFixed(3));
+    showValue($("#threshold-value"), least === undefined ? "" : Number(least.toFixed(3)));
     $("#reset-threshold").hidden = !Number.isFinite(chosen);
   },
 );
