@@ -11,18 +11,18 @@ from pathlib import Path
 import click
 
 from gpupick.general import weights
-from tools.general_model.training import RECIPES, make
+from tools.general_model.training import PLANS, make
 
 
 @click.command(help=__doc__)
 @click.option("--seed", default=0, show_default=True)
-@click.option("--only", type=click.Choice(list(RECIPES)), help="Train one of the two networks.")
+@click.option("--only", type=click.Choice(list(PLANS)), help="Train one of the two networks.")
 @click.option("--effort", default=1.0, help="Times the usual scenes and batches.")
 @click.option("--out", type=click.Path(exists=True, path_type=Path), default=weights.FOLDER)
 @click.option("--refine", is_flag=True, help="Run only the last stage, from the shipped weights.")
 def main(seed: int, only: str | None, effort: float, out: Path, refine: bool) -> None:
-    with ProcessPoolExecutor(len(RECIPES), multiprocessing.get_context("spawn")) as processes:
-        names = [only] if only else RECIPES
+    with ProcessPoolExecutor(len(PLANS), multiprocessing.get_context("spawn")) as processes:
+        names = [only] if only else PLANS
         for job in [processes.submit(make, name, seed, effort, out, refine) for name in names]:
             job.result()
 

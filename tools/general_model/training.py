@@ -116,14 +116,14 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class PickConfig:
+class TrainingPlan:
     steps: dict[str, Step]
     losses: Callable[[UNet, list[Tensor], Generator], Tensor]
     stages: tuple[Stage, ...]
 
 
-RECIPES = {
-    "particles": PickConfig(
+PLANS = {
+    "particles": TrainingPlan(
         architecture.PARTICLES,
         particle_losses,
         (
@@ -131,7 +131,7 @@ RECIPES = {
             Stage(examples.for_particles, 15_000, 10_000, learning_rate=1.2e-3),
         ),
     ),
-    "junk": PickConfig(
+    "junk": TrainingPlan(
         architecture.JUNK,
         junk_losses,
         (
@@ -142,13 +142,13 @@ RECIPES = {
 }
 
 
-def train(config: PickConfig, stage: Stage, seed: int, start: Network | None) -> Network:
+def train(plan: TrainingPlan, stage: Stage, seed: int, start: Network | None) -> Network:
     torch.set_num_threads(1)
     rows = (stage.example(np.random.default_rng([seed, i])) for i in range(stage.n_scenes))
     columns = [np.array(column) for column in zip(*rows, strict=True)]
     torch.set_flush_denormal(True)
     torch.manual_seed(seed)
-    rng, net = np.random.default_rng(seed), UNet(config.steps, columns[0].shape[1])
+    rng, net = np.random.default_rng(seed), UNet(plan.steps, columns[0].shape[1])
     if start:
         net.load(start)
     optimisers = [
@@ -163,7 +163,7 @@ def train(config: PickConfig, stage: Stage, seed: int, start: Network | None) ->
             rate = stage.learning_rate * min((done + 1) / 200, 1 - done / stage.n_batches)
             optimiser.param_groups[0]["lr"] = rate
         drawn = rng.integers(len(columns[0]), size=_BATCH)
-        losses = config.losses(net, [torch.from_numpy(column[drawn]) for column in columns], rng)
+        losses = plan.losses(net, [torch.from_numpy(column[drawn]) for column in columns], rng)
         net.zero_grad()
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
@@ -180,11 +180,11 @@ def train(config: PickConfig, stage: Stage, seed: int, start: Network | None) ->
 
 
 def make(name: str, seed: int, effort: float, out: Path, refine: bool) -> None:
-    start, config = time.perf_counter(), RECIPES[name]
+    start, plan = time.perf_counter(), PLANS[name]
     network = weights.load(name) if refine else None
-    for number, stage in list(enumerate(config.stages))[-1 if refine else 0 :]:
+    for number, stage in list(enumerate(plan.stages))[-1 if refine else 0 :]:
         n_scenes, n_batches = (max(round(effort * n), 1) for n in (stage.n_scenes, stage.n_batches))
         stage = replace(stage, n_scenes=n_scenes, n_batches=n_batches)
-        network = train(config, stage, len(config.stages) * seed + number, network)
+        network = train(plan, stage, len(plan.stages) * seed + number, network)
     weights.save(network, name, out)
     print(f"Wrote {out / name}.npz in {(time.perf_counter() - start) / 60:.0f} min", flush=True)

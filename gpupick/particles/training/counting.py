@@ -48,9 +48,10 @@ def with_mixture_count(fit: Fit) -> Fit:
     is_particle = fit.probability / weight.clip(1e-12)
     if not 0 < is_particle @ weight < _MOST_SHARE * weight.sum():
         return fit
-    _, (noise, particle), (noise_sd, _) = _components(fit.score, weight, is_particle)
+    score = _winsorised(fit)
+    _, (noise, particle), (noise_sd, _) = _components(score, weight, is_particle)
     n_labelled = float(fit.probability.sum())
-    in_mixture = mixture_probability(fit.score, weight, is_particle)
+    in_mixture = mixture_probability(score, weight, is_particle)
     n_mixture = min(float(in_mixture @ weight), _MOST_SHARE * weight.sum())
     mean_weight = np.average(fit.label_weight, weights=fit.label_weight)
     faintness = np.interp(
@@ -60,7 +61,7 @@ def with_mixture_count(fit: Fit) -> Fit:
     trust = np.interp(fit.total_label_weight, _FEW_AND_MANY_LABELS, (0, 1))
     is_guess = False
     if n_mixture > n_labelled and (trust := trust * faintness):
-        gain = _gain_over_skew_normal(fit.score, weight, in_mixture)
+        gain = _gain_over_skew_normal(score, weight, in_mixture)
         evidence = float(np.interp(gain, _ONE_AND_TWO_POPULATIONS, (0, 1)))
         is_guess = bool(evidence < 1 and mean_weight < _LEAST_MEAN_WEIGHT)
         trust *= 1 if is_guess else evidence
@@ -71,6 +72,12 @@ def with_mixture_count(fit: Fit) -> Fit:
     moved = shifted(brentq(lambda log_odds: shifted(log_odds).probability.sum() - count, *reach))
     frequency = fit.label_frequency * n_labelled / count
     return replace(moved, label_frequency=frequency, is_count_a_guess=is_guess)
+
+
+def _winsorised(fit: Fit) -> NDArray[np.float64]:
+    """Clip at the particles' upper Tukey fence, or a few clear objects would take a component."""
+    low, high = np.quantile(fit.score, (0.25, 0.75), weights=fit.probability, method="inverted_cdf")
+    return fit.score.clip(max=high + 1.5 * (high - low))
 
 
 def _spread_of_labels(fit: Fit) -> float:

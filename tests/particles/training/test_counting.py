@@ -40,6 +40,13 @@ def test_faint_particles_of_which_half_were_labelled_are_all_counted():
     assert not with_mixture_count(fit).is_count_a_guess
 
 
+def test_a_few_very_clear_objects_do_not_change_the_count():
+    fit = fit_of(6000, 1500, apart_sd=2.5, even_score=2.4)
+    with_clear = fit_to(np.r_[fit.score, np.linspace(14, 16, 30)], even_score=2.4)
+    count = with_mixture_count(fit).n_particles
+    assert with_mixture_count(with_clear).n_particles == pytest.approx(count, rel=0.25)
+
+
 def test_a_skewed_tail_raises_only_the_count_of_unlikely_labels_and_that_as_a_guess():
     fit = fit_to(skewnorm.rvs(4, scale=2.2, size=5000, random_state=0), even_score=4.5)
     likely, unlikely = (
