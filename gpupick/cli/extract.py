@@ -71,7 +71,9 @@ def command(
         raise InputError(f"{picks}: holds no picks for these micrographs")
     if n_left := len(listed) - len(found.picks):
         click.echo(
-            f"Warning: {n_left} micrographs have no coordinate file, and are left out", err=True
+            f"Warning: {n_left} micrographs are left out, as they have no coordinate file or "
+            "curation dropped them",
+            err=True,
         )
     contrasts = {m.name: contrast or found.scans.get(m, Scan()).contrast for m in found.picks}
     with progress_bar() as progress:

@@ -1,6 +1,7 @@
 """What the GUI shows, what Pick all writes, and what a new start makes of the folder."""
 
 import shutil
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
@@ -191,3 +192,12 @@ def test_only_looking_does_not_make_the_model_count_as_taught(open_bench, was_pi
         run("pick", "mics", "--diameter", "150A", "--out", "work")
     finished(open_bench(model=None))
     assert "Training again" in run("pick", "mics", "--diameter", "170A", "--out", "work").stdout
+
+
+def test_the_models_warnings_show_until_the_user_steps_in(open_bench, small_model):
+    training = small_model.training | {"doubts": ["Try `threshold=0.9`"]}
+    replace(small_model, training=training).save("unsure.npz")
+    bench = open_bench(model="unsure.npz")
+    assert finished(bench)["doubts"] == ["Try 0.9 in the Threshold box"]
+    act(bench, "threshold", value=0.9)
+    assert not finished(bench)["doubts"]

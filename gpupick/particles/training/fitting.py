@@ -43,8 +43,8 @@ _FEW_LABELS = 30
 _INSPECTED_IMAGES = 2  # each stage's rejection rate is measured on these
 _PICTURED_PX, _PICTURED_WEIGHT = 600, 0.3
 _TOO_FAINT_TO_COUNT = (
-    "The particles are too faint to count. If they are sparse, most picks are false; "
-    "raise `threshold`, or label some"
+    "The particles are too faint to tell how many there are, so most picks may be false. "
+    "Label some, or try `threshold=0.9`"
 )
 
 _log = logging.getLogger(__name__)

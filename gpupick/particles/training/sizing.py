@@ -149,7 +149,7 @@ def _not_found(options: TrainingOptions, option: str, hints: list[str]) -> Input
     size, remedy = (
         ("this diameter", "check the diameter") if is_sized else ("any size", f"give `{option}`")
     )
-    advice = ". ".join(hints) or f"If there are some, {remedy} or label a few"
+    advice = ". ".join(hints) or f"If there are some, label a few, or {remedy}"
     return InputError(f"no {kind} of {size} were found in these micrographs. {advice}")
 
 

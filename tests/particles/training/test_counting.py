@@ -79,4 +79,4 @@ def test_faint_sparse_particles_are_not_overpicked():
 
 def test_the_model_says_when_its_count_is_a_guess():
     model = gpupick.train([one.image for one in faint_barrels(snr=0.022)], backend="cpu")
-    assert any("too faint to count" in doubt for doubt in model.doubts)
+    assert any("too faint to tell" in doubt for doubt in model.doubts)
