@@ -73,7 +73,7 @@ def estimate_diameter_and_contrast(dataset: Dataset, labels: Points | None) -> S
         other := _second_population(scales, best.contrast, given or best.diameter)
     ):
         hint = f"to pick those, give `{option}={other.diameter:.0f}`"
-        doubts.append(f"There are particles of another size; {hint}")
+        doubts.append(f"There may be particles of another size; {hint}")
     rival = max((one for one in scales if one.contrast != best.contrast), default=None)
     if (
         rival
