@@ -14,8 +14,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 # For functions that compiled code calls: they are built into the caller, which compiles faster.
-# Called from Python, they run as plain Python.
-helper = register_jitable(error_model="numpy")
+# Called from Python, they run as plain Python. Forced inlining speeds up the scan's inner loop.
+helper = register_jitable(error_model="numpy", forceinline=True)
 failed_saves: list[OSError] = []  # these only slow a run, but fail `gpupick compile`
 
 
