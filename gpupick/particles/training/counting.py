@@ -5,7 +5,8 @@ the clearest, and the pooled scores of all the images give a better count. If pa
 mixture would count debris as particles too, so it is only allowed to lower the count.
 
 Two Gaussians also fit the skewed scores of noise alone, and call about a quarter of them particles.
-So the count is only raised if they fit better than one skew-normal (Azzalini 1985).
+So the count is raised only if they fit better than one skew-normal (Azzalini 1985), or as a guess
+if most labels are probably wrong.
 """
 
 from dataclasses import replace
